@@ -1,0 +1,1 @@
+"""Launchers for the CUDA C++ in `kernels/`, through CuPy."""

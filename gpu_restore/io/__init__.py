@@ -1,0 +1,1 @@
+"""Images, tables, panels, the results folder and exports."""

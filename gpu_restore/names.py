@@ -1,0 +1,49 @@
+"""Match the names that people type to the names that files hold."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from gpu_restore.errors import InputError
+
+_GREEK = str.maketrans({"\u03b1": "alpha", "\u03b2": "beta", "\u03b3": "gamma", "\u03b4": "delta"})
+
+
+def key(name: str) -> str:
+    """A name without case or punctuation. `CD3_1` keeps its break, or it would be `CD31`."""
+    text = unicodedata.normalize("NFKC", name).casefold().translate(_GREEK)
+    text = re.sub(r"[\W_]+", " ", text)
+    return re.sub(r"(?<!\d) | (?!\d)", "", text) or name
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Number repeated names `_1`, `_2` in order, as mcquant does."""
+    counts = Counter(key(name) for name in names)
+    taken = {name for name, count in counts.items() if count == 1}
+    result = []
+    for name in names:
+        if counts[key(name)] > 1:
+            number = 1
+            while key(f"{name}_{number}") in taken:
+                number += 1
+            name = f"{name}_{number}"
+            taken.add(key(name))
+        result.append(name)
+    return result
+
+
+def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") -> str:
+    """The one of `names` that `name` means. `where` is the file or option that gave it."""
+    if name in names:
+        return name
+    found = [other for other in names if key(other) == key(name)]
+    if len(found) == 1:
+        return found[0]
+    found = found or [other for other in names if key(re.sub(r"_\d+$", "", other)) == key(name)]
+    if len(found) > 1:
+        raise InputError(f"{where}: {name!r} could be {' or '.join(found)}; name one of them.")
+    by_key = {key(other): other for other in names}
+    nearest = [by_key[k] for k in difflib.get_close_matches(key(name), by_key, n=3, cutoff=0)]
+    raise InputError(f"{where}: unknown {kind} {name!r}; the nearest are {', '.join(nearest)}.")

@@ -1,0 +1,1 @@
+"""The order of stages, the files on disk and the Dask tasks."""

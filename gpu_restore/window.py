@@ -1,0 +1,56 @@
+"""Rectangles of a slide, in pixels."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Window(NamedTuple):
+    """Rows `y0` to `y1` and columns `x0` to `x1`, the ends left out."""
+
+    y0: int
+    y1: int
+    x0: int
+    x1: int
+
+    @classmethod
+    def whole(cls, shape: tuple[int, int]) -> "Window":
+        return cls(0, shape[0], 0, shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.y1 - self.y0, self.x1 - self.x0
+
+    @property
+    def size(self) -> int:
+        return (self.y1 - self.y0) * (self.x1 - self.x0)
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.y0, self.y1), slice(self.x0, self.x1)
+
+    def within(self, outer: "Window") -> tuple[slice, slice]:
+        """Where this window lies in an array that holds `outer`."""
+        return (
+            slice(self.y0 - outer.y0, self.y1 - outer.y0),
+            slice(self.x0 - outer.x0, self.x1 - outer.x0),
+        )
+
+    def clip(self, other: "Window") -> "Window":
+        """The part shared with `other`; of size 0 if there is none."""
+        y0, x0 = max(self.y0, other.y0), max(self.x0, other.x0)
+        return Window(y0, max(y0, min(self.y1, other.y1)), x0, max(x0, min(self.x1, other.x1)))
+
+    def grow(self, halo: int, shape: tuple[int, int]) -> "Window":
+        """This window with a halo, cut at the edges of a slide of that shape."""
+        grown = Window(self.y0 - halo, self.y1 + halo, self.x0 - halo, self.x1 + halo)
+        return grown.clip(Window.whole(shape))
+
+
+def tiles(
+    shape: tuple[int, int], tile: tuple[int, int], touching: Window | None = None
+) -> Iterator[Window]:
+    """A slide's grid of tiles in raster order: all of them, or those that touch a window."""
+    area = touching or Window.whole(shape)
+    for y in range(area.y0 - area.y0 % tile[0], area.y1, tile[0]):
+        for x in range(area.x0 - area.x0 % tile[1], area.x1, tile[1]):
+            yield Window(y, min(y + tile[0], shape[0]), x, min(x + tile[1], shape[1]))
