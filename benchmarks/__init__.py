@@ -1,0 +1,1 @@
+"""Where the figures in the docs are measured."""
