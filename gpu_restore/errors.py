@@ -13,5 +13,9 @@ class BackendError(GpuRestoreError, RuntimeError):
     """The backend or cluster that was asked for cannot run, or gives wrong answers."""
 
 
+class DeviceMemoryError(GpuRestoreError):
+    """The GPU ran out of memory; a smaller tile may fit."""
+
+
 class InputWarning(UserWarning):
     """An input was used, but something about it deserves a look."""

@@ -1,0 +1,138 @@
+"""Output folders: whose they are, who is writing, and writes that are whole or absent."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from gpu_restore.errors import InputError
+
+FORMAT_VERSION = 1
+_LOCK, _WORK, _PARTIAL = ".lock", ".work", ".partial-"
+_LONGEST_NAME = 200  # bytes; leaves room for suffixes within the usual limit of 255
+
+
+def file_name(slide: str) -> str:
+    """A slide's name as one harmless path component, different for different names."""
+    name = "".join(f"%{ord(c):02X}" if c in '%/\\:*?"<>|' or c < " " else c for c in slide)
+    if name.startswith("."):
+        name = "%2E" + name[1:]
+    if not 0 < len(name.encode()) <= _LONGEST_NAME:
+        raise InputError(f"The name {slide[:40]!r} must have 1 to {_LONGEST_NAME} bytes.")
+    return name
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def publish(finished: Path, path: Path) -> None:
+    """Move a finished file or folder into place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    old = _partial(path)
+    if path.is_dir():
+        path.rename(old)
+    finished.replace(path)
+    remove(old)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A path to write a file or folder to, which becomes `path` if the block succeeds."""
+    partial = _partial(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield partial
+        publish(partial, path)
+    finally:
+        remove(partial)
+
+
+def write_json(content: Any, path: Path) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+
+
+def write_info(out: Path, kind: str, **fields: Any) -> None:
+    """Write `run.json`. Its `state` is "running" while the folder is being changed."""
+    header = {"format": "gpu_restore", "format_version": FORMAT_VERSION, "kind": kind}
+    write_json({**header, "state": "done", **fields}, out / "run.json")
+
+
+def read_info(out: Path, kind: str) -> dict[str, Any]:
+    """`run.json` of a folder of ours that holds this kind of output."""
+    try:
+        info = json.loads((out / "run.json").read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        info = None
+    if not isinstance(info, dict) or info.get("format") != "gpu_restore":
+        raise InputError(f"{out} is not a gpu_restore folder (no run.json of ours); name another.")
+    if info["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{out} has format version {info['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade gpu_restore."
+        )
+    if info["kind"] != kind:
+        raise InputError(f"{out} holds {info['kind']}, not {kind}; name another folder.")
+    return info
+
+
+@contextmanager
+def claim(out: str | Path, kind: str) -> Iterator[Path]:
+    """Hold a folder for writing: a new one, an empty one, or an earlier one of this kind."""
+    out = Path(out).absolute()
+    is_new = not out.exists()
+    if not is_new and (not out.is_dir() or _contents(out)):
+        read_info(out, kind)
+    # The system drops this lock when its process dies, so a killed run blocks nothing.
+    lock = FileLock(out / _LOCK, timeout=0)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another run is writing to {out}; wait, or name another.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}; name another.") from None
+    try:
+        for leftover in [*out.glob(f"{_PARTIAL}*"), *out.glob(f"*/{_PARTIAL}*")]:
+            remove(leftover)
+        shutil.rmtree(out / _WORK, ignore_errors=True)
+        if not _contents(out):
+            write_info(out, kind, state="new")
+        yield out
+    finally:
+        shutil.rmtree(out / _WORK, ignore_errors=True)
+        if _contents(out) == {"run.json"} and read_info(out, kind)["state"] == "new":
+            remove(out if is_new else out / "run.json")
+        lock.release()
+
+
+@contextmanager
+def scratch(out: Path) -> Iterator[Path]:
+    """A work folder inside a claimed one, where every worker of a cluster can reach it.
+
+    Its name is new each time, so the workers of a killed run cannot write into it.
+    """
+    folder = out / _WORK / uuid.uuid4().hex
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{_PARTIAL}{uuid.uuid4().hex}{path.suffix}")
+
+
+def _contents(out: Path) -> set[str]:
+    names = {path.name for path in out.iterdir() if not path.name.startswith(_PARTIAL)}
+    return names - {_LOCK, ".DS_Store"}

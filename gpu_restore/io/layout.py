@@ -1,0 +1,26 @@
+"""Where each part of a results folder lies."""
+
+from pathlib import Path
+
+from gpu_restore.io.folder import file_name
+
+# Everything that is derived from the cell tables of the whole cohort.
+COHORT_OUTPUTS = (
+    "thresholds.csv",
+    "pair_scores.csv",
+    "composition.csv",
+    "normalized",
+    "evaluation",
+    "report.html",
+)
+_SUFFIXES = {
+    "cells": ".parquet",
+    "labels": ".ome.zarr",
+    "regions": ".geojson",
+    "normalized": ".parquet",
+}
+SLIDE_OUTPUTS = ("cells", "labels", "regions")
+
+
+def slide_path(out: Path, part: str, slide: str) -> Path:
+    return out / part / (file_name(slide) + _SUFFIXES[part])

@@ -1,0 +1,168 @@
+"""A results folder as one object."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpu_restore.channel import Channel
+from gpu_restore.errors import InputError
+from gpu_restore.io.folder import read_info
+from gpu_restore.io.images import Image, open_image, open_mask
+from gpu_restore.io.layout import slide_path
+from gpu_restore.names import lookup
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from anndata import AnnData
+
+    from gpu_restore.phenotype.regions import Region
+
+
+class Results:
+    """The output of `run`, `quantify` or `normalize`. Tables are read when they are asked for.
+
+    `images` gives the pixels of slides that are no longer where the run found them.
+    """
+
+    def __init__(self, path: str | Path, images: Mapping[str, Any] | None = None) -> None:
+        self.path = Path(path).absolute()
+        self.info = read_info(self.path, "results")
+        if self.info["state"] != "done":
+            raise InputError(f"The run in {path} has not finished; give its command again.")
+        self._images = dict(images or {})
+
+    def __repr__(self) -> str:
+        return f"Results({str(self.path)!r}, {len(self.slides)} slides)"
+
+    @property
+    def slides(self) -> list[str]:
+        """The slides that finished, in the order given."""
+        return [name for name, s in self.info["slides"].items() if s["status"] == "done"]
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """Why each of the other slides did not."""
+        return {name: s["error"] for name, s in self.info["slides"].items() if "error" in s}
+
+    @property
+    def samples(self) -> dict[str, str]:
+        """The slide of each sample."""
+        return {sample: s for s in self.slides for sample in self.info["slides"][s]["samples"]}
+
+    @property
+    def markers(self) -> list[str]:
+        names = (c.name for slide in self.slides for c in self.channels(slide) if c.marker)
+        return list(dict.fromkeys(names))
+
+    @property
+    def is_normalized(self) -> bool:
+        return "normalization" in self.info
+
+    @cached_property
+    def thresholds(self) -> pd.DataFrame:
+        text = ["sample", "marker", "compartment", "status", "partners", "note"]
+        return self._sheet("thresholds.csv", text)
+
+    @cached_property
+    def pair_scores(self) -> pd.DataFrame:
+        return self._sheet("pair_scores.csv", ["sample", "marker", "partner"])
+
+    @cached_property
+    def composition(self) -> pd.DataFrame:
+        return self._sheet("composition.csv", ["sample"])
+
+    @cached_property
+    def metadata(self) -> pd.DataFrame:
+        """A row per sample: `sample`, then the columns of the sample sheet and `--metadata`."""
+        import pandas as pd
+
+        given = self.info["metadata"]
+        rows = [{"sample": sample, **given.get(sample, {})} for sample in self.samples]
+        return pd.DataFrame(rows or {"sample": []}).fillna("")
+
+    def channels(self, slide: str) -> list[Channel]:
+        return [Channel(**fields) for fields in self._record(slide)["channels"]]
+
+    def cells(self, slide: str | None = None, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """The measured cells of one slide, or of all."""
+        return self._table("cells", slide, columns)
+
+    def normalized(
+        self, slide: str | None = None, columns: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """The same rows, divided by their thresholds: a cell above 1 is positive."""
+        self._require_thresholds()
+        return self._table("normalized", slide, columns)
+
+    def raw(self, slide: str) -> pd.DataFrame:
+        """The same rows again: every marker in the compartment where it was judged.
+
+        A marker that this slide's panel lacks is NaN.
+        """
+        self._require_thresholds()
+        judged = self.info["normalization"]["compartments"][slide]
+        names = {c.column(judged[c.name]): c.name for c in self.channels(slide) if c.marker}
+        return self.cells(slide, list(names)).rename(columns=names).reindex(columns=self.markers)
+
+    def labels(self, slide: str, kind: str = "cells") -> Image | None:
+        """The `cells` or `nuclei` label image; None if the slide has none."""
+        record = self._record(slide)
+        if kind not in record.get("labels", ()):
+            return None
+        return open_mask(slide_path(self.path, "labels", slide) / kind, tuple(record["shape"]))
+
+    def image(self, slide: str) -> Image | None:
+        """The pixels as they were measured; None for a slide that came as a table."""
+        from gpu_restore.io.background import subtract_background
+
+        record = self._record(slide)
+        if "labels" not in record:
+            return None
+        if slide in self._images:
+            given = self._images[slide]
+            image = given if isinstance(given, Image) else open_image(given)
+        else:
+            image = open_image(record["source"])
+        expected = (tuple(record["shape"]), len(record["channels"]))
+        if (tuple(image.shape), len(image.channels)) != expected:
+            raise InputError(f"{image.source} is not the image that {slide} was measured in.")
+        return subtract_background(image, self.channels(slide))
+
+    def regions(self, slide: str) -> list[Region]:
+        """The cores or drawn regions of a slide, each named as its sample."""
+        from gpu_restore.io.regions import read_regions
+
+        path = slide_path(self.path, "regions", slide)
+        return read_regions(path) if path.exists() else []
+
+    def to_anndata(self) -> AnnData:
+        """The whole cohort in memory, laid out as `export --to h5ad` writes it."""
+        from gpu_restore.io.exports import to_anndata
+
+        return to_anndata(self)
+
+    def _record(self, slide: str) -> dict[str, Any]:
+        return self.info["slides"][lookup(slide, self.slides, str(self.path), "slide")]
+
+    def _require_thresholds(self) -> None:
+        if not self.is_normalized:
+            raise InputError(f"{self.path} has no thresholds yet; use `run` or `normalize` first.")
+
+    def _sheet(self, name: str, text_columns: list[str]) -> pd.DataFrame:
+        from gpu_restore.io.sheets import read_written
+
+        self._require_thresholds()
+        return read_written(self.path / name, text_columns)
+
+    def _table(self, part: str, slide: str | None, columns: Sequence[str] | None) -> pd.DataFrame:
+        import pandas as pd
+
+        if slide is None:
+            parts = [self._table(part, name, columns) for name in self.slides]
+            return pd.concat(parts or [pd.DataFrame()], ignore_index=True)
+        name = lookup(slide, self.slides, str(self.path), "slide")
+        path = slide_path(self.path, part, name)
+        return pd.read_parquet(path, columns=None if columns is None else list(columns))

@@ -1,0 +1,118 @@
+"""Run functions as Dask tasks, on the embedded scheduler or on a cluster."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import partial
+from numbers import Integral
+from typing import Any, TypeVar
+
+from dask.local import get_async
+from dask.system import CPU_COUNT
+
+from gpu_restore.backends import Backend, get_backend
+from gpu_restore.errors import DeviceMemoryError, InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Runner(ABC):
+    """Workers that any number of driver threads can share."""
+
+    def __init__(self, backend: Backend, workers: int) -> None:
+        self.backend = backend
+        self.workers = workers
+        self.stopping = threading.Event()  # set it to drop the tasks that have not begun
+
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        advance: Callable[[float], Any] = lambda share: None,
+        at_once: int | None = None,
+    ) -> list[Result]:
+        """`function` of every item, in order. `advance` hears of each share that finishes."""
+        if not items:
+            advance(1.0)
+            return []
+        calls = [partial(_task, self.backend, function, item) for item in items]
+        return self._run(calls, partial(advance, 1 / len(items)), at_once)
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """One call, on a worker."""
+        return self._run([partial(_task, self.backend, function, *arguments)], lambda: None, 1)[0]
+
+    @abstractmethod
+    def _run(self, calls: list[Callable], done: Callable, at_once: int | None) -> list: ...
+
+
+class _Embedded(Runner):
+    """Dask's local scheduler on threads: it starts at once and opens no port."""
+
+    def __init__(self, backend: Backend, workers: int, pool: ThreadPoolExecutor) -> None:
+        super().__init__(backend, workers)
+        self._pool = pool
+
+    def _run(self, calls: list[Callable], done: Callable, at_once: int | None) -> list:
+        running: set[Future] = set()
+
+        def submit(*task: Any) -> Future:
+            if self.stopping.is_set():
+                raise CancelledError
+            future = self._pool.submit(*task)
+            running.add(future)
+            future.add_done_callback(running.discard)
+            return future
+
+        graph = {("task", i): (call,) for i, call in enumerate(calls)}
+        # One more than the workers, so that none waits for the scheduler between tasks.
+        width = at_once or self.workers + 1
+        callbacks = [(None, None, None, lambda *_: done(), None)]
+        try:
+            return list(get_async(submit, width, graph, list(graph), callbacks=callbacks))
+        finally:
+            wait(running.copy())  # after a failure, nothing may still be writing
+
+
+@contextmanager
+def runner(
+    backend: str = "auto", workers: int | None = None, scheduler: Any = None, local: bool = False
+) -> Iterator[Runner]:
+    """Workers for one command. `local` keeps them in this process, for arrays held in memory."""
+    if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
+        raise InputError(f"--workers must be a whole number from 1 up, not {workers}.")
+    if scheduler is not None and local:
+        raise InputError("Data in memory cannot go to a cluster; save it, or drop the scheduler.")
+    threads = workers or CPU_COUNT
+    if scheduler is not None:
+        from gpu_restore.pipeline.cluster import connect
+
+        with connect(scheduler, backend) as cluster:
+            yield cluster
+        return
+    chosen = get_backend(backend)
+    if chosen.device.count() > 1 and not local:
+        from gpu_restore.pipeline.cluster import one_worker_per_gpu
+
+        with one_worker_per_gpu(chosen, threads) as cluster:
+            yield cluster
+        return
+    with ThreadPoolExecutor(threads, thread_name_prefix="gpu_restore") as pool:
+        embedded = _Embedded(chosen, threads, pool)
+        embedded.call(chosen.device.count)  # a device that fails its check fails here, first
+        yield embedded
+
+
+def _task(backend: Backend, function: Callable[..., Result], *arguments: Any) -> Result:
+    from gpu_restore.pipeline.self_check import check_backend
+
+    try:
+        check_backend(backend)
+        with backend.device.task():
+            return function(*arguments)
+    except backend.device.out_of_memory as error:
+        # Our own class, because the driver of a cluster may have no CuPy to unpickle theirs.
+        raise DeviceMemoryError(f"Out of memory on {backend.device.describe()}: {error}") from None
