@@ -2,21 +2,47 @@
 
 import os
 import platform
+from contextlib import AbstractContextManager, nullcontext
+from importlib.metadata import version
 
 import numpy as np
+import psutil
+from numpy.typing import DTypeLike
 
 from gpu_restore.backends.protocol import Array
 
 xp = np
+out_of_memory = MemoryError
 
 
 def to_device(array: Array) -> np.ndarray:
-    return np.ascontiguousarray(array)
+    return np.ascontiguousarray(to_host(array))
 
 
 def to_host(array: Array) -> np.ndarray:
-    return np.asarray(array)
+    # A user may hand CuPy arrays to the CPU backend, and NumPy does not convert those.
+    return array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+
+
+def host_buffer(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    return np.empty(shape, dtype)
+
+
+def task() -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def free_memory() -> int:
+    return psutil.virtual_memory().available
+
+
+def count() -> int:
+    return 1
 
 
 def describe() -> str:
     return f"{platform.machine()} CPU, {os.cpu_count()} cores"
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("numba", "llvmlite")}

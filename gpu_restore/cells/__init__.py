@@ -1,0 +1,1 @@
+"""Segmentation and measurement of one tile."""
