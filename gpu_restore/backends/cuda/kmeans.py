@@ -1,0 +1,17 @@
+"""k-means by cuML where it is installed, and by scikit-learn where it is not."""
+
+import numpy as np
+
+from gpu_restore.backends.numpy import kmeans as on_host
+from gpu_restore.backends.protocol.kmeans import STARTS
+
+
+def fit(points: np.ndarray, k: int, seed: int) -> tuple[np.ndarray, str]:
+    try:
+        from cuml.cluster import KMeans
+    except ModuleNotFoundError as error:
+        if error.name != "cuml":  # installed but broken: that must not pass in silence
+            raise
+        return on_host.fit(points, k, seed)
+    model = KMeans(n_clusters=k, n_init=STARTS, random_state=seed, output_type="numpy")
+    return model.fit(points).cluster_centers_, "cuml"

@@ -1,0 +1,94 @@
+"""k-means on log1p of the normalized markers: fitted on a subsample, assigned slide by slide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_restore.backends import Backend
+from gpu_restore.errors import InputError
+
+NO_CLUSTER = -1  # a cell without a single marker value
+_DONORS = 1000  # cells that may lend a value for a missing marker
+_BATCH = 16_384  # cells assigned at once: small enough to stay in the cache
+
+
+@dataclass(frozen=True)
+class Model:
+    centres: np.ndarray  # a row per cluster, on the log1p scale; fewer than k if cells were few
+    engine: str
+
+    def by_size(self, counts: np.ndarray) -> "Model":
+        """The same clusters, numbered from the largest of `counts` down."""
+        return Model(self.centres[np.argsort(-counts, kind="stable")], self.engine)
+
+
+def fit_clusters(
+    subsamples: Sequence[np.ndarray], k: int, backend: Backend, seed: int = 0
+) -> Model:
+    """Fit one array of cells by markers for each sample; NaN where it has no such marker."""
+    if k < 1:
+        raise InputError(f"The number of clusters must be at least 1, not {k}.")
+    values = np.concatenate(subsamples) if len(subsamples) else np.empty((0, 0))
+    values = values[np.isfinite(values).any(axis=1)]
+    if not len(values):
+        return Model(np.empty((0, values.shape[1])), "none")
+    points = _fill_gaps(_logged(values), seed)
+    centres, engine = backend.kmeans.fit(points, _distinct_rows(points, k), seed)
+    model = Model(np.asarray(centres, np.float64), engine)
+    labels = assign_clusters(model, values, backend)
+    return model.by_size(np.bincount(labels, minlength=len(centres)))
+
+
+def assign_clusters(model: Model, values: np.ndarray, backend: Backend) -> np.ndarray:
+    """Each cell's nearest centre over the markers that it has, or NO_CLUSTER if it has none.
+
+    This is done on the host for every backend: copying the cells to a device would take as long.
+    """
+    labels = np.full(len(values), NO_CLUSTER, np.int32)
+    if not len(model.centres):
+        return labels
+    squares = model.centres**2
+    for start in range(0, len(values), _BATCH):
+        points = _logged(values[start : start + _BATCH]).astype(np.float64)
+        known = ~np.isnan(points)
+        points[~known] = 0
+        # The squared distance, less the cell's own term, which is the same for every centre.
+        distances = known @ squares.T - 2 * (points @ model.centres.T)
+        nearest = distances.argmin(axis=1)
+        labels[start : start + _BATCH] = np.where(known.any(axis=1), nearest, NO_CLUSTER)
+    return labels
+
+
+def _logged(values: np.ndarray) -> np.ndarray:
+    """Background-subtracted data can fall below zero, which means no signal."""
+    points = np.log1p(np.maximum(values, 0), dtype=np.float32, order="C")
+    points[np.isinf(values)] = np.nan
+    return points
+
+
+def _fill_gaps(points: np.ndarray, seed: int) -> np.ndarray:
+    """Borrow each missing value from the most similar cell that has one.
+
+    Any constant, the mean included, would set the sample's cells apart from all the others.
+    """
+    if not np.isnan(points).any():
+        return points
+    from sklearn import config_context
+    from sklearn.impute import KNNImputer
+
+    donors = np.random.default_rng(seed).permutation(len(points))[:_DONORS]
+    imputer = KNNImputer(n_neighbors=1, keep_empty_features=True)
+    with config_context(working_memory=16):  # MB of distances at a time
+        filled = imputer.fit(points[donors].astype(np.float64)).transform(points.astype(np.float64))
+    return np.ascontiguousarray(filled, np.float32)
+
+
+def _distinct_rows(points: np.ndarray, limit: int) -> int:
+    """How many different cells there are, counted up to `limit`."""
+    seen = set()
+    for row in points:
+        seen.add(row.tobytes())
+        if len(seen) == limit:
+            break
+    return len(seen)

@@ -1,0 +1,38 @@
+"""Named areas of a slide, and the cells that lie in them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from shapely import Geometry
+
+
+class Region(NamedTuple):
+    name: str
+    geometry: Geometry  # a polygon or several, in pixels
+
+
+def locate(regions: Sequence[Region], x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The index of the region that holds each point, its edge included, or -1.
+
+    Where regions overlap the smallest wins, so that one drawn inside another keeps its cells.
+    """
+    import shapely
+
+    x, y = np.asarray(x, np.float64), np.asarray(y, np.float64)
+    found = np.full(len(x), -1, np.int32)
+    order = np.argsort(y, kind="stable")
+    sorted_x, sorted_y = x[order], y[order]
+    for index in sorted(range(len(regions)), key=lambda i: regions[i].geometry.area):
+        geometry = regions[index].geometry
+        left, top, right, bottom = geometry.bounds
+        band = slice(np.searchsorted(sorted_y, top), np.searchsorted(sorted_y, bottom, "right"))
+        near = order[band][(sorted_x[band] >= left) & (sorted_x[band] <= right)]
+        near = near[found[near] < 0]
+        shapely.prepare(geometry)
+        found[near[shapely.intersects_xy(geometry, x[near], y[near])]] = index
+    return found

@@ -1,0 +1,1 @@
+"""Slides, cell tables and cohorts with known truth."""
