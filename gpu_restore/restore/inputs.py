@@ -1,0 +1,29 @@
+"""What the estimator is given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_restore.errors import InputError
+
+METHODS = ("ssc", "nmf", "gmm")
+RULES = ("background", "max", "mean3sd", "p99")
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    markers: Sequence[str]
+    values: np.ndarray  # (cells, markers): linear intensities of the usable cells; NaN is allowed
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str = "ssc"  # how a pair's cells are split to find the negative control
+    rule: str = "background"  # how the control becomes a threshold
+
+    def __post_init__(self) -> None:
+        for kind, value, known in (("method", self.method, METHODS), ("rule", self.rule, RULES)):
+            if value not in known:
+                raise InputError(f"Unknown {kind} {value!r}; choose from {', '.join(known)}.")
