@@ -1,0 +1,8 @@
+"""Segmentation on the CPU; see `protocol.segment` for what each function does."""
+
+from gpu_restore.backends.numpy.filters import blur, shrink
+from gpu_restore.backends.numpy.outline import outline, probe
+from gpu_restore.backends.numpy.ring import draw, ring
+from gpu_restore.backends.numpy.watershed import watershed
+
+__all__ = ["blur", "draw", "outline", "probe", "ring", "shrink", "watershed"]
