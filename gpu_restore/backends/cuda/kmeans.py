@@ -6,12 +6,12 @@ from gpu_restore.backends.numpy import kmeans as on_host
 from gpu_restore.backends.protocol.kmeans import STARTS
 
 
-def fit(points: np.ndarray, k: int, seed: int) -> tuple[np.ndarray, str]:
+def fit(points: np.ndarray, k: int, seed: int, starts: int = STARTS) -> tuple[np.ndarray, str]:
     try:
         from cuml.cluster import KMeans
     except ModuleNotFoundError as error:
         if error.name != "cuml":  # installed but broken: that must not pass in silence
             raise
-        return on_host.fit(points, k, seed)
-    model = KMeans(n_clusters=k, n_init=STARTS, random_state=seed, output_type="numpy")
+        return on_host.fit(points, k, seed, starts)
+    model = KMeans(n_clusters=k, n_init=starts, random_state=seed, output_type="numpy")
     return model.fit(points).cluster_centers_, "cuml"

@@ -8,5 +8,7 @@ STARTS = 4  # seeded starts; the one with the least inertia wins
 
 
 class KMeansOps(Protocol):
-    def fit(self, points: np.ndarray, k: int, seed: int) -> tuple[np.ndarray, str]:
+    def fit(
+        self, points: np.ndarray, k: int, seed: int, starts: int = STARTS
+    ) -> tuple[np.ndarray, str]:
         """`k` centres of finite float32 points, on the host, and the library that found them."""
