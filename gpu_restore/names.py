@@ -18,6 +18,18 @@ def key(name: str) -> str:
     return re.sub(r"(?<!\d) | (?!\d)", "", text) or name
 
 
+def words(name: str) -> list[str]:
+    """Lower-case words and numbers: `MajorAxis_2` gives major, axis, 2."""
+    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return re.findall(r"\d+|[^\W\d_]+", text.casefold())
+
+
+def split_dye(name: str) -> tuple[str, str]:
+    """`CD8 (Opal 540)` gives the marker and its dye; the dye is "" where none is written."""
+    match = re.fullmatch(r"(.+?)\s*\(([^()]+)\)", name)
+    return (match[1], match[2]) if match else (name, "")
+
+
 def distinct(names: Sequence[str]) -> list[str]:
     """Number repeated names `_1`, `_2` in order, as mcquant does."""
     counts = Counter(key(name) for name in names)
@@ -34,16 +46,29 @@ def distinct(names: Sequence[str]) -> list[str]:
     return result
 
 
+def matches(name: str, names: Sequence[str]) -> list[str]:
+    """Those of `names` that `name` could mean."""
+    if name in names:
+        return [name]
+    wanted = key(name)
+    if found := [other for other in names if key(other) == wanted]:
+        return found
+    repeats = [other for other in names if key(re.sub(r"_\d+$", "", other)) == wanted]
+    if len(repeats) > 1:
+        return repeats
+    # `CD8 (Opal 540)` and `CD8` are one marker; `CD8 (Opal 540)` and `CD8 (Opal 620)` are two.
+    bare = key(split_dye(name)[0])
+    return [other for other in names if key(other) == bare or key(split_dye(other)[0]) == wanted]
+
+
 def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") -> str:
     """The one of `names` that `name` means. `where` is the file or option that gave it."""
-    if name in names:
-        return name
-    found = [other for other in names if key(other) == key(name)]
+    found = matches(name, names)
     if len(found) == 1:
         return found[0]
-    found = found or [other for other in names if key(re.sub(r"_\d+$", "", other)) == key(name)]
-    if len(found) > 1:
+    if found:
         raise InputError(f"{where}: {name!r} could be {' or '.join(found)}; name one of them.")
     by_key = {key(other): other for other in names}
     nearest = [by_key[k] for k in difflib.get_close_matches(key(name), by_key, n=3, cutoff=0)]
-    raise InputError(f"{where}: unknown {kind} {name!r}; the nearest are {', '.join(nearest)}.")
+    hint = f"the nearest are {', '.join(nearest)}" if nearest else "the input has none"
+    raise InputError(f"{where}: unknown {kind} {name!r}; {hint}.")

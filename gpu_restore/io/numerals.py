@@ -1,0 +1,90 @@
+"""Numbers as spreadsheets in any locale write them."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_restore.errors import InputError
+
+MISSING = frozenset(
+    ["", "na", "n/a", "nan", "-nan", "<na>", "null", "none", "#n/a", "#nv", "#div/0!", "#num!"]
+)
+_PLAIN = re.compile(r"[+-]?(?:(?:\d+([.,])?\d*|([.,])\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}([., '\u2019\xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?", re.A
+)
+_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.A)  # 1,234: one and a bit, or a thousand?
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in MISSING
+
+
+def is_number(text: str) -> bool:
+    return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
+
+
+@dataclass(frozen=True)
+class Notation:
+    """What a file's clear numbers say of its unclear ones."""
+
+    decimal: frozenset[str]
+    thousands: frozenset[str]
+
+    @classmethod
+    def of(cls, texts: Iterable[str], separator: str) -> "Notation":
+        decimal, thousands = set(), set()
+        for text in texts:
+            if _EITHER.fullmatch(text):
+                continue
+            if match := _PLAIN.fullmatch(text):
+                decimal.add(match[1] or match[2])
+            elif match := _GROUPED.fullmatch(text):
+                thousands.add(match[1])
+                decimal.add(match[2])
+        # Spreadsheets separate with semicolons only where the comma is the decimal mark.
+        marks = decimal & {".", ","} or {"," if separator == ";" else "."} - thousands
+        return cls(frozenset(marks), frozenset(thousands))
+
+    def number(self, text: str) -> float:
+        """NaN for a missing value. A ValueError says why the text is no number."""
+        if match := _EITHER.fullmatch(text):
+            mark = match[1]
+            if mark in self.thousands and mark not in self.decimal:
+                return float(text.replace(mark, ""))
+            if self.decimal != {mark} or mark in self.thousands:
+                raise ValueError(
+                    f"{text!r} could be {text.replace(mark, '')} or a decimal; "
+                    f"write {text.replace(mark, '')} or {text}0"
+                )
+        if _PLAIN.fullmatch(text):
+            return float(text.replace(",", "."))
+        if match := _GROUPED.fullmatch(text):
+            return float(text.replace(match[1], "").replace(",", "."))
+        if is_missing(text):
+            return np.nan
+        raise ValueError(f"{text[:40]!r} is not a number; correct it or leave it blank")
+
+    def numbers(self, texts: Sequence[str], place: Callable[[int], str]) -> np.ndarray:
+        """`place(i)` says where `texts[i]` stands, for the refusal."""
+        values = np.empty(len(texts))
+        for i, text in enumerate(texts):
+            try:
+                values[i] = self.number(text)
+            except ValueError as error:
+                raise InputError(f"{place(i)}: {error}.") from None
+        return values
+
+    def typed(self, texts: Sequence[str]) -> np.ndarray | None:
+        """A column's numbers, or None if it is text: labels, or codes such as 007."""
+        if any(re.match(r"0\d|\d{16}\d*$", text) for text in texts) or not any(texts):
+            return None
+        if all(re.fullmatch(r"-?\d{1,15}", text, re.A) for text in texts):
+            return np.array([int(text) for text in texts], np.int64)
+        try:
+            values = np.array([self.number(text) for text in texts])
+        except ValueError:
+            return None
+        return None if np.isnan(values).all() else values

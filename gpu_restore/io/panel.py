@@ -1,0 +1,140 @@
+"""Which channels there are, and which of them are markers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.errors import InputError
+from gpu_restore.io.markers import Listing, read_markers
+from gpu_restore.names import distinct, key, lookup, matches, words
+
+OWN_COLUMNS = (
+    *("CellID", "Sample", "X_centroid", "Y_centroid", "Area", "MajorAxisLength"),
+    *("MinorAxisLength", "Eccentricity", "Orientation", "Cluster", "CellType", "Excluded"),
+)
+
+# These match a name's words, joined by spaces.
+_DNA_STAIN = re.compile(
+    r"\b(dapi|hoe?chst|hoescht|draq [57]|iridium|intercalator|ir 19[13]|19[13] ir"
+    r"|syto \d+|to pro 3|topro 3|propidium)\b"
+)
+# Alone, or DNA-PKcs and "DNA ligase" would be stains.
+_TAG = r"(\d+|[a-z]|ch|cy|cyc|cycle|round|channel|stain|nd|st|rd|th)"
+_DNA = re.compile(rf"({_TAG} )*(dna|nuclei|nucleus|nuclear)( {_TAG})*")
+_BLANK = re.compile(
+    r"\b(blank|empty|unused|unstained|autofluorescence|autofluo|autofl|background|bkg|bkgd|bg"
+    r"|bleach|bleached|control|ctrl|isotype|secondary)\b"
+    rf"|^({_TAG} |sample )*(af|none|na|n a)( {_TAG})*$"
+    r"|^(anti )?(goat|rabbit|mouse|rat|donkey) ig ?g( \d+)*$"
+)
+_DYE = re.compile(
+    r"((opal|alexa|alexa fluor|af|a|atto|cf|dylight) \d{3}|opal polaris \d{3}|cy [2357]( 5)?"
+    r"|fitc|tritc|texas red)( \d{1,2})?"
+)
+
+
+def is_dna(name: str) -> bool:
+    text = " ".join(words(name))
+    return bool(_DNA_STAIN.search(text) or _DNA.fullmatch(text))
+
+
+def is_dye(name: str) -> bool:
+    return bool(_DYE.fullmatch(" ".join(words(name))))
+
+
+def _is_blank(name: str, cyclic: bool) -> bool:
+    """In a cyclic panel a bare dye is a cycle with no antibody; elsewhere it is all we know."""
+    if is_dye(name):
+        return cyclic
+    return bool(_BLANK.search(" ".join(words(name))))
+
+
+def make_panel(
+    names: Sequence[str], markers: Any = None, exclude: Sequence[str] = (), where: str = "image"
+) -> list[Channel]:
+    """An image's channels. `markers` (a path, DataFrame or list) renames them, in order."""
+    if markers is None:
+        return finish_panel([Channel(name) for name in names], exclude)
+    listing = read_markers(markers)
+    check_length(listing, len(names), where)
+    return finish_panel(listing.channels, exclude)
+
+
+def check_length(listing: Listing, count: int, where: str) -> None:
+    if len(listing.channels) != count:
+        raise InputError(
+            f"{where} has {count} channels but {listing.where} names {len(listing.channels)}; "
+            "list one name per channel, in order."
+        )
+
+
+def finish_panel(drafts: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:
+    """Give each channel a usable name, and tell DNA, blanks and cycles from the names."""
+    given = [draft.name.strip() or f"Channel {i + 1}" for i, draft in enumerate(drafts)]
+    names = _free_names(distinct(given))
+    dna = [draft.dna or is_dna(name) for draft, name in zip(drafts, given, strict=True)]
+    cycles = [draft.cycle for draft in drafts]
+    if all(cycle is None for cycle in cycles):
+        cycles = _cycles(dna)
+    antibodies = [name for name, stain in zip(given, dna, strict=True) if not stain]
+    cyclic = len(set(cycles)) > 1 and 2 * sum(map(is_dye, antibodies)) < len(antibodies)
+    renamed = dict(zip(distinct(given), names, strict=True))
+    backgrounds = {draft.background for draft in drafts}
+    channels = [
+        replace(
+            draft,
+            name=renamed[name],
+            marker=draft.marker and not (stain or name in backgrounds or _is_blank(name, cyclic)),
+            dna=stain,
+            cycle=cycle,
+            background=renamed.get(draft.background or ""),
+        )
+        for draft, name, stain, cycle in zip(drafts, distinct(given), dna, cycles, strict=True)
+    ]
+    return without(channels, exclude)
+
+
+def without(channels: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:
+    """Names that this panel lacks are passed over: another slide of the cohort may have them."""
+    names = [channel.name for channel in channels]
+    left_out = {lookup(name, names, "--exclude") for name in exclude if matches(name, names)}
+    return [replace(c, marker=False) if c.name in left_out else c for c in channels]
+
+
+def _free_names(names: list[str]) -> list[str]:
+    """Rename channels whose columns would clash with ours, or with another channel's."""
+    taken = {column.casefold() for column in OWN_COLUMNS}
+    taken |= {(name + end).casefold() for name in names for end in SUFFIXES.values() if end}
+    return distinct([f"{name}_channel" if name.casefold() in taken else name for name in names])
+
+
+def _cycles(dna: list[bool]) -> list[int | None]:
+    """Each cycle has one DNA channel. Neighbours, as IMC's two iridium isotopes, make no cycles."""
+    stains = [i for i, stain in enumerate(dna) if stain]
+    if not stains or stains[-1] - stains[0] < len(stains):
+        return [None] * len(dna)
+    if dna[-1] and not dna[0]:  # DNA is imaged last in each cycle
+        return [1 + sum(dna[:i]) for i in range(len(dna))]
+    return [sum(dna[: i + 1]) or None for i in range(len(dna))]
+
+
+def nuclear_channel(channels: Sequence[Channel], name: str | None, where: str) -> int:
+    names = [channel.name for channel in channels]
+    if name is not None:
+        return names.index(lookup(name, names, f"{where}: --nuclear", "channel"))
+    for index, channel in enumerate(channels):
+        if channel.dna or len(channels) == 1:
+            return index
+    shown = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+    raise InputError(
+        f"{where}: no channel is named like DAPI, DNA or Hoechst ({shown}); "
+        "choose one with --nuclear, or name the channels with --markers."
+    )
+
+
+def join_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
+    """Each spelling of a name, mapped to the first that the cohort has."""
+    first: dict[str, str] = {}
+    return {name: first.setdefault(key(name), name) for panel in panels for name in panel}

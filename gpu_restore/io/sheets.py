@@ -1,0 +1,219 @@
+"""Small files that people edit in a spreadsheet, and the CSV files that we write for them."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.errors import InputError
+from gpu_restore.io.delimited import SEPARATORS, Record, check_file, read_lines, split, unreadable
+from gpu_restore.io.folder import atomic
+from gpu_restore.io.numerals import Notation, is_missing
+from gpu_restore.names import key
+
+SheetSource = str | Path | pd.DataFrame
+
+MAX_LINES = 200_000
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_YES = {"1", "1.0", "1,0", "true", "t", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero"}
+_NO = {"0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso"}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    where: str
+    frame: pd.DataFrame  # text, "" where blank; the index is the line number
+    notation: Notation
+    unit: str = "line"
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.frame.columns
+
+    def at(self, line: int) -> str:
+        return f"{self.where}, {self.unit} {line}"
+
+    def text(self, column: str) -> pd.Series:
+        """All blank for a column that the sheet lacks."""
+        return self.frame[column] if column in self else pd.Series("", self.frame.index)
+
+    def filled(self, column: str) -> pd.Series:
+        for line, text in self.text(column).items():
+            if not text:
+                raise InputError(f"{self.at(line)}: {column} is blank; fill it or delete the row.")
+        return self.text(column)
+
+    def numbers(self, column: str) -> pd.Series:
+        """NaN where blank."""
+        lines = self.frame.index
+        values = self.notation.numbers(
+            list(self.text(column)), lambda i: f"{self.at(lines[i])}, column {column}"
+        )
+        return pd.Series(values, lines)
+
+    def flags(self, column: str) -> pd.Series:
+        """False where blank."""
+        for line, text in self.text(column).items():
+            if text.lower() not in _YES | _NO and not is_missing(text):
+                raise InputError(f"{self.at(line)}: {column} is {text!r}; write TRUE or FALSE.")
+        return self.text(column).map(lambda text: text.lower() in _YES).astype(bool)
+
+
+def read_sheet(
+    source: SheetSource,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    aliases: Mapping[str, str] | None = None,
+    headed_by: Collection[str] = (),
+) -> Sheet:
+    """Read a sheet whose header is the first row that has all the `required` columns.
+
+    Required and optional columns are found in any spelling, or by their `aliases`, and get the
+    spelling given here. Failing that, the header is the first row that holds one of `headed_by`:
+    the sheet is then in another tool's layout, and its columns keep their names.
+    """
+    spelling = {key(alias): name for alias, name in (aliases or {}).items()}
+    spelling |= {key(name): name for name in (*required, *optional)}
+    others = {key(name) for name in headed_by}
+
+    def ours(cells: list[str]) -> bool:
+        return bool(required) and set(required) <= {spelling.get(key(cell)) for cell in cells}
+
+    def theirs(cells: list[str]) -> bool:
+        return any(key(cell) in others for cell in cells)
+
+    if isinstance(source, pd.DataFrame):
+        where, unit, readings = "The DataFrame", "row", {",": _frame_records(source)}
+    else:
+        where, unit, readings = str(source), "line", _file_records(Path(source))
+    found = _find_header(readings, ours) or _find_header(readings, theirs)
+    if found is None:
+        rows = [record.cells for records in readings.values() for record in records[:5]]
+        seen = ", ".join(max(rows, key=len, default=[]))[:100]
+        wanted = ", ".join(required) or "one per marker"
+        raise InputError(f"{where}: needs a header row with the columns {wanted}; found {seen!r}.")
+
+    separator, (header, *body) = found
+    names = [_unguard(cell) for cell in header.cells]
+    if ours(names):
+        names = _respell(names, spelling)
+    # Files that were joined end to end repeat their header.
+    body = [record for record in body if record.cells != header.cells or len(names) == 1]
+    frame = _frame(names, body, f"{where}, {unit}", header.line)
+    notation = Notation.of(frame.to_numpy().ravel(), separator)
+    return Sheet(where, frame, notation, unit)
+
+
+def _file_records(path: Path) -> dict[str, list[Record]]:
+    lines = read_lines(path, MAX_LINES + 1)
+    if len(lines) > MAX_LINES:
+        raise InputError(f"{path}: over {MAX_LINES:,} lines, too long for this kind of file.")
+    return {separator: split(lines, separator, path) for separator in SEPARATORS}
+
+
+def _frame_records(frame: pd.DataFrame) -> list[Record]:
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    rows = [frame.columns, *frame.itertuples(index=False)]
+    records = [Record(i, [as_text(value) for value in row]) for i, row in enumerate(rows)]
+    return [record for record in records if any(record.cells)]
+
+
+def as_text(value: Any) -> str:
+    """A DataFrame's value as its owner would type it; pandas makes 7.0 of 7 beside a blank."""
+    if np.ndim(value) == 0 and pd.isna(value):
+        return ""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value).strip()
+
+
+def _find_header(
+    readings: Mapping[str, list[Record]], is_header: Callable[[list[str]], bool]
+) -> tuple[str, list[Record]] | None:
+    """The separator that gives the widest header, and the records from that header on."""
+    found = []
+    for separator, records in readings.items():
+        start = next((i for i, row in enumerate(records[:100]) if is_header(row.cells)), None)
+        if start is not None:
+            found.append((separator, records[start:]))
+    return max(found, key=lambda reading: len(reading[1][0].cells), default=None)
+
+
+def _respell(names: list[str], spelling: Mapping[str, str]) -> list[str]:
+    """An alias stands in for a column only where the column itself is absent."""
+    present = {key(name) for name in names}
+    result = []
+    for name in names:
+        ours = spelling.get(key(name), name)
+        result.append(ours if key(ours) == key(name) or key(ours) not in present else name)
+        present.add(key(ours))
+    return result
+
+
+def _frame(names: list[str], body: list[Record], at: str, header_line: int) -> pd.DataFrame:
+    width = max(i for i, name in enumerate(names) if name) + 1
+    for line, cells in body:
+        # Digits after the last column are the tail of a number with an unquoted comma.
+        if any(cells[len(names) :]) or "".join(cells[width : width + 1]).isdigit():
+            raise InputError(
+                f"{at} {line}: more values than the header has columns; "
+                "put quotes round a value that holds a comma."
+            )
+        if any("\n" in cell for cell in cells) and len(cells) < width:
+            raise InputError(f"{at} {line}: a quote opened above is not closed; close it.")
+    names = [name or f"Unnamed: {i}" for i, name in enumerate(names[:width])]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"{at} {header_line}: two columns are named {name!r}; keep one.")
+    rows = {
+        line: [_unguard(cell) for cell in cells[:width]] + [""] * (width - len(cells))
+        for line, cells in body
+        if any(cells[:width])
+    }
+    return pd.DataFrame(list(rows.values()), list(rows), names, dtype=object)
+
+
+def _guard(value: Any) -> Any:
+    return "'" + value if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _unguard(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def guarded(frame: pd.DataFrame) -> pd.DataFrame:
+    """`frame` with an apostrophe before all text that a spreadsheet would run as a formula."""
+    result = frame.copy(deep=False)
+    for name in frame.columns:
+        if frame[name].dtype.kind == "O":
+            result[name] = frame[name].astype(object).map(_guard)
+    return result.rename(columns=_guard)
+
+
+def write_sheet(frame: pd.DataFrame, path: str | Path) -> None:
+    with atomic(Path(path)) as temporary:
+        guarded(frame).to_csv(temporary, index=False, lineterminator="\r\n", compression=None)
+
+
+def read_written(path: str | Path, text_columns: Collection[str]) -> pd.DataFrame:
+    """The inverse of `write_sheet`. Blank text is "" and a blank number is NaN."""
+    check_file(Path(path))
+    try:
+        header = pd.read_csv(path, nrows=0, encoding="utf-8-sig").columns
+        others = [name for name in header if _unguard(name) not in text_columns]
+        frame = pd.read_csv(
+            path,
+            converters={_guard(name): _unguard for name in text_columns},
+            keep_default_na=False,
+            na_values={name: [""] for name in others},
+            float_precision="round_trip",
+            encoding="utf-8-sig",
+        )
+    except (OSError, ValueError) as error:
+        raise unreadable(Path(path), error) from None
+    return frame.rename(columns=_unguard)

@@ -1,0 +1,110 @@
+"""Cell tables in AnnData, on disk or in memory."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gpu_restore.errors import InputError
+from gpu_restore.io.delimited import check_file, unreadable
+from gpu_restore.io.tables.bookkeeping import ID_NAMES, X_NAMES, find_column
+from gpu_restore.io.tables.frames import FrameSource
+from gpu_restore.io.tables.source import file_fingerprint
+
+
+class AnnDataSource:
+    """The variables, then `obs`. Only the variables can be markers."""
+
+    def __init__(self, source: Path | anndata.AnnData, layer: str | None) -> None:
+        self.source, self.layer = source, layer
+        self.where = str(source) if isinstance(source, Path) else "The AnnData"
+        with self._open() as data:
+            self._matrix(data)
+            self.variables = [str(name).strip() for name in data.var_names]
+            self.names = self.variables + FrameSource(_annotations(data)).names
+
+    @contextmanager
+    def _open(self) -> Iterator[anndata.AnnData]:
+        if not isinstance(self.source, Path):
+            yield self.source
+            return
+        check_file(self.source)
+        try:
+            with h5py.File(self.source) as file:
+                if "obs" not in file or "var" not in file:
+                    raise InputError(f"{self.where}: holds no AnnData; write it with write_h5ad.")
+            data = anndata.read_h5ad(self.source, backed="r")
+            try:
+                yield data
+            finally:
+                data.file.close()
+        except (OSError, KeyError) as error:
+            raise unreadable(self.source, error) from None
+
+    def _matrix(self, data: anndata.AnnData) -> tuple[Any, Any]:
+        """The matrix of linear intensities, and the variables' columns in it."""
+        if self.layer is not None:
+            if self.layer not in data.layers:
+                layers = ", ".join(filter(None, data.layers)) or "none"
+                raise InputError(f"{self.where}: no layer {self.layer!r}; it has {layers}.")
+            return data.layers[self.layer], slice(None)
+        # scimap logs or rescales X, and keeps the intensities in `raw`.
+        if "all_markers" in data.uns and data.raw is not None:
+            if data.raw.var_names.equals(data.var_names):
+                return data.raw.X, slice(None)
+            if data.raw.var_names.is_unique and data.var_names.isin(data.raw.var_names).all():
+                return data.raw.X, data.raw.var_names.get_indexer(data.var_names)
+        if "X" not in data.file if data.isbacked else data.X is None:
+            raise InputError(f"{self.where}: X is empty; put the intensities there.")
+        return data.X, slice(None)
+
+    def _frame(self) -> FrameSource:
+        with self._open() as data:
+            matrix, columns = self._matrix(data)
+            values = pd.DataFrame(_dense(matrix)[:, columns], columns=self.variables, copy=False)
+            return FrameSource(pd.concat([values, _annotations(data)], axis=1), self.where)
+
+    def first(self, column: int) -> str:
+        return ""
+
+    def measured(self, columns: Sequence[int]) -> list[int]:
+        return [index for index in columns if index < len(self.variables)]
+
+    def load(self, numbers: Collection[int], texts: Collection[int]) -> dict[int, pd.Series]:
+        return self._frame().load(numbers, texts)
+
+    def at(self, row: int) -> str:
+        return f"{self.where}, row {row + 1}"
+
+    def fingerprint(self) -> str:
+        if isinstance(self.source, Path):
+            return f"{file_fingerprint(self.source)}-{self.layer}"
+        return self._frame().fingerprint()
+
+
+def _annotations(data: anndata.AnnData) -> pd.DataFrame:
+    obs = data.obs.reset_index(drop=True)
+    names = [str(name) for name in obs.columns]
+    if find_column(ID_NAMES, names) is None:
+        obs["CellID"] = data.obs_names.to_numpy()
+    if find_column(X_NAMES, names) is None and "spatial" in data.obsm:
+        points = np.asarray(data.obsm["spatial"])
+        if points.ndim == 2 and points.shape[1] >= 2:
+            obs["X_centroid"], obs["Y_centroid"] = points[:, 0], points[:, 1]
+    return obs
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    if hasattr(matrix, "to_memory"):  # sparse, on disk
+        matrix = matrix.to_memory()
+    if hasattr(matrix, "compute"):  # Dask
+        matrix = matrix.compute()
+    if type(matrix).__module__.startswith("cupy"):
+        matrix = matrix.get()
+    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)

@@ -1,0 +1,124 @@
+"""Cell tables whose columns have types: DataFrames and Parquet files."""
+
+import hashlib
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpu_restore.channel import Channel
+from gpu_restore.io.delimited import check_file, unreadable
+from gpu_restore.io.numerals import Notation
+from gpu_restore.io.sheets import as_text
+from gpu_restore.io.tables.source import HEAD_ROWS, file_fingerprint, is_call, mostly_numbers
+
+
+class FrameSource:
+    def __init__(self, frame: pd.DataFrame, where: str = "The DataFrame") -> None:
+        self.frame, self.where = _with_index(frame), where
+        self.names = [as_text(name) for name in self.frame.columns]
+
+    def column(self, index: int) -> pd.Series:
+        return self.frame.iloc[:, index]
+
+    def head(self, index: int) -> pd.Series:
+        return self.frame.iloc[:HEAD_ROWS, index]
+
+    def first(self, column: int) -> str:
+        return next(map(as_text, self.head(column)), "")
+
+    def at(self, row: int) -> str:
+        return f"{self.where}, row {row + 1}"
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr(self.names).encode())
+        for index in range(len(self.names)):
+            hashes = pd.util.hash_pandas_object(_storable(self.column(index)), index=False)
+            digest.update(hashes.to_numpy().tobytes())
+        return digest.hexdigest()
+
+    def measured(self, columns: Sequence[int]) -> list[int]:
+        return [index for index in columns if self._is_measured(index)]
+
+    def _is_measured(self, index: int) -> bool:
+        head = self.head(index)
+        if isinstance(head.dtype, pd.CategoricalDtype) or head.dtype.kind not in "iufOU":
+            return False
+        if head.dtype.kind in "OU":
+            return mostly_numbers(list(map(as_text, self.column(index).dropna()[:HEAD_ROWS])))
+        if not head.dropna().isin([0, 1]).all():
+            return True
+        return not is_call(self.column(index).to_numpy(float, na_value=np.nan))
+
+    def load(self, numbers: Collection[int], texts: Collection[int]) -> dict[int, pd.Series]:
+        return {
+            i: self._floats(i) if i in numbers else _storable(self.column(i))
+            for i in range(len(self.names))
+        }
+
+    def _floats(self, index: int) -> pd.Series:
+        column = self.column(index)
+        if column.dtype.kind in "iufb":
+            single = column.dtype.kind == "f" and np.dtype(column.dtype.type).itemsize <= 4
+            values = column.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
+        else:
+            texts = [as_text(value) for value in column]
+            values = Notation.of(texts, ",").numbers(
+                texts, lambda row: f"{self.at(row)}, column {self.names[index]}"
+            )
+        return pd.Series(values, copy=False)
+
+
+class ParquetSource(FrameSource):
+    """Holds the first rows only, and reads a column when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        check_file(path)
+        self.path = path
+        try:
+            with pq.ParquetFile(path) as file:
+                schema = file.schema_arrow
+                head = next(file.iter_batches(HEAD_ROWS), schema.empty_table())
+            ours = (schema.metadata or {}).get(b"gpu_restore")
+            self.channels = ours and [Channel(**c) for c in json.loads(ours)["channels"]]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise unreadable(path, error) from None
+        super().__init__(head.to_pandas(ignore_metadata=True), str(path))
+        self.stored = schema.names
+
+    def column(self, index: int) -> pd.Series:
+        name = self.stored[index]
+        try:
+            with pq.ParquetFile(self.path) as file:
+                table = file.read([name])
+        except (OSError, pa.ArrowException) as error:
+            raise unreadable(self.path, error) from None
+        return table.column(self.stored[:index].count(name)).to_pandas()
+
+    def fingerprint(self) -> str:
+        return file_fingerprint(self.path)
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """A named index becomes a column, and rows go by position."""
+    frame = frame.copy(deep=False)
+    for level, name in reversed(list(enumerate(frame.index.names))):
+        if name is not None and name not in frame.columns:
+            frame.insert(0, name, frame.index.get_level_values(level))
+    frame.index = pd.RangeIndex(len(frame))
+    return frame
+
+
+def _storable(column: pd.Series) -> pd.Series:
+    """Parquet takes no column of mixed or arbitrary objects, so those become text."""
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    kind = pd.api.types.infer_dtype(column.cat.categories if categorical else column, skipna=True)
+    if kind.startswith("mixed") or kind in ("unknown-array", "complex", "interval"):
+        return column.astype(object).map(lambda value: as_text(value) or None)
+    return column

@@ -1,0 +1,50 @@
+"""What every kind of stored table offers, and the column types that come out of it."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.io.numerals import is_missing, is_number
+
+HEAD_ROWS = 200
+
+
+class Source(Protocol):
+    """Columns go by position, because names may repeat or be blank."""
+
+    where: str
+    names: list[str]
+
+    def first(self, column: int) -> str:
+        """The column's first value, as text."""
+
+    def measured(self, columns: Sequence[int]) -> list[int]:
+        """Those of `columns` whose values could be intensities."""
+
+    def load(self, numbers: Collection[int], texts: Collection[int]) -> dict[int, pd.Series]:
+        """All columns: `numbers` as floats, `texts` unconverted, the rest as what they hold."""
+
+    def at(self, row: int) -> str:
+        """Where the row with this index label stands, for a refusal."""
+
+    def fingerprint(self) -> str: ...
+
+
+def file_fingerprint(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size}-{status.st_mtime_ns}"
+
+
+def mostly_numbers(texts: Sequence[str]) -> bool:
+    """A stray word must not make labels of a marker: it is refused when the column is read."""
+    filled = [text for text in texts if not is_missing(text)]
+    return 2 * sum(map(is_number, filled)) >= len(filled)
+
+
+def is_call(values: np.ndarray) -> bool:
+    """Only 0 and 1: a class call. A constant column is a dead marker, and is reported as one."""
+    zeros, ones = values == 0, values == 1
+    return bool(zeros.any() and ones.any() and (zeros | ones | np.isnan(values)).all())

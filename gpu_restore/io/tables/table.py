@@ -1,0 +1,177 @@
+"""Open any cell table, and read it in our layout."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.io.markers import read_markers
+from gpu_restore.io.sheets import as_text
+from gpu_restore.io.tables.frames import FrameSource, ParquetSource
+from gpu_restore.io.tables.layout import Layout, find_layout
+from gpu_restore.io.tables.source import Source
+from gpu_restore.io.tables.text import TextSource
+from gpu_restore.names import key
+
+# Results have columns of these names, so another tool's are carried as `Cluster_input` and so on.
+_RESULT_COLUMNS = ("CellID", "Sample", "Cluster", "CellType", "Excluded")
+
+
+@dataclass(frozen=True)
+class Table:
+    _source: Source
+    _layout: Layout
+    _ours: bool
+
+    @property
+    def source(self) -> str:
+        return self._source.where
+
+    @property
+    def channels(self) -> list[Channel]:
+        return self._layout.channels
+
+    @property
+    def micrometres(self) -> bool:
+        """Whether the header says that the centroids are in micrometres, not pixels."""
+        return any(key(self._source.names[i]).endswith("\u03bcm") for i in self._layout.x)
+
+    def fingerprint(self) -> str:
+        return self._source.fingerprint()
+
+    def read(self) -> pd.DataFrame:
+        """CellID, Sample if the table has one, intensities, centroids, then all other columns."""
+        layout, names = self._layout, self._source.names
+        texts = [i for i in (layout.id, layout.sample) if i is not None]
+        columns = self._source.load({*layout.intensities.values(), *layout.x, *layout.y}, texts)
+        count = len(columns[0])
+
+        result: dict[str, Any] = {"CellID": np.arange(1, count + 1)}
+        if layout.id is not None:
+            result["CellID"] = self._ids(columns[layout.id], names[layout.id])
+        if (
+            layout.sample is not None
+            and (samples := self._samples(columns[layout.sample])) is not None
+        ):
+            result["Sample"] = samples
+        for name, index in layout.intensities.items():
+            result[name] = _finite(columns[index].to_numpy())
+        for name, sides in (("X_centroid", layout.x), ("Y_centroid", layout.y)):
+            if sides:
+                result[name] = np.mean([columns[i].to_numpy() for i in sides], axis=0)
+
+        used = {*texts, *layout.intensities.values()}
+        used |= {i for i in (*layout.x, *layout.y) if names[i] in ("X_centroid", "Y_centroid")}
+        reserved = {channel.column(part) for channel in self.channels for part in SUFFIXES}
+        reserved |= set(_RESULT_COLUMNS) - ({"Excluded"} if self._ours else set())
+        for index, column in columns.items():
+            if index not in used and (names[index] or column.notna().any()):
+                name = names[index] or f"Unnamed: {index}"
+                while name in result or name in reserved:
+                    name += "_input"
+                result[name] = column.array
+        frame = pd.DataFrame(result, copy=False)
+        self._check_ids(frame)
+        return frame
+
+    def _ids(self, column: pd.Series, name: str) -> Any:
+        """Whole numbers where that loses nothing, else text."""
+        if column.dtype.kind in "iu" and not column.hasnans:
+            return column.to_numpy(np.uint64 if column.dtype == np.uint64 else np.int64)
+        texts = _text(column)
+        blank = pc.equal(texts, "").to_numpy(zero_copy_only=False)
+        if blank.all():
+            return np.arange(1, len(column) + 1)
+        if blank.any():
+            raise InputError(
+                f"{self._source.at(column.index[blank.argmax()])}: {name} is blank; "
+                "give the cell an id or delete the row."
+            )
+        whole = pc.match_substring_regex(texts, r"^(0|-?[1-9]\d*)([.,]0+)?$")
+        if pc.all(whole).as_py():
+            digits = pc.replace_substring_regex(texts, r"[.,]0+$", "")
+            for kind in (pa.int64(), pa.uint64()):
+                try:
+                    return digits.cast(kind).to_numpy()
+                except pa.ArrowInvalid:
+                    continue
+        return texts.to_numpy(zero_copy_only=False)
+
+    def _samples(self, column: pd.Series) -> np.ndarray | None:
+        """Text, None where blank. Another tool's column that is blank throughout is none."""
+        codes, levels = pd.factorize(column)
+        samples = np.array([as_text(level) or None for level in levels] + [None], object)[codes]
+        blank = pd.isna(samples)
+        if self._ours or not blank.any():
+            return samples
+        if blank.all():
+            return None
+        warnings.warn(
+            f"{self._source.at(column.index[blank.argmax()])}: the sample is blank; "
+            f"{blank.sum():,} such cells belong to no sample.",
+            InputWarning,
+            stacklevel=3,
+        )
+        return samples
+
+    def _check_ids(self, frame: pd.DataFrame) -> None:
+        if frame["CellID"].is_unique:
+            return
+        repeats = frame.duplicated([name for name in ("CellID", "Sample") if name in frame])
+        if repeats.any():
+            warnings.warn(
+                f"{self.source}: {repeats.sum():,} ids repeat within a sample; if the table "
+                "holds several samples, name their column with --sample-column.",
+                InputWarning,
+                stacklevel=3,
+            )
+
+
+def open_table(
+    source: Any,
+    sample_column: str | None = None,
+    markers: Any = None,
+    exclude: Sequence[str] = (),
+    layer: str | None = None,
+) -> Table:
+    """Check the header of a file, DataFrame or AnnData (`layer` of it in place of X)."""
+    opened = _open(source, layer)
+    own = opened.channels if isinstance(opened, ParquetSource) else None
+    listing = None if markers is None else read_markers(markers)
+    return Table(opened, find_layout(opened, own, sample_column, listing, exclude), bool(own))
+
+
+def _open(source: Any, layer: str | None) -> Source:
+    path = Path(source) if isinstance(source, str | PathLike) else None
+    suffix = path.suffix.lower() if path else ""
+    if suffix == ".h5ad" or (not isinstance(source, pd.DataFrame) and hasattr(source, "obs")):
+        from gpu_restore.io.tables.annotated import AnnDataSource  # anndata is slow to load
+
+        return AnnDataSource(path or source, layer)
+    if layer is not None:
+        raise InputError(f"Only AnnData has layers; leave out layer={layer!r}.")
+    if path is not None:
+        return ParquetSource(path) if suffix in (".parquet", ".pq") else TextSource(path)
+    if isinstance(source, pd.DataFrame):
+        return FrameSource(source)
+    raise InputError(f"A table is a path, a DataFrame or an AnnData, not {type(source).__name__}.")
+
+
+def _text(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+    if pd.api.types.infer_dtype(column) != "string":
+        return pa.array([as_text(value) for value in column], pa.string())
+    return pa.array(column).fill_null("")
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values

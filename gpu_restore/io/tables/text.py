@@ -1,0 +1,243 @@
+"""Cell tables in delimited text."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from gpu_restore.errors import InputError
+from gpu_restore.io import delimited
+from gpu_restore.io.delimited import Record
+from gpu_restore.io.numerals import MISSING, Notation, is_missing, is_number
+from gpu_restore.io.tables.source import HEAD_ROWS, file_fingerprint, is_call, mostly_numbers
+
+_NULLS = sorted({form for text in MISSING for form in (text, text.upper())} | {"NaN", "None"})
+# Labels repeat: HALO writes kilobytes of settings on every row.
+_LABEL = pa.dictionary(pa.int32(), pa.string())
+
+
+class TextSource:
+    def __init__(self, path: Path) -> None:
+        self.path, self.where = path, str(path)
+        lines = delimited.read_lines(path, HEAD_ROWS)
+        self.separator = max(delimited.SEPARATORS, key=lambda s: _fit(lines[:40], s, path))
+        header, *body = _from_header(delimited.split(lines, self.separator, path), path)
+        self.header_line = header.line
+        self.is_empty = not body and len(lines) < HEAD_ROWS
+        self.names = _names(header, body)
+        rows = [record.cells for record in body if len(record.cells) == len(self.names)]
+        if body and not rows:
+            raise self._uneven(body[0].line, len(body[0].cells))
+        head = [{row[i] for row in rows} for i in range(len(self.names))]
+        self.notation = Notation.of(set().union(*head), self.separator)
+        self._first = rows[0] if rows else [""] * len(self.names)
+        self._numeric = [mostly_numbers([row[i] for row in rows]) for i in range(len(head))]
+        self._unclear = [all(is_missing(t) or _is_bit(t) for t in texts) for texts in head]
+        self._fractional = [self._is_fractional(list(texts)) for texts in head]
+
+    def _is_fractional(self, texts: list[str]) -> bool:
+        values = self.notation.typed(texts)
+        return values is not None and bool((values[np.isfinite(values)] % 1).any())
+
+    def first(self, column: int) -> str:
+        return self._first[column]
+
+    def at(self, row: int) -> str:
+        return f"{self.where}, line {row}"
+
+    def fingerprint(self) -> str:
+        return file_fingerprint(self.path)
+
+    def measured(self, columns: Sequence[int]) -> list[int]:
+        # Blanks, zeros and ones at the top say too little, so those columns are read to the end.
+        unclear = [i for i in columns if self._unclear[i]]
+        rejected = {i for i in columns if not self._numeric[i]}
+        if unclear:
+            table = self._read_carefully(dict.fromkeys(unclear, _LABEL))
+            for i, column in zip(unclear, table.columns, strict=True):
+                texts = _levels(column)[0]
+                values = self.notation.typed(texts)
+                if not mostly_numbers(texts) or (values is not None and is_call(values)):
+                    rejected.add(i)
+        return [i for i in columns if i not in rejected]
+
+    def load(self, numbers: Collection[int], texts: Collection[int]) -> dict[int, pd.Series]:
+        types = {i: pa.string() if i in texts else _LABEL for i in range(len(self.names))}
+        floats = [i for i in types if i in numbers or (self._fractional[i] and i not in texts)]
+        table = self._read_quickly(types | dict.fromkeys(floats, pa.float64()))
+        if table is None:
+            table = self._read_carefully(types | dict.fromkeys(floats, pa.string()))
+        columns = dict(enumerate(table.columns))
+        filled = _filled_rows(table)
+        lines = pd.Index(self.header_line + 1 + np.flatnonzero(filled))
+        del table  # so that each column is freed as it is converted
+        result = {}
+        for i in types:
+            column = columns.pop(i)
+            if len(lines) < len(column):
+                column = column.filter(filled)
+            if pa.types.is_floating(column.type):
+                values = column.to_numpy()
+            elif i in numbers:
+                values = self._numbers(column, i, lines)
+            elif i in texts:
+                values = pd.arrays.ArrowExtensionArray(pc.utf8_trim_whitespace(column))
+            else:
+                values = self._carried(column)
+            result[i] = pd.Series(values, lines, copy=False)
+            pa.default_memory_pool().release_unused()
+        return result
+
+    def _numbers(self, column: pa.ChunkedArray, index: int, lines: pd.Index) -> np.ndarray:
+        if (values := self._cast(column)) is not None:
+            return values
+        texts, codes = _levels(column)
+
+        def place(level: int) -> str:
+            return f"{self.at(lines[np.argmax(codes == level)])}, column {self.names[index]}"
+
+        return self.notation.numbers(texts, place)[codes]
+
+    def _cast(self, column: pa.ChunkedArray) -> np.ndarray | None:
+        """The quick way for a column of ordinary numbers."""
+        if self.notation.decimal != {"."} or pa.types.is_dictionary(column.type):
+            return None
+        try:
+            return pc.utf8_trim_whitespace(column).cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+
+    def _carried(self, column: pa.ChunkedArray) -> np.ndarray | pd.Categorical:
+        texts, codes = _levels(column)
+        if (values := self.notation.typed(texts)) is not None:
+            return values[codes]
+        return pd.Categorical([text or None for text in texts])[codes]
+
+    def _read_quickly(self, types: Mapping[int, pa.DataType]) -> pa.Table | None:
+        """On all cores and straight to floats; None for a file with anything unusual in it."""
+        if self.is_empty or len(self.notation.decimal) != 1 or self.notation.thousands:
+            return None
+        parse = csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False)
+        try:
+            return self._read(types, parse, threads=True)
+        except pa.ArrowInvalid:
+            return None
+
+    def _read_carefully(self, types: Mapping[int, pa.DataType]) -> pa.Table:
+        """As text and in order, so that a fault can be given its line."""
+        if self.is_empty:
+            return pa.table({str(i): pa.array([], kind) for i, kind in types.items()})
+        uneven = []
+
+        def judge(row: csv.InvalidRow) -> str:
+            if not row.text.strip(self.separator + " \t"):
+                return "skip"
+            uneven.append(row)
+            return "error"
+
+        parse = csv.ParseOptions(
+            delimiter=self.separator,
+            ignore_empty_lines=False,
+            newlines_in_values=True,
+            invalid_row_handler=judge,
+        )
+        try:
+            return self._read(types, parse, threads=False)
+        except pa.ArrowInvalid as error:
+            if uneven:
+                raise self._uneven(uneven[0].number, uneven[0].actual_columns) from None
+            if "UTF8" in str(error):
+                raise delimited.not_text(self.path) from None
+            raise delimited.unreadable(self.path, error) from None
+
+    def _read(
+        self, types: Mapping[int, pa.DataType], parse: csv.ParseOptions, threads: bool
+    ) -> pa.Table:
+        read = csv.ReadOptions(
+            use_threads=threads,
+            skip_rows=self.header_line,
+            column_names=[str(i) for i in range(len(self.names))],
+        )
+        convert = csv.ConvertOptions(
+            column_types={str(i): kind for i, kind in types.items()},
+            include_columns=[str(i) for i in types],
+            null_values=_NULLS,
+            decimal_point=max(self.notation.decimal, default="."),
+        )
+        compression = "gzip" if delimited.is_gzipped(self.path) else None
+        try:
+            with pa.input_stream(self.path, compression) as stream:
+                return csv.read_csv(stream, read, parse, convert)
+        except OSError as error:
+            raise delimited.unreadable(self.path, error) from None
+
+    def _uneven(self, line: int, count: int) -> InputError:
+        cause = "is the file cut short?" if count < len(self.names) else "is a comma not quoted?"
+        return InputError(
+            f"{self.at(line)}: {count} values under {len(self.names)} columns; {cause} "
+            "Correct or delete the line."
+        )
+
+
+def _fit(lines: list[str], separator: str, path: Path) -> tuple[int, int]:
+    """The right separator sets the most numbers free; with no rows, the most names."""
+    records = delimited.split(lines, separator, path)
+    numbers = sum(is_number(cell) for record in records for cell in record.cells)
+    return numbers, max((len(record.cells) for record in records), default=0)
+
+
+def _from_header(records: list[Record], path: Path) -> list[Record]:
+    """Pass over a title: rows that are half empty, or emptier than a row of names below them."""
+    filled = [sum(map(bool, record.cells)) for record in records]
+    start = next(i for i, count in enumerate(filled) if 2 * count > max(filled))
+    while (
+        start + 1 < len(records)
+        and filled[start + 1] > filled[start]
+        and not any(map(is_number, records[start + 1].cells))
+    ):
+        start += 1
+    line, cells = records[start]
+    if (
+        2 * sum(map(is_number, cells)) > filled[start]
+        and not all(cell.isdigit() or not is_number(cell) for cell in cells)
+    ) or all(is_number(cell) for cell in cells if cell):
+        raise InputError(f"{path}, line {line}: numbers where names should be; add a header row.")
+    return records[start:]
+
+
+def _names(header: Record, body: list[Record]) -> list[str]:
+    """The header, as wide as the rows where only one of them ends in empty cells."""
+    width = len(body[0].cells) if body else len(header.cells)
+    if body and not any(header.cells[width:]) and not any(body[0].cells[len(header.cells) :]):
+        return (header.cells + [""] * width)[:width]
+    return header.cells
+
+
+def _is_bit(text: str) -> bool:
+    return text.rstrip("0").rstrip(".,") in ("", "0", "1")
+
+
+def _levels(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
+    """A text column's distinct values, in the order met, and each row's index among them."""
+    if not len(column):
+        return [], np.empty(0, np.int32)
+    encoded = pc.dictionary_encode(column).combine_chunks()
+    codes, used = pd.factorize(encoded.indices.to_numpy())
+    return [text.strip() for text in encoded.dictionary.take(used).to_pylist()], codes
+
+
+def _filled_rows(table: pa.Table) -> np.ndarray:
+    filled = np.zeros(len(table), bool)
+    for column in sorted(table.columns, key=lambda column: not pa.types.is_floating(column.type)):
+        if filled.all():
+            break
+        if pa.types.is_floating(column.type):
+            filled |= column.is_valid().to_numpy()
+        else:
+            texts, codes = _levels(column)
+            filled |= np.array([bool(text) for text in texts])[codes]
+    return filled
