@@ -1,0 +1,74 @@
+"""Autofluorescence subtraction, as MCMICRO does it, while a slide is read."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpu_restore.channel import Channel
+from gpu_restore.io.readers.image import Derived, Image
+from gpu_restore.window import Window
+
+_BAND = 1 << 15  # pixels at a time, so that the float copy stays in the processor's cache
+
+# Each thread's background planes for the window it is on: a tile is read a few channels at a time.
+_current = threading.local()
+
+
+def subtract_background(image: Image, channels: Sequence[Channel]) -> Image:
+    """Each channel less its background times their exposure ratio, and never under 0."""
+    numbers = {channel.name: number for number, channel in enumerate(channels)}
+    rules = {
+        number: (numbers[channel.background], channel.background_scale)
+        for number, channel in enumerate(channels)
+        if channel.background is not None
+    }
+    return Subtracted(image, rules) if rules else image
+
+
+class Subtracted(Derived):
+    def __init__(self, image: Image, rules: dict[int, tuple[int, float]]) -> None:
+        super().__init__(image, image.dtype)
+        self.rules = rules  # channel: (its background, the scale)
+        if image.chunks[0] > 1:  # a background shares its chunks with other channels
+            self.chunks = (len(image.channels), *image.chunks[1:])
+
+    def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
+        if getattr(_current, "place", None) != (self.token, window):
+            _current.place, _current.planes = (self.token, window), {}
+        planes = _current.planes
+        backgrounds = {background for background, _ in self.rules.values()}
+        unread = {slot: channel for slot, channel in wanted.items() if channel not in planes}
+        if unread:
+            self.image.copy(unread, window, out)
+        for slot, channel in wanted.items():
+            if slot not in unread:
+                out[slot] = planes[channel]
+            elif channel in backgrounds:
+                planes[channel] = out[slot].copy()
+        for slot, channel in wanted.items():
+            if channel in self.rules:
+                background, scale = self.rules[channel]
+                if background not in planes:
+                    planes[background] = self.image.read([background], window)[0]
+                _subtract(out[slot], planes[background], scale)
+
+    def absent(self, channels: Sequence[int], window: Window) -> list[int]:
+        needs = {c: {c, self.rules[c][0]} if c in self.rules else {c} for c in channels}
+        lacking = set(self.image.absent(sorted(set().union(*needs.values())), window))
+        return [channel for channel in channels if needs[channel] & lacking]
+
+    def fingerprint(self) -> str:
+        return f"{self.image.fingerprint()}-{self.rules}"
+
+
+def _subtract(plane: np.ndarray, background: np.ndarray, scale: float) -> None:
+    step = max(1, _BAND // plane.shape[1])
+    for top in range(0, len(plane), step):
+        rows = plane[top : top + step]
+        values = np.multiply(background[top : top + step], scale, dtype=np.float64)
+        if plane.dtype.kind == "f":
+            np.maximum(rows - values, 0, out=rows, casting="unsafe")
+        else:
+            np.subtract(rows, np.rint(values, out=values), out=values)
+            np.clip(values, 0, np.iinfo(plane.dtype).max, out=rows, casting="unsafe")

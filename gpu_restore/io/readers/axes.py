@@ -1,0 +1,82 @@
+"""Which axes of a stored array are channels, rows and columns, and how large a pixel is."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_restore.errors import InputError
+
+_MICROMETRES = {
+    **dict.fromkeys(["\u00b5m", "\u03bcm", "\\u00b5m", "um", "micron", "microns"], 1.0),
+    **dict.fromkeys(["micrometer", "micrometre"], 1.0),
+    **dict.fromkeys(["nm", "nanometer"], 1e-3),
+    **dict.fromkeys(["mm", "millimeter"], 1e3),
+    **dict.fromkeys(["cm", "centimeter"], 1e4),
+    **dict.fromkeys(["m", "meter"], 1e6),
+    "inch": 25400.0,
+}
+_STACKS = {
+    "Z": "a Z stack of {} planes; give one plane or a projection",
+    "T": "a time series of {} frames; give one frame",
+}
+
+
+class Axes(NamedTuple):
+    """Positions in a stored array; all its other axes have length 1."""
+
+    c: int | None
+    y: int
+    x: int
+
+    def pick(self, values: Sequence[int]) -> tuple[int, int, int]:
+        """The (channels, rows, columns) of a shape."""
+        return 1 if self.c is None else values[self.c], values[self.y], values[self.x]
+
+    def spread(self, values: Sequence, ndim: int, rest: object) -> tuple:
+        """The inverse of `pick`, with `rest` for the other axes."""
+        placed = dict(zip(self, values, strict=True))
+        return tuple(placed.get(axis, rest) for axis in range(ndim))
+
+    def view(self, array: np.ndarray) -> np.ndarray:
+        """The array as (channels, rows, columns), without a copy."""
+        kept = [axis for axis in self if axis is not None]
+        array = array[self.spread([slice(None)] * 3, array.ndim, 0)]
+        array = array.transpose([sorted(kept).index(axis) for axis in kept])
+        return array[None] if self.c is None else array
+
+
+def find_axes(letters: str, shape: Sequence[int], source: str) -> Axes:
+    """Read declared axes: a letter each of TZCYX, S for samples, any other for unknown."""
+    if "Y" not in letters or "X" not in letters:
+        raise InputError(f"{source}: axes {letters} of shape {tuple(shape)} have no Y and X.")
+    y, x = letters.index("Y"), letters.index("X")
+    rest = [axis for axis, size in enumerate(shape) if size > 1 and axis not in (y, x)]
+    for axis in rest:
+        if letters[axis] in _STACKS:
+            raise InputError(
+                f"{source} is {_STACKS[letters[axis]].format(shape[axis])}. "
+                "If they are channels, save them as such."
+            )
+    if len(rest) > 1:
+        raise InputError(
+            f"{source}: shape {tuple(shape)} has more than channels, rows and columns; "
+            "give one 2-D plane for each channel."
+        )
+    return Axes(rest[0] if rest else None, y, x)
+
+
+def guess_letters(shape: Sequence[int]) -> str:
+    """Axes where none are declared: channels first, unless the last axis is far the shortest."""
+    last = len(shape) >= 3 and 4 * shape[-1] <= min(shape[-3:-1])
+    return ("YXC" if last else "YX").rjust(len(shape), "Q")[-len(shape) :] if shape else ""
+
+
+def micrometres(size: float | str | None, unit: str | None) -> float | None:
+    """A pixel's width; unknown without a real unit, since writers put 1.0 for 'not set'."""
+    scale = _MICROMETRES.get(str(unit).lower())
+    if size is None or scale is None:
+        return None
+    width = float(size) * scale
+    return width if math.isfinite(width) and width > 0 else None

@@ -1,0 +1,101 @@
+"""What every image format is read through."""
+
+import re
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpu_restore.errors import InputError
+from gpu_restore.window import Window
+
+_GENERIC = re.compile(r"((channel|chan|ch|c)[\s:_#-]*[\d:]*)?|\d+", re.IGNORECASE)
+
+
+class Image(ABC):
+    """A slide's channels, read by window. Lazy, thread-safe, small to pickle, no open files.
+
+    `chunks` is the (channels, rows, columns) unit of decoding: reads on that grid waste nothing.
+    It is (1, 1, 1) where any window costs only its own pixels.
+    """
+
+    in_memory = False
+
+    def __init__(
+        self, source: str, shape: Sequence[int], dtype: DTypeLike, chunks: Sequence[int]
+    ) -> None:
+        """`shape` and `chunks` are (channels, rows, columns)."""
+        self.source = source
+        self.shape = (int(shape[1]), int(shape[2]))
+        self.dtype = np.dtype(dtype).newbyteorder("=")
+        if self.dtype.kind not in "buif":
+            raise InputError(f"{source}: pixels of type {self.dtype} are not intensities or ids.")
+        if 0 in shape:
+            raise InputError(f"{source}: the image is empty, of shape {tuple(shape)}.")
+        c, h, w = (int(min(size, whole)) for size, whole in zip(chunks, shape, strict=True))
+        self.chunks = (c, h, w)
+        self.channels = [f"Channel {number + 1}" for number in range(shape[0])]
+        self.named = False
+        self.pixel_size: float | None = None  # micrometres
+        # Names this opening in caches, so that a file opened again is never served stale.
+        self.token = uuid.uuid4().hex
+
+    def describe(self, names: Sequence[str | None], pixel_size: float | None) -> None:
+        """Take the file's own names, unless it has too few or too many to match by position."""
+        self.pixel_size = pixel_size
+        if len(names) == len(self.channels):
+            own = ["" if name is None else str(name).strip() for name in names]
+            self.channels = [a or b for a, b in zip(own, self.channels, strict=True)]
+            self.named = not all(_GENERIC.fullmatch(name) for name in own)
+
+    def read(
+        self, channels: Sequence[int], window: Window, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Those channels of a window, as a C-contiguous (channels, rows, columns) array."""
+        if window.clip(Window.whole(self.shape)) != window:
+            raise IndexError(f"{window} is outside a slide of shape {self.shape}")
+        if not all(0 <= channel < len(self.channels) for channel in channels):
+            raise IndexError(f"channels {list(channels)} of {len(self.channels)}")
+        shape = (len(channels), *window.shape)
+        if out is None:
+            out = np.empty(shape, self.dtype)
+        elif out.shape != shape:
+            raise ValueError(f"out has shape {out.shape}, not {shape}")
+        if out.size:
+            self.copy(dict(enumerate(map(int, channels))), window, out)
+        return out
+
+    @abstractmethod
+    def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
+        """Fill `out[slot]` with the window of that channel, for each slot: channel wanted."""
+
+    def absent(self, channels: Sequence[int], window: Window) -> list[int]:
+        """Those of the channels that lack a chunk in the window, and so read as fill there."""
+        return []
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A short text that changes when the stored data does."""
+
+
+class Derived(Image):
+    """An image computed from another as it is read."""
+
+    def __init__(self, image: Image, dtype: DTypeLike) -> None:
+        super().__init__(image.source, (len(image.channels), *image.shape), dtype, image.chunks)
+        self.image = image
+        self.channels, self.named = image.channels, image.named
+        self.pixel_size, self.in_memory = image.pixel_size, image.in_memory
+
+    def absent(self, channels: Sequence[int], window: Window) -> list[int]:
+        return self.image.absent(channels, window)
+
+    def fingerprint(self) -> str:
+        return self.image.fingerprint()
+
+
+def damaged(source: str, cause: object) -> InputError:
+    reason = " ".join(str(cause).split()).rstrip(".")
+    return InputError(f"{source} is damaged: {reason}. Copy or export it again.")

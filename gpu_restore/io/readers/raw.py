@@ -1,0 +1,38 @@
+"""Uncompressed pixels in a file, which can be read by any window."""
+
+import math
+import mmap
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from gpu_restore.io.readers.axes import Axes
+from gpu_restore.io.readers.kept import Spill
+
+# Mapped pages count as the process's memory, so a window is copied in bands of this many bytes.
+BAND = 32 << 20
+
+
+class Raw(NamedTuple):
+    """A C-ordered array at an offset of a file."""
+
+    file: Path | IO[bytes] | Spill
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    axes: Axes
+
+    def copy(self, channel: int, rows: slice, columns: slice, out: np.ndarray) -> None:
+        if isinstance(self.file, Path):
+            with self.file.open("rb", buffering=0) as file:
+                return self._replace(file=file).copy(channel, rows, columns, out)
+        size = math.prod(self.shape) * self.dtype.itemsize
+        skip = self.offset % mmap.ALLOCATIONGRANULARITY
+        step = max(1, BAND // (math.prod(self.shape[self.axes.y + 1 :]) * self.dtype.itemsize))
+        for top in range(0, len(out), step):
+            mapped = mmap.mmap(
+                self.file.fileno(), skip + size, offset=self.offset - skip, access=mmap.ACCESS_READ
+            )
+            array = self.axes.view(np.ndarray(self.shape, self.dtype, mapped, skip))
+            out[top : top + step] = array[channel, rows, columns][top : top + step]
