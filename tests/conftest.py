@@ -3,12 +3,45 @@ from pathlib import Path
 
 import pytest
 
-from gpu_restore.backends import get_backend
+from gpu_restore.backends import get_backend, select
+from tests import emulator
+from tests.tools import require
+
+REAL_GPU = select.cuda_problem() is None
+if not REAL_GPU:
+    emulator.install()
 
 
-@pytest.fixture(params=["numpy"])
+@pytest.fixture
+def cuda():
+    """The `cuda` backend: on a real GPU where there is one, else on the emulator."""
+    if REAL_GPU:
+        yield get_backend("cuda")
+    else:
+        require(emulator.missing())
+        with emulator.emulated():
+            yield get_backend("cuda")
+
+
+@pytest.fixture(params=["numpy", "cuda"])
 def backend(request):
-    return get_backend(request.param)
+    return request.getfixturevalue("cuda") if request.param == "cuda" else get_backend("numpy")
+
+
+@pytest.fixture
+def card(cuda):
+    """The emulated GPU's books, for tests that count its steps or limit its memory."""
+    if REAL_GPU:
+        pytest.skip("a real GPU takes the emulator's place")
+    from tests.emulator.card import card
+
+    return card
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    """A machine without a GPU, whatever this one has."""
+    monkeypatch.setattr(select, "_has_driver", lambda: False)
 
 
 @pytest.fixture(scope="session")

@@ -20,13 +20,13 @@ def code_sums(codes: Array, size: int, blocks: Iterable[Array]) -> tuple[np.ndar
     codes = to_device(codes)
     height, width = codes.shape
     moments = np.zeros((size, 6), np.int64)
-    runs = _find_runs(codes, moments)
+    starts, run_x, run_code = _find_runs(codes, moments)
     totals = []
     for block in map(to_device, blocks):
         if block.dtype.kind == "f":
             planes = np.zeros((len(block), 2, size))
             for channel, (total, skipped) in zip(block, planes, strict=True):
-                _add_runs(channel, *runs, np.zeros(width), total)
+                _add_runs(channel, starts, run_x, run_code, np.zeros(width), total)
                 if not np.isfinite(total).all():
                     _add_finite(channel, codes, total, skipped)
         else:
@@ -34,7 +34,7 @@ def code_sums(codes: Array, size: int, blocks: Iterable[Array]) -> tuple[np.ndar
             columns = np.zeros(width, np.int32 if narrow else np.int64)
             planes = np.zeros((len(block), size), np.int64)
             for channel, total in zip(block, planes, strict=True):
-                _add_runs(channel, *runs, columns, total)
+                _add_runs(channel, starts, run_x, run_code, columns, total)
         totals.append(planes.reshape(-1, size))
     return moments, np.concatenate(totals)
 
@@ -62,7 +62,7 @@ def _find_runs(codes: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, ...]
             column = run_x[run]
             run_code[run] = row[column]
             if row[column]:
-                _add_moments(moments[row[column]], np.int64(column), tops[column], y + 1)
+                _add_moments(moments[row[column]], int(column), tops[column], y + 1)
             tops[column] = y + 1
     return starts, run_x, run_code
 

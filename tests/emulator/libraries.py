@@ -1,0 +1,119 @@
+"""What the `cuda` backend gets when it imports CuPy, cuML or cuCIM."""
+
+from types import ModuleType
+
+import cupy as real
+import cupyx as real_cupyx
+import numpy as np
+
+from tests.emulator import arrays, kernels
+from tests.emulator.card import Stream, card
+
+
+def mirror(original, **members):
+    """A module with some of the real one's names."""
+    module = ModuleType(original.__name__)
+    for name, member in members.items():
+        getattr(original, name)
+        setattr(module, name, member)
+    return module
+
+
+class MemoryPool:
+    def get_limit(self):
+        return card.limit
+
+    def used_bytes(self):
+        return card.used
+
+    def free_bytes(self):
+        return 0
+
+
+def _properties(device):
+    return {"name": b"Emulated GPU", "major": 9, "minor": 0, "totalGlobalMem": card.total_memory}
+
+
+cupy = mirror(
+    real,
+    __version__=real.__version__,
+    ndarray=arrays.ndarray,
+    array=arrays.array,
+    asarray=arrays.asarray,
+    asnumpy=arrays.asnumpy,
+    RawModule=kernels.RawModule,
+    get_default_memory_pool=MemoryPool,
+    cuda=mirror(
+        real.cuda,
+        Stream=Stream,
+        get_current_stream=lambda: card.stream,
+        memory=mirror(real.cuda.memory, OutOfMemoryError=real.cuda.memory.OutOfMemoryError),
+        compiler=mirror(real.cuda.compiler, CompileException=real.cuda.compiler.CompileException),
+        nvrtc=mirror(real.cuda.nvrtc, getVersion=lambda: (0, 0)),
+        runtime=mirror(
+            real.cuda.runtime,
+            CUDARuntimeError=real.cuda.runtime.CUDARuntimeError,
+            getDevice=lambda: 0,
+            getDeviceCount=lambda: 1,
+            getDeviceProperties=_properties,
+            memGetInfo=lambda: (card.total_memory - card.used, card.total_memory),
+            driverGetVersion=lambda: 0,
+            runtimeGetVersion=lambda: 0,
+        ),
+    ),
+)
+cupy.__getattr__ = arrays.function
+cupyx = mirror(real_cupyx, empty_pinned=arrays.empty_pinned)
+
+
+# RAPIDS does not import without a device. These signatures are those of release 26.10, cut down
+# to the parameters that are emulated.
+
+
+class KMeans:
+    def __init__(self, *, n_clusters=8, random_state=None, n_init="auto", output_type=None):
+        self._settings = {"n_clusters": n_clusters, "n_init": n_init, "random_state": random_state}
+        self._output_type = output_type
+
+    def fit(self, X):
+        from sklearn.cluster import KMeans
+
+        # Its seeds give other labels than scikit-learn's, and so must the stand-in's.
+        centres = KMeans(**self._settings).fit(arrays.asnumpy(X)[::-1]).cluster_centers_
+        on_host = self._output_type == "numpy" or isinstance(X, np.ndarray)
+        self.cluster_centers_ = centres if on_host else arrays.asarray(centres)
+        return self
+
+
+def label(label_image, background=None, return_num=False, connectivity=None):
+    from skimage.measure import label
+
+    labels, count = label(label_image.get(), background, True, connectivity)
+    labels = arrays.asarray(labels, np.int32)
+    return (labels, count) if return_num else labels
+
+
+def thin(image, max_num_iter=None):
+    from skimage.morphology import thin
+
+    return arrays.asarray(thin(image.get(), max_num_iter))
+
+
+def _modules(members):
+    modules = {}
+    for path, member in members.items():
+        while "." in path:
+            path, _, name = path.rpartition(".")
+            setattr(modules.setdefault(path, ModuleType(path)), name, member)
+            member = modules[path]
+    return modules
+
+
+CUPY = {"cupy": cupy, "cupyx": cupyx}
+RAPIDS = _modules(
+    {
+        "cuml.cluster.KMeans": KMeans,
+        "cucim.skimage.measure.label": label,
+        "cucim.skimage.morphology.thin": thin,
+    }
+)

@@ -1,0 +1,11 @@
+import os
+
+import pytest
+
+
+def require(lack):
+    """Skip a test for the lack of a tool, if there is one. CI has to have every tool."""
+    if lack and os.environ.get("CI") == "true":
+        pytest.fail(f"{lack}, and CI may not skip the CUDA tests")
+    if lack:
+        pytest.skip(lack)
