@@ -27,12 +27,15 @@ class Results:
     `images` gives the pixels of slides that are no longer where the run found them.
     """
 
-    def __init__(self, path: str | Path, images: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, path: str | Path, images: Mapping[str, Any] | None = None, *, keep: object = None
+    ) -> None:
         self.path = Path(path).absolute()
         self.info = read_info(self.path, "results")
         if self.info["state"] != "done":
             raise InputError(f"The run in {path} has not finished; give its command again.")
         self._images = dict(images or {})
+        self._keep = keep  # a temporary folder, which lasts while it is referred to
 
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r}, {len(self.slides)} slides)"

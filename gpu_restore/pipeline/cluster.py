@@ -22,7 +22,6 @@ class _Distributed(Runner):
         # The workers choose: a login node has no GPU, though its cluster has.
         chosen = client.submit(get_backend, backend, pure=False).result()
         super().__init__(chosen, self._threads())
-        self.call(_device_count, chosen)  # a device that fails its check fails here, first
 
     def _threads(self) -> int:
         return max(1, sum(self._client.nthreads().values()))
@@ -99,7 +98,3 @@ def one_worker_per_gpu(backend: Backend, threads: int) -> Iterator[Runner]:
 
 def _call(function: Callable) -> Any:
     return function()
-
-
-def _device_count(backend: Backend) -> int:
-    return backend.device.count()

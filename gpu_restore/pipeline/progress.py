@@ -1,6 +1,12 @@
-"""Progress bars."""
+"""Progress bars and stage timings."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
+
+Advance = Callable[[float], object]  # hears of each share of some work that finishes
 
 
 def bar(title: str, total: float, shown: bool) -> tqdm:
@@ -12,3 +18,10 @@ def bar(title: str, total: float, shown: bool) -> tqdm:
         bar_format="{desc} {percentage:3.0f}%|{bar:30}| {elapsed}<{remaining}",
         mininterval=0.5,
     )
+
+
+@contextmanager
+def timed(timings: dict[str, float], stage: str) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    timings[stage] = round(time.perf_counter() - started, 4)

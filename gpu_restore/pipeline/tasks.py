@@ -7,13 +7,15 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from numbers import Integral
+from pathlib import Path
 from typing import Any, TypeVar
 
 from dask.local import get_async
 from dask.system import CPU_COUNT
 
 from gpu_restore.backends import Backend, get_backend
-from gpu_restore.errors import DeviceMemoryError, InputError
+from gpu_restore.errors import BackendError, DeviceMemoryError, InputError
+from gpu_restore.pipeline.self_check import check_backend
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,6 +28,14 @@ class Runner(ABC):
         self.backend = backend
         self.workers = workers
         self.stopping = threading.Event()  # set it to drop the tasks that have not begun
+        self.device = self.call(_describe, backend)  # a device that fails its check fails here
+
+    def require_access(self, folder: Path) -> None:
+        if not self.call(Path.is_dir, folder):
+            raise BackendError(
+                f"The cluster's workers cannot see {folder.parents[1]}; "
+                "write the results to a disk that all nodes share."
+            )
 
     def map(
         self,
@@ -53,8 +63,8 @@ class _Embedded(Runner):
     """Dask's local scheduler on threads: it starts at once and opens no port."""
 
     def __init__(self, backend: Backend, workers: int, pool: ThreadPoolExecutor) -> None:
-        super().__init__(backend, workers)
         self._pool = pool
+        super().__init__(backend, workers)
 
     def _run(self, calls: list[Callable], done: Callable, at_once: int | None) -> list:
         running: set[Future] = set()
@@ -101,14 +111,14 @@ def runner(
             yield cluster
         return
     with ThreadPoolExecutor(threads, thread_name_prefix="gpu_restore") as pool:
-        embedded = _Embedded(chosen, threads, pool)
-        embedded.call(chosen.device.count)  # a device that fails its check fails here, first
-        yield embedded
+        yield _Embedded(chosen, threads, pool)
+
+
+def _describe(backend: Backend) -> str:
+    return backend.device.describe()
 
 
 def _task(backend: Backend, function: Callable[..., Result], *arguments: Any) -> Result:
-    from gpu_restore.pipeline.self_check import check_backend
-
     try:
         check_backend(backend)
         with backend.device.task():

@@ -1,0 +1,67 @@
+"""The `gpu-restore` command: parse, call the function of the same name, print."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import gpu_restore
+from gpu_restore.cli.arguments import make_parser
+from gpu_restore.errors import GpuRestoreError, InputWarning
+
+DONE, SOME_FAILED, REFUSED, INTERRUPTED = 0, 1, 2, 130
+_GRACE_SECONDS = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = vars(make_parser().parse_args(argv))
+    command = options.pop("command")
+    previous = signal.signal(signal.SIGINT, _interrupt)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", InputWarning)
+            warnings.showwarning = lambda message, *_: _tell(f"warning: {message}")  # type: ignore[assignment]
+            return _show(command, getattr(gpu_restore, command)(**options), options)
+    except GpuRestoreError as error:
+        _tell(str(error))
+        return REFUSED
+    except OSError as error:
+        _tell(f"{error}. Mend that and give the command again; finished slides are kept.")
+        return SOME_FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _show(command: str, result: Any, options: dict[str, Any]) -> int:
+    if command in ("run", "quantify", "normalize", "demo"):
+        from gpu_restore.pipeline.summary import summary
+
+        print(summary(result))
+    elif command == "unmix":
+        print(result.summary())
+    elif command in ("doctor", "bench"):
+        print(json.dumps(result, indent=2))
+    elif command == "evaluate":
+        print(result["summary"].to_string(index=False))
+    else:
+        print(f"Wrote {result}")
+    return SOME_FAILED if getattr(result, "failed", None) else DONE
+
+
+def _tell(message: str) -> None:
+    print(f"gpu-restore: {message}", file=sys.stderr, flush=True)
+
+
+def _interrupt(*_: object) -> None:
+    """Tidy up if that is quick, but wait for no long task: every write is atomic."""
+    os.write(2, b"\ngpu-restore: stopped; give the same command again to go on.\n")
+    timer = threading.Timer(_GRACE_SECONDS, os._exit, [INTERRUPTED])
+    timer.daemon = True
+    timer.start()
+    raise KeyboardInterrupt

@@ -1,0 +1,78 @@
+"""Our Parquet tables: written a batch at a time, read a column at a time."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpu_restore.channel import Channel
+
+Batch = dict[str, pa.Array]
+
+
+def numbers(values: np.ndarray) -> pa.Array:
+    """Wraps the buffer itself: `pa.array` would spend half a second importing pandas."""
+    values = np.ascontiguousarray(values)
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
+def text(names: Sequence[str], index: np.ndarray) -> pa.Array:
+    """`names[index]` as a column, null where the index is -1."""
+    encoded = [name.encode() for name in names]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    options = pa.Array.from_buffers(pa.string(), len(names), buffers)
+    options = pa.concat_arrays([options, pa.nulls(1, pa.string())])
+    return options.take(numbers(np.where(index < 0, len(names), index)))
+
+
+def write_table(
+    batches: Iterable[Mapping[str, pa.Array]], path: Path, channels: Sequence[Channel] = ()
+) -> int:
+    """Write at least one batch, and count the rows. The channels travel in the file."""
+    tables = (pa.Table.from_arrays(list(b.values()), names=list(b)) for b in batches)
+    first = next(tables)
+    described = json.dumps({"channels": [asdict(channel) for channel in channels]})
+    schema = first.schema.with_metadata({"gpu_restore": described} if channels else {})
+    # Measurements neither repeat nor compress; trying would take ten times as long.
+    others = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    count = 0
+    with pq.ParquetWriter(
+        path, schema, compression="none", use_dictionary=others, write_statistics=others
+    ) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+            count += table.num_rows
+    return count
+
+
+def read_batches(path: Path) -> Iterator[Batch]:
+    """A table by its row groups; even an empty one has one."""
+    with pq.ParquetFile(path) as file:
+        for group in range(file.num_row_groups):
+            table = file.read_row_group(group)
+            yield dict(zip(table.column_names, table.columns, strict=True))
+
+
+def column_names(path: Path) -> list[str]:
+    return pq.read_schema(path).names
+
+
+def read_column(path: Path, name: str) -> pa.ChunkedArray:
+    with pq.ParquetFile(path) as file:
+        return file.read([name], use_threads=False).column(name)
+
+
+def read_values(path: Path, names: Sequence[str]) -> np.ndarray:
+    """Columns as a cells-by-names array of float64; each column is contiguous."""
+    with pq.ParquetFile(path) as file:
+        values = np.empty((file.metadata.num_rows, len(names)), order="F")
+        for column, name in enumerate(names):
+            values[:, column] = file.read([name], use_threads=False).column(name).to_numpy()
+    return values

@@ -1,0 +1,19 @@
+"""The main job on a small simulated cohort."""
+
+from pathlib import Path
+
+from gpu_restore.backends import get_backend
+from gpu_restore.io.folder import claim
+from gpu_restore.io.results import Results
+from gpu_restore.pipeline.commands import run
+from gpu_restore.pipeline.simulate import simulate
+
+
+def demo(
+    out: str | Path = "demo-results", *, backend: str = "auto", progress: bool = False
+) -> Results:
+    """Simulate three slides of very different brightness in `out/simulated`, and `run` them."""
+    get_backend(backend)  # refuse before anything is written
+    with claim(out, "results") as folder:
+        sheet = simulate(folder / "simulated")
+    return run(sheet, out, backend=backend, progress=progress)

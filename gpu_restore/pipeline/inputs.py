@@ -1,0 +1,101 @@
+"""What the image and table commands share in opening their inputs: names and panels."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from gpu_restore.channel import Channel
+from gpu_restore.errors import InputError
+from gpu_restore.io.folder import file_name
+from gpu_restore.io.images import default_name
+from gpu_restore.io.layout import COHORT_OUTPUTS, SLIDE_OUTPUTS
+from gpu_restore.io.panel import join_names
+from gpu_restore.names import lookup
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def as_names(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def public(source: str) -> str:
+    """Where an input is, fit to be stored and shared: a URL loses its password and token."""
+    if "://" in source:
+        url = urlsplit(source)
+        return url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="").geturl()
+    return str(Path(source).absolute()) if Path(source).exists() else source
+
+
+def listed(sources: Any) -> tuple[list[Any], list[str | None]]:
+    """One source, a list of them or a mapping from names to them, as sources and given names."""
+    if isinstance(sources, Mapping):
+        return list(sources.values()), [str(name) for name in sources]
+    sources = list(sources) if isinstance(sources, list | tuple) else [sources]
+    return sources, [None] * len(sources)
+
+
+def name_slides(sources: Sequence[Any], given: Sequence[str | None]) -> list[str]:
+    """A distinct name for each input. Files of the same name are told apart by their folders."""
+    if not sources:
+        raise InputError("No input was given.")
+    unnamed = [i for i, name in enumerate(given) if not name]
+    paths = {i: public(str(sources[i])) for i in unnamed if is_path(sources[i])}
+    for path, count in Counter(paths.values()).items():
+        if count > 1:
+            raise InputError(f"{path} is given {count} times; give it once, or name each use.")
+    names = [
+        name or (default_name(paths[i]) if i in paths else f"slide{i + 1}")
+        for i, name in enumerate(given)
+    ]
+    folders = {i: list(Path(path).parent.parts[1:]) for i, path in paths.items()}
+    while clashing := _clashing(names):
+        movable = [i for i in clashing if folders.get(i)]
+        if not movable or len({paths.get(i, "").rpartition("/")[0] for i in clashing}) == 1:
+            raise InputError(
+                f"Two inputs would both be called {names[clashing[0]]!r}; rename one, "
+                "or give them different names in a sample sheet."
+            )
+        for i in movable:
+            names[i] = f"{folders[i].pop()}_{names[i]}"
+    for name in names:
+        file_name(name)
+    return names
+
+
+def join_panels(panels: Sequence[Sequence[Channel]], exclude: Sequence[str]) -> list[list[Channel]]:
+    """Each panel in the cohort's spelling. An excluded name must be in at least one."""
+    spelling = join_names([[channel.name for channel in panel] for panel in panels])
+    for name in exclude:
+        lookup(name, list(dict.fromkeys(spelling.values())), "--exclude", "channel")
+    return [
+        [
+            replace(c, name=spelling[c.name], background=c.background and spelling[c.background])
+            for c in panel
+        ]
+        for panel in panels
+    ]
+
+
+def refuse_overwriting(out: Path, sources: Sequence[Any]) -> None:
+    """Inputs are never modified, so none may be among the files that a run replaces."""
+    ours = [out.resolve() / name for name in (*COHORT_OUTPUTS, *SLIDE_OUTPUTS)]
+    for source in filter(is_path, sources):
+        path = Path(source).resolve()
+        if any(path.is_relative_to(part) for part in ours):
+            raise InputError(f"{source} would be overwritten by this run; copy it elsewhere first.")
+        if path.is_dir() and out.resolve().is_relative_to(path):
+            raise InputError(f"{out} lies inside the input {source}; write the results elsewhere.")
+
+
+def _clashing(names: Sequence[str]) -> list[int]:
+    """The first set of equal names. Case does not count, as on many disks."""
+    counts = Counter(name.casefold() for name in names)
+    first = next((name for name, count in counts.items() if count > 1), None)
+    return [i for i, name in enumerate(names) if name.casefold() == first]

@@ -1,0 +1,172 @@
+"""One command's hold on a results folder and its workers, ending in `run.json`."""
+
+import os
+import shutil
+import tempfile
+import time
+import warnings
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpu_restore.errors import InputWarning
+from gpu_restore.io.folder import claim, scratch, write_info
+from gpu_restore.io.results import Results
+from gpu_restore.names import key
+from gpu_restore.pipeline.doctor import versions
+from gpu_restore.pipeline.inputs import is_path, public, refuse_overwriting
+from gpu_restore.pipeline.store import Record, Store
+from gpu_restore.pipeline.tasks import Runner, runner
+
+_FILE_SETTINGS = (
+    "markers",
+    "pairs",
+    "gates",
+    "cell_types",
+    "metadata",
+    "regions",
+    "ignore_regions",
+)
+
+
+class Input(Protocol):
+    """A slide that came as an image or as a table."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def in_memory(self) -> bool: ...
+    @property
+    def metadata(self) -> dict[str, str]: ...
+    @property
+    def held_image(self) -> Any: ...
+    def files(self, out: Path) -> list[Any]: ...
+
+
+class _TemporaryFolder:
+    """Removed when nothing refers to it any more, but only by the process that made it."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="gpu_restore-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+@dataclass
+class Job:
+    command: str
+    settings: dict[str, Any]
+    slides: Sequence[Input]
+    metadata: dict[str, dict[str, str]]  # the rows of --metadata
+    store: Store
+    work: Path
+    runner: Runner
+    temporary: _TemporaryFolder | None
+    timings: dict[str, float] = field(default_factory=dict)
+    started: float = field(default_factory=time.perf_counter)
+
+    def finish(self, records: dict[str, Record], normalization: Record | None = None) -> Results:
+        """Write `run.json`, tell the user what deserves a look, and open the results."""
+        store = self.store
+        if normalization is None:
+            if store.changed or list(records) != list(store.previous.get("slides", ())):
+                store.replace_cohort(None)
+            else:  # the cells are as they were, so what was derived from them still holds
+                normalization = store.previous.get("normalization")
+        for name, found in normalization["slides"].items() if normalization else ():
+            records[name] = {**records[name], **found}
+            records[name]["notes"] = [*records[name]["notes"], *found["warnings"]]
+        notes = [
+            f"{name}: {n}" for name, record in records.items() for n in record.get("notes", ())
+        ]
+        notes += [f"{name} failed: {r['error']}" for name, r in records.items() if "error" in r]
+        metadata, unmatched = self._metadata(records)
+        if unmatched:
+            notes.append(f"--metadata names samples that this run lacks: {_some(unmatched)}.")
+        if others := store.others(list(records)):
+            notes.append(f"The files of {_some(others)} stay in {store.out}, outside this cohort.")
+        write_info(
+            store.out,
+            "results",
+            command=self.command,
+            finished=datetime.now(UTC).isoformat(timespec="seconds"),
+            settings={name: _plain(value) for name, value in self.settings.items()},
+            versions=versions(),
+            backend=self.runner.backend.name,
+            device=self.runner.device,
+            workers=self.runner.workers,
+            timings={**self.timings, "total": round(time.perf_counter() - self.started, 4)},
+            slides=records,
+            other_slides=others,
+            metadata=metadata,
+            **({"normalization": normalization} if normalization else {}),
+        )
+        for note in notes:
+            warnings.warn(note, InputWarning, stacklevel=1)
+        images = {s.name: s.held_image for s in self.slides if s.held_image is not None}
+        return Results(store.out, images, keep=self.temporary)
+
+    def _metadata(self, records: dict[str, Record]) -> tuple[dict[str, dict[str, str]], list[str]]:
+        """Each sample's columns: its slide's, then its own. Also the rows that fit nothing."""
+        names = [n for name, r in records.items() for n in (name, *r.get("samples", ()))]
+        rows = {key(name): row for name, row in self.metadata.items()}
+        earlier = self.store.previous.get("metadata", {})
+        found = {}
+        for slide in self.slides:
+            record = records[slide.name]
+            # The cells of a slide measured here earlier keep the columns that they had then.
+            kept = earlier if self.command == "normalize" and "labels" in record else {}
+            for sample in record.get("samples", ()):
+                found[sample] = {**kept.get(sample, {}), **slide.metadata}
+                for name in (slide.name, sample):
+                    found[sample].update(self.metadata.get(name) or rows.get(key(name), {}))
+        known = set(map(key, names))
+        unmatched = [name for name in self.metadata if key(name) not in known]
+        return {sample: row for sample, row in found.items() if row}, unmatched
+
+
+@contextmanager
+def open_job(command: str, settings: dict[str, Any], slides: Sequence[Input]) -> Iterator[Job]:
+    """`settings` are the command's arguments."""
+    metadata = _read_metadata(settings["metadata"])
+    temporary = _TemporaryFolder() if settings["out"] is None else None
+    out = temporary.path if temporary else Path(settings["out"])
+    files = [settings.get(name) for name in _FILE_SETTINGS]
+    refuse_overwriting(out, files + [file for slide in slides for file in slide.files(out)])
+    local = any(slide.in_memory for slide in slides)
+    with (
+        claim(out, "results") as out,
+        scratch(out) as work,
+        runner(settings["backend"], settings["workers"], settings["scheduler"], local) as workers,
+    ):
+        workers.require_access(work)
+        yield Job(command, settings, slides, metadata, Store(out), work, workers, temporary)
+
+
+def _read_metadata(source: Any) -> dict[str, dict[str, str]]:
+    if source is None:
+        return {}
+    from gpu_restore.io.choices import read_metadata
+
+    rows = read_metadata(source).set_index("sample").to_dict("index")
+    return {name: {k: str(v) for k, v in row.items() if v != ""} for name, row in rows.items()}
+
+
+def _plain(value: Any) -> Any:
+    """A setting as `run.json` keeps it: objects by their type, URLs without their secrets."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if is_path(value):
+        return public(str(value)) if "://" in str(value) else os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, int | float | None) else f"<{type(value).__name__}>"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

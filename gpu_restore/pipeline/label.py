@@ -1,0 +1,133 @@
+"""The labelling pass: which pixels are which cell, by watershed, user's segmenter or mask."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_restore.backends import Backend
+from gpu_restore.cells.measure import compact
+from gpu_restore.cells.recipe import Recipe
+from gpu_restore.cells.segment import segment_tile
+from gpu_restore.errors import InputError
+from gpu_restore.io.images import Image
+from gpu_restore.pipeline import pieces
+from gpu_restore.pipeline.grid import Grid
+from gpu_restore.pipeline.progress import Advance
+from gpu_restore.pipeline.tasks import Runner
+from gpu_restore.window import Window, tiles
+
+Segmenter = Callable[[np.ndarray], np.ndarray]
+
+
+class Labelled(NamedTuple):
+    pieces: dict[Window, list[Window]]  # of each measuring window that has cells
+    seeds: np.ndarray  # sorted, one per cell; for a mask, its ids
+
+
+class _Stored(NamedTuple):
+    pieces: list[tuple[Window, Window]]
+    seeds: np.ndarray
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every task of one slide's labelling needs."""
+
+    source: Image
+    channel: int
+    grid: Grid
+    work: Path
+    backend: Backend
+
+    def read(self, window: Window) -> np.ndarray:
+        out = self.backend.device.host_buffer((1, *window.shape), self.source.dtype)
+        return self.source.read([self.channel], window, out)[0]
+
+    def blocks(self) -> list[Window]:
+        return list(tiles(self.grid.shape, self.grid.block(self.source.chunks[1:])))
+
+    def tiles(self, block: Window) -> list[Window]:
+        return list(tiles(self.grid.shape, (self.grid.tile,) * 2, touching=block))
+
+    def store(self, tile: Window, codes: np.ndarray, seeds: np.ndarray) -> _Stored:
+        if not len(seeds):
+            return _Stored([], np.empty(0, seeds.dtype))
+        codes, seeds = (self.backend.device.to_host(array) for array in (codes, seeds))
+        stored = pieces.store(self.work, codes, seeds, tile, self.grid.shape, self.grid.window)
+        return _Stored(stored, seeds)
+
+
+def by_watershed(job: Job, recipe: Recipe, runner: Runner, advance: Advance) -> Labelled:
+    return _gather(runner.map(partial(_watershed_block, job, recipe), job.blocks(), advance))
+
+
+def by_mask(job: Job, runner: Runner, advance: Advance) -> Labelled:
+    return _gather(runner.map(partial(_mask_block, job), job.blocks(), advance))
+
+
+def by_segmenter(
+    job: Job, recipe: Recipe, segmenter: Segmenter, runner: Runner, advance: Advance
+) -> Labelled:
+    from gpu_restore.cells.custom import block_shape
+
+    blocks = list(tiles(job.grid.shape, block_shape(recipe)))
+    runner.map(partial(_find_nuclei, job, recipe, segmenter), blocks, advance)
+    everywhere = job.tiles(Window.whole(job.grid.shape))
+    return _gather(runner.map(partial(_join_nuclei, job, recipe), everywhere))
+
+
+def _watershed_block(job: Job, recipe: Recipe, block: Window) -> list[_Stored]:
+    outer = block.grow(recipe.halo, job.grid.shape)
+    pixels = job.read(outer)
+    stored = []
+    for tile in job.tiles(block):
+        window = tile.grow(recipe.halo, job.grid.shape)
+        cells = segment_tile(pixels[window.within(outer)], window, tile, recipe, job.backend)
+        stored.append(job.store(tile, *cells))
+    return stored
+
+
+def _mask_block(job: Job, block: Window) -> list[_Stored]:
+    mask = job.read(block)
+    try:
+        return [job.store(tile, *compact(mask[tile.within(block)])) for tile in job.tiles(block)]
+    except InputError as error:
+        raise InputError(f"{job.source.source}: {error}") from None
+
+
+def _nuclei_path(job: Job, block: Window) -> Path:
+    return job.work / f"nuclei-{block.y0}-{block.x0}.npz"
+
+
+def _find_nuclei(job: Job, recipe: Recipe, segmenter: Segmenter, block: Window) -> None:
+    from gpu_restore.cells.custom import find_nuclei
+
+    window = block.grow(recipe.halo, job.grid.shape)
+    nuclei = find_nuclei(segmenter, job.read(window), window, block, recipe)
+    np.savez_compressed(_nuclei_path(job, block), allow_pickle=False, **nuclei)
+
+
+def _join_nuclei(job: Job, recipe: Recipe, tile: Window) -> list[_Stored]:
+    from gpu_restore.cells.custom import block_shape, join_tile
+
+    shape = job.grid.shape
+    blocks = []
+    for block in tiles(shape, block_shape(recipe), touching=tile.grow(2 * recipe.halo, shape)):
+        with np.load(_nuclei_path(job, block)) as arrays:
+            blocks.append(dict(arrays))
+    cells = join_tile(blocks, tile.grow(recipe.halo, shape), tile, recipe, job.backend)
+    return [job.store(tile, *cells)]
+
+
+def _gather(blocks: list[list[_Stored]]) -> Labelled:
+    stored = [tile for block in blocks for tile in block]
+    by_window = defaultdict(list)
+    for tile in stored:
+        for window, piece in tile.pieces:
+            by_window[window].append(piece)
+    return Labelled(dict(by_window), np.unique(np.concatenate([tile.seeds for tile in stored])))

@@ -1,0 +1,118 @@
+"""A cohort of images to labels and cell tables, redoing only what has changed."""
+
+import statistics
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.io.cell_files import Batch, read_batches
+from gpu_restore.io.folder import scratch
+from gpu_restore.io.layout import slide_path
+from gpu_restore.pipeline.failures import attempt
+from gpu_restore.pipeline.inputs import public
+from gpu_restore.pipeline.passes import Segmentation, quantify_slide
+from gpu_restore.pipeline.progress import Advance, bar
+from gpu_restore.pipeline.sampling import write_cells
+from gpu_restore.pipeline.slides import Slide
+from gpu_restore.pipeline.store import Record, Store, make_key
+from gpu_restore.pipeline.tasks import Runner
+
+
+def quantify_slides(
+    slides: list[Slide], how: Segmentation, store: Store, runner: Runner, progress: bool
+) -> dict[str, Record]:
+    """Every slide's record; a slide that fails does not stop the others."""
+    sizes = [slide.image.shape[0] * slide.image.shape[1] for slide in slides]
+    # Enough slides at a time to keep all workers busy, but few, so that each finishes soon.
+    tiles_each = max(1.0, statistics.median(sizes) / 2048**2)
+    at_once = 1 + max(1, int(runner.workers / tiles_each))
+    with bar("Cells", sum(sizes), progress) as shown, ThreadPoolExecutor(at_once) as drivers:
+
+        def drive(slide: Slide, size: int) -> Record:
+            work = partial(_update, slide, how, store, runner, lambda s: shown.update(s * size))
+            record, error = attempt(work)
+            if record is None:
+                return store.fail(slide.name, public(slide.image.source), error)
+            return {**record, "notes": _notes(slide, record)}
+
+        try:
+            records = list(drivers.map(drive, slides, sizes))
+        except BaseException:
+            runner.stopping.set()
+            raise
+        shown.update(shown.total - shown.n)
+    return {record["name"]: record for record in records}
+
+
+def _update(
+    slide: Slide, how: Segmentation, store: Store, runner: Runner, advance: Advance
+) -> Record:
+    measure_key = _measure_key(slide, how)
+    described = {
+        "source": public(slide.image.source),
+        "mask": slide.mask and public(slide.mask.source),
+        "shape": list(slide.image.shape),
+        "pixel_size": slide.image.pixel_size,
+        "channels": [asdict(channel) for channel in slide.channels],
+        "measure_key": measure_key,
+        "table_key": make_key(measure_key, slide.channels, slide.sampling.identity()),
+    }
+    saved = store.saved(slide.name)
+    if saved.get("table_key") == described["table_key"]:
+        advance(1)
+        return {**saved, **described, "reused": True}
+    reused = saved.get("measure_key") == measure_key
+    with scratch(store.out) as work:
+        if reused:
+            before = [Channel(**fields) for fields in saved["channels"]]
+            path = slide_path(store.out, "cells", slide.name)
+            rows = partial(_renamed, path, before, slide.channels)
+            table = runner.call(write_cells, rows, slide.name, slide.channels, slide.sampling, work)
+            found = {**saved, **table}
+            advance(1)
+        else:
+            found = quantify_slide(slide, how, work, runner, advance)
+        record = store.replace(slide.name, {**found, **described}, work, keep_labels=reused)
+    return {**record, "reused": reused}
+
+
+def _measure_key(slide: Slide, how: Segmentation) -> str:
+    """Everything that the labels and the means depend on. Tile, workers and backend do not."""
+    if slide.mask:
+        cells: object = slide.mask.fingerprint()
+    else:
+        # Nothing tells whether a user's function has changed, so its cells are never reused.
+        diameter = how.diameter and float(how.diameter)
+        cells = slide.nuclear, diameter, how.expand, how.segmenter and uuid.uuid4()
+    index = {channel.name: i for i, channel in enumerate(slide.channels)}
+    subtracted = [
+        c.background and (index[c.background], c.background_scale) for c in slide.channels
+    ]
+    return make_key(slide.image.fingerprint(), subtracted, cells)
+
+
+def _renamed(path: Path, before: list[Channel], after: list[Channel]) -> Iterator[Batch]:
+    """A stored table under new channel names, without its samples."""
+    pairs = list(zip(before, after, strict=True))
+    renamed = {old.column(part): new.column(part) for old, new in pairs for part in SUFFIXES}
+    for batch in read_batches(path):
+        yield {renamed.get(n, n): v for n, v in batch.items() if n not in ("Sample", "Excluded")}
+
+
+def _notes(slide: Slide, record: Record) -> list[str]:
+    notes = []
+    if record["absent_channels"]:
+        names = ", ".join(slide.channels[i].name for i in record["absent_channels"])
+        notes.append(
+            f"Chunks of {names} are absent under cells and were read as the fill value; "
+            "check that the image was copied whole."
+        )
+    if not record["cells"]:
+        notes.append("No cells were found.")
+    elif not record["samples"]:
+        notes.append("No cores were found.")
+    return notes

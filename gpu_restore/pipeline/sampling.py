@@ -1,0 +1,116 @@
+"""Which sample each cell of a slide belongs to, and which cells lie in ignored regions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpu_restore.channel import Channel
+from gpu_restore.errors import InputError
+from gpu_restore.io.cell_files import Batch, text, write_table
+from gpu_restore.io.layout import slide_path
+
+if TYPE_CHECKING:
+    from gpu_restore.phenotype.regions import Region
+
+IGNORED = "ignored region"
+
+
+@dataclass(frozen=True)
+class Sampling:
+    tma: bool = False
+    regions: Sequence[Region] = ()
+    ignored: Sequence[Region] = ()
+
+    @property
+    def splits(self) -> bool:
+        return self.tma or bool(self.regions)
+
+    @property
+    def needs_centroids(self) -> bool:
+        return self.splits or bool(self.ignored)
+
+    def known_samples(self, slide: str) -> list[str]:
+        """A slide's samples, where that does not depend on its cells."""
+        return [sample_name(slide, r.name) for r in self.regions] if self.splits else [slide]
+
+    def identity(self) -> list:
+        groups = self.regions, self.ignored
+        return [self.tma, *([(r.name, r.geometry.wkb_hex) for r in group] for group in groups)]
+
+
+def open_sampling(tma: bool, regions: Any, ignore_regions: Any) -> Sampling:
+    if tma and regions:
+        raise InputError("--tma and --regions both define the samples; give one of them.")
+    return Sampling(tma, _read(regions), _read(ignore_regions))
+
+
+def sample_name(slide: str, part: str) -> str:
+    return f"{slide}_{part}"
+
+
+def write_cells(
+    batches: Callable[[], Iterator[Batch]],
+    slide: str,
+    channels: Sequence[Channel],
+    sampling: Sampling,
+    out: Path,
+) -> dict[str, Any]:
+    """Write a slide's cell table and regions below `out`; return its cell count and samples.
+
+    A batch keeps its own `Sample` column unless the sampling splits the slide.
+    """
+    regions = _cores(batches()) if sampling.tma else sampling.regions
+    regions = [region._replace(name=sample_name(slide, region.name)) for region in regions]
+    samples = [region.name for region in regions] if sampling.splits else [slide]
+
+    def sampled(batch: Batch) -> Batch:
+        if sampling.splits:
+            batch["Sample"] = text(samples, _locate(regions, batch))
+        elif "Sample" not in batch:
+            batch["Sample"] = text(samples, np.zeros(len(batch["CellID"]), np.int8))
+        if sampling.ignored:
+            inside = _locate(sampling.ignored, batch) >= 0
+            batch["Excluded"] = text(["", IGNORED], inside.astype(np.int8))
+        return {"CellID": batch["CellID"], "Sample": batch["Sample"], **batch}
+
+    path = slide_path(out, "cells", slide)
+    path.parent.mkdir(exist_ok=True)
+    count = write_table(map(sampled, batches()), path, channels)
+    if regions:
+        from gpu_restore.io.regions import write_regions
+
+        (out / "regions").mkdir(exist_ok=True)
+        write_regions(regions, slide_path(out, "regions", slide))
+    return {"cells": count, "samples": samples}
+
+
+def _read(path: Any) -> list[Region]:
+    if not path:
+        return []
+    from gpu_restore.io.regions import read_regions
+
+    return read_regions(path)
+
+
+def _centroids(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    return np.asarray(batch["X_centroid"], float), np.asarray(batch["Y_centroid"], float)
+
+
+def _locate(regions: Sequence[Region], batch: Batch) -> np.ndarray:
+    from gpu_restore.phenotype.regions import locate
+
+    return locate(regions, *_centroids(batch))
+
+
+def _cores(batches: Iterator[Batch]) -> list[Region]:
+    from gpu_restore.phenotype.cores import find_cores
+
+    x, y = np.concatenate([_centroids(batch) for batch in batches], axis=1)
+    known = np.isfinite(x + y)
+    shape = int(y[known].max(initial=0)) + 1, int(x[known].max(initial=0)) + 1
+    return find_cores(x[known], y[known], shape)

@@ -1,0 +1,90 @@
+"""A claimed results folder: what is already finished in it, and changing it safely.
+
+A slide's record is removed before its files change and written after, so a record always
+describes whole files. `run.json` says "running" from the first change to the last.
+"""
+
+import hashlib
+import json
+import threading
+from pathlib import Path
+from typing import Any
+
+from gpu_restore import __version__
+from gpu_restore.io.folder import file_name, publish, read_info, remove, write_info, write_json
+from gpu_restore.io.layout import COHORT_OUTPUTS, SLIDE_OUTPUTS, slide_path
+
+Record = dict[str, Any]
+
+
+def make_key(*inputs: Any) -> str:
+    """Names a result by everything that it depends on."""
+    text = json.dumps([__version__, *inputs], sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+class Store:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.previous = read_info(out, "results")
+        self.changed = False
+        self._lock = threading.Lock()
+
+    def begin_change(self) -> None:
+        with self._lock:
+            if not self.changed:
+                write_info(self.out, "results", state="running")
+                self.changed = True
+
+    def note_path(self, kind: str, slide: str) -> Path:
+        return self.out / ".resume" / f"{file_name(slide)}.{kind}.json"
+
+    def read_note(self, kind: str, slide: str) -> Record:
+        path = self.note_path(kind, slide)
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    def saved(self, slide: str) -> Record:
+        """The record of a finished slide whose files are all still here; else empty."""
+        record = self.read_note("slide", slide)
+        parts = record.get("parts", ())
+        if not all(slide_path(self.out, part, slide).exists() for part in parts):
+            return {}
+        return record
+
+    def others(self, slides: list[str]) -> list[str]:
+        """Slides finished earlier that this command does not name."""
+        records = (json.loads(p.read_bytes()) for p in self.out.glob(".resume/*.slide.json"))
+        return sorted({record["name"] for record in records} - set(slides))
+
+    def replace(self, slide: str, record: Record, work: Path, keep_labels: bool = False) -> Record:
+        """Move a slide's outputs in from a work folder with the same layout."""
+        self.begin_change()
+        remove(self.note_path("slide", slide))
+        parts = ["labels"] if keep_labels else []
+        for part in sorted(set(SLIDE_OUTPUTS) - set(parts)):
+            finished, path = slide_path(work, part, slide), slide_path(self.out, part, slide)
+            if finished.exists():
+                publish(finished, path)
+                parts.append(part)
+            else:
+                remove(path)
+        record = {**record, "name": slide, "status": "done", "parts": sorted(parts)}
+        write_json(record, self.note_path("slide", slide))
+        return record
+
+    def fail(self, slide: str, source: str, error: Exception | str) -> Record:
+        """Leave a failed slide no rows, not even those of an earlier input or setting."""
+        self.begin_change()
+        remove(self.note_path("slide", slide))
+        for part in SLIDE_OUTPUTS:
+            remove(slide_path(self.out, part, slide))
+        return {"name": slide, "status": "failed", "source": source, "error": str(error)}
+
+    def replace_cohort(self, work: Path | None) -> None:
+        """Move in the cohort's outputs, and drop whatever was derived from the old ones."""
+        self.begin_change()
+        for name in COHORT_OUTPUTS:
+            if work and (work / name).exists():
+                publish(work / name, self.out / name)
+            else:
+                remove(self.out / name)
