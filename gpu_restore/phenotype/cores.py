@@ -83,6 +83,7 @@ def _separate(piece: Piece, grid: Grid, diameter: float) -> Iterator[Piece]:
 
     sites, site_of = np.unique(grid.nearest(piece.xy), axis=0, return_inverse=True)
     covered = np.bincount(site_of, piece.weights) > 0.3 * np.pi / 4 * diameter**2
+    covered &= np.bincount(site_of) >= FEWEST_CELLS
     if piece.length < max(_FUSED * diameter, 1.2 * grid.pitch) or covered.sum() < 2:
         yield piece
         return
@@ -128,7 +129,7 @@ def _outlines(cores: list[Piece], points: Points, diameter: float, shape: tuple[
     for index, core in enumerate(cores):
         owner[core.members] = index
     spacings = np.array([np.sqrt(np.quantile(core.weights, 0.75)) for core in cores])
-    margins = np.maximum(2.2 * spacings, 0.08 * diameter)
+    margins = np.maximum(1.7 * spacings, 0.06 * diameter)
     held, loose = np.flatnonzero(owner >= 0), np.flatnonzero(owner < 0)
     distances, nearest = KDTree(points.xy[held]).query(points.xy[loose])
     beside = owner[held[nearest]]

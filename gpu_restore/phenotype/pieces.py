@@ -32,6 +32,7 @@ class Piece:
 
     @classmethod
     def of(cls, members: np.ndarray, xy: np.ndarray, weights: np.ndarray) -> "Piece":
+        weights = np.minimum(weights, np.quantile(weights, 0.9))  # stray cells at the rim
         centre = np.average(xy, axis=0, weights=weights)
         variances = np.linalg.eigvalsh(np.cov(xy.T, aweights=weights, ddof=0))
         width, length = 4 * np.sqrt(np.maximum(variances, 0))
