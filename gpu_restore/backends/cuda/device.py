@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import cupy
 import cupyx
@@ -60,7 +61,12 @@ def count() -> int:
 
 
 def describe() -> str:
-    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+    return _describe(cupy.cuda.runtime.getDevice())
+
+
+@cache
+def _describe(device: int) -> str:
+    card = cupy.cuda.runtime.getDeviceProperties(device)
     memory = card["totalGlobalMem"] / 2**30
     return f"{card['name'].decode()}, sm_{card['major']}{card['minor']}, {memory:.0f} GiB"
 
