@@ -1,6 +1,6 @@
 """Workers in other processes: a user's Dask cluster, or one worker per local GPU."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from queue import Empty, SimpleQueue
@@ -26,7 +26,7 @@ class _Distributed(Runner):
     def _threads(self) -> int:
         return max(1, sum(self._client.nthreads().values()))
 
-    def _run(self, calls: list[Callable], done: Callable, at_once: int | None) -> list:
+    def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
         # Tasks go out a few at a time, so the scheduler's graph stays small for any slide.
         # `at_once` guards one process's memory; a cluster's workers have their own.
         width = 3 * self._threads()

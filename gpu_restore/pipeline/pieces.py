@@ -29,7 +29,7 @@ def store(
         if len(names):
             with _path(folder, piece).open("wb") as file:
                 np.save(file, names)
-                file.write(lz4_encode(part))
+                file.write(lz4_encode(part))  # type: ignore[arg-type]
             stored.append((window, piece))
     return stored
 

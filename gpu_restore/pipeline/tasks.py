@@ -56,7 +56,7 @@ class Runner(ABC):
         return self._run([partial(_task, self.backend, function, *arguments)], lambda: None, 1)[0]
 
     @abstractmethod
-    def _run(self, calls: list[Callable], done: Callable, at_once: int | None) -> list: ...
+    def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list: ...
 
 
 class _Embedded(Runner):
@@ -66,7 +66,7 @@ class _Embedded(Runner):
         self._pool = pool
         super().__init__(backend, workers)
 
-    def _run(self, calls: list[Callable], done: Callable, at_once: int | None) -> list:
+    def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
         running: set[Future] = set()
 
         def submit(*task: Any) -> Future:
