@@ -3,6 +3,8 @@ names and keywords exist. Host and device arrays never mix."""
 
 import inspect
 import operator
+import re
+from functools import cache, partial
 
 import cupy as real
 import numpy as np
@@ -33,9 +35,7 @@ class ndarray:
             return getattr(self._host, name)
         if not callable(original):
             return ndarray(getattr(self._host, name))
-        return lambda *args, **keywords: checked(original, name, getattr(np.ndarray, name))(
-            self, *args, **keywords
-        )
+        return partial(checked(original, name, getattr(np.ndarray, name)), self)
 
     @property
     def __cuda_array_interface__(self):
@@ -148,14 +148,23 @@ def _run(name, work, args, keywords):
     return result
 
 
+@cache
+def _keywords(original):
+    if isinstance(original, real.ufunc):
+        return {"out", "dtype", "casting"}
+    if inspect.isbuiltin(original) or inspect.ismethoddescriptor(original):
+        # Compiled ones state their signature in the first line of their documentation.
+        return set(re.findall(r"\w+", original.__doc__.splitlines()[0]))
+    parameters = inspect.signature(original).parameters
+    return None if "kwargs" in parameters else set(parameters)
+
+
 def checked(original, name, work):
-    """`work` on the arrays behind its arguments, if the real function would take them."""
+    """`work` on the arrays behind its arguments, if the real function takes the keywords."""
 
     def call(*args, **keywords):
-        if not isinstance(original, real.ufunc):
-            inspect.signature(original).bind(*args, **keywords)
-        elif unknown := set(keywords) - {"out", "dtype", "casting"}:
-            raise TypeError(f"Wrong arguments {unknown} to cupy.{name}")
+        if unknown := set(keywords).difference(_keywords(original) or keywords):
+            raise TypeError(f"CuPy's {name} does not take {unknown}")
         return _run(name, work, args, keywords)
 
     return call
