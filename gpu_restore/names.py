@@ -5,12 +5,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from gpu_restore.errors import InputError
 
-_GREEK = str.maketrans({"\u03b1": "alpha", "\u03b2": "beta", "\u03b3": "gamma", "\u03b4": "delta"})
+RENAMED = "_channel"  # follows the name of a channel that is called like one of our columns
+_GREEK = {
+    ord(letter): unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "\u03b1\u03b2\u03b3\u03b4\u03b5\u03b6\u03ba\u03bb"
+}
 
 
+@lru_cache(maxsize=8192)
 def key(name: str) -> str:
     """A name without case or punctuation. `CD3_1` keeps its break, or it would be `CD31`."""
     text = unicodedata.normalize("NFKC", name).casefold().translate(_GREEK)
@@ -53,12 +59,14 @@ def matches(name: str, names: Sequence[str]) -> list[str]:
     wanted = key(name)
     if found := [other for other in names if key(other) == wanted]:
         return found
+    if name.isdecimal():  # a spreadsheet makes 1 of 001
+        return [other for other in names if other.lstrip("0") == name.lstrip("0")]
     repeats = [other for other in names if key(re.sub(r"_\d+$", "", other)) == wanted]
     if len(repeats) > 1:
         return repeats
     # `CD8 (Opal 540)` and `CD8` are one marker; `CD8 (Opal 540)` and `CD8 (Opal 620)` are two.
-    bare = key(split_dye(name)[0])
-    return [other for other in names if key(other) == bare or key(split_dye(other)[0]) == wanted]
+    forms = (key(split_dye(name)[0]), key(name + RENAMED))
+    return [other for other in names if key(other) in forms or key(split_dye(other)[0]) == wanted]
 
 
 def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") -> str:

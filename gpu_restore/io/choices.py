@@ -2,7 +2,9 @@
 
 import math
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -156,7 +158,7 @@ def read_rules(source: SheetSource, markers: Sequence[str]) -> pd.DataFrame:
             f"{sheet.where}: needs two columns, the parent and the cell type, before the markers."
         )
     frame = sheet.frame.rename(columns={columns[0]: "parent", columns[1]: "name"})
-    sheet = Sheet(sheet.where, frame, sheet.notation, sheet.unit)
+    sheet = replace(sheet, frame=frame)
     rules = pd.DataFrame({"parent": _parents(sheet), "name": sheet.filled("name")})
     for column in columns[2:]:
         said = [_rule_word(text, sheet.at(line)) for line, text in sheet.text(column).items()]
@@ -185,16 +187,16 @@ def _rule_word(text: str, at: str) -> str:
 def _parents(sheet: Sheet) -> pd.Series:
     """Each row's parent, spelt as the row that defines it. `CD4+` and `CD4-` are two types."""
     names = sheet.filled("name")
-    spelling = {name.casefold(): name for name in names} | {"all": "all"}
+    spelling = {_plain(name): name for name in names} | {"all": "all"}
     parents = sheet.filled("parent").copy()
     for line, parent in parents.items():
         if parent not in set(names):
-            if parent.casefold() not in spelling:
+            if _plain(parent) not in spelling:
                 raise InputError(
                     f"{sheet.at(line)}: the parent {parent!r} is no cell type here; "
                     "write all, or a name from the second column."
                 )
-            parents[line] = spelling[parent.casefold()]
+            parents[line] = spelling[_plain(parent)]
     # Peel off the types that are no one's parent; whatever remains is a loop.
     left = names.index
     while len(leaves := left[~names[left].isin(set(parents[left]))]):
@@ -203,6 +205,10 @@ def _parents(sheet: Sheet) -> pd.Series:
         line = left[-1]
         raise InputError(f"{sheet.at(line)}: {names[line]} descends from itself; break the loop.")
     return parents
+
+
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _named(sheet: Sheet) -> list[str]:

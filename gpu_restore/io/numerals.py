@@ -1,6 +1,7 @@
 """Numbers as spreadsheets in any locale write them."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -12,9 +13,7 @@ MISSING = frozenset(
     ["", "na", "n/a", "nan", "-nan", "<na>", "null", "none", "#n/a", "#nv", "#div/0!", "#num!"]
 )
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+([.,])?\d*|([.,])\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
-_GROUPED = re.compile(
-    r"[+-]?[1-9]\d{0,2}([., '\u2019\xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?", re.A
-)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?", re.A)
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.A)  # 1,234: one and a bit, or a thousand?
 
 
@@ -23,7 +22,13 @@ def is_missing(text: str) -> bool:
 
 
 def is_number(text: str) -> bool:
+    text = _ascii(text)
     return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
+
+
+def _ascii(text: str) -> str:
+    """Full-width digits, narrow spaces and typeset minus signs as their plain forms."""
+    return text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-")
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Notation:
     @classmethod
     def of(cls, texts: Iterable[str], separator: str) -> "Notation":
         decimal, thousands = set(), set()
-        for text in texts:
+        for text in map(_ascii, texts):
             if _EITHER.fullmatch(text):
                 continue
             if match := _PLAIN.fullmatch(text):
@@ -50,6 +55,7 @@ class Notation:
 
     def number(self, text: str) -> float:
         """NaN for a missing value. A ValueError says why the text is no number."""
+        text = _ascii(text)
         if match := _EITHER.fullmatch(text):
             mark = match[1]
             if mark in self.thousands and mark not in self.decimal:

@@ -8,7 +8,7 @@ from typing import Any
 from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.markers import Listing, read_markers
-from gpu_restore.names import distinct, key, lookup, matches, words
+from gpu_restore.names import RENAMED, distinct, key, lookup, matches, words
 
 OWN_COLUMNS = (
     *("CellID", "Sample", "X_centroid", "Y_centroid", "Area", "MajorAxisLength"),
@@ -23,15 +23,21 @@ _DNA_STAIN = re.compile(
 # Alone, or DNA-PKcs and "DNA ligase" would be stains.
 _TAG = r"(\d+|[a-z]|ch|cy|cyc|cycle|round|channel|stain|nd|st|rd|th)"
 _DNA = re.compile(rf"({_TAG} )*(dna|nuclei|nucleus|nuclear)( {_TAG})*")
-_BLANK = re.compile(
-    r"\b(blank|empty|unused|unstained|autofluorescence|autofluo|autofl|background|bkg|bkgd|bg"
-    r"|bleach|bleached|control|ctrl|isotype|secondary)\b"
-    rf"|^({_TAG} |sample )*(af|none|na|n a)( {_TAG})*$"
-    r"|^(anti )?(goat|rabbit|mouse|rat|donkey) ig ?g( \d+)*$"
+_DYES = (
+    r"(opal|opal polaris|alexa|alexa fluor|af|a|atto|cf|dylight) \d{3}"
+    r"|cy [2357]( 5)?|fitc|tritc|texas red"
 )
-_DYE = re.compile(
-    r"((opal|alexa|alexa fluor|af|a|atto|cf|dylight) \d{3}|opal polaris \d{3}|cy [2357]( 5)?"
-    r"|fitc|tritc|texas red)( \d{1,2})?"
+_DYE = re.compile(rf"({_DYES})( \d{{1,2}})?")
+# The second kind are blanks only with no antibody's name: `CD3 background removed` is a marker.
+_BESIDE = rf"({_TAG}|{_DYES}|sample|negative|neg|only|anti|goat|rabbit|mouse|rat|donkey|ig ?g)"
+_CONTROL = (
+    r"(af|autofluo|autofl|background|bckg|bkgd|bkg|bg|bleach|bleached|control|ctrl|secondary)"
+)
+_BLANK = re.compile(
+    r"\b(blank|empty|unused|unstained|autofluorescence|isotype)\b"
+    rf"|^({_BESIDE} )*{_CONTROL}( ({_BESIDE}|{_CONTROL}))*$"
+    r"|^(none|na|n a|(anti )?(goat|rabbit|mouse|rat|donkey) ig ?g)( \d+)*$"
+    r"|^(\d+ )?(ar ?ar|xe)( \d+)?\b"  # a mass cytometer's carrier gas
 )
 
 
@@ -48,7 +54,7 @@ def _is_blank(name: str, cyclic: bool) -> bool:
     """In a cyclic panel a bare dye is a cycle with no antibody; elsewhere it is all we know."""
     if is_dye(name):
         return cyclic
-    return bool(_BLANK.search(" ".join(words(name))))
+    return bool(_BLANK.search(" ".join(words(name)[:12])))
 
 
 def make_panel(
@@ -73,14 +79,14 @@ def check_length(listing: Listing, count: int, where: str) -> None:
 def finish_panel(drafts: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:
     """Give each channel a usable name, and tell DNA, blanks and cycles from the names."""
     given = [draft.name.strip() or f"Channel {i + 1}" for i, draft in enumerate(drafts)]
-    names = _free_names(distinct(given))
+    names = distinct(given)
     dna = [draft.dna or is_dna(name) for draft, name in zip(drafts, given, strict=True)]
     cycles = [draft.cycle for draft in drafts]
     if all(cycle is None for cycle in cycles):
         cycles = _cycles(dna)
     antibodies = [name for name, stain in zip(given, dna, strict=True) if not stain]
     cyclic = len(set(cycles)) > 1 and 2 * sum(map(is_dye, antibodies)) < len(antibodies)
-    renamed = dict(zip(distinct(given), names, strict=True))
+    renamed = dict(zip(names, _free_names(names), strict=True))
     backgrounds = {draft.background for draft in drafts}
     channels = [
         replace(
@@ -91,7 +97,7 @@ def finish_panel(drafts: Sequence[Channel], exclude: Sequence[str]) -> list[Chan
             cycle=cycle,
             background=renamed.get(draft.background or ""),
         )
-        for draft, name, stain, cycle in zip(drafts, distinct(given), dna, cycles, strict=True)
+        for draft, name, stain, cycle in zip(drafts, names, dna, cycles, strict=True)
     ]
     return without(channels, exclude)
 
@@ -107,7 +113,7 @@ def _free_names(names: list[str]) -> list[str]:
     """Rename channels whose columns would clash with ours, or with another channel's."""
     taken = {column.casefold() for column in OWN_COLUMNS}
     taken |= {(name + end).casefold() for name in names for end in SUFFIXES.values() if end}
-    return distinct([f"{name}_channel" if name.casefold() in taken else name for name in names])
+    return distinct([name + RENAMED if name.casefold() in taken else name for name in names])
 
 
 def _cycles(dna: list[bool]) -> list[int | None]:

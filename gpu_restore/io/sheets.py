@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from gpu_restore.io.folder import atomic
 from gpu_restore.io.numerals import Notation, is_missing
 from gpu_restore.names import key
 
-SheetSource = str | Path | pd.DataFrame
+SheetSource: TypeAlias = str | Path | pd.DataFrame
 
 MAX_LINES = 200_000
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -90,10 +90,11 @@ def read_sheet(
         where, unit, readings = "The DataFrame", "row", {",": _frame_records(source)}
     else:
         where, unit, readings = str(source), "line", _file_records(Path(source))
-    found = _find_header(readings, ours) or _find_header(readings, theirs)
+    found = _find_header(readings, ours) or _find_header(readings, theirs, guessed=True)
     if found is None:
         rows = [record.cells for records in readings.values() for record in records[:5]]
-        seen = ", ".join(max(rows, key=len, default=[]))[:100]
+        widest: list[str] = max(rows, key=len) if rows else []
+        seen = ", ".join(widest)[:100]
         wanted = ", ".join(required) or "one per marker"
         raise InputError(f"{where}: needs a header row with the columns {wanted}; found {seen!r}.")
 
@@ -112,7 +113,13 @@ def _file_records(path: Path) -> dict[str, list[Record]]:
     lines = read_lines(path, MAX_LINES + 1)
     if len(lines) > MAX_LINES:
         raise InputError(f"{path}: over {MAX_LINES:,} lines, too long for this kind of file.")
-    return {separator: split(lines, separator, path) for separator in SEPARATORS}
+    readings = {separator: split(lines, separator, path) for separator in SEPARATORS}
+    if sum(line.count('"') for line in lines) % 2:
+        for records in readings.values():
+            if records and "\n" in records[-1].cells[-1]:
+                line = records[-1].line - records[-1].cells[-1].count("\n")
+                raise InputError(f"{path}, line {line}: a quote is never closed; close it.")
+    return readings
 
 
 def _frame_records(frame: pd.DataFrame) -> list[Record]:
@@ -125,7 +132,7 @@ def _frame_records(frame: pd.DataFrame) -> list[Record]:
 
 def as_text(value: Any) -> str:
     """A DataFrame's value as its owner would type it; pandas makes 7.0 of 7 beside a blank."""
-    if np.ndim(value) == 0 and pd.isna(value):
+    if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
@@ -133,15 +140,23 @@ def as_text(value: Any) -> str:
 
 
 def _find_header(
-    readings: Mapping[str, list[Record]], is_header: Callable[[list[str]], bool]
+    readings: Mapping[str, list[Record]],
+    is_header: Callable[[list[str]], bool],
+    guessed: bool = False,
 ) -> tuple[str, list[Record]] | None:
     """The separator that gives the widest header, and the records from that header on."""
     found = []
     for separator, records in readings.items():
         start = next((i for i, row in enumerate(records[:100]) if is_header(row.cells)), None)
         if start is not None:
-            found.append((separator, records[start:]))
-    return max(found, key=lambda reading: len(reading[1][0].cells), default=None)
+            found.append((separator, records[:start], records[start:]))
+    if not found:
+        return None
+    separator, title, records = max(found, key=lambda reading: len(reading[2][0].cells))
+    # A full row just above is no title, but a header that we do not know over the first data.
+    if guessed and title and sum(map(bool, title[-1].cells)) >= sum(map(bool, records[0].cells)):
+        return None
+    return separator, records
 
 
 def _respell(names: list[str], spelling: Mapping[str, str]) -> list[str]:
@@ -164,8 +179,6 @@ def _frame(names: list[str], body: list[Record], at: str, header_line: int) -> p
                 f"{at} {line}: more values than the header has columns; "
                 "put quotes round a value that holds a comma."
             )
-        if any("\n" in cell for cell in cells) and len(cells) < width:
-            raise InputError(f"{at} {line}: a quote opened above is not closed; close it.")
     names = [name or f"Unnamed: {i}" for i, name in enumerate(names[:width])]
     for name in names:
         if names.count(name) > 1:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from gpu_restore.names import key, words
 
 # In order of preference, in any case or punctuation.
-ID_NAMES = ("CellID", "Object ID", "Object", "ObjectNumber", "cell_label", "ID")
+ID_NAMES = ("CellID", "Object ID", "Object", "ObjectNumber", "ID")
 SAMPLE_NAMES = (
     *("Sample", "Sample Name", "imageid", "sample_id", "Image", "Image Location"),
-    *("Image File Name", "scene"),
+    *("Image File Name", "scene", "ImageNumber"),
 )
 X_NAMES = (
     *("X_centroid", "Centroid X px", "Centroid X \xb5m", "Centroid X", "Cell X Position"),
@@ -21,36 +21,33 @@ Y_NAMES = (
 )
 
 # No marker has one of these words in its name.
-_ANYWHERE = frozenset(
-    words("""
+_ANYWHERE = words("""
     area areas perimeter centroid eccentricity solidity extent orientation circularity roundness
-    convexity compactness elongation diameter radius caliper feret axis length width height
-    volume size bbox euler moments inertia distance dist density neighbors neighbours
-    neighborhood neighbourhood position coord coords coordinate coordinates location xmin xmax
-    ymin ymax cluster clusters metacluster leiden louvain kmeans phenograph flowsom umap tsne
-    pca phenotype celltype classification classifier annotation category label labels batch
-    slide sample patient donor subject specimen roi fov tile region scene image imageid tma
-    replicate condition treatment timepoint cohort barcode unnamed index idx confidence
-    probability prob score ratio fraction percent excluded qc positive negative gate gated
-    comment comments notes
-    """)
-)
-# These also occur in markers' names (MHC class II, H2A.X, collagen type IV, mast cell tryptase,
-# ID2), so they count only in a name that has no other word.
-_ALONE = frozenset(
-    words("""
-    x y z xc yc cx cy row col column cell cells object nucleus nuclei cytoplasm membrane id name
-    class type group core well plate field frame spot section tissue tumor tumour stroma case
-    run lab parent level number num no nr n count counts total mean sum min max center centre
-    pos global local spatial px pixel pixels um \u03bcm micron microns mm time date day week
-    year age sex gender stage grade status response survival weight dose note mask cycle round
-    angle major minor depth slice source file path of in is keep valid
-    """)
-)
-_LOOKALIKES = re.compile(r"id[1-4]|cy\d+( \d+)?|col\d+|pc[1-9]\d{2,}|nr\d.*|cx\d+|min\d+|max")
-_STATISTIC = re.compile(
-    r".+ (id|pos|neg|call|class|status|median|std|sd|stdev|var|variance|min|max|sum)"
-    r"|(is|has|n|num|pct|log 1 p) .+|pc \d+"
+    convexity compactness diameter radius caliper feret axis length width height volume shape
+    size bbox euler moments inertia distance dist density neighbors neighbours neighborhood
+    neighbourhood position coord coords coordinate coordinates location xmin xmax ymin ymax
+    cluster clusters metacluster leiden louvain kmeans phenograph flowsom umap tsne pca
+    phenotype celltype classification classifier annotation category label labels
+    batch slide sample patient donor subject specimen roi fov tile region scene image tma
+    replicate condition treatment timepoint cohort experiment dataset barcode unnamed index idx
+    confidence probability prob score ratio fraction percent excluded qc doublet outlier quality
+    positive negative gated comment comments notes remarks
+""")
+# These also occur in markers' names (MHC class II, H2A.X, collagen type IV, mast cell tryptase),
+# so they count only in a name that has no other word.
+_ALONE = words("""
+    x y z xc yc xt yt cx cy row col column cell cells object id name class type group core well
+    plate field frame spot section tissue case run lab parent level number num no nr n count counts
+    genes total mean sum min max center centre pos global local spatial px pixel pixels um \u03bcm
+    micron microns mm time date day week year age sex gender stage grade status response survival
+    weight dose note mask cycle round angle major minor depth slice source file path of in is keep
+    site visit animal mouse block acquisition point community niche domain gate elongation
+    truth true gain rep state
+""")
+_LOOKALIKES = re.compile(r"id[1-4]|cy\d+( \d+)?|col\d+|cx\d\d")  # ID2, Cy5, Col4, Cx43
+_DERIVED = re.compile(
+    r".+ (id|pos|neg|call|class|status|median|std|sd|stdev|std dev|var|variance|min|max|sum)"
+    r"|(is|has|num|pct|log 1 p) .+|pc \d+"
 )
 
 
@@ -64,13 +61,22 @@ def find_column(wanted: Sequence[str], names: Sequence[str]) -> int | None:
     return None
 
 
+def is_descriptive(name: str) -> bool:
+    """Whether the name has a word, such as area or batch, that no marker's has."""
+    # Akoya calls its autofluorescence channel `Sample AF`.
+    return key(name) != "sampleaf" and any(word in _ANYWHERE for word in _stems(name))
+
+
 def is_bookkeeping(name: str) -> bool:
-    parts = words(name)
-    letters = [part for part in parts if not part.isdigit()]
-    if not parts or _ANYWHERE.intersection(parts) or name.endswith(("+", "-")):
+    if not words(name) or name.endswith(("+", "-")) or is_descriptive(name):
         return True
     if _LOOKALIKES.fullmatch(key(name)):
         return False
-    if key(name) in {key(known) for known in (*ID_NAMES, *X_NAMES, *Y_NAMES)}:
-        return True
-    return bool((letters and _ALONE.issuperset(letters)) or _STATISTIC.fullmatch(" ".join(parts)))
+    stems = _stems(name)
+    common = bool(stems) and all(word in _ALONE for word in stems)
+    return common or _DERIVED.fullmatch(" ".join(words(name))) is not None
+
+
+def _stems(name: str) -> list[str]:
+    """The words without numbers; `slideid` counts as slide."""
+    return [re.sub(r"(?<=...)id$", "", word) for word in words(name) if not word.isdigit()]

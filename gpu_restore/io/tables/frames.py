@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 
 from gpu_restore.channel import Channel
 from gpu_restore.io.delimited import check_file, unreadable
-from gpu_restore.io.numerals import Notation
+from gpu_restore.io.numerals import Notation, is_missing
 from gpu_restore.io.sheets import as_text
 from gpu_restore.io.tables.source import HEAD_ROWS, file_fingerprint, is_call, mostly_numbers
 
@@ -49,7 +50,8 @@ class FrameSource:
         if isinstance(head.dtype, pd.CategoricalDtype) or head.dtype.kind not in "iufOU":
             return False
         if head.dtype.kind in "OU":
-            return mostly_numbers(list(map(as_text, self.column(index).dropna()[:HEAD_ROWS])))
+            texts = (text for text in map(as_text, self.column(index)) if not is_missing(text))
+            return mostly_numbers(list(islice(texts, HEAD_ROWS)))
         if not head.dropna().isin([0, 1]).all():
             return True
         return not is_call(self.column(index).to_numpy(float, na_value=np.nan))
@@ -80,7 +82,7 @@ class ParquetSource(FrameSource):
         check_file(path)
         self.path = path
         try:
-            with pq.ParquetFile(path) as file:
+            with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
                 schema = file.schema_arrow
                 head = next(file.iter_batches(HEAD_ROWS), schema.empty_table())
             ours = (schema.metadata or {}).get(b"gpu_restore")
@@ -119,6 +121,8 @@ def _storable(column: pd.Series) -> pd.Series:
         column = column.sparse.to_dense()
     categorical = isinstance(column.dtype, pd.CategoricalDtype)
     kind = pd.api.types.infer_dtype(column.cat.categories if categorical else column, skipna=True)
+    if kind == "mixed-integer-float":
+        return column.astype(float)
     if kind.startswith("mixed") or kind in ("unknown-array", "complex", "interval"):
         return column.astype(object).map(lambda value: as_text(value) or None)
     return column

@@ -12,7 +12,7 @@ from gpu_restore.io.panel import check_length, finish_panel, is_dna, is_dye, wit
 from gpu_restore.io.tables import bookkeeping
 from gpu_restore.io.tables.bookkeeping import find_column, is_bookkeeping
 from gpu_restore.io.tables.source import Source
-from gpu_restore.io.tables.vendors import halo_dyes, plain_intensity, vendor_intensities
+from gpu_restore.io.tables.vendors import Intensity, halo_dyes, plain_intensity, vendor_intensities
 from gpu_restore.names import distinct, key, lookup, matches, split_dye
 
 
@@ -56,7 +56,8 @@ def find_layout(
     if not found:
         raise InputError(
             f"{source.where}: no column holds marker intensities "
-            f"(it has {', '.join(names)[:100]}); is this a table of cells?"
+            f"(it has {', '.join(names)[:100]}); "
+            "if some do, list them with --markers."
         )
     drafts = [one.channel for one in found]
     if listing is not None:
@@ -93,13 +94,11 @@ def _own_channels(channels: Sequence[Channel], names: list[str]) -> list[_Found]
 
 def _channels(source: Source, free: list[int], listing: Listing | None) -> list[_Found]:
     intensities = {i: one for i, one in vendor_intensities(source.names).items() if i in free}
-    vendor = bool(intensities)
+    # One column in a vendor's spelling may be chance.
+    plain = _plain(source, free, listing) if len(intensities) < 2 else {}
+    vendor = len(plain) <= len(intensities)
     if not vendor:
-        listed = {key(channel.name) for channel in listing.channels} if listing else set()
-        plain = {i: plain_intensity(source.names[i]) for i in free}
-        named = [i for i in free if key(plain[i].name) in listed]
-        likely = [i for i in free if i not in named and not is_bookkeeping(plain[i].name)]
-        intensities = {i: plain[i] for i in sorted(named + source.measured(likely))}
+        intensities = {i: one for i, one in plain.items() if i not in intensities}
 
     settings = find_column(["Analysis Inputs"], source.names)
     dyes = {} if settings is None else halo_dyes(source.first(settings))
@@ -115,6 +114,15 @@ def _channels(source: Source, free: list[int], listing: Listing | None) -> list[
             found.append((name, one))
         one.columns[compartment] = index
     return [one for _, one in found]
+
+
+def _plain(source: Source, free: list[int], listing: Listing | None) -> dict[int, Intensity]:
+    """Columns that the user lists, and those that neither name nor values give away."""
+    listed = {key(channel.name) for channel in listing.channels} if listing else set()
+    plain = {i: plain_intensity(source.names[i]) for i in free}
+    named = [i for i in free if key(plain[i].name) in listed]
+    likely = [i for i in free if i not in named and not is_bookkeeping(plain[i].name)]
+    return {i: plain[i] for i in sorted(named + source.measured(likely))}
 
 
 def _apply(listing: Listing, found: list[_Found], where: str) -> list[Channel]:

@@ -43,7 +43,10 @@ class Table:
     @property
     def micrometres(self) -> bool:
         """Whether the header says that the centroids are in micrometres, not pixels."""
-        return any(key(self._source.names[i]).endswith("\u03bcm") for i in self._layout.x)
+        names = self._source.names
+        if any("(square microns)" in name for name in names):  # inForm has one unit for all
+            return True
+        return any(key(names[i]).endswith("\u03bcm") for i in self._layout.x)
 
     def fingerprint(self) -> str:
         return self._source.fingerprint()
@@ -70,7 +73,7 @@ class Table:
                 result[name] = np.mean([columns[i].to_numpy() for i in sides], axis=0)
 
         used = {*texts, *layout.intensities.values()}
-        used |= {i for i in (*layout.x, *layout.y) if names[i] in ("X_centroid", "Y_centroid")}
+        used |= {i for i in (*layout.x, *layout.y) if key(names[i])[1:] == "centroid"}
         reserved = {channel.column(part) for channel in self.channels for part in SUFFIXES}
         reserved |= set(_RESULT_COLUMNS) - ({"Excluded"} if self._ours else set())
         for index, column in columns.items():

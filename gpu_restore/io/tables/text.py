@@ -16,6 +16,7 @@ from gpu_restore.io.numerals import MISSING, Notation, is_missing, is_number
 from gpu_restore.io.tables.source import HEAD_ROWS, file_fingerprint, is_call, mostly_numbers
 
 _NULLS = sorted({form for text in MISSING for form in (text, text.upper())} | {"NaN", "None"})
+_SUMMARY = {"total", "totals", "grand total", "sum", "mean", "average", "median"}
 # Labels repeat: HALO writes kilobytes of settings on every row.
 _LABEL = pa.dictionary(pa.int32(), pa.string())
 
@@ -72,7 +73,7 @@ class TextSource:
         if table is None:
             table = self._read_carefully(types | dict.fromkeys(floats, pa.string()))
         columns = dict(enumerate(table.columns))
-        filled = _filled_rows(table)
+        filled = _cell_rows(table)
         lines = pd.Index(self.header_line + 1 + np.flatnonzero(filled))
         del table  # so that each column is freed as it is converted
         result = {}
@@ -86,7 +87,7 @@ class TextSource:
                 values = self._numbers(column, i, lines)
             elif i in texts:
                 values = pd.arrays.ArrowExtensionArray(pc.utf8_trim_whitespace(column))
-            else:
+            elif i not in floats or (values := self._cast(column)) is None:
                 values = self._carried(column)
             result[i] = pd.Series(values, lines, copy=False)
             pa.default_memory_pool().release_unused()
@@ -104,10 +105,16 @@ class TextSource:
 
     def _cast(self, column: pa.ChunkedArray) -> np.ndarray | None:
         """The quick way for a column of ordinary numbers."""
-        if self.notation.decimal != {"."} or pa.types.is_dictionary(column.type):
+        if len(self.notation.decimal) != 1 or self.notation.thousands:
             return None
+        texts = pc.utf8_trim_whitespace(column)
+        if self.notation.decimal == {","}:
+            if pc.any(pc.match_substring(texts, ".")).as_py():
+                return None
+            texts = pc.replace_substring(texts, ",", ".")
         try:
-            return pc.utf8_trim_whitespace(column).cast(pa.float64()).to_numpy()
+            missing = pc.is_in(texts, pa.array(_NULLS))
+            return pc.if_else(missing, None, texts).cast(pa.float64()).to_numpy()
         except pa.ArrowInvalid:
             return None
 
@@ -201,10 +208,9 @@ def _from_header(records: list[Record], path: Path) -> list[Record]:
     ):
         start += 1
     line, cells = records[start]
-    if (
-        2 * sum(map(is_number, cells)) > filled[start]
-        and not all(cell.isdigit() or not is_number(cell) for cell in cells)
-    ) or all(is_number(cell) for cell in cells if cell):
+    numbers = [cell for cell in cells if is_number(cell)]
+    # Channels may be named by whole numbers, beside a column or two with real names.
+    if len(numbers) == filled[start] or not all(map(str.isdigit, numbers)):
         raise InputError(f"{path}, line {line}: numbers where names should be; add a header row.")
     return records[start:]
 
@@ -230,7 +236,8 @@ def _levels(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     return [text.strip() for text in encoded.dictionary.take(used).to_pylist()], codes
 
 
-def _filled_rows(table: pa.Table) -> np.ndarray:
+def _cell_rows(table: pa.Table) -> np.ndarray:
+    """Which rows are cells: not the empty ones, nor totals that a spreadsheet added below."""
     filled = np.zeros(len(table), bool)
     for column in sorted(table.columns, key=lambda column: not pa.types.is_floating(column.type)):
         if filled.all():
@@ -240,4 +247,8 @@ def _filled_rows(table: pa.Table) -> np.ndarray:
         else:
             texts, codes = _levels(column)
             filled |= np.array([bool(text) for text in texts])[codes]
+    for row in np.flatnonzero(filled)[::-1]:
+        if str(table.column(0)[row]).strip(" :").lower() not in _SUMMARY:
+            break
+        filled[row] = False
     return filled

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_restore.io.markers import COMPARTMENTS
+from gpu_restore.io.tables.bookkeeping import is_descriptive
 from gpu_restore.names import key
 
 
@@ -24,14 +25,17 @@ _SPELLINGS = {
         rf"(?:Entire )?{_PART} (?P<name>.+) Mean",
     ],
     "HALO": [rf"(?P<name>.+?)[ ._]{_PART}{_GAP}Intensity"],
+    "CellProfiler": [r"Intensity_MeanIntensity_(?P<name>.+)"],
     "QuPath": [
         rf"(?P<name>.+): {_PART}: Mean",
         rf"{_PART}: (?P<name>.+?):? mean",
-        r"(?!ROI: )(?P<name>.+): Mean",
+        r"(?P<name>.+): Mean",
         rf"(?P<name>.+)\.\.{_PART}\.\.Mean",
         rf"{_PART}\.\.(?P<name>.+?)\.+mean",
     ],
 }
+# QuPath's smoothed and texture features repeat the spelling of the real ones.
+_DERIVED = re.compile(r"^(Smoothed|Delaunay)\b| per pixel: ", re.I)
 _SUFFIX = re.compile(
     r"(?P<name>.+)_(?P<part>cell|nucleus|nuclei|nuc|ring|cytoplasm|cyto|membrane)(?:(?:Ring)?Mask)?",
     re.I,
@@ -52,11 +56,11 @@ def _read(names: Sequence[str], patterns: Sequence[str]) -> dict[int, Intensity]
                 part = match.groupdict().get("part", "cell")
                 found[index] = Intensity(_unmangle(match["name"]), COMPARTMENTS[key(part)])
                 break
-    return {i: one for i, one in found.items() if not _DERIVED.search(names[i])}
-
-
-# QuPath's smoothed and neighbourhood features repeat the spelling of the real ones.
-_DERIVED = re.compile(r"^(Smoothed|Cluster mean|Delaunay|Neighbou?rs)\b", re.I)
+    return {
+        index: one
+        for index, one in found.items()
+        if not _DERIVED.search(names[index]) and not is_descriptive(one.name)
+    }
 
 
 def _unmangle(name: str) -> str:
