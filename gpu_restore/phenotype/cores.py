@@ -1,7 +1,5 @@
 """Find the cores of a tissue microarray from where its cells lie."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from gpu_restore.phenotype.grid import Grid, core_name, fit_grid
@@ -23,17 +21,20 @@ def find_cores(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> list[Reg
     if len(xy) < FEWEST_CELLS:
         return []
     points = thin(xy)
-    pieces = find_pieces(points.xy)
-    if not pieces:
+    fragments = find_pieces(points.xy)
+    if not fragments:
         return []
-    diameter = _typical_length(pieces)
-    pieces = [p for p in _mend(pieces, diameter) if points.cells[p.members].sum() >= FEWEST_CELLS]
-    if not pieces:
+    mended = _mend(fragments, _typical_length(fragments))
+    large = [piece for piece in mended if points.cells[piece.members].sum() >= FEWEST_CELLS]
+    if not large:
         return []
-    diameter = _typical_length(pieces)
-    grid = fit_grid(np.array([piece.centre for piece in _soundest(pieces, diameter)]), diameter)
-    pieces = [part for piece in pieces for part in _separate(piece, grid, diameter)]
+    diameter = _typical_length(large)
+    grid = fit_grid(np.array([piece.centre for piece in _soundest(large, diameter)]), diameter)
+    mended = _mend(fragments, _typical_length(fragments), grid)
+    pieces = [part for piece in mended for part in _separate(piece, grid, diameter)]
     cores = _place(pieces, points, grid, diameter)
+    if not cores:
+        return []
     top, left, _ = np.min(list(cores), axis=0)
     outlines = _outlines(list(cores.values()), points, diameter, shape)
     return [
@@ -54,7 +55,7 @@ def _share(piece: Piece, diameter: float) -> float:
     return piece.area / (np.pi / 4 * diameter**2)
 
 
-def _mend(pieces: list[Piece], diameter: float) -> list[Piece]:
+def _mend(pieces: list[Piece], diameter: float, grid: Grid | None = None) -> list[Piece]:
     """Join the fragments of torn cores. Two whole cores cannot lie nearer than their diameter."""
     mended: list[Piece] = []
     centres = np.full((len(pieces), 2), np.inf)
@@ -62,7 +63,9 @@ def _mend(pieces: list[Piece], diameter: float) -> list[Piece]:
         distances = np.hypot(*(centres[: len(mended) + 1] - piece.centre).T)
         index = int(distances.argmin())
         limit = 0.8 if _share(piece, diameter) > _REMNANT else 0.6
-        if distances[index] < limit * diameter:
+        if distances[index] < limit * diameter and not (
+            grid and _apart(piece, mended[index], grid)
+        ):
             mended[index] = mended[index].join(piece)
         else:
             index = len(mended)
@@ -71,28 +74,36 @@ def _mend(pieces: list[Piece], diameter: float) -> list[Piece]:
     return mended
 
 
+def _apart(piece: Piece, other: Piece, grid: Grid) -> bool:
+    """Whether a piece sits on a place of its own, however near the other is."""
+    sites = grid.nearest(np.array([piece.centre, other.centre]))
+    astray = np.hypot(*(piece.centre - grid.position(sites)[0]))
+    return bool((sites[0] != sites[1]).any() and astray < 0.35 * grid.pitch)
+
+
 def _soundest(pieces: list[Piece], diameter: float) -> list[Piece]:
     """Those that may define the grid: neither remnants nor several cores in one."""
     single = [piece for piece in pieces if piece.length < _FUSED * diameter]
     return [piece for piece in single if _share(piece, diameter) > _REMNANT] or single
 
 
-def _separate(piece: Piece, grid: Grid, diameter: float) -> Iterator[Piece]:
+def _separate(piece: Piece, grid: Grid, diameter: float) -> list[Piece]:
     """Split cores that touch, starting from the places on the grid that the piece covers."""
     from scipy.spatial import KDTree
 
+    if piece.length < max(_FUSED * diameter, 1.2 * grid.pitch):
+        return [piece]
     sites, site_of = np.unique(grid.nearest(piece.xy), axis=0, return_inverse=True)
     covered = np.bincount(site_of, piece.weights) > 0.3 * np.pi / 4 * diameter**2
     covered &= np.bincount(site_of) >= FEWEST_CELLS
-    if piece.length < max(_FUSED * diameter, 1.2 * grid.pitch) or covered.sum() < 2:
-        yield piece
-        return
+    if covered.sum() < 2:
+        return [piece]
     centres = grid.position(sites[covered])
     for _ in range(8):
         owner = KDTree(centres).query(piece.xy)[1]
         parts = [piece.part(owner == index) for index in np.unique(owner)]
         centres = np.array([part.centre for part in parts])
-    yield from parts
+    return parts
 
 
 def _place(
@@ -101,15 +112,20 @@ def _place(
     """Cores by row, column, and a number that is 0 unless two whole cores claim one place."""
     centres = np.array([piece.centre for piece in pieces])
     sites = grid.nearest(centres)
-    astray = np.hypot(*(centres - grid.position(sites)).T) / grid.pitch
+    astray = np.hypot(*(centres - grid.position(sites)).T)
+    cells = np.array([points.cells[piece.members].sum() for piece in pieces])
+    small = (cells < FEWEST_CELLS) | [_share(piece, diameter) <= _REMNANT for piece in pieces]
     cores: dict[tuple[int, int, int], Piece] = {}
-    for index in np.argsort(astray, kind="stable"):
+    for index in np.lexsort([astray, small]):
         piece, (row, column) = pieces[index], sites[index].tolist()
-        if _share(piece, diameter) <= _REMNANT:
-            # Debris taken for a new first row would rename every core, so that needs more cells.
-            needed = FEWEST_CELLS * (1.8 if grid.is_outside(row, column) else 1)
-            if astray[index] > 0.25 or points.cells[piece.members].sum() < needed:
-                continue
+        if small[index] and (row, column, 0) in cores:
+            if astray[index] < min(0.45 * grid.pitch, 0.7 * diameter):
+                cores[row, column, 0] = cores[row, column, 0].join(piece)
+            continue
+        # Debris taken for a new first row would rename every core, so that needs more cells.
+        needed = FEWEST_CELLS * (1.8 if grid.is_outside(row, column) else 1)
+        if small[index] and (astray[index] > 0.25 * grid.pitch or cells[index] < needed):
+            continue
         number = 0
         while (held := cores.get((row, column, number))) is not None:
             if _share(held, diameter) + _share(piece, diameter) < 1.6:

@@ -1,0 +1,164 @@
+"""Agreement between replicate sections, with and without normalization, a slide at a time."""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.backends import Backend
+from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.io.choices import read_replicates
+from gpu_restore.io.folder import atomic, claim
+from gpu_restore.io.results import Results
+from gpu_restore.io.sheets import SheetSource, write_sheet
+from gpu_restore.names import lookup
+from gpu_restore.phenotype import replicates as measures
+from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
+from gpu_restore.pipeline.report import write_report
+from gpu_restore.pipeline.tasks import Runner, runner
+from gpu_restore.restore import Sample, Settings, find_thresholds, representative
+
+Tables = dict[str, pd.DataFrame]
+_POOLED, _CLUSTERED = 500_000, 30_000  # cells of the whole cohort, for thresholds and for k-means
+_FEWEST_POOLED, _FEWEST_CLUSTERED = 1000, 50  # of each sample, however many samples there are
+
+
+def evaluate(
+    out: str | Path | Results, replicates: SheetSource, *, backend: str = "auto"
+) -> dict[str, pd.DataFrame]:
+    """Compare the samples of each group in `replicates` (sample, group), as the paper does.
+
+    `with` normalization a sample has its own thresholds; `without`, a group's samples are pooled
+    and share theirs. The tables are also written to `out/evaluation` and drawn in the report.
+    """
+    path = out.path if isinstance(out, Results) else Results(out).path
+    with claim(path, "results"), runner(backend, local=True) as tasks:
+        results = Results(path)
+        if isinstance(out, Results) and out.info == results.info:
+            results = out  # it may hold images that the report cannot find on disk
+        tables = _tables(results, _samples(results, replicates), tasks)
+        with atomic(path / "evaluation") as folder:
+            for name, table in tables.items():
+                write_sheet(table, folder / f"{name}.csv")
+        write_report(results, tasks)
+    return tables
+
+
+def _samples(results: Results, replicates: SheetSource) -> pd.DataFrame:
+    """The samples that have a replicate: sample, group, section and slide."""
+    where = "The replicates" if isinstance(replicates, pd.DataFrame) else str(replicates)
+    slides = results.samples
+    listed = read_replicates(replicates)
+    listed["sample"] = [lookup(name, list(slides), where, "sample") for name in listed["sample"]]
+    listed = listed.drop_duplicates()
+    for name in listed["sample"][listed["sample"].duplicated()]:
+        raise InputError(f"{where}: sample {name!r} is in two groups; keep one.")
+    alone = ~listed["group"].duplicated(keep=False)
+    if alone.all():
+        raise InputError(f"{where}: no group has two samples; give replicates the same group.")
+    if alone.any():
+        groups = listed["group"][alone]
+        shown = ", ".join(groups[:5]) + (f" and {len(groups) - 5} more" if len(groups) > 5 else "")
+        message = f"{where}: groups of one sample are left out: {shown}."
+        warnings.warn(message, InputWarning, stacklevel=3)
+    samples = listed[~alone].reset_index(drop=True)
+    slide = samples["sample"].map(slides)
+    return samples.assign(section=measures.number_sections(samples["group"], slide), slide=slide)
+
+
+def _tables(results: Results, samples: pd.DataFrame, tasks: Runner) -> Tables:
+    own = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
+    own = own.reindex(index=samples["sample"], columns=results.markers)
+    limit = max(_FEWEST_POOLED, _POOLED // len(samples))
+    picked = {row: cells[representative(cells, limit)] for row, cells in _cells(results, samples)}
+    subsamples = [picked[row] for row in samples.index]
+
+    thresholds = {"with": own.to_numpy(), "without": _pooled(results, samples, subsamples, tasks)}
+    # One scale for all samples corrects nothing, but weighs the markers as normalization does.
+    scales = {"with": own.to_numpy(), "without": np.tile(own.median(), (len(own), 1))}
+    limit = max(_FEWEST_CLUSTERED, _CLUSTERED // len(samples))
+    subsamples = [cells[representative(cells, limit)] for cells in subsamples]
+    parts = []
+    for normalization, scale in scales.items():
+        scaled = [cells / factors for cells, factors in zip(subsamples, scale, strict=True)]
+        fit = partial(fit_clusters, scaled, backend=tasks.backend)
+        models = tasks.map(fit, measures.CLUSTER_COUNTS)
+        tables = _compare(results, samples, thresholds[normalization], scale, models, tasks.backend)
+        for table in tables.values():
+            table.insert(0, "normalization", normalization)
+        parts.append(tables)
+    joined = {name: pd.concat([p[name] for p in parts], ignore_index=True) for name in parts[0]}
+    return {"summary": measures.summarize(joined), **joined}
+
+
+def _cells(results: Results, samples: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
+    """Each row of `samples`, with the intensities of its usable cells."""
+    for slide, listed in samples.groupby("slide", sort=False):
+        labels = results.normalized(slide, ["Sample", "Excluded"])
+        usable = labels["Sample"].where(labels["Excluded"] == "")
+        rows = usable.groupby(usable, observed=True).indices
+        values = results.raw(slide).to_numpy(np.float64, na_value=np.nan)
+        for row, name in listed["sample"].items():
+            yield row, values[rows.get(name, [])]
+
+
+def _pooled(
+    results: Results, samples: pd.DataFrame, subsamples: list[np.ndarray], tasks: Runner
+) -> np.ndarray:
+    """For each sample, the thresholds of its group's cells together, by the run's own method."""
+    how = results.info["normalization"]
+    settings = Settings(method=how["method"], rule=how["rule"])
+    markers = results.markers
+    used = results.pair_scores[results.pair_scores["used"].astype(bool)]
+
+    def find(rows: np.ndarray) -> np.ndarray:
+        partners = used[used["sample"].isin(samples["sample"][rows])].groupby("marker")["partner"]
+        pairs = {marker: sorted(set(names)) for marker, names in partners}
+        pooled = Sample("pooled", markers, np.concatenate([subsamples[row] for row in rows]))
+        found = find_thresholds([pooled], pairs, settings, tasks.backend)[0]
+        return found.set_index("marker")["threshold"].reindex(markers).to_numpy(float)
+
+    groups = list(samples.groupby("group", sort=False).indices.values())
+    thresholds = np.empty((len(samples), len(markers)))
+    for rows, found in zip(groups, tasks.map(find, groups), strict=True):
+        thresholds[rows] = found
+    return thresholds
+
+
+def _compare(
+    results: Results,
+    samples: pd.DataFrame,
+    thresholds: np.ndarray,
+    scales: np.ndarray,
+    models: list[Model],
+    backend: Backend,
+) -> Tables:
+    """Count every sample's positive cells and clusters, and compare them within each group."""
+    known, positive = np.zeros((2, *thresholds.shape), np.int64)
+    sizes = [np.zeros((len(samples), len(model.centres))) for model in models]
+    for row, cells in _cells(results, samples):
+        normalized = cells / thresholds[row]
+        known[row] = np.isfinite(normalized).sum(axis=0)
+        positive[row] = (np.isfinite(normalized) & (normalized > 1)).sum(axis=0)
+        for model, size in zip(models, sizes, strict=True):
+            clusters = assign_clusters(model, cells / scales[row], backend)
+            size[row] = np.bincount(clusters[clusters >= 0], minlength=size.shape[1])
+
+    counts = pd.DataFrame(np.where(known > 0, positive, np.nan), columns=results.markers)
+    rows = samples[["sample", "group", "section"]].merge(
+        counts.columns.to_frame(name="marker"), "cross"
+    )
+    by_k = [measures.sample_correlations(pd.DataFrame(size), samples) for size in sizes]
+    compositions = pd.concat(by_k, keys=measures.CLUSTER_COUNTS, names=["clusters"])
+    return {
+        "positive_counts": rows.assign(
+            threshold=thresholds.ravel(), cells=known.ravel(), positive=counts.to_numpy().ravel()
+        ),
+        "core_correlation": measures.sample_correlations(counts, samples),
+        "marker_correlation": measures.marker_correlations(counts, samples),
+        "variation": measures.variation(counts, samples),
+        "cluster_correlation": compositions.reset_index(level="clusters"),
+    }
