@@ -43,36 +43,33 @@ __device__ inline void add(long long* total, long long value) {
     atomicAdd(reinterpret_cast<unsigned long long*>(total), (unsigned long long)value);
 }
 
-// Integers have a plane of totals for each channel.
+// Integers have one total for each code and channel.
 template <typename Sum>
-__device__ inline void add_run(Sum value, Pixel pixel, int reach, long long* totals, int channel,
-                               long long size) {
+__device__ inline void add_run(Sum value, Pixel pixel, int reach, long long* totals, long long at) {
     const Sum sum = scan_run(value, pixel.before, reach);
-    if (pixel.last) add(totals + channel * size + pixel.code, sum);
+    if (pixel.last) add(totals + at, sum);
 }
 
 // Floats have two: the sum of the finite pixels, and the number of the others.
-__device__ inline void add_run(double value, Pixel pixel, int reach, double* totals, int channel,
-                               long long size) {
-    double* total = totals + 2 * channel * size + pixel.code;
+__device__ inline void add_run(double value, Pixel pixel, int reach, double* totals, long long at) {
     const bool finite = isfinite(value);
     const double sum = scan_run(finite ? value : 0.0, pixel.before, reach);
-    if (pixel.last) atomicAdd(total, sum);
+    if (pixel.last) atomicAdd(totals + 2 * at, sum);
     const unsigned bad = __ballot_sync(ALL_LANES, !finite);
     const unsigned bad_in_run = bad << (WARP - 1 - threadIdx.x) >> (WARP - 1 - pixel.before);
-    if (pixel.last && bad_in_run) atomicAdd(total + size, (double)__popc(bad_in_run));
+    if (pixel.last && bad_in_run) atomicAdd(totals + 2 * at + 1, (double)__popc(bad_in_run));
 }
 
 template <typename Sum, typename Value, typename Total>
 __device__ inline void add_channels(const unsigned* __restrict__ codes, int height, int width,
-                                    const Value* __restrict__ block, int channels, Total* totals,
-                                    long long size) {
+                                    const Value* __restrict__ block, int channels, Total* totals) {
     const Pixel pixel = find_run(codes, height, width);
     if (!__any_sync(ALL_LANES, pixel.code)) return;
     int reach = 1;
     while (__any_sync(ALL_LANES, pixel.before >= reach)) reach *= 2;
 
     const long long plane = (long long)height * width, at = (long long)pixel.y * width + pixel.x;
+    const long long row = (long long)pixel.code * channels;
     constexpr int AHEAD = 4;  // loads in flight for each thread, to hide their latency
     for (int first = 0; first < channels; first += AHEAD) {
         Sum values[AHEAD];
@@ -81,7 +78,7 @@ __device__ inline void add_channels(const unsigned* __restrict__ codes, int heig
             values[i] = pixel.code && first + i < channels ? block[(first + i) * plane + at] : 0;
 #pragma unroll
         for (int i = 0; i < AHEAD; ++i)
-            if (first + i < channels) add_run(values[i], pixel, reach, totals, first + i, size);
+            if (first + i < channels) add_run(values[i], pixel, reach, totals, row + first + i);
     }
 }
 
@@ -105,8 +102,8 @@ extern "C" __global__ void __launch_bounds__(WARP * ROWS)
 #define ADD_CHANNELS(name, Value, Sum, Total)                                            \
     extern "C" __global__ void __launch_bounds__(WARP * ROWS)                            \
         name(const unsigned* __restrict__ codes, int height, int width,                  \
-             const Value* __restrict__ block, int channels, Total* totals, long long size) { \
-        add_channels<Sum>(codes, height, width, block, channels, totals, size);          \
+             const Value* __restrict__ block, int channels, Total* totals) {            \
+        add_channels<Sum>(codes, height, width, block, channels, totals);                \
     }
 
 ADD_CHANNELS(add_uint8, unsigned char, int, long long)

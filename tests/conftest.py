@@ -12,6 +12,15 @@ if not REAL_GPU:
     emulator.install()
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on the `cuda` backend; set by its fixtures")
+
+
+def pytest_itemcollected(item):
+    if "cuda" in item.fixturenames:
+        item.add_marker("gpu")
+
+
 @pytest.fixture
 def cuda():
     """The `cuda` backend: on a real GPU where there is one, else on the emulator."""
@@ -23,7 +32,7 @@ def cuda():
             yield get_backend("cuda")
 
 
-@pytest.fixture(params=["numpy", "cuda"])
+@pytest.fixture(params=["numpy", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
     return request.getfixturevalue("cuda") if request.param == "cuda" else get_backend("numpy")
 

@@ -41,11 +41,10 @@ def measure_tile(
     if count == 0:
         return _no_cells()
     blocks = iter(blocks)
-    head = [next(blocks)]
-    dtype = head[0].dtype
-    # Popped, so that the first block is freed as early as the others.
-    blocks = chain((head.pop() for _ in range(1)), blocks)
-    moments, planes = backend.measure.code_sums(codes, 2 * count + 2, _summable(blocks, window))
+    first = next(blocks)
+    dtype, blocks = first.dtype, chain(iter([first]), blocks)
+    del first  # so that it is freed as early as the others
+    moments, totals = backend.measure.code_sums(codes, 2 * count + 2, _summable(blocks, window))
     moments = moments[2:].reshape(count, 2, 6)
     area = moments[:, :, 0].copy()
     local = moments[:, 0, 1:] + moments[:, 1, 1:]
@@ -53,7 +52,7 @@ def measure_tile(
     return Sums(
         area,
         _shifted(local, area.sum(axis=1), window.y0, window.x0),
-        np.ascontiguousarray(planes.T[2:]).reshape(count, 2, -1, k),
+        totals[2:].reshape(count, 2, -1, k),
     )
 
 

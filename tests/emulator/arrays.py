@@ -14,6 +14,9 @@ from tests.emulator.card import card, owner
 # Their results' sizes depend on the data, so CuPy waits for the device.
 WAITING = {"nonzero", "flatnonzero", "argwhere", "unique", "bincount", "compress"}
 IN_PLACE = {"fill", "sort", "partition", "put", "copyto", "__setitem__"}
+BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
+BINARY += ["and", "or", "xor", "lshift", "rshift"]
+OTHERS = ["lt", "le", "eq", "ne", "gt", "ge", "neg", "abs", "invert"]
 PLAIN = {"shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"}
 
 
@@ -52,10 +55,14 @@ class ndarray:
     def __array_function__(self, called, types, args, keywords):
         return function(called.__name__)(*args, **keywords)
 
-    def get(self):
+    def get(self, *, out=None):
         card.queue("download", "get", [self._host])
         card.stream.synchronize()
-        return self._host.copy(order="C")
+        out = np.empty(self.shape, self.dtype) if out is None else out
+        if (out.shape, out.dtype) != (self.shape, self.dtype):
+            raise TypeError("`out` must have the array's shape and dtype")
+        out[...] = self._host
+        return out
 
     def item(self):
         return self.get().item()
@@ -88,17 +95,6 @@ class ndarray:
         return f"device {self._host!r}"
 
 
-def _operator(name):
-    return lambda *args: _run(name, getattr(np.ndarray, name), args, {})
-
-
-_BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
-_BINARY += ["and", "or", "xor", "lshift", "rshift"]
-_OTHERS = ["lt", "le", "eq", "ne", "gt", "ge", "neg", "abs", "invert"]
-for _name in [side + name for name in _BINARY for side in ("", "r", "i")] + _OTHERS:
-    setattr(ndarray, f"__{_name}__", _operator(f"__{_name}__"))
-
-
 def _index(index):
     parts = index if isinstance(index, tuple) else (index,)
     if any(isinstance(part, ndarray) and part.dtype == bool for part in parts):
@@ -114,7 +110,8 @@ def _unwrap(value, found):
     if isinstance(value, np.ndarray):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>: a host array on the device")
     if isinstance(value, list | tuple):
-        return type(value)(_unwrap(item, found) for item in value)
+        items = [_unwrap(item, found) for item in value]
+        return items if isinstance(value, list) else tuple(items)
     return value
 
 
@@ -132,7 +129,7 @@ def _run(name, work, args, keywords):
     inputs, outputs, writes = [], [], []
     args = _unwrap(args, inputs)
     keywords = {key: _unwrap(v, writes if key == "out" else inputs) for key, v in keywords.items()}
-    if name in IN_PLACE or (name.startswith("__i") and name[3:-2] in _BINARY):
+    if name in IN_PLACE or (name.startswith("__i") and name[3:-2] in BINARY):
         writes += inputs[:1]
     with np.errstate(all="ignore"):
         result = _wrap(work(*args, **keywords), outputs)
@@ -165,6 +162,8 @@ def checked(original, name, work):
     def call(*args, **keywords):
         if unknown := set(keywords).difference(_keywords(original) or keywords):
             raise TypeError(f"CuPy's {name} does not take {unknown}")
+        if isinstance(original, real.ufunc) and any(isinstance(a, list | tuple) for a in args):
+            raise TypeError(f"CuPy's {name} takes device arrays and scalars, not sequences")
         return _run(name, work, args, keywords)
 
     return call
@@ -204,3 +203,8 @@ def empty_pinned(shape, dtype=float):
     host.ravel().view(np.uint8).fill(0x7B)
     card.pinned[id(host)] = host
     return host
+
+
+for _name in [side + name for name in BINARY for side in ("", "r", "i")] + OTHERS:
+    _method = f"__{_name}__"
+    setattr(ndarray, _method, checked(real.add, _method, getattr(np.ndarray, _method)))

@@ -1,5 +1,6 @@
 """What the `cuda` backend gets when it imports CuPy, cuML or cuCIM."""
 
+from pkgutil import resolve_name
 from types import ModuleType
 
 import cupy as real
@@ -85,18 +86,30 @@ class KMeans:
         return self
 
 
+def _twin(path, keywords):
+    """The cuCIM function that mirrors the one at `path`, with these of its keywords."""
+
+    def call(*images, **options):
+        if set(options) - set(keywords.split()):
+            raise TypeError(f"The stand-in for {path} takes only: {keywords}")
+        options = {k: v.get() if hasattr(v, "__array__") else v for k, v in options.items()}
+        return _on_device(resolve_name(path)(*(image.get() for image in images), **options))
+
+    return call
+
+
+def _on_device(result):
+    if isinstance(result, dict):
+        return {name: _on_device(column) for name, column in result.items()}
+    return arrays.asarray(result)
+
+
 def label(label_image, background=None, return_num=False, connectivity=None):
     from skimage.measure import label
 
     labels, count = label(label_image.get(), background, True, connectivity)
     labels = arrays.asarray(labels, np.int32)
     return (labels, count) if return_num else labels
-
-
-def thin(image, max_num_iter=None):
-    from skimage.morphology import thin
-
-    return arrays.asarray(thin(image.get(), max_num_iter))
 
 
 def _modules(members):
@@ -109,11 +122,22 @@ def _modules(members):
     return modules
 
 
+_TWINS = {
+    "skimage.feature.peak_local_max": "footprint exclude_border",
+    "skimage.filters.gaussian": "sigma",
+    "skimage.filters.threshold_otsu": "",
+    "skimage.measure.regionprops_table": "properties",
+    "skimage.morphology.thin": "",
+    "skimage.segmentation.expand_labels": "distance",
+}
 CUPY = {"cupy": cupy, "cupyx": cupyx}
 RAPIDS = _modules(
     {
         "cuml.cluster.KMeans": KMeans,
         "cucim.skimage.measure.label": label,
-        "cucim.skimage.morphology.thin": thin,
+        "cucim.core.operations.morphology.distance_transform_edt": _twin(
+            "scipy.ndimage.distance_transform_edt", ""
+        ),
     }
+    | {f"cucim.{path}": _twin(path, keywords) for path, keywords in _TWINS.items()}
 )

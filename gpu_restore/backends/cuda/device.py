@@ -15,6 +15,8 @@ from gpu_restore.backends.protocol import Array
 xp = cupy
 out_of_memory = cupy.cuda.memory.OutOfMemoryError
 
+_WORTH_PINNING = 1 << 20  # bytes; a download into ordinary memory is copied twice
+
 # By device. CuPy reuses freed memory only on the stream that took it, so tasks reuse streams.
 _idle_streams: defaultdict[int, list] = defaultdict(list)
 
@@ -26,6 +28,8 @@ def to_device(array: Array) -> Array:
 
 
 def to_host(array: Array) -> np.ndarray:
+    if isinstance(array, cupy.ndarray) and array.nbytes >= _WORTH_PINNING:
+        return array.get(out=host_buffer(array.shape, array.dtype))
     return cupy.asnumpy(array)
 
 

@@ -24,10 +24,11 @@ def code_sums(codes: Array, size: int, blocks: Iterable[Array]) -> tuple[np.ndar
     # copied and summed. Its device memory is reused in stream order, so it may go at once.
     for block in map(to_device, blocks):
         if block.dtype.kind == "f":
-            planes = cupy.zeros((2 * len(block), size), np.float64)
+            sums = cupy.zeros((size, 2 * len(block)), np.float64)
         else:
-            planes = cupy.zeros((len(block), size), np.int64)
-        channels = block, np.int32(len(block)), planes, np.int64(size)
-        launch("measure", f"add_{block.dtype.name}", *shape, *tile, *channels)
-        totals.append(planes)
-    return to_host(moments), to_host(cupy.concatenate(totals))
+            sums = cupy.zeros((size, len(block)), np.int64)
+        launch(
+            "measure", f"add_{block.dtype.name}", *shape, *tile, block, np.int32(len(block)), sums
+        )
+        totals.append(sums)
+    return to_host(moments), to_host(cupy.concatenate(totals, axis=1))

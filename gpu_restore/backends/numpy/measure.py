@@ -36,7 +36,7 @@ def code_sums(codes: Array, size: int, blocks: Iterable[Array]) -> tuple[np.ndar
             for channel, total in zip(block, planes, strict=True):
                 _add_runs(channel, starts, run_x, run_code, columns, total)
         totals.append(planes.reshape(-1, size))
-    return moments, np.concatenate(totals)
+    return moments, np.concatenate(totals).T.copy()
 
 
 @njit(nogil=True, cache=True)

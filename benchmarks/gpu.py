@@ -1,0 +1,120 @@
+"""Speed on a GPU: 20 channels already on the device, the same steps in cuCIM, and end to end."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import gpu_restore
+from benchmarks.common import main
+from gpu_restore.backends import Backend, get_backend
+from gpu_restore.backends.protocol import Array
+from gpu_restore.backends.select import cuda_problem
+from gpu_restore.cells.measure import measure_tile
+from gpu_restore.cells.recipe import Recipe
+from gpu_restore.cells.segment import segment_tile
+from gpu_restore.cells.survey import survey
+from gpu_restore.pipeline.self_check import check_backend
+from gpu_restore.simulation.cohort import section
+from gpu_restore.simulation.slide import DIAMETER, Slide
+from gpu_restore.window import Window, tiles
+
+CHANNELS = 20
+_RENDERED = 2048  # a larger slide repeats this much tissue
+_THREADS = 4
+_PROPERTIES = (
+    *("label", "area", "centroid", "intensity_mean"),
+    *("axis_major_length", "axis_minor_length", "eccentricity", "orientation"),
+)
+
+
+def simulated(side: int, backend: Backend) -> tuple[Array, Recipe]:
+    """A slide on the device, tissue from edge to edge, and how to segment it."""
+    shape = (min(side, _RENDERED),) * 2
+    pixels = Slide(shape, section(shape), channels=CHANNELS).render()
+    recipe = survey(lambda window: pixels[0][window.slices], shape, backend, DIAMETER)
+    repeats = side // shape[0]
+    return backend.device.xp.tile(backend.device.to_device(pixels), (1, repeats, repeats)), recipe
+
+
+def ours(image: Array, recipe: Recipe, backend: Backend, tile: int) -> int:
+    """Every tile's labels on the device and its sums on the host. Returns the number of cells."""
+    shape = image.shape[1:]
+
+    def one_tile(core: Window) -> int:
+        with backend.device.task():
+            window = core.grow(recipe.halo, shape)
+            codes, seeds = segment_tile(image[0][window.slices], window, core, recipe, backend)
+            measure_tile(codes, len(seeds), [image[:, *core.slices]], core, backend)
+            return len(seeds)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return sum(pool.map(one_tile, tiles(shape, (tile, tile))))
+
+
+def with_cucim(image: Array, channels_last: Array, recipe: Recipe, backend: Backend) -> int:
+    """The usual steps, on the whole slide at once. Returns the number of cells.
+
+    cuCIM has no watershed, so each pixel of a nucleus goes to the nearest peak. It measures whole
+    cells only, and leaves its table on the device.
+    """
+    from cucim.core.operations.morphology import distance_transform_edt
+    from cucim.skimage import feature, filters, measure, segmentation
+
+    xp = backend.device.xp
+    with backend.device.task():
+        smooth = filters.gaussian(image[0], sigma=recipe.diameter / 10)
+        nuclear = smooth > filters.threshold_otsu(smooth)
+        # With `min_distance` in place of a footprint, cuCIM would thin the peaks on the CPU.
+        footprint = xp.ones((int(recipe.diameter / 3) * 2 + 1,) * 2, bool)
+        depth = distance_transform_edt(nuclear)
+        peaks = feature.peak_local_max(depth, footprint=footprint, exclude_border=False)
+        seeds = xp.zeros(nuclear.shape, bool)
+        seeds[peaks[:, 0], peaks[:, 1]] = True
+        nuclei = segmentation.expand_labels(measure.label(seeds), distance=recipe.diameter)
+        cells = segmentation.expand_labels(nuclei * nuclear, distance=recipe.expand)
+        return len(measure.regionprops_table(cells, channels_last, properties=_PROPERTIES)["label"])
+
+
+def _timed(work: Callable[[], int], pixels: int, repeats: int) -> dict:
+    """The median time, after a run that compiles the kernels and fills the memory pools."""
+    cells, seconds = work(), []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    median = sorted(seconds)[repeats // 2]
+    return {"cells": cells, "seconds": median, "gigapixels_per_second": pixels / median / 1e9}
+
+
+def on_device(side: int = 8192, tile: int = 4096, repeats: int = 5) -> dict:
+    backend = get_backend("cuda")
+    check_backend(backend)
+    image, recipe = simulated(side, backend)
+    figures = {"device": backend.device.describe(), "side": side, "channels": CHANNELS}
+    timed = partial(_timed, pixels=side**2, repeats=repeats)
+    figures["ours"] = {"tile": tile, **timed(partial(ours, image, recipe, backend, tile))}
+    try:
+        import cucim  # noqa: F401
+    except ModuleNotFoundError:
+        return figures | {"cucim": "not installed"}
+    channels_last = backend.device.to_device(image.transpose(1, 2, 0))
+    figures["cucim"] = timed(partial(with_cucim, image, channels_last, recipe, backend))
+    figures["times_faster_than_cucim"] = figures["cucim"]["seconds"] / figures["ours"]["seconds"]
+    return figures
+
+
+def end_to_end(side: int = 8192) -> dict:
+    """From a compressed slide on disk, against the floor of only decoding it."""
+    return gpu_restore.bench(size=side, channels=CHANNELS, backend="cuda")
+
+
+def measure(data: Path | None) -> dict:
+    if problem := cuda_problem():
+        return {"not_measured": problem}
+    return {"on_device": on_device(), "end_to_end": end_to_end()}
+
+
+if __name__ == "__main__":
+    main(measure)

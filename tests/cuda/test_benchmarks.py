@@ -1,0 +1,50 @@
+"""The GPU benchmarks' code runs. Their times mean nothing here."""
+
+import json
+import sys
+
+from benchmarks import gpu, gpu_check, kernel_budget
+
+
+def test_both_sides_of_the_comparison_find_the_cells(card):
+    figures = json.loads(json.dumps(gpu.on_device(side=128, tile=128, repeats=1)))
+    assert 15 < figures["ours"]["cells"] < 40  # about 25 are simulated
+    assert 15 < figures["cucim"]["cells"] < 40
+
+
+def test_the_benchmark_runs_without_cucim(cuda, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cucim", None)
+    assert gpu.on_device(side=64, tile=64, repeats=1)["cucim"] == "not installed"
+
+
+def test_no_gpu_gives_no_figure(no_gpu, capsys):
+    assert list(gpu.measure(None)) == ["not_measured"]
+    assert gpu_check.main() == 2
+    assert "no NVIDIA GPU driver" in capsys.readouterr().err
+
+
+def test_a_tiles_launches_do_not_grow_with_its_cells(card):
+    small, large = (kernel_budget.traffic(side)["counted"] for side in (80, 160))
+    assert large["cells"] > 2 * small["cells"]
+    assert (small["launches"], small["host_waits"]) == (large["launches"], large["host_waits"])
+    assert large["steps"]["kernel add_uint16"]["calls"] == 1
+
+
+def test_a_step_of_the_gpu_check_reports_whatever_happens_to_it():
+    python = [sys.executable, "-c"]
+    assert gpu_check.evaluate("sys", "getrecursionlimit", 60)["result"] == 1000
+    failed = gpu_check.run([*python, "raise SystemExit('broken')"], 60)
+    assert (failed["status"], failed["output"]) == ("failed", ["broken"])
+    assert gpu_check.run([*python, "import time; time.sleep(60)"], 0.1)["status"] == "timed out"
+    assert gpu_check.run(["no-such-sanitizer"], 60)["status"] == "skipped"
+
+
+def test_the_gpu_check_runs_every_step_and_fails_if_one_does(cuda, monkeypatch, tmp_path):
+    def run(command, limit):
+        return {"status": "failed" if "--tool=racecheck" in command else "passed"}
+
+    monkeypatch.setattr(gpu_check, "run", run)
+    monkeypatch.chdir(tmp_path)
+    assert gpu_check.main() == 1
+    steps = json.loads((tmp_path / "benchmark-results" / "gpu_check.json").read_text())
+    assert list(steps) == ["doctor", "on_device", "end_to_end", *gpu_check.SANITIZERS, "tests"]

@@ -1,0 +1,136 @@
+import inspect
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+
+import numpy as np
+import pytest
+
+from gpu_restore.backends import get_backend, select
+from gpu_restore.cells.measure import measure_tile
+from gpu_restore.errors import BackendError, InputError
+from gpu_restore.window import Window
+
+CODES = np.arange(40 * 50, dtype=np.uint32).reshape(40, 50) // 9 % 20
+WINDOW = Window.whole(CODES.shape)
+
+
+def measure(backend, channels):
+    """As the pipeline does it. Channel `i` is `i` everywhere."""
+
+    def blocks():
+        for i in range(channels):
+            block = backend.device.host_buffer((1, *CODES.shape), np.uint16)
+            block[:] = i
+            yield block
+
+    with backend.device.task():
+        return measure_tile(CODES, 9, blocks(), WINDOW, backend)
+
+
+def test_auto_takes_a_gpu(cuda):
+    assert get_backend("auto") == cuda
+
+
+def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused(no_gpu):
+    assert get_backend("auto").name == "numpy"
+    with pytest.raises(BackendError, match=r"no NVIDIA GPU driver.*--backend numpy"):
+        get_backend("cuda")
+    with pytest.raises(InputError, match="auto, numpy, cuda"):
+        get_backend("opencl")
+
+
+def test_a_driver_without_a_usable_device_is_refused(cuda, monkeypatch):
+    runtime = cuda.device.xp.cuda.runtime
+
+    def no_device():
+        raise runtime.CUDARuntimeError(100)
+
+    monkeypatch.setattr(runtime, "getDeviceCount", no_device)
+    assert get_backend("auto").name == "numpy"
+    with pytest.raises(BackendError, match="cudaErrorNoDevice"):
+        get_backend("cuda")
+
+
+@pytest.mark.parametrize(("driver", "advice"), [(False, "driver"), (True, "gpu-restore[cuda13]")])
+def test_a_machine_without_cupy_is_told_what_it_lacks(driver, advice):
+    script = (
+        "import sys; sys.modules['cupy'] = None\n"
+        "from gpu_restore.backends import select\n"
+        f"select._has_driver = lambda: {driver}\n"
+        "print(select.get_backend().name, select.cuda_problem())"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.startswith("numpy")
+    assert advice in output
+
+
+def test_the_emulated_gpu_is_gone_after_its_tests():
+    assert select._has_driver.__module__ == select.__name__
+
+
+@pytest.mark.parametrize("family", ["device", "segment", "measure", "ssc", "kmeans", "objects"])
+def test_each_backend_matches_the_protocol(backend, family):
+    if family == "objects" and backend.name == "cuda":
+        pytest.importorskip("cucim")
+    protocols = vars(import_module(f"gpu_restore.backends.protocol.{family}"))
+    (protocol,) = (value for name, value in protocols.items() if name.endswith("Ops"))
+    for name, method in vars(protocol).items():
+        if not name.startswith("_"):
+            found = inspect.signature(getattr(getattr(backend, family), name))
+            assert list(found.parameters) == list(inspect.signature(method).parameters)[1:]
+
+
+def test_arrays_reach_the_device_contiguous_and_come_back(backend):
+    device = backend.device
+    for host in [CODES, CODES.T, CODES[::2, 1:]]:
+        array = device.to_device(host)
+        assert array.flags.c_contiguous
+        assert np.array_equal(device.to_host(device.to_device(array[:, ::2])), host[:, ::2])
+
+
+def test_the_cpu_backend_takes_device_arrays(cuda):
+    array = cuda.device.to_device(CODES)
+    assert np.array_equal(get_backend("numpy").device.to_device(array), CODES)
+
+
+def test_tasks_in_many_threads_keep_apart(backend):
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda channels: measure(backend, channels), range(1, 13)))
+    for channels, sums in enumerate(results, 1):
+        assert np.array_equal(sums.totals[..., 0], sums.area[..., None] * np.arange(channels))
+
+
+def test_tasks_reuse_their_streams_and_so_their_memory(cuda):
+    streams = []
+    for _ in range(2):
+        with cuda.device.task():
+            streams.append(cuda.device.xp.cuda.get_current_stream())
+    assert streams[0] is streams[1]
+    assert streams[0] is not cuda.device.xp.cuda.get_current_stream()
+
+
+def test_the_host_waits_only_after_the_last_channel_and_blocks_do_not_pile_up(cuda, card):
+    with card.recording() as steps:
+        measure(cuda, 30)
+        peak = card.peak - card.used
+    kinds = [step.kind for step in steps]
+    assert kinds.count("kernel") == 31
+    assert "kernel" not in kinds[kinds.index("wait") :]
+    assert peak < 10 * CODES.size * 2
+
+
+def test_running_out_of_memory_is_the_backends_own_error_and_passes(cuda, card):
+    with card.memory_limit(1000):
+        assert cuda.device.free_memory() == 1000
+        with pytest.raises(cuda.device.out_of_memory):
+            measure(cuda, 2)
+    assert measure(cuda, 2).area.sum() == (CODES > 1).sum()
+
+
+def test_a_strided_array_is_not_launched_on(cuda):
+    from gpu_restore.backends.cuda.launch import launch
+
+    with pytest.raises(ValueError, match="strided"):
+        launch("measure", "add_moments", (1,), (32, 8), cuda.device.to_device(CODES)[:, ::2])
