@@ -1,0 +1,126 @@
+"""What the report takes from one slide's tables: little, however many cells the slide has."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.backends import Backend
+from gpu_restore.io.cell_files import column_names
+from gpu_restore.io.layout import slide_path
+from gpu_restore.io.results import Results
+from gpu_restore.report.embedding import cells_per_sample
+from gpu_restore.report.phenotypes import profile_sums
+from gpu_restore.report.squares import Detail, sample_row
+from gpu_restore.report.tissue import tissue_map
+from gpu_restore.restore import Settings, negative_control
+
+CENTROID = ["X_centroid", "Y_centroid"]
+
+
+class Job(NamedTuple):
+    """A slide, with its rows of the cohort's tables."""
+
+    slide: str
+    thresholds: pd.DataFrame
+    pairs: pd.DataFrame
+    scores: pd.DataFrame
+
+
+@dataclass
+class Gathered:
+    profiles: np.ndarray  # summed over the samples
+    rows: list[dict[str, Any]] = field(default_factory=list)  # this and the next two: by sample
+    types: list[dict[str, int]] = field(default_factory=list)
+    subsamples: list[np.ndarray] = field(default_factory=list)
+    maps: list[dict[str, Any]] = field(default_factory=list)
+
+
+def gather(results: Results, detail: Detail, clusters: int, backend: Backend, job: Job) -> Gathered:
+    how = results.info["normalization"]
+    settings = Settings(method=how["method"], rule=how["rule"])
+    control = partial(negative_control, settings=settings, backend=backend)
+    raw = {marker: column.to_numpy(float) for marker, column in results.raw(job.slide).items()}
+    calls = _read(results, "normalized", job.slide, ["Sample", "Excluded", "Cluster", "CellType"])
+    members = rows_by_sample(results, job.slide, calls)
+    found = Gathered(np.zeros((len(raw), 3, clusters)))
+    found.maps = _maps(results, job.slide, calls["Cluster"].to_numpy(), members)
+    limit = cells_per_sample(len(results.samples))
+    for sample, rows in members.items():
+        own = calls.iloc[rows]
+        usable = (own["Excluded"] == "").to_numpy()
+        cluster = own["Cluster"].to_numpy()[usable]
+        rows = rows[usable]
+        values = raw if len(rows) == len(calls) else {m: column[rows] for m, column in raw.items()}
+        thresholds, pairs, scores = (table[table["sample"] == sample] for table in job[1:])
+        row = sample_row(values, thresholds, pairs, scores, control, detail)
+        described = {"name": sample, "cells": len(rows), "excluded": _counts(own["Excluded"])}
+        found.rows.append({**described, **row})
+        found.types.append(_counts(own["CellType"]) if "CellType" in own else {})
+        levels = dict(zip(thresholds["marker"], thresholds["threshold"], strict=True))
+        found.profiles += [
+            profile_sums(v / levels[m], cluster, clusters) for m, v in values.items()
+        ]
+        # Cells without a cluster have no normalized value at all.
+        picked = np.random.default_rng(0).permutation(np.flatnonzero(cluster >= 0))[:limit]
+        found.subsamples.append(np.column_stack([column[picked] for column in values.values()]))
+    return found
+
+
+def rows_by_sample(results: Results, slide: str, calls: pd.DataFrame) -> dict[str, np.ndarray]:
+    groups = calls.groupby("Sample").indices
+    samples = results.info["slides"][slide]["samples"]
+    return {sample: np.asarray(groups.get(sample, ()), np.intp) for sample in samples}
+
+
+def nuclear_channel(results: Results, slide: str) -> int:
+    """The channel that was segmented; for a user's mask, the first DNA channel or the first."""
+    segmentation = results.info["slides"][slide].get("segmentation")
+    if segmentation:
+        return segmentation["nuclear"]
+    return next((i for i, channel in enumerate(results.channels(slide)) if channel.dna), 0)
+
+
+def cell_diameter(areas: pd.Series) -> float:
+    return float(2 * np.sqrt(areas.median() / np.pi))
+
+
+def _maps(
+    results: Results, slide: str, clusters: np.ndarray, members: dict[str, np.ndarray]
+) -> list[dict[str, Any]]:
+    record = results.info["slides"][slide]
+    is_image = "labels" in record
+    stain = results.channels(slide)[nuclear_channel(results, slide)].name
+    cells = _read(results, "cells", slide, CENTROID + ["Area", stain] * is_image)
+    if not set(CENTROID) <= set(cells):
+        return []
+    xy, regions = cells[CENTROID].to_numpy(float), results.regions(slide)
+    cohort = len(results.samples)
+    drawn: dict[str, tuple[list[str], str | None]] = {}
+    if is_image or regions:
+        extras: dict[str, Any] = {"regions": regions}
+        if is_image:
+            extras["shape"], extras["diameter"] = record["shape"], cell_diameter(cells["Area"])
+            extras["stain"] = cells[stain].to_numpy(float)
+        drawn[slide] = list(members), tissue_map(xy, clusters, len(members) / cohort, **extras)
+    else:  # the samples of one table may each have coordinates of their own
+        for sample, rows in members.items():
+            drawn[sample] = [sample], tissue_map(xy[rows], clusters[rows], 1 / cohort)
+    return [
+        {"name": name, "samples": samples, "packed": packed}
+        for name, (samples, packed) in drawn.items()
+        if packed
+    ]
+
+
+def _read(results: Results, part: str, slide: str, wanted: list[str]) -> pd.DataFrame:
+    """Those of the wanted columns that the table has."""
+    present = column_names(slide_path(results.path, part, slide))
+    read = results.cells if part == "cells" else results.normalized
+    return read(slide, [name for name in wanted if name in present])
+
+
+def _counts(names: pd.Series) -> dict[str, int]:
+    return {str(name): int(count) for name, count in names.value_counts().items() if name}

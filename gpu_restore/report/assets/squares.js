@@ -1,0 +1,115 @@
+// A square is one marker in one sample: its threshold, any correction, and its quantiles.
+"use strict";
+
+const BLUE = "#0072b2";
+const ORANGE = "#d55e00";
+
+function runningSum(steps, unit = 1) {
+  const sums = new Float64Array(steps.length);
+  for (let i = 0, sum = 0; i < steps.length; i++) sums[i] = (sum += steps[i]) * unit;
+  return sums;
+}
+
+// Logarithmic above the cofactor and linear below it. A "place" is a position along it.
+class Axis {
+  constructor(cofactor, low, high) {
+    Object.assign(this, { cofactor, low, high });
+  }
+
+  place(value) {
+    return Math.asinh(value / this.cofactor);
+  }
+
+  value(place) {
+    return Math.sinh(place) * this.cofactor;
+  }
+
+  layout(title) {
+    const { low, high } = this;
+    const [least, most] = [this.value(low), this.value(high)];
+    const unit = 10 ** Math.floor(Math.log10((most - least) / 2));
+    const first = Math.floor(Math.log10(this.cofactor));
+    const decades = Array.from({ length: 12 }, (_, i) => 10 ** (first + i));
+    const logarithmic = [1, -1, 2, 5].flatMap((m) => decades.map((decade) => m * decade));
+    const even = Array.from({ length: 20 }, (_, i) => (Math.ceil(least / unit) + i) * unit);
+    const ticks = [];
+    for (const value of [0, ...logarithmic, ...(high - low < 1.2 ? even : [])]) {
+      const place = this.place(value);
+      const apart = ticks.every((other) => Math.abs(this.place(other) - place) > (high - low) / 10);
+      if (apart && low <= place && place <= high) ticks.push(value);
+    }
+    return {
+      title: { text: title, standoff: 6 },
+      range: [low, high],
+      tickvals: ticks.map((value) => this.place(value)),
+      ticktext: ticks.map((value) => shortNumber(value, 6)),
+      tickangle: 0,
+      fixedrange: true,
+    };
+  }
+}
+
+class Square {
+  constructor(row, column, { axis, steps, step, ...fields }, ranks) {
+    Object.assign(this, { row, column, ...fields, correction: null });
+    this.sample = DATA.samples[row];
+    this.marker = DATA.markers[column];
+    if (!axis) return;
+    this.axis = new Axis(...axis);
+    this.places = runningSum(steps, step);
+    this.ranks = ranks[this.cells];
+    this.step = step;
+  }
+
+  get level() {
+    return this.correction ?? this.threshold;
+  }
+
+  get positive() {
+    return this.correction === null ? this.share : this.shareAbove(this.correction);
+  }
+
+  shareAbove(value) {
+    const { places, ranks, cells } = this;
+    const place = this.axis.place(value);
+    let [below, above] = [-1, places.length];
+    while (above - below > 1) {
+      const middle = (below + above) >> 1;
+      if (places[middle] <= place) below = middle;
+      else above = middle;
+    }
+    if (below < 0) return 1;
+    if (above === places.length) return 0;
+    const part = (place - places[below]) / (places[above] + this.step - places[below]);
+    return 1 - (ranks[below] + 1 + part * (ranks[above] - ranks[below] - 1)) / cells;
+  }
+
+  // The shares of cells in equal bins of an axis on which values are divided by `scale`.
+  histogram(axis, bins, scale = 1) {
+    const width = (axis.high - axis.low) / bins;
+    const edge = (i) => this.shareAbove(axis.value(axis.low + i * width) * scale);
+    const above = Array.from({ length: bins + 1 }, (_, i) => edge(i));
+    return {
+      x: above.slice(1).map((_, i) => axis.low + (i + 0.5) * width),
+      y: above.slice(1).map((share, i) => above[i] - share),
+    };
+  }
+}
+
+function loadSquares() {
+  return Promise.all(
+    DATA.samples.map(async (sample, row) => {
+      const { ranks, squares } = await inflate(sample.squares);
+      for (const cells in ranks) ranks[cells] = runningSum(ranks[cells]);
+      return squares.map((fields, column) => new Square(row, column, fields, ranks));
+    }),
+  );
+}
+
+function shortNumber(value, digits = 4) {
+  return String(Number(value.toPrecision(digits)));
+}
+
+function percent(share) {
+  return `${(100 * share).toFixed(share > 0 && share < 0.01 ? 2 : 1)}%`;
+}

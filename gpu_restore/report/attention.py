@@ -1,0 +1,137 @@
+"""What a reader should look at first."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.report.page import Html, section, table, tag
+
+# The reasons to look at a threshold, the most pressing first, each with its sign on the map.
+KINDS = {"failed": "\u00d7", "uncertain": "?", "outlying": "!", "unpaired": "\u25cb"}
+_EXPLAINED = {
+    "uncertain": "the evidence allows quite different thresholds",
+    "outlying": "far from this marker's threshold in the other samples, allowing for overall gain",
+    "unpaired": "no usable partner, so set from the marker's own background",
+}
+_FEWEST_SAMPLES = 4  # to call one of them outlying
+_DEVIATIONS = 4.0
+_FOLD = 3.0  # staining that differs by less is what normalization is for
+_SHARE_GAP = 0.2
+_LEFT_OUT = 0.01  # of a sample's cells
+
+
+class Finding(NamedTuple):
+    kind: str
+    subject: str
+    text: str
+    sample: str | None = None  # with `marker`, the square that shows it
+    marker: str | None = None
+
+
+def flag_squares(thresholds: pd.DataFrame) -> pd.DataFrame:
+    """The rows that need attention, with their `kind`, in the order to go through them."""
+    _, own = _log_gains(thresholds)
+    far = _far(own, np.log2(_FOLD)).stack()
+    index = pd.MultiIndex.from_frame(thresholds[["sample", "marker"]])
+    status = thresholds["status"]
+    reasons = [
+        status == "failed",
+        thresholds["uncertain"].astype(bool),
+        far.reindex(index, fill_value=False).to_numpy(bool),
+        status == "unpaired",
+    ]
+    order = np.select([np.asarray(reason) for reason in reasons], list(range(len(KINDS))), -1)
+    flagged = thresholds.assign(order=order, column=thresholds["marker"].factorize()[0])
+    # A marker that a slide lacks has no compartment, and there is nothing to do about it.
+    flagged = flagged[(order >= 0) & (status != "manual") & (flagged["compartment"] != "")]
+    flagged = flagged.sort_values(["order", "column"], kind="stable")
+    return flagged.assign(kind=[list(KINDS)[i] for i in flagged["order"]])
+
+
+def threshold_findings(flagged: pd.DataFrame) -> Iterator[Finding]:
+    for (kind, marker), rows in flagged.groupby(["kind", "marker"], sort=False):
+        samples = list(rows["sample"])
+        where = some(samples, "samples")
+        why = _EXPLAINED.get(kind) or rows["note"].mode().iloc[0]
+        yield Finding(kind, marker, f"In {where}: {why}.", samples[0], marker)
+
+
+def outlying_samples(thresholds: pd.DataFrame, cells: Mapping[str, int]) -> Iterator[Finding]:
+    gains, _ = _log_gains(thresholds)
+    for sample in gains.index[_far(gains.to_frame(), np.log2(_FOLD)).iloc[:, 0]]:
+        way = "higher" if gains[sample] > 0 else "lower"
+        text = f"Its thresholds are typically {2 ** abs(gains[sample]):.1f} times {way}."
+        yield Finding("outlying sample", sample, text + " Check the staining.", sample)
+
+    shares = _grid(thresholds, "positive_fraction")
+    gaps = shares - shares.median()
+    distance = (gaps**2).mean(axis=1) ** 0.5
+    for sample in distance.index[_far(distance.to_frame(), _SHARE_GAP / 2).iloc[:, 0]]:
+        marker = gaps.loc[sample].abs().idxmax()
+        if distance[sample] > _SHARE_GAP:
+            own, usual = shares.loc[sample, marker], shares[marker].median()
+            text = (
+                f"Its positive shares are unusual, above all {marker}: {own:.0%}, not {usual:.0%}."
+            )
+            yield Finding("outlying sample", sample, text, sample, marker)
+
+    usual = np.median(list(cells.values())) if len(cells) >= _FEWEST_SAMPLES else 0
+    for sample, count in cells.items():
+        if count < usual / 10:
+            text = f"It has {count:,} usable cells, where most samples have about {usual:,.0f}."
+            yield Finding("outlying sample", sample, text, sample)
+
+
+def left_out(sample: str, usable: int, excluded: Mapping[str, int]) -> Iterator[Finding]:
+    total = usable + sum(excluded.values())
+    for reason, count in excluded.items():
+        if count >= _LEFT_OUT * total:
+            text = f"{count:,} of {total:,} cells ({count / total:.0%}): {reason}."
+            yield Finding("cells left out", sample, text, sample)
+
+
+def attention_section(findings: list[Finding], samples: list[str], markers: list[str]) -> Html:
+    def subject(finding: Finding) -> str:
+        if finding.sample is None:
+            return finding.subject
+        row, column = samples.index(finding.sample), markers.index(finding.marker or markers[0])
+        return tag("button", finding.subject, class_="link", data_square=f"{row} {column}")
+
+    def badge(kind: str) -> Html:
+        label = f"{KINDS[kind]} {kind}" if kind in KINDS else kind
+        return tag("span", label, class_="badge grave" if "failed" in kind else "badge")
+
+    if not findings:
+        guide = "Nothing stands out. Pairs still deserve a look: step through the map below."
+        return section("Needs attention", guide)
+    rows = [(badge(finding.kind), subject(finding), finding.text) for finding in findings]
+    return section(
+        "Needs attention",
+        "Start here. A name leads to its evidence; the N key steps through every flagged square.",
+        tag("div", table(["What", "Where", "Why"], rows), id="findings"),
+    )
+
+
+def some(names: list[str], kind: str) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more {kind}"
+
+
+def _grid(thresholds: pd.DataFrame, column: str) -> pd.DataFrame:
+    return thresholds.pivot(index="sample", columns="marker", values=column).astype(float)
+
+
+def _log_gains(thresholds: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
+    """Log2 thresholds against the cohort's, as each sample's overall part and the rest."""
+    levels = np.log2(_grid(thresholds, "threshold")).dropna(how="all").dropna(axis=1, how="all")
+    gaps = levels - levels.median()
+    gains = gaps.median(axis=1)
+    return gains, gaps.sub(gains, axis=0)
+
+
+def _far(values: pd.DataFrame, least: float) -> pd.DataFrame:
+    """Which values lie several robust deviations, and at least `least`, from their column's."""
+    values = values.loc[:, values.count() >= _FEWEST_SAMPLES].reindex(columns=values.columns)
+    gaps = (values - values.median()).abs()
+    return gaps > np.maximum(_DEVIATIONS * 1.4826 * gaps.median(), least)

@@ -1,0 +1,84 @@
+"""A marker's values in one sample, in a few hundred bytes whatever the number of cells."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpu_restore.report.packing import number, raster
+
+# Between two kept ranks lie at most 1/320 of the cells, and in the tails at most a quarter of
+# those beyond them. That bounds the error of a share, however rare the marker is.
+_INTERVALS, _TAIL_GROWTH = 320, 1.25
+_COARSEST_STEP = 2.0**-13
+_LEVELS = 7  # shades of a density plot; as many again for the negative control
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Logarithmic above the cofactor and linear below it, so zero and less have a place."""
+
+    cofactor: float
+    low: float
+    high: float
+
+    def bins(self, values: np.ndarray, count: int) -> np.ndarray:
+        """Each value's bin; the end bins take what lies beyond them, and -1 what is missing."""
+        place = (np.arcsinh(values / self.cofactor) - self.low) * (count / (self.high - self.low))
+        return np.where(np.isfinite(values), place.clip(0, count - 1), -1).astype(np.int16)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    axis: Axis
+    cells: int
+    quantiles: np.ndarray  # the sorted values at `kept_ranks(cells)`, on the axis
+
+    @classmethod
+    def of(cls, values: np.ndarray, threshold: float) -> "Distribution | None":
+        ordered = np.sort(values[np.isfinite(values)])
+        if not len(ordered):
+            return None
+        ranks = kept_ranks(len(ordered))
+        kept = ordered[ranks].astype(np.float64)
+        if np.isfinite(threshold):
+            anchor = threshold
+        else:
+            anchor = np.median(np.abs(kept[kept != 0])) if kept.any() else 1.0
+        cofactor = float(f"{anchor / 5:.3g}")
+        quantiles = np.arcsinh(kept / cofactor)
+        # A few stray cells must not squeeze the rest into a corner.
+        ends = np.interp(np.array([0.002, 0.9998]) * (len(ordered) - 1), ranks, quantiles)
+        shown = [*ends, np.arcsinh(anchor / cofactor)]
+        margin = 0.05 * np.ptp(shown) or 1.0
+        low, high = (round(float(end), 5) for end in (min(shown) - margin, max(shown) + margin))
+        return cls(Axis(cofactor, low, max(high, low + 1e-4)), len(ordered), quantiles)
+
+    def content(self) -> dict[str, Any]:
+        """The quantiles as small whole steps, finer where the values crowd together."""
+        gaps = np.diff(np.unique(self.quantiles))
+        step = min(_COARSEST_STEP, np.quantile(gaps, 0.1) / 2) if len(gaps) else _COARSEST_STEP
+        step = 2.0 ** max(np.floor(np.log2(step)), -30)
+        # Rounded down, so cells that equal a threshold stay negative.
+        steps = np.diff(np.floor(self.quantiles / step).astype(np.int64), prepend=0)
+        axis = [self.axis.cofactor, self.axis.low, self.axis.high]
+        return {"axis": axis, "cells": self.cells, "step": number(step), "steps": steps.tolist()}
+
+
+def kept_ranks(cells: int) -> np.ndarray:
+    even = np.linspace(0, cells - 1, _INTERVALS + 1)
+    reach = max(1.0, cells / _INTERVALS / (_TAIL_GROWTH - 1))
+    tail = _TAIL_GROWTH ** np.arange(np.log(reach) / np.log(_TAIL_GROWTH))
+    ranks = np.concatenate([even, cells - 1 - tail, tail[::4]]).clip(0, cells - 1)
+    return np.unique(np.rint(ranks).astype(np.int64))
+
+
+def density(x: np.ndarray, y: np.ndarray, control: np.ndarray, side: int) -> dict[str, Any]:
+    """Two markers' bins as a grid: 0 for empty, 1 to 7 by count, 8 to 14 if mostly control."""
+    known = (x >= 0) & (y >= 0)
+    place = y.astype(np.intp) * side + x
+    counts = np.bincount(place[known], minlength=side * side)
+    controls = np.bincount(place[known & control], minlength=side * side)
+    shade = np.log(np.maximum(counts, 1)) / np.log(max(counts.max(), 16))
+    codes = 1 + np.rint(shade * (_LEVELS - 1)) + _LEVELS * (2 * controls >= counts)
+    return raster(np.where(counts > 0, codes, 0).reshape(side, side))

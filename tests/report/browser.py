@@ -1,0 +1,54 @@
+"""Pages in headless Chromium, which must raise no error and ask the network for nothing."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+FLAGS = ["--disable-gpu", "--disable-webgl", "--disable-quic", "--disable-background-networking"]
+
+
+@contextmanager
+def chromium():
+    path = shutil.which("chromium")
+    if path is None:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def open_page(path, browser=None):
+    if browser is None:
+        with chromium() as browser, open_page(path, browser) as page:
+            yield page
+        return
+    faults, url = [], path.absolute().as_uri()
+
+    def requested(request):
+        if request.url != url and not request.url.startswith(("data:", "blob:")):
+            faults.append(request.url)
+
+    with browser.new_context(viewport={"width": 1440, "height": 960}, offline=True) as context:
+        page = context.new_page()
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("request", requested)
+        page.goto(url)
+        try:
+            yield page
+        finally:
+            assert not faults
+
+
+def draw_everything(page):
+    """Figures are drawn as they come into view."""
+    drawn = ".figure, #gate-plot:visible, #scores, #tissue-clusters"
+    for figure in page.locator(drawn).all():
+        figure.scroll_into_view_if_needed()
+        figure.locator(".main-svg").first.wait_for()
