@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ MISSING = frozenset(
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+([.,])?\d*|([.,])\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?", re.A)
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.A)  # 1,234: one and a bit, or a thousand?
+_WHOLE = re.compile(r"-?\d{1,15}", re.A)
+_CODE = re.compile(r"0\d|\d{16,}$")  # digits that a float would not keep
 
 
 def is_missing(text: str) -> bool:
@@ -40,18 +43,22 @@ class Notation:
 
     @classmethod
     def of(cls, texts: Iterable[str], separator: str) -> "Notation":
-        decimal, thousands = set(), set()
+        decimal: Counter[str] = Counter()
+        thousands: Counter[str] = Counter()
         for text in map(_ascii, texts):
             if _EITHER.fullmatch(text):
                 continue
             if match := _PLAIN.fullmatch(text):
-                decimal.add(match[1] or match[2])
+                decimal[match[1] or match[2]] += 1
             elif match := _GROUPED.fullmatch(text):
-                thousands.add(match[1])
-                decimal.add(match[2])
+                thousands[match[1]] += 1
+                decimal[match[2]] += 1
+        # A label such as "1,2" does not outvote a table full of measurements.
+        noise = max(decimal["."], decimal[","]) / 10
+        grouping = frozenset(m for m in ".," if thousands[m] > decimal[m] / 10)
+        marks = frozenset(m for m in ".," if decimal[m] > noise)
         # Spreadsheets separate with semicolons only where the comma is the decimal mark.
-        marks = decimal & {".", ","} or {"," if separator == ";" else "."} - thousands
-        return cls(frozenset(marks), frozenset(thousands))
+        return cls(marks or frozenset("," if separator == ";" else ".") - grouping, grouping)
 
     def number(self, text: str) -> float:
         """NaN for a missing value. A ValueError says why the text is no number."""
@@ -85,9 +92,9 @@ class Notation:
 
     def typed(self, texts: Sequence[str]) -> np.ndarray | None:
         """A column's numbers, or None if it is text: labels, or codes such as 007."""
-        if any(re.match(r"0\d|\d{16}\d*$", text) for text in texts) or not any(texts):
+        if any(map(_CODE.match, texts)) or not any(texts):
             return None
-        if all(re.fullmatch(r"-?\d{1,15}", text, re.A) for text in texts):
+        if all(map(_WHOLE.fullmatch, texts)):
             return np.array([int(text) for text in texts], np.int64)
         try:
             values = np.array([self.number(text) for text in texts])

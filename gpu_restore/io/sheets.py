@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.delimited import SEPARATORS, Record, check_file, read_lines, split, unreadable
@@ -216,17 +218,18 @@ def write_sheet(frame: pd.DataFrame, path: str | Path) -> None:
 def read_written(path: str | Path, text_columns: Collection[str]) -> pd.DataFrame:
     """The inverse of `write_sheet`. Blank text is "" and a blank number is NaN."""
     check_file(Path(path))
+    convert = csv.ConvertOptions(
+        column_types={_guard(name): pa.string() for name in text_columns}, null_values=[""]
+    )
     try:
-        header = pd.read_csv(path, nrows=0, encoding="utf-8-sig").columns
-        others = [name for name in header if _unguard(name) not in text_columns]
-        frame = pd.read_csv(
-            path,
-            converters={_guard(name): _unguard for name in text_columns},
-            keep_default_na=False,
-            na_values={name: [""] for name in others},
-            float_precision="round_trip",
-            encoding="utf-8-sig",
-        )
+        table = csv.read_csv(path, None, csv.ParseOptions(newlines_in_values=True), convert)
     except (OSError, ValueError) as error:
         raise unreadable(Path(path), error) from None
-    return frame.rename(columns=_unguard)
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_string(column.type):
+            column = pa.array(map(_unguard, column.to_pylist()), pa.string())
+        elif pa.types.is_null(column.type):
+            column = column.cast(pa.float64())
+        columns[_unguard(name)] = column
+    return pa.table(columns).to_pandas()

@@ -138,6 +138,7 @@ def test_steinbock(write):
         write("Image,Object,MPO,DNA1,DNA2,centroid-0,centroid-1\na.tiff,4,2,3,4,5,6\n")
     )
     assert markers(table) == ["MPO"]
+    assert table.positions == {"MPO": 2, "DNA1": 3, "DNA2": 4}
     first = table.read().iloc[0]
     assert list(first[["CellID", "Sample", "X_centroid", "Y_centroid"]]) == [4, "a.tiff", 6, 5]
 

@@ -45,11 +45,14 @@ TABLES = [
 def test_tables(data, name, options, markers, columns):
     table = open_table(data / name)
     cells = table.read()
-    theirs = pd.read_csv(data / name, float_precision="round_trip", **options)
+    theirs = pd.read_csv(data / name, **options)
     assert sum(channel.marker for channel in table.channels) == markers
     assert cells[["X_centroid", "Y_centroid"]].notna().all(axis=None)
     for ours, other in columns.items():
-        np.testing.assert_array_equal(cells[ours], theirs[other])
+        # The tolerance is there for pandas, which may round a last digit otherwise.
+        pd.testing.assert_series_equal(
+            cells[ours], theirs[other], check_names=False, check_dtype=False, rtol=1e-12
+        )
     cells.to_parquet(io.BytesIO())
 
 

@@ -140,3 +140,8 @@ def test_refusals_name_the_file_and_the_cause(write, name, content, cause):
 def test_a_missing_file_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="no such file"):
         open_table(tmp_path / name)
+
+
+def test_a_label_with_a_comma_does_not_unsettle_the_decimal_mark(write):
+    text = LONG.replace("CD8", "Area,label").replace("2.25\n", '2,"1,2"\n') + "400,1.234,2,a\n"
+    assert open_table(write(text)).read().CD3.iloc[-1] == 1.234

@@ -9,7 +9,7 @@ from gpu_restore.names import key, words
 ID_NAMES = ("CellID", "Object ID", "Object", "ObjectNumber", "ID")
 SAMPLE_NAMES = (
     *("Sample", "Sample Name", "imageid", "sample_id", "Image", "Image Location"),
-    *("Image File Name", "scene", "ImageNumber"),
+    *("Image File Name", "scene", "ImageNumber", "library_id"),
 )
 X_NAMES = (
     *("X_centroid", "Centroid X px", "Centroid X \xb5m", "Centroid X", "Cell X Position"),

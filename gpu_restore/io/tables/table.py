@@ -41,6 +41,11 @@ class Table:
         return self._layout.channels
 
     @property
+    def positions(self) -> dict[str, int]:
+        """Where in the source each of our intensity columns stands."""
+        return self._layout.intensities
+
+    @property
     def micrometres(self) -> bool:
         """Whether the header says that the centroids are in micrometres, not pixels."""
         names = self._source.names

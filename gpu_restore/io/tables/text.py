@@ -183,10 +183,12 @@ class TextSource:
             raise delimited.unreadable(self.path, error) from None
 
     def _uneven(self, line: int, count: int) -> InputError:
-        cause = "is the file cut short?" if count < len(self.names) else "is a comma not quoted?"
+        if count < len(self.names):
+            advice = "if the file is cut short, copy it again, or else correct the line"
+        else:
+            advice = "name every column, row names too, and quote values that hold a comma"
         return InputError(
-            f"{self.at(line)}: {count} values under {len(self.names)} columns; {cause} "
-            "Correct or delete the line."
+            f"{self.at(line)}: {count} values under {len(self.names)} columns; {advice}."
         )
 
 
