@@ -1,0 +1,1 @@
+"""Subcellular patterns: objects, their types, and each sample's share of each pattern."""

@@ -1,0 +1,82 @@
+"""Object types: k-means on z-scored features, with k chosen by BIC."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.backends import Backend
+from gpu_restore.unmixing.features import FEATURES
+
+RESTARTS = 10
+CHOICES = (2, 3, 4, 6, 8, 12, 16, 24)  # of k
+
+_TRAINING = 5000  # objects, at most
+_PER_TYPE = 20  # objects for each type, at least
+_CHUNK = 1 << 16
+# These span orders of magnitude; as they are, a few giant objects would take most of the types.
+_LOGGED = ("size", "skeleton_length", "shape_factor", "nucleus_distance")
+
+
+@dataclass(frozen=True)
+class ObjectTypes:
+    features: list[str]
+    mean: np.ndarray
+    spread: np.ndarray
+    centres: np.ndarray  # in z-scores, from the smallest objects to the largest
+    engine: str
+
+    def assign(self, objects: pd.DataFrame) -> np.ndarray:
+        """Each object's nearest type, judged by the features that it has."""
+        types = np.empty(len(objects), np.int32)
+        for start in range(0, len(objects), _CHUNK):
+            values = _values(objects.iloc[start : start + _CHUNK], self.features)
+            types[start : start + _CHUNK] = _nearest((values - self.mean) / self.spread, self.centres)
+        return types
+
+
+def fit_types(objects: pd.DataFrame, backend: Backend) -> ObjectTypes:
+    """Learn types from at least one object. The order of the rows does not matter."""
+    features = [f for f in FEATURES if f in objects and objects[f].notna().mean() > 0.5]
+    complete = objects[features].dropna()
+    # Choosing by a hash of the features makes the training set independent of the order.
+    order = np.argsort(pd.util.hash_pandas_object(complete.round(6), index=False).to_numpy())
+    if len(order) > _TRAINING:
+        order = order[np.arange(_TRAINING) * len(order) // _TRAINING]
+    values = _values(complete.iloc[order], features)
+    mean, spread = values.mean(axis=0), values.std(axis=0)
+    spread[spread < 1e-9] = 1.0
+    points = ((values - mean) / spread).astype(np.float32)
+
+    most = min(max(len(points) // _PER_TYPE, 2), len(np.unique(points.round(4), axis=0)))
+    choices = sorted({min(k, most) for k in CHOICES})
+    fits = [backend.kmeans.fit(points, k, 0, starts=RESTARTS) for k in choices]
+    centres, engine = min(fits, key=lambda fit: bic(points, fit[0]))
+    centres = centres[np.argsort(centres[:, 0], kind="stable")].astype(np.float64)
+    return ObjectTypes(features, mean, spread, centres, engine)
+
+
+def bic(points: np.ndarray, centres: np.ndarray) -> float:
+    """-2 log L + parameters x log n, for spherical Gaussians that share one variance."""
+    (n, dimensions), k = points.shape, len(centres)
+    types = _nearest(points, centres)
+    variance = max(float(np.mean((points - centres[types]) ** 2)), 1e-12)
+    sizes = np.bincount(types)
+    misfit = n * dimensions * (np.log(2 * np.pi * variance) + 1)
+    misfit -= 2 * np.log(sizes[types] / n).sum()
+    return float(misfit + k * (dimensions + 1) * np.log(n))
+
+
+def _values(objects: pd.DataFrame, features: list[str]) -> np.ndarray:
+    values = objects[features].to_numpy(np.float64, copy=True)
+    for column, name in enumerate(features):
+        if name in _LOGGED:
+            values[:, column] = np.log1p(values[:, column])
+        elif name == "euler":
+            values[:, column] = -np.log1p(1 - values[:, column])  # from the number of holes
+    return values
+
+
+def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    known = ~np.isnan(points)
+    return np.argmin(known @ (centres**2).T - 2 * np.where(known, points, 0) @ centres.T, axis=1)
