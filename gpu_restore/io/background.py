@@ -63,12 +63,12 @@ class Subtracted(Derived):
 
 
 def _subtract(plane: np.ndarray, background: np.ndarray, scale: float) -> None:
+    """In place. As in MCMICRO, 16-bit pixels go through float32 and are then rounded down."""
+    real = np.result_type(plane.dtype, np.float32)
+    top = np.inf if plane.dtype.kind == "f" else np.iinfo(plane.dtype).max
     step = max(1, _BAND // plane.shape[1])
-    for top in range(0, len(plane), step):
-        rows = plane[top : top + step]
-        values = np.multiply(background[top : top + step], scale, dtype=np.float64)
-        if plane.dtype.kind == "f":
-            np.maximum(rows - values, 0, out=rows, casting="unsafe")
-        else:
-            np.subtract(rows, np.rint(values, out=values), out=values)
-            np.clip(values, 0, np.iinfo(plane.dtype).max, out=rows, casting="unsafe")
+    for first in range(0, len(plane), step):
+        rows = plane[first : first + step]
+        values = np.multiply(background[first : first + step], scale, dtype=real)
+        np.subtract(rows, values, out=values)
+        rows[...] = np.clip(values, 0, top, out=values)

@@ -11,6 +11,7 @@ from gpu_restore.io.readers.arrays import ArrayImage
 from gpu_restore.io.readers.image import Image
 from gpu_restore.io.readers.mask import as_mask
 from gpu_restore.io.readers.ome_zarr import MARKS, open_zarr
+from gpu_restore.io.readers.store import Store
 
 __all__ = ["Image", "default_name", "open_image", "open_mask"]
 
@@ -49,8 +50,9 @@ def _open(source: Any, labels: bool) -> Image:
         return _from_array(source)
     text = os.fspath(source)
     if "://" in text:
-        if re.search(r"tiff?$", text, re.IGNORECASE):
-            raise InputError(f"{text}: only OME-Zarr is read by URL; download the TIFF first.")
+        name = Store(text).name
+        if re.search(r"tiff?$", name, re.IGNORECASE):
+            raise InputError(f"{name}: only OME-Zarr is read by URL; download the TIFF first.")
         return open_zarr(text, labels)
     path = Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links keep their names)
     try:

@@ -66,8 +66,9 @@ class ImageWriter:
         values = np.ascontiguousarray(values, self.dtype.newbyteorder("<"))
         if not values.view(np.uint8).max():
             return
+        pixels: Any = values
         data = imagecodecs.blosc_encode(
-            values, 5, compressor="lz4", shuffle=int(self._shuffle), numthreads=1
+            pixels, 5, compressor="lz4", shuffle=int(self._shuffle), numthreads=1
         )
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
@@ -149,7 +150,7 @@ def create_image(
 ) -> ImageWriter:
     """A blank image in a new or empty folder. `display` is the range that viewers start with."""
     dtype = np.dtype(dtype)
-    low, high = display or (0, 1 if dtype.kind == "f" else int(np.iinfo(dtype).max))
+    low, high = display or (0, 1 if dtype.kind == "f" else int(np.iinfo(dtype.name).max))
     channels = [
         {
             "label": name,
@@ -199,9 +200,18 @@ def pyramid_levels(shape: tuple[int, int], smallest: int = 1024) -> int:
 def _halve(plane: np.ndarray) -> np.ndarray:
     """Means of 2 x 2 pixels; at an odd edge, of those that there are."""
     plane = np.pad(plane, [(0, size % 2) for size in plane.shape], mode="edge")
+    if plane.dtype.kind != "f":
+        return np.rint(_sums(plane) / 4)
+    known = np.isfinite(plane)
+    if known.all():
+        return _sums(plane) / 4
+    with np.errstate(invalid="ignore"):  # or one NaN would spread over the smaller levels
+        return _sums(np.where(known, plane, 0)) / _sums(known)
+
+
+def _sums(plane: np.ndarray) -> np.ndarray:
     rows = np.add(plane[::2], plane[1::2], dtype=np.result_type(plane.dtype, np.float32))
-    means = (rows[:, ::2] + rows[:, 1::2]) / 4
-    return means if plane.dtype.kind == "f" else np.rint(means)
+    return rows[:, ::2] + rows[:, 1::2]
 
 
 def _ints(pair: Sequence[int]) -> tuple[int, int]:

@@ -22,6 +22,7 @@ from gpu_restore.window import Window, tiles
 # A chunk beyond either of these is too large to be a tile: it is unpacked to disk, once.
 HUGE_PIXELS = 4096 * 4096
 HUGE_BYTES = 256 << 20
+UNPACKED = (1, 256, 256)  # what such an image reports as its chunks
 # Wider strips are kept on disk, since those under one row of tiles would not fit in memory.
 WIDE = 8192
 # Requests in flight for one window of a remote image.
@@ -42,6 +43,11 @@ class Stream(NamedTuple):
     axes: Axes
 
 
+def owner_of(image: Image) -> tuple[str, int]:
+    """The name and greatest size of the temporary file that all pages of an image share."""
+    return image.token, len(image.channels) * math.prod(image.shape) * image.dtype.itemsize
+
+
 class Chunked(Image):
     remote = False
     fill: float = 0
@@ -51,13 +57,13 @@ class Chunked(Image):
     ) -> None:
         super().__init__(source, shape, dtype, grid)
         self.grid = self.chunks
-        self.owner = self.token  # images that share a temporary file share this
+        self.owner = owner_of(self)
         self.huge = (
             math.prod(self.grid[1:]) > HUGE_PIXELS
             or math.prod(self.grid) * self.dtype.itemsize > HUGE_BYTES
         )
         if self.huge:
-            self.chunks = (1, 1, 1)
+            self.chunks = UNPACKED
 
     @abstractmethod
     def decode(self, index: Index, into: np.ndarray | None = None) -> np.ndarray | None:
@@ -136,8 +142,8 @@ class Chunked(Image):
     def _fetch(self, index: Index, shared: bool, into: np.ndarray) -> np.ndarray | Raw | None:
         if self.huge and (raw := self.in_place(index)):
             return raw
-        if self.huge or (shared and self.grid[2] > WIDE):
-            spill = kept.on_disk.get(self.owner, kept.Spill)
+        if self.huge or (self.grid[2] > WIDE and into.shape[2] < self.grid[2] and shared):
+            spill = kept.on_disk.get(self.owner, partial(kept.Spill, self.owner[1]))
             found = spill.chunks.get((self.token, index), partial(self._unpack, index, spill))
             return found and Raw(spill, *found)
         if shared:

@@ -20,7 +20,7 @@ Read = Callable[[int, int], bytes]  # (start, length) -> that much of an encoded
 
 def decode(codec: str, data: bytes, out: np.ndarray) -> None:
     """Fill the C-contiguous `out` exactly, or raise."""
-    target = out.reshape(-1).view(np.uint8)
+    target = out.reshape(-1).view(np.uint8).data
     if codec == "blosc":
         # Blosc trusts its header, and would read past the end of a chunk that was cut short.
         if len(data) < _BLOSC_HEADER.size or _BLOSC_HEADER.unpack_from(data)[-1] > len(data):
@@ -34,7 +34,7 @@ def decode(codec: str, data: bytes, out: np.ndarray) -> None:
         size = len(imagecodecs.deflate_decode(data, out=target))
     else:
         size = len(data)
-        target[:size] = np.frombuffer(data, np.uint8)
+        target[:size] = data
     if size != len(target):
         raise ValueError(f"{size} bytes where {len(target)} belong")
 

@@ -12,14 +12,15 @@ from gpu_restore.errors import InputError
 
 # Holds four rows of 1024 px chunks across 16,384 px: all that two rows of tiles share.
 MEMORY = 128 << 20
-# Two slides with their masks, as one slide's tasks end and the next one's begin.
-SOURCES_ON_DISK = 4
+# Temporary files go when they hold more than this, except for the last few slides and masks.
+DISK = 4 << 30
+ALWAYS_ON_DISK = 4
 
 
 class Recent:
     """Values up to a total weight, the least recently used dropped. Each is made only once."""
 
-    def __init__(self, limit: int, weigh: Callable[[Any], int] = lambda value: 1) -> None:
+    def __init__(self, limit: int, weigh: Callable[[Any], int]) -> None:
         self._limit, self._weigh, self._total = limit, weigh, 0
         self._values: OrderedDict[Hashable, Any] = OrderedDict()
         self._making: dict[Hashable, threading.Lock] = {}
@@ -53,7 +54,8 @@ class Recent:
 class Spill:
     """One source's decoded chunks in a nameless temporary file, which goes when this does."""
 
-    def __init__(self) -> None:
+    def __init__(self, expected: int) -> None:
+        self.expected = expected  # bytes, if the whole source is unpacked
         self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         self.chunks = Recent(1, lambda value: 0)
         self._end = 0
@@ -91,4 +93,4 @@ class Spill:
 
 # An absent chunk weighs something too, or blank slides would fill the table with keys.
 in_memory = Recent(MEMORY, lambda chunk: 1024 + (0 if chunk is None else chunk.nbytes))
-on_disk = Recent(SOURCES_ON_DISK)
+on_disk = Recent(DISK, lambda spill: min(spill.expected, DISK // ALWAYS_ON_DISK))

@@ -17,13 +17,14 @@ SIDE_IMAGES = ("label", "macro", "overview", "thumbnail")
 
 def open_zarr(root: str, labels: bool = False) -> Image:
     """With `labels`, a group of label images stands for its cells."""
+    store = Store(root)
     try:
-        return _open(root, Store(root), labels)
+        return _open(store.name, store, labels)
     except InputError:
         raise
     except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
         raise InputError(
-            f"{root}: its Zarr metadata is damaged or not understood ({error!r}); "
+            f"{store.name}: its Zarr metadata is damaged or not understood ({error!r}); "
             "save it as OME-Zarr 0.4 or 0.5."
         ) from error
 
@@ -36,7 +37,7 @@ def _open(source: str, store: Store, labels: bool) -> Image:
             if len(names) > 1 and "cells" not in names:
                 raise InputError(
                     f"{source} holds the masks {', '.join(names)}; "
-                    f"name one, as in {group.root}/{names[0]}."
+                    f"name one, as in {group.name}/{names[0]}."
                 )
             return _open(source, group.child("cells" if "cells" in names else names[0]), False)
     if attributes.get("multiscales"):

@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,17 @@ class Store:
     """Missing files are None. Any other failure raises, so that it is never read as blank."""
 
     def __init__(self, root: str) -> None:
-        self.root = root.rstrip("/")
         self.remote = "://" in root
+        # A signed URL's query goes after every key; neither it nor a password is ever shown.
+        base, mark, query = root.partition("?") if self.remote else (root, "", "")
+        self._base, self._query = base.rstrip("/"), mark + query
+        self.root = self._base + self._query
+        self.name = re.sub(r"(?<=://)[^/]*@", "", self._base)
 
     def child(self, name: str) -> "Store":
         if ".." in name.split("/"):
-            raise InputError(f"{self.root}: its metadata points outside it, to {name!r}.")
-        return Store(f"{self.root}/{name.strip('/')}")
+            raise InputError(f"{self.name}: its metadata points outside it, to {name!r}.")
+        return Store(f"{self._base}/{name.strip('/')}{self._query}")
 
     def read(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
         try:
@@ -37,8 +42,11 @@ class Store:
         try:
             if self.remote:
                 with self._connect(key) as (system, path):
-                    size = system.size(path)
-                    return len(system.cat_file(path)) if size is None else size
+                    # A server's fault looks like a missing file to `size`, but not to `cat_file`.
+                    with suppress(FileNotFoundError):
+                        if (size := system.size(path)) is not None:
+                            return size
+                    return len(system.cat_file(path))
             return os.stat(f"{self.root}/{key}").st_size  # noqa: PTH116
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -48,7 +56,7 @@ class Store:
         try:
             return None if text is None else json.loads(text)
         except ValueError as error:
-            raise damaged(self.root, f"{key} is not JSON") from error
+            raise damaged(self.name, f"{key} is not JSON") from error
 
     def files(self) -> Iterator[tuple[str, int, int]]:
         """The name, size and time of change of each file of a local store."""
@@ -72,15 +80,17 @@ class Store:
         import fsspec
 
         try:
-            system, path = fsspec.url_to_fs(f"{self.root}/{key}")
+            system, path = fsspec.url_to_fs(f"{self._base}/{key}{self._query}")
         except (ImportError, ValueError) as error:
-            raise InputError(f"{self.root} cannot be opened: {error}") from error
+            raise InputError(f"{self.name} cannot be opened: {error}") from error
         try:
             yield system, path
         except FileNotFoundError:
             raise
         except (aiohttp.ClientError, OSError) as error:
+            status = getattr(error, "status", None)  # the error's own text has the whole URL
+            cause = f"HTTP {status}" if status else getattr(error, "strerror", None)
             raise InputError(
-                f"{self.root} cannot be fetched: {error or 'timed out'}. Check the address, "
-                "or copy the image here."
+                f"{self.name} cannot be fetched: {cause or type(error).__name__}. "
+                "Check the address, or copy the image here."
             ) from error

@@ -12,7 +12,7 @@ import tifffile
 from gpu_restore.errors import InputError
 from gpu_restore.io.readers import codecs
 from gpu_restore.io.readers.axes import Axes
-from gpu_restore.io.readers.chunked import Chunked, Index, Stream
+from gpu_restore.io.readers.chunked import Chunked, Index, Stream, owner_of
 from gpu_restore.io.readers.image import Image, damaged
 from gpu_restore.io.readers.raw import Raw
 from gpu_restore.io.readers.tiff_checks import quietly
@@ -139,7 +139,7 @@ class Stack(Image):
         super().__init__(source, (len(self.places), *parts[0].shape), dtype, chunks)
         for part in self.parts:
             if isinstance(part, Chunked):
-                part.owner = self.token
+                part.owner = owner_of(self)
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         by_part: dict[Image, dict[int, int]] = {}

@@ -38,7 +38,7 @@ class ZarrImage(Chunked):
         # A chunk as its bytes have it.
         order = array.encoding.order if array.encoding else range(len(array.shape))
         self._shape = tuple(array.chunks[axis] for axis in order)
-        self._dtype = self.dtype.newbyteorder(array.encoding.endian if array.encoding else "=")
+        self._dtype = np.dtype((array.encoding.endian if array.encoding else "=") + self.dtype.char)
         c = None if axes.c is None else order.index(axes.c)
         self._axes = Axes(c, order.index(axes.y), order.index(axes.x))
         self._plain = self._axes.y < self._axes.x and math.prod(self._shape) == math.prod(
@@ -145,11 +145,10 @@ def _shard_index(token: str, root: str, key: str, shards: Shards) -> np.ndarray 
     store = Store(root)
     length = 16 * math.prod(shards.chunks) + _CHECKSUM * shards.index.checksum
     size = store.size(key)
-    # Asking for a size over HTTP fails alike for a missing file and for a server's fault.
-    if size is None and store.read(key, 0, 1) is None:
+    if size is None:
         return None
     try:
-        if size is None or size < length:
+        if size < length:
             raise ValueError("it is cut short")
         data = store.read(key, 0 if shards.index_first else size - length, length) or b""
         table = np.frombuffer(_checked(data, shards.index), f"{shards.index.endian}u8")
@@ -158,7 +157,7 @@ def _shard_index(token: str, root: str, key: str, shards: Shards) -> np.ndarray 
             raise ValueError("it is cut short")
         return table.reshape(*shards.chunks, 2)
     except ValueError as error:
-        raise damaged(root, f"the shard {key} does not decode ({error})") from error
+        raise damaged(store.name, f"the shard {key} does not decode ({error})") from error
 
 
 def _checked(data: bytes, encoding: Encoding) -> bytes:

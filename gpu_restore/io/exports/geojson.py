@@ -1,0 +1,78 @@
+"""Cell outlines with their clusters, as QuPath imports them."""
+
+import colorsys
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from gpu_restore.errors import InputError
+from gpu_restore.io.exports import outlines
+from gpu_restore.io.exports.cohort import Cohort
+from gpu_restore.io.exports.labels import Rows, label_windows
+from gpu_restore.io.images import Image
+
+_GREY = [128, 128, 128]
+_GOLDEN = 0.618034  # steps of hue that keep neighbouring numbers far apart
+
+
+def write_geojson(cohort: Cohort, slide: str, labels: Image, path: Path) -> None:
+    notes = {
+        name: cohort.note(slide, note)
+        for name, note in cohort.notes().items()
+        if note.origin in ("normalized", "metadata") or name in ("CellID", "Sample", "Excluded")
+    }
+    table = pd.DataFrame(notes)
+    areas = cohort.results.cells(slide, ["Area"])["Area"].to_numpy()
+    with path.open("w", encoding="utf-8") as file:
+        file.write('{"type":"FeatureCollection","features":[')
+        comma = ""
+        for rows, shapes in _shapes(labels, Rows(table["CellID"].to_numpy()), areas):
+            records = table.iloc[rows].to_dict("records")
+            for record, geometry in zip(records, shapely.to_geojson(shapes), strict=True):
+                about = json.dumps(_properties(record), separators=(",", ":"))
+                file.write(
+                    f'{comma}\n{{"type":"Feature","geometry":{geometry},"properties":{about}}}'
+                )
+                comma = ","
+        file.write("\n]}\n")
+
+
+def _shapes(
+    labels: Image, rows: Rows, areas: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Table rows and their outlines, each as soon as all its pixels have been seen."""
+    unseen = areas.astype(np.int64)
+    cells, points = np.empty(0, np.int64), np.empty((0, 2), np.int32)
+    for window in label_windows(labels):
+        tile = labels.read([0], window)[0]
+        ids, lengths = outlines.areas(tile)
+        if not len(ids):
+            continue
+        np.subtract.at(unseen, rows.of(ids, labels.source), lengths)
+        ids, found = outlines.corners(tile, window)
+        cells, points = np.r_[cells, rows.of(ids, labels.source)], np.r_[points, found]
+        whole = unseen[cells] == 0
+        if whole.any():
+            yield outlines.polygons(cells[whole], points[whole])
+            cells, points = cells[~whole], points[~whole]
+    if unseen.any():
+        raise InputError(f"{labels.source} does not match its cell table; run the slide again.")
+
+
+def _properties(record: dict[Any, Any]) -> dict[str, Any]:
+    known = {name: value for name, value in record.items() if value == value and value != ""}
+    text = {name: str(value) for name, value in known.items()}
+    shown: dict[str, Any] = {"objectType": "detection", "name": text["CellID"], "metadata": text}
+    if "Cluster" in known:
+        known["Cluster"] = cluster = int(known["Cluster"])
+        colour = [round(255 * c) for c in colorsys.hsv_to_rgb(cluster * _GOLDEN % 1, 0.75, 0.95)]
+        shown["classification"] = {"name": f"Cluster {cluster}", "color": colour}
+    elif "Excluded" in known:
+        shown["classification"] = {"name": "Excluded", "color": _GREY}
+    # QuPath keeps only `metadata`; geopandas and its like make columns of the rest.
+    return {**known, **shown}

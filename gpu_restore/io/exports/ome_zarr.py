@@ -1,0 +1,138 @@
+"""A slide divided by its thresholds, as a pyramid with its labels."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from gpu_restore.io.exports.labels import Rows
+from gpu_restore.io.images import Image
+from gpu_restore.io.results import Results
+from gpu_restore.io.zarr_writer import (
+    ImageWriter,
+    LabelWriter,
+    Map,
+    create_image,
+    create_labels,
+    pyramid_levels,
+)
+from gpu_restore.phenotype.regions import Region, locate
+from gpu_restore.window import Window, tiles
+
+CHUNK = 1024
+DISPLAY = (0.0, 4.0)  # in thresholds
+_BLOCK = 16  # pixels are placed in regions one by one only in blocks that a border crosses
+
+
+@dataclass(frozen=True)
+class _Samples:
+    """Which of a slide's several samples each pixel is in."""
+
+    names: list[str]
+    regions: list[tuple[str, bytes]]  # as WKB, since threads cannot share a prepared geometry
+    rows: Rows
+    of_row: np.ndarray
+
+    def at(self, window: Window, cells: np.ndarray) -> np.ndarray:
+        """An index into `names`, or -1. A cell across a border is whole in its own sample."""
+        regions = [Region(name, shapely.from_wkb(shape)) for name, shape in self.regions]
+        numbers = np.array([*(self.names.index(region.name) for region in regions), -1])
+        index = numbers[_rasterize(regions, window)]
+        inside = cells != 0
+        index[inside] = self.of_row[self.rows.of(cells[inside], "The label image")]
+        return index
+
+
+@dataclass(frozen=True)
+class _Job:
+    image: Image
+    channels: list[int | None]  # of each marker of the cohort, if this slide has it
+    thresholds: np.ndarray  # samples by markers
+    samples: _Samples | None  # None if the slide is one sample
+    labels: dict[str, Image]
+    writer: ImageWriter
+    label_writer: LabelWriter
+
+
+def write_ome_zarr(results: Results, slide: str, image: Image, path: Path, map: Map) -> None:
+    """The cohort's markers as float32, in one order. NaN has no threshold; 0 is in no sample."""
+    record, markers = results.info["slides"][slide], results.markers
+    wide = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
+    thresholds = wide.reindex(index=record["samples"], columns=markers).to_numpy(np.float32)
+    numbers = {c.name: number for number, c in enumerate(results.channels(slide)) if c.marker}
+    labels = {kind: found for kind in record["labels"] if (found := results.labels(slide, kind))}
+    shape, chunks = image.shape, (min(CHUNK, image.shape[0]), min(CHUNK, image.shape[1]))
+    pyramid = image.pixel_size, pyramid_levels(shape, CHUNK // 2)
+    job = _Job(
+        image,
+        [numbers.get(marker) for marker in markers],
+        thresholds,
+        _samples(results, slide),
+        labels,
+        create_image(path, shape, np.float32, markers, chunks, *pyramid, DISPLAY),
+        create_labels(
+            path / "labels", shape, labels["cells"].dtype, chunks, list(labels), *pyramid
+        ),
+    )
+    # Large chunks of the source are taken whole; strips are shared through the reader's cache.
+    height, width = (
+        CHUNK * (-(-size // CHUNK) if size <= 4 * CHUNK else 1) for size in image.chunks[1:]
+    )
+    list(map(partial(_write, job), list(tiles(shape, (height, width)))))
+    job.writer.finish(map)
+    job.label_writer.finish(map)
+
+
+def _samples(results: Results, slide: str) -> _Samples | None:
+    names, regions = results.info["slides"][slide]["samples"], results.regions(slide)
+    if len(names) == 1 and not regions:
+        return None
+    cells = results.cells(slide, ["CellID", "Sample"])
+    shapes = [(region.name, region.geometry.wkb) for region in regions if region.name in names]
+    of_row = pd.Index(names, dtype=object).get_indexer(cells["Sample"].astype(object))
+    return _Samples(names, shapes, Rows(cells["CellID"].to_numpy()), of_row)
+
+
+def _write(job: _Job, window: Window) -> None:
+    planes = {kind: labels.read([0], window)[0] for kind, labels in job.labels.items()}
+    for kind, plane in planes.items():
+        job.label_writer.write(kind, window, plane)
+    index = 0 if job.samples is None else job.samples.at(window, planes["cells"])
+    outside = np.less(index, 0)
+    if outside.all():
+        return
+    groups: dict[int, list[tuple[int, int]]] = {}  # markers whose channels share their chunks
+    for marker, channel in enumerate(job.channels):
+        if channel is None:
+            blank = np.where(outside, 0, np.full(window.shape, np.nan, np.float32))
+            job.writer.write(window, blank[None], marker)
+        else:
+            groups.setdefault(channel // job.image.chunks[0], []).append((marker, channel))
+    for group in groups.values():
+        block = job.image.read([channel for _, channel in group], window)
+        for (marker, _), plane in zip(group, block, strict=True):
+            values = np.divide(plane, job.thresholds[:, marker][index], dtype=np.float32)
+            if outside.any():
+                values[outside] = 0
+            job.writer.write(window, values[None], marker)
+
+
+def _rasterize(regions: list[Region], window: Window) -> np.ndarray:
+    """The region of each pixel, or -1."""
+    y, x = np.mgrid[window.y0 : window.y1 : _BLOCK, window.x0 : window.x1 : _BLOCK]
+    blocks = shapely.STRtree(shapely.box(x, y, x + _BLOCK, y + _BLOCK).ravel())
+    borders = np.array([region.geometry.boundary for region in regions], object)
+    crossed = np.zeros(x.size, bool)
+    crossed[blocks.query(borders, "intersects")[1]] = True
+
+    def pixels(values: np.ndarray) -> np.ndarray:
+        spread = values.reshape(x.shape).repeat(_BLOCK, 0).repeat(_BLOCK, 1)
+        return spread[: window.shape[0], : window.shape[1]]
+
+    index = pixels(locate(regions, x.ravel(), y.ravel()))
+    rows, columns = np.nonzero(pixels(crossed))
+    index[rows, columns] = locate(regions, columns + window.x0, rows + window.y0)
+    return index

@@ -1,0 +1,104 @@
+"""`export`: hand a results folder to other tools."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.io.exports.cohort import Cohort
+from gpu_restore.io.exports.destination import destination
+from gpu_restore.io.exports.geojson import write_geojson
+from gpu_restore.io.exports.ome_zarr import write_ome_zarr
+from gpu_restore.io.exports.text import write_cells, write_gates
+from gpu_restore.io.folder import file_name
+from gpu_restore.io.results import Results
+from gpu_restore.pipeline.progress import bar
+from gpu_restore.pipeline.tasks import runner
+
+FORMATS = ("h5ad", "csv", "scimap-gates", "geojson", "ome-zarr")
+# Formats with a file for each slide: its suffix, then others that mean one file and no folder.
+_SUFFIXES = {"csv": (".csv",), "geojson": (".geojson", ".json"), "ome-zarr": (".ome.zarr", ".zarr")}
+
+
+def export(
+    results: Results | str | Path,
+    to: str,
+    out: str | Path,
+    *,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Path:
+    """Write the results as `h5ad`, `csv`, `scimap-gates`, `geojson` or `ome-zarr`.
+
+    `h5ad` and `scimap-gates` are one file. For the others `out` is a folder with an entry per
+    slide, unless it has the format's suffix: then it is the whole cohort's CSV, or the GeoJSON or
+    OME-Zarr itself if there is only one slide.
+    """
+    if to not in FORMATS:
+        raise InputError(f"--to {to}: unknown format; choose from {', '.join(FORMATS)}.")
+    results = results if isinstance(results, Results) else Results(results)
+    if not results.slides:
+        raise InputError(f"No slide in {results.path} finished, so there is nothing to export.")
+    if to not in ("csv", "geojson") and not results.is_normalized:
+        raise InputError(f"{results.path} has no thresholds yet; use `run` or `normalize` first.")
+    # Following a link keeps it a link, and shows what would really be replaced.
+    target = Path(out).expanduser().resolve()
+    per_image = to in ("geojson", "ome-zarr")
+    slides = _with_pixels(results, to) if per_image else results.slides
+    single = Path(out).name.lower().endswith(_SUFFIXES.get(to, ""))
+    single &= not per_image or len(slides) == 1
+    with destination(results, target, to, is_folder=to == "ome-zarr" or not single) as path:
+        if to == "h5ad":
+            from gpu_restore.io.exports.h5ad import write_h5ad
+
+            write_h5ad(results, path)
+        elif to == "scimap-gates":
+            write_gates(results, path)
+        elif to == "csv" and single:
+            write_cells(Cohort(results), slides, path)
+        else:
+            paths = {
+                s: path if single else path / (file_name(s) + _SUFFIXES[to][0]) for s in slides
+            }
+            _write_slides(results, to, paths, workers, progress)
+    if results.failed:
+        message = f"{out} lacks the slides that failed: {', '.join(results.failed)}."
+        warnings.warn(message, InputWarning, stacklevel=2)
+    return Path(out).expanduser()
+
+
+def _with_pixels(results: Results, to: str) -> list[str]:
+    slides = [slide for slide in results.slides if "labels" in results.info["slides"][slide]]
+    if not slides:
+        raise InputError(
+            f"{results.path} was made from cell tables, and {to} needs images; export h5ad or csv."
+        )
+    if others := [slide for slide in results.slides if slide not in slides]:
+        message = f"Left out, since they came as cell tables: {', '.join(others)}."
+        warnings.warn(message, InputWarning, stacklevel=3)
+    return slides
+
+
+def _write_slides(
+    results: Results, to: str, paths: dict[str, Path], workers: int | None, progress: bool
+) -> None:
+    """Images go one at a time, a tile to a worker; the others a slide to a worker."""
+    with runner("numpy", workers) as pool, bar("Export", 1, progress) as shown:
+        if to == "ome-zarr":
+            # A slide that has moved is refused before the first is written.
+            images = {slide: image for slide in paths if (image := results.image(slide))}
+            for slide, image in images.items():
+                write_ome_zarr(results, slide, image, paths[slide], pool.map)
+                shown.update(1 / len(paths))
+        else:
+            write: Callable = partial(_write_text, Cohort(results), to)
+            pool.map(write, list(paths.items()), shown.update)
+
+
+def _write_text(cohort: Cohort, to: str, job: tuple[str, Path]) -> None:
+    slide, path = job
+    if to == "csv":
+        write_cells(cohort, [slide], path)
+    elif labels := cohort.results.labels(slide):
+        write_geojson(cohort, slide, labels, path)
