@@ -104,7 +104,8 @@ def make_parser() -> argparse.ArgumentParser:
 
     command("doctor", "versions, the device and its self-check")
 
-    sub = command("bench", "throughput on this machine", "backend workers tile", bars=True)
+    options = "markers nuclear backend workers tile"
+    sub = command("bench", "throughput on this machine", options, bars=True)
     sub.add_argument("image", nargs="?", metavar="IMAGE", help="your own slide (a simulated one)")
     sub.add_argument("--size", type=int, metavar="PX", help="side of the simulated slide (4096)")
     sub.add_argument("--channels", type=int, metavar="N", help="its channels (20)")

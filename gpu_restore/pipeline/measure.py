@@ -39,7 +39,8 @@ def measure_window(job: Job, task: tuple[Window, list[Window]]) -> list[int]:
     codes, ids = pieces.load(job.work, window, window_pieces)
     if job.segmented:
         ids = 1 + np.searchsorted(np.load(seeds_path(job.work), mmap_mode="r"), ids)
-    sums = measure_tile(codes, len(ids), _blocks(job, window), window, job.backend)
+    blocks = channel_blocks(job.image, window, job.backend)
+    sums = measure_tile(codes, len(ids), blocks, window, job.backend)
     _save(job.work, window, *merge([ids], [sums]))
     cells, nuclei = final_labels(codes, ids, job.label_dtype)
     job.labels.write("cells", window, cells)
@@ -78,12 +79,13 @@ def _no_sums(job: Job) -> Sums:
     return measure_tile(np.zeros((1, 1), np.uint32), 0, [pixels], Window(0, 1, 0, 1), job.backend)
 
 
-def _blocks(job: Job, window: Window) -> Iterator[np.ndarray]:
-    image, together = job.image, job.image.chunks[0]
+def channel_blocks(image: Image, window: Window, backend: Backend) -> Iterator[np.ndarray]:
+    """A window's channels, a few at a time."""
+    together = image.chunks[0]
     step = max(1, _BLOCK_BYTES // (window.size * image.dtype.itemsize * together)) * together
     for first in range(0, len(image.channels), step):
         channels = range(first, min(first + step, len(image.channels)))
-        out = job.backend.device.host_buffer((len(channels), *window.shape), image.dtype)
+        out = backend.device.host_buffer((len(channels), *window.shape), image.dtype)
         yield image.read(channels, window, out)
 
 

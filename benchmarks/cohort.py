@@ -1,0 +1,108 @@
+"""Cohorts: many slides, many cells, worker processes, and a plane past 2**31 pixels."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from distributed import Client, LocalCluster
+
+import gpu_restore
+from benchmarks.common import main
+from benchmarks.processes import mosaic, timed_command
+from gpu_restore.simulation.cohort import GAINS, MAKE_UPS
+from gpu_restore.simulation.tables import simulate_table
+from gpu_restore.window import Window
+
+
+def many_slides(folder: Path) -> dict:
+    """The whole process's peak; its workers are threads of the driver."""
+    sheet = pd.read_csv(gpu_restore.simulate(folder / "many", slides=200, size=512))
+    figures = {}
+    for count in (20, 200):
+        path = folder / f"many/first{count}.csv"
+        sheet[:count].to_csv(path, index=False)
+        for command in ("quantify", "run"):
+            out = folder / f"{command}{count}"
+            figures[f"{command}_{count}_slides"] = timed_command(command, path, out=out)
+    return figures
+
+
+def ten_million_cells(folder: Path) -> dict:
+    paths = [folder / f"table{index}.parquet" for index in range(20)]
+    for index, path in enumerate(paths):
+        options = {"channels": 41, "gains": GAINS[index % 3], "seed": index}
+        simulate_table(500_000, MAKE_UPS[index % 3], **options).cells.to_parquet(path)
+    return timed_command("normalize", *paths, out=folder / "normalized")
+
+
+def worker_processes(folder: Path) -> dict:
+    """One slide of 8192 x 8192 x 20 on single-threaded worker processes; best of five."""
+    sheet = gpu_restore.simulate(folder / "large", slides=1, size=8192, channels=20)
+    embedded = gpu_restore.run(sheet, backend="numpy")
+    seconds, same = {}, True
+    for count in (1, 2):
+        with (
+            LocalCluster(
+                n_workers=count,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+            ) as cluster,
+            Client(cluster, set_as_default=False) as client,
+        ):
+            remote = gpu_restore.run(sheet, scheduler=client, backend="numpy")
+            same &= remote.cells().equals(embedded.cells())
+            same &= remote.thresholds.equals(embedded.thresholds)
+            same &= remote.normalized().equals(embedded.normalized())
+            times = []
+            for _ in range(5):
+                started = time.perf_counter()
+                results = gpu_restore.quantify(sheet, scheduler=client, backend="numpy")
+                times.append(time.perf_counter() - started)
+                del results
+            seconds[count] = round(min(times), 2)
+    speed_up = round(seconds[1] / seconds[2], 2)
+    return {"seconds": seconds, "speed_up": speed_up, "same_as_embedded": same}
+
+
+def far_corner(folder: Path) -> dict:
+    """The same tissue at both ends of a blank slide must give the same cells at both."""
+    side, copies = 1024, 48
+    gpu_restore.simulate(folder / "patch", slides=1, size=side, channels=3, margin=0.2)
+    corners = [(0, 0), (copies - 1, copies - 1)]
+    source = folder / "patch/slide1.ome.zarr"
+    image = mosaic(source, folder / "huge.ome.zarr", (copies, copies), corners)
+    run = timed_command("quantify", image, out=folder / "huge")
+    results = gpu_restore.Results(folder / "huge")
+    labels, cells = results.labels("huge"), results.cells()
+    offset = side * (copies - 1)
+    near, far = (
+        labels.read([0], Window(start, start + side, start, start + side))[0]
+        for start in (0, offset)
+    )
+    half = len(cells) // 2
+    first, second = cells[:half], cells[half:]
+    truth = pd.read_csv(folder / "patch/truth/slide1.csv")
+    return {
+        **run,
+        "pixels": (side * copies) ** 2,
+        "cells_in_each_corner": [int(near.max()), len(np.unique(far)) - 1],
+        "true_cells_in_each": len(truth),
+        "same_labels": bool(np.array_equal(np.where(near > 0, near + half, 0), far)),
+        "same_means": bool(np.array_equal(first["PanCK"], second["PanCK"])),
+        "same_centroids": bool(np.allclose(first["Y_centroid"] + offset, second["Y_centroid"])),
+    }
+
+
+def measure(data: Path | None) -> dict:
+    figures = {}
+    for part in (many_slides, ten_million_cells, worker_processes, far_corner):
+        with tempfile.TemporaryDirectory() as folder:
+            figures[part.__name__] = part(Path(folder))
+    return figures
+
+
+if __name__ == "__main__":
+    main(measure)

@@ -1,0 +1,23 @@
+import pytest
+
+import gpu_restore
+from gpu_restore.pipeline.peer import peer_quantify
+from gpu_restore.simulation.cohort import cohort_slide
+
+
+def test_the_figures_follow_from_the_timings():
+    figures = gpu_restore.bench(size=384, channels=4, backend="numpy")
+    stages = figures["stages"]
+    assert set(stages) == {
+        *("floor", "survey", "label", "measure", "quantify", "given_mask", "table", "normalize")
+    }
+    ratio = figures["peer"]["seconds"] / stages["quantify"]["seconds"]
+    assert figures["times_faster_than_peer"] == pytest.approx(ratio, rel=0.1, abs=0.1)
+    assert figures["slide"]["cells"] > 150 and figures["peak_memory_mb"] > 50
+
+
+def test_the_peer_does_the_same_job():
+    slide = cohort_slide(1, size=384, channels=3)
+    table = peer_quantify(slide.render(), 0, 14, 3)
+    assert len(table["label"]) == pytest.approx(len(slide.cells()), rel=0.2)
+    assert "intensity_mean-2" in table

@@ -1,0 +1,114 @@
+import os
+import signal
+import sys
+import threading
+import time
+import types
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+
+import gpu_restore
+from gpu_restore import BackendError, InputError
+from gpu_restore.backends.numpy import device
+from gpu_restore.pipeline import cluster as cluster_module
+from gpu_restore.pipeline import measure
+from tests.pipeline.helpers import assert_same_results
+
+LOOPBACK = {"host": "127.0.0.1", "worker_dashboard_address": "127.0.0.1:0"}
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0", **LOOPBACK
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def listening(process):
+    family = [process, *process.children(recursive=True)]
+    found = (c for member in family for c in member.net_connections("inet"))
+    return {c.laddr for c in found if c.status == psutil.CONN_LISTEN}
+
+
+def test_a_cluster_gives_the_embedded_result(client, slides):
+    embedded = gpu_restore.run(slides, backend="numpy")
+    remote = gpu_restore.run(slides, scheduler=client.scheduler.address, tile=128, backend="numpy")
+    assert_same_results(embedded.path, remote.path)
+    assert remote.info["workers"] == 2
+
+
+def test_one_slide_spreads_and_no_pixels_return(client, slides):
+    client.get_task_stream()
+    started = time.time()
+    gpu_restore.quantify(slides[0], scheduler=client, tile=64)
+    tasks = client.get_task_stream(start=started)
+    assert len(tasks) > 15 and len({task["worker"] for task in tasks}) == 2
+    assert max(task["nbytes"] for task in tasks) < 128 * 128
+    assert client.status == "running"
+
+
+def test_a_dead_worker_changes_nothing(client, slides, tmp_path):
+    victim = next(iter(client.run(os.getpid).values()))
+    out = tmp_path / "out"
+
+    def kill_midway():
+        while not any(out.glob(".work/*/codes-*")) and not (out / "cells").exists():
+            time.sleep(0.002)
+        os.kill(victim, signal.SIGKILL)
+
+    killer = threading.Thread(target=kill_midway, daemon=True)
+    killer.start()
+    gpu_restore.quantify(slides, out, scheduler=client, tile=32)
+    killer.join()
+    clean = gpu_restore.quantify(slides)
+    assert_same_results(out, clean.path)
+    client.wait_for_workers(2)
+    assert victim not in client.run(os.getpid).values()
+
+
+def test_refusals(client, slides, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="in memory cannot go to a cluster"):
+        gpu_restore.quantify(np.zeros((50, 50)), scheduler=client)
+    monkeypatch.setattr(cluster_module, "_CONNECT_SECONDS", 0.2)
+    with LocalCluster(n_workers=0, dashboard_address="127.0.0.1:0", **LOOPBACK) as closed:
+        address = closed.scheduler_address
+    with pytest.raises(BackendError, match="No Dask scheduler answers"):
+        gpu_restore.quantify(slides[0], tmp_path / "out", scheduler=address)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_embedded_scheduler_opens_no_port(slides, monkeypatch):
+    before, during = listening(psutil.Process()), set()
+    real = measure.measure_window
+
+    def looking(*arguments):
+        during.update(listening(psutil.Process()))
+        return real(*arguments)
+
+    monkeypatch.setattr(measure, "measure_window", looking)
+    assert len(gpu_restore.quantify(slides[0], backend="numpy").cells()) and during == before
+
+
+def test_several_gpus_get_a_worker_each_on_loopback(slides, monkeypatch):
+    """dask-cuda needs GPUs, so the class that it extends stands in for it."""
+    before, opened = listening(psutil.Process()), set()
+
+    def local_cuda_cluster(**options):
+        cluster = LocalCluster(n_workers=2, **options)
+        opened.update(listening(psutil.Process()) - before)
+        return cluster
+
+    stand_in = types.ModuleType("dask_cuda")
+    stand_in.LocalCUDACluster = local_cuda_cluster
+    monkeypatch.setitem(sys.modules, "dask_cuda", stand_in)
+    monkeypatch.setattr(device, "count", lambda: 2)
+    results = gpu_restore.quantify(slides[0], backend="numpy", workers=4)
+    assert results.info["workers"] == 4 and len(results.cells()) > 100
+    assert opened and {address.ip for address in opened} == {"127.0.0.1"}

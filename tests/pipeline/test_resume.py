@@ -1,0 +1,203 @@
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import gpu_restore
+from gpu_restore import InputError, InputWarning
+from gpu_restore.io.folder import claim
+from gpu_restore.pipeline import quantify, thresholds
+from tests.pipeline.helpers import (
+    CLI,
+    assert_same_results,
+    command,
+    files,
+    small_slide,
+    small_table,
+)
+
+
+@pytest.fixture
+def work_done(monkeypatch):
+    """What has been measured and thresholded since the last look."""
+    measured, found = [], []
+    measure, find = quantify.quantify_slide, thresholds.find_thresholds
+    monkeypatch.setattr(
+        quantify, "quantify_slide", lambda s, *a: measured.append(s.name) or measure(s, *a)
+    )
+    monkeypatch.setattr(
+        thresholds, "find_thresholds", lambda s, *a: found.extend(x.name for x in s) or find(s, *a)
+    )
+
+    def look():
+        done = sorted(measured), sorted(found)
+        measured.clear()
+        found.clear()
+        return done
+
+    return look
+
+
+def test_only_what_a_change_affects_is_redone(slides, tmp_path, work_done):
+    out, own = tmp_path / "out", small_slide(tmp_path, 3)
+    gates = pd.DataFrame({"sample": ["s0"], "marker": ["CD45"], "threshold": [500]})
+    names = ["DAPI", "CK", "CD45", "CD3", "SMA"]
+    three = ["s0", "s1", "s3"]
+    steps = [
+        (slides[:2], {}, (["s0", "s1"], ["s0", "s1"])),
+        (slides[:2], {"tile": 128, "workers": 1}, ([], [])),
+        ([*slides[:2], own], {}, (["s3"], ["s3"])),
+        ([*slides[:2], own], {"gates": gates, "clusters": 3}, ([], [])),
+        ([*slides[:2], own], {"rule": "p99"}, ([], three)),
+        ([*slides[:2], own], {"markers": names, "exclude": ["CD3"]}, ([], three)),
+        ([*slides[:2], own], {"expand": 1}, (three, three)),
+    ]
+    for images, options, expected in steps:
+        gpu_restore.run(images, out, **options)
+        assert work_done() == expected, options
+        clean = gpu_restore.run(images, **options)
+        assert_same_results(out, clean.path)
+        work_done()
+    small_slide(tmp_path, 3, seed=5)
+    (out / "cells/s1.parquet").unlink()
+    gpu_restore.run([*slides[:2], own], out, expand=1)
+    assert work_done() == (["s1", "s3"], ["s3"])
+
+
+def test_nothing_stale_is_left_and_nothing_measured_is_lost(slides, tmp_path, work_done):
+    out = tmp_path / "out"
+    gpu_restore.run(slides[:2], out)
+    written = (out / "thresholds.csv").stat().st_mtime_ns
+    assert gpu_restore.quantify(slides[:2], out).is_normalized
+    gpu_restore.run(slides[:2], out)
+    assert (out / "thresholds.csv").stat().st_mtime_ns == written
+    with pytest.warns(InputWarning, match="files of s1 stay"):
+        results = gpu_restore.run(slides[0], out)
+    assert set(results.thresholds["sample"]) == {"s0"}
+    assert files(out / "normalized") == ["s0.parquet"]
+    work_done()
+    assert not gpu_restore.quantify(slides[:2], out).is_normalized
+    assert work_done() == ([], []) and not (out / "thresholds.csv").exists()
+
+
+def test_own_cells_can_be_normalized_in_place(slides, tmp_path, work_done):
+    out = tmp_path / "out"
+    metadata = pd.DataFrame({"sample": ["s0"], "batch": ["x"]})
+    gpu_restore.quantify(slides[:2], out, metadata=metadata)
+    tables = sorted((out / "cells").iterdir())
+    before = [path.stat().st_mtime_ns for path in tables]
+    results = gpu_restore.normalize(tables, out, exclude=["CD3"])
+    assert [path.stat().st_mtime_ns for path in tables] == before
+    assert list(results.metadata["batch"]) == ["x", ""] and results.image("s0").shape == (320, 320)
+    clean = gpu_restore.run(slides[:2], exclude=["CD3"])
+    assert_same_results(out, clean.path)
+    with pytest.raises(InputError, match="holds the measured slide 's0'"):
+        gpu_restore.normalize({"s0": small_table(0)}, out)
+
+
+def test_a_changed_table_is_read_again(tmp_path, work_done):
+    paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for index, path in enumerate(paths):
+        small_table(index).to_csv(path, index=False)
+    gpu_restore.normalize(paths, tmp_path / "out")
+    work_done()
+    small_table(2).to_csv(paths[1], index=False)
+    gpu_restore.normalize(paths, tmp_path / "out")
+    assert work_done() == ([], ["b"])
+    clean = gpu_restore.normalize(paths)
+    assert_same_results(tmp_path / "out", clean.path)
+
+
+@pytest.mark.filterwarnings("ignore::gpu_restore.InputWarning")
+def test_a_kill_between_any_two_changes_is_survived(slides, tmp_path, monkeypatch):
+    """A copy of the folder before each rename is what `kill -9` would have left there."""
+    out, moments, lock = tmp_path / "out", [], threading.Lock()
+    old, new = {"expand": 1, "clusters": 2}, {"expand": 3, "clusters": 3}
+    before = gpu_restore.run(slides[0], **old)
+    shutil.copytree(before.path, out)
+
+    def watched(change):
+        def wrapper(path, *arguments, **options):
+            with lock:
+                if ".work" not in str(arguments[0] if arguments else path):
+                    moments.append(shutil.copytree(out, tmp_path / f"moment{len(moments)}"))
+                return change(path, *arguments, **options)
+
+        return wrapper
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "rename"):
+            patch.setattr(Path, name, watched(getattr(Path, name)))
+        gpu_restore.run(slides[0], out, **new)
+    assert len(moments) > 10
+    for number, moment in enumerate(moments):
+        # The user may go on with the new settings, or go back to the old.
+        options, expected = (new, out) if number % 2 else (old, before.path)
+        gpu_restore.run(slides[0], moment, **options)
+        assert_same_results(moment, expected)
+        assert files(moment) == files(expected)
+
+
+def start_and_wait_for_a_slide(slides, tmp_path):
+    rows = "".join(f"{slides[i % 3]},n{i}\n" for i in range(15))
+    (tmp_path / "sheet.csv").write_text("image,sample\n" + rows)
+    arguments = ["quantify", tmp_path / "sheet.csv", "-o", tmp_path / "out", "--workers", "1", "-q"]
+    process = subprocess.Popen([*CLI, *arguments], stderr=subprocess.PIPE, text=True)
+    while process.poll() is None and not any((tmp_path / "out/.resume").glob("*.slide.json")):
+        time.sleep(0.005)
+    return process
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_a_stopped_run_goes_on(slides, tmp_path, stop, status):
+    process = start_and_wait_for_a_slide(slides, tmp_path)
+    process.send_signal(stop)
+    assert "Traceback" not in process.communicate(timeout=20)[1] and process.returncode == status
+    with pytest.raises(InputError, match="has not finished"):
+        gpu_restore.Results(tmp_path / "out")
+    resumed = gpu_restore.quantify(tmp_path / "sheet.csv", tmp_path / "out")
+    assert 0 < sum(slide["reused"] for slide in resumed.info["slides"].values()) < 15
+    clean = gpu_restore.quantify(tmp_path / "sheet.csv")
+    pd.testing.assert_frame_equal(resumed.cells(), clean.cells())
+    assert files(resumed.path) == files(clean.path)
+
+
+@pytest.mark.parametrize("room", [20, 6000, 20_000])
+def test_a_full_disk_is_survived(slides, tmp_path, room):
+    clean = gpu_restore.quantify(slides)
+
+    def fill():  # writes past this size fail, as on a full disk
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    quiet = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    full = command("quantify", *slides, "-o", tmp_path / "out", preexec_fn=fill, env=quiet)
+    assert full.returncode == 1 and "Traceback" not in full.stderr and "too large" in full.stderr
+    gpu_restore.quantify(slides, tmp_path / "out")
+    assert_same_results(tmp_path / "out", clean.path)
+    assert files(tmp_path / "out") == files(clean.path)
+
+
+def test_a_second_run_on_a_folder_is_refused(slides, tmp_path):
+    with claim(tmp_path / "out", "results"):
+        second = command("quantify", slides[0], "-o", tmp_path / "out")
+    assert second.returncode == 2 and "Another run" in second.stderr
+
+
+def test_a_slide_that_fails_midway_gets_no_rows(slides, tmp_path):
+    bad = small_slide(tmp_path, 4)
+    gpu_restore.run([slides[0], bad], tmp_path / "out")
+    (bad / "0/c/2/1/1").write_bytes(b"not a chunk")
+    with pytest.warns(InputWarning, match="s4 failed: .*damaged"):
+        results = gpu_restore.run([slides[0], bad], tmp_path / "out")
+    assert list(results.failed) == ["s4"] and not list(results.path.rglob("s4.parquet"))
+    assert json.loads((results.path / "run.json").read_text())["slides"]["s4"]["status"] == "failed"
+    clean = gpu_restore.run(slides[0])
+    assert_same_results(results.path, clean.path)
