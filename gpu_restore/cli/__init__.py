@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("always", InputWarning)
             warnings.showwarning = lambda message, *_: _tell(f"warning: {message}")  # type: ignore[assignment]
-            return _show(command, getattr(gpu_restore, command)(**options), options)
+            return _show(command, getattr(gpu_restore, command)(**options))
     except GpuRestoreError as error:
         _tell(str(error))
         return REFUSED
@@ -38,19 +38,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGINT, previous)
 
 
-def _show(command: str, result: Any, options: dict[str, Any]) -> int:
-    if command in ("run", "quantify", "normalize", "demo"):
-        from gpu_restore.pipeline.summary import summary
-
-        print(summary(result))
-    elif command == "unmix":
-        print(result.summary())
-    elif command in ("doctor", "bench"):
+def _show(command: str, result: Any) -> int:
+    if command in ("doctor", "bench"):
         print(json.dumps(result, indent=2))
-    elif command == "evaluate":
+        return DONE if result.get("ok", True) else SOME_FAILED
+    if command == "evaluate":
         print(result["summary"].to_string(index=False))
-    else:
+    elif command in ("simulate", "export"):
         print(f"Wrote {result}")
+    else:
+        print(result.summary())
     return SOME_FAILED if getattr(result, "failed", None) else DONE
 
 

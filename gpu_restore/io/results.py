@@ -37,6 +37,10 @@ class Results:
         self._images = dict(images or {})
         self._keep = keep  # a temporary folder, which lasts while it is referred to
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Tasks get the folder's description, not the tables that were read from it."""
+        return {"path": self.path, "info": self.info, "_images": self._images}
+
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r}, {len(self.slides)} slides)"
 
@@ -141,6 +145,26 @@ class Results:
         path = slide_path(self.path, "regions", slide)
         return read_regions(path) if path.exists() else []
 
+    def summary(self) -> str:
+        """The few lines that end a command."""
+        info = self.info
+        records = [info["slides"][slide] for slide in self.slides]
+        cells = _count(sum(record["cells"] for record in records), "cell")
+        reused = sum(record["reused"] for record in records)
+        lines = [
+            f"{cells} in {_count(len(self.samples), 'sample')} from {_count(len(records), 'slide')}"
+            + (f" ({reused} finished earlier)" if reused else "")
+            + f", {info['timings']['total']:.1f} s on {info['backend']} ({info['device']})"
+        ]
+        if self.failed:
+            lines.append(f"Failed: {', '.join(self.failed)}")
+        if not self.is_normalized or info["command"] == "quantify":
+            return "\n".join([*lines, f"Results are in {self.path}"])
+        table = self.thresholds
+        parts = [f"{n} {status}" for status, n in table["status"].value_counts().items()]
+        lines.append(f"Thresholds: {', '.join(parts)}; {table['uncertain'].sum()} uncertain")
+        return "\n".join([*lines, f"Check them in {self.path / 'report.html'}"])
+
     def to_anndata(self) -> AnnData:
         """The whole cohort in memory, laid out as `export --to h5ad` writes it."""
         from gpu_restore.io.exports import to_anndata
@@ -169,3 +193,7 @@ class Results:
         name = lookup(slide, self.slides, str(self.path), "slide")
         path = slide_path(self.path, part, name)
         return pd.read_parquet(path, columns=None if columns is None else list(columns))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

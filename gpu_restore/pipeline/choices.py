@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.choices import read_gates, read_pairs, read_rules
-from gpu_restore.names import key, lookup
+from gpu_restore.names import key, lookup, matches
 from gpu_restore.pipeline.inputs import is_path
 from gpu_restore.pipeline.sampling import sample_name
 from gpu_restore.restore import Settings
@@ -35,12 +35,12 @@ class Choices:
         Gates for the slides in `unknown`, whose samples are not known, are passed over.
         """
         where = self.gates_source
-        keys = {key(sample) for sample in markers}
+        samples = list(markers)
         found: Gates = {}
         for (typed, marker), threshold in self.gates.items():
-            if key(typed) not in keys and any(_may_belong(typed, slide) for slide in unknown):
+            if any(_may_belong(typed, slide) for slide in unknown) and not matches(typed, samples):
                 continue
-            sample = lookup(typed, list(markers), where, "sample")
+            sample = lookup(typed, samples, where, "sample")
             if marker not in markers[sample]:
                 raise InputError(f"{where}: sample {sample!r} has no {marker}; remove that gate.")
             if found.setdefault((sample, marker), threshold) != threshold:

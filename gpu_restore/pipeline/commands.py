@@ -175,12 +175,12 @@ def _normalize(job: Job, records: dict, choices: Choices, report: bool = True) -
     from gpu_restore.pipeline.progress import timed
     from gpu_restore.pipeline.report import write_report
 
-    if all("error" in record for record in records.values()):
-        return job.finish(records)
-    with timed(job.timings, "normalize"):
-        normalization = normalize_cohort(
-            records, choices, job.store, job.work, job.runner, job.settings["progress"]
-        )
+    normalization = None
+    if any("error" not in record for record in records.values()):
+        with timed(job.timings, "normalize"):
+            normalization = normalize_cohort(
+                records, choices, job.store, job.work, job.runner, job.settings["progress"]
+            )
     results = job.finish(records, normalization)
     if report and not (results.path / "report.html").exists():
         write_report(results, job.runner)

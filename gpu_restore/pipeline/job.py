@@ -16,9 +16,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpu_restore.errors import InputWarning
-from gpu_restore.io.folder import claim, scratch, write_info
+from gpu_restore.io.folder import claim, remove, scratch, write_info
 from gpu_restore.io.results import Results
-from gpu_restore.names import key
+from gpu_restore.names import matches
 from gpu_restore.pipeline.doctor import versions
 from gpu_restore.pipeline.inputs import is_path, public, refuse_overwriting
 from gpu_restore.pipeline.store import Record, Store
@@ -78,6 +78,8 @@ class Job:
                 store.replace_cohort(None)
             else:  # the cells are as they were, so what was derived from them still holds
                 normalization = store.previous.get("normalization")
+        if store.changed:
+            remove(store.out / "report.html")
         for name, found in normalization["slides"].items() if normalization else ():
             records[name] = {**records[name], **found}
             records[name]["notes"] = [*records[name]["notes"], *found["warnings"]]
@@ -113,8 +115,9 @@ class Job:
 
     def _metadata(self, records: dict[str, Record]) -> tuple[dict[str, dict[str, str]], list[str]]:
         """Each sample's columns: its slide's, then its own. Also the rows that fit nothing."""
-        names = [n for name, r in records.items() for n in (name, *r.get("samples", ()))]
-        rows = {key(name): row for name, row in self.metadata.items()}
+        names = list({n for name, r in records.items() for n in (name, *r.get("samples", ()))})
+        meant = {typed: matches(typed, names) for typed in self.metadata}
+        rows = {fits[0]: self.metadata[typed] for typed, fits in meant.items() if len(fits) == 1}
         earlier = self.store.previous.get("metadata", {})
         found = {}
         for slide in self.slides:
@@ -122,12 +125,10 @@ class Job:
             # The cells of a slide measured here earlier keep the columns that they had then.
             kept = earlier if self.command == "normalize" and "labels" in record else {}
             for sample in record.get("samples", ()):
-                found[sample] = {**kept.get(sample, {}), **slide.metadata}
-                for name in (slide.name, sample):
-                    found[sample].update(self.metadata.get(name) or rows.get(key(name), {}))
-        known = set(map(key, names))
-        unmatched = [name for name in self.metadata if key(name) not in known]
-        return {sample: row for sample, row in found.items() if row}, unmatched
+                row = kept.get(sample, {}) | slide.metadata
+                if row := row | rows.get(slide.name, {}) | rows.get(sample, {}):
+                    found[sample] = row
+        return found, [typed for typed, fits in meant.items() if len(fits) != 1]
 
 
 @contextmanager
