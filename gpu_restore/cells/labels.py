@@ -9,6 +9,7 @@ from numba import njit
 from numpy.typing import DTypeLike
 
 from gpu_restore.backends.numpy.device import to_device
+from gpu_restore.backends.numpy.runs import count_runs, flagged, row_of_flags
 from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError
 
@@ -17,13 +18,15 @@ def compact(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A tile of a user's mask as codes, and the sorted ids of its locals."""
     mask = to_device(mask)
     unsigned = mask.view(f"u{mask.itemsize}")
-    ids, locals_ = np.unique(_new_labels(unsigned).view(mask.dtype), return_inverse=True)
+    starts, columns, places, labels = _tops(unsigned)
+    ids, locals_ = np.unique(labels.view(mask.dtype), return_inverse=True)
     if ids.size and ids[0] < 0:
         raise InputError(
             f"The mask holds the label {ids[0]}. Save it with 0 outside cells and positive ids."
         )
-    codes = np.empty(mask.shape, np.uint32)
-    _spread(unsigned, (2 * locals_ + 2).astype(np.uint32), codes)
+    top_codes = (2 * locals_ + 2).astype(np.uint32).take(places[: starts[-1]])
+    codes = np.empty(mask.shape, np.uint32)  # here, since NumPy asks for huge pages and Numba not
+    _fill_down(unsigned, starts, columns, top_codes, codes)
     return codes, ids
 
 
@@ -32,55 +35,64 @@ def final_labels(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The label images of cells and of nuclei, where local `i` becomes `ids[i - 1]`."""
     codes = to_device(codes)
-    table = np.zeros(len(ids) + 1, out_dtype)
-    table[1:] = ids
-    cells, nuclei = np.empty(codes.shape, out_dtype), np.empty(codes.shape, out_dtype)
+    table = np.zeros(2 * len(ids) + 2, out_dtype)
+    table[2::2] = table[3::2] = ids
+    cells, nuclei = np.empty(codes.shape, out_dtype), np.zeros(codes.shape, out_dtype)
     _look_up(codes.ravel(), table, cells.ravel(), nuclei.ravel())
     return cells, nuclei
 
 
 @njit(nogil=True, cache=True)
-def _new_labels(mask: np.ndarray) -> np.ndarray:
-    """In raster order, the labels that continue neither from the left nor from above.
+def _tops(mask: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The top pixels of the cells' vertical runs, in raster order.
 
-    They are a few for each cell, so sorting them costs little however large the ids are.
+    Returns where each row's tops start, their columns, the places of their labels, and those
+    labels. Neighbours share a place, so there are few labels to sort, however large the ids are.
     """
-    found = np.empty(mask.size, mask.dtype)
-    number = 0
-    for y in range(mask.shape[0]):
-        left = mask.dtype.type(0)
-        for x in range(mask.shape[1]):
-            label = mask[y, x]
-            if label != left and label != 0 and (y == 0 or label != mask[y - 1, x]):
-                found[number] = label
-                number += 1
-            left = label
-    return found[:number]
+    height, width = mask.shape
+    starts = np.zeros(height + 1, np.int64)
+    runs = count_runs(mask)
+    columns, places = np.empty(runs, np.uint32), np.empty(runs, np.uint32)
+    labels, count = np.empty(runs + 1, mask.dtype), 0
+    labels[0] = 0
+    flags, above = row_of_flags(width), np.zeros(width, mask.dtype)
+    for y in range(height):
+        row = mask[y]
+        for x in range(width):
+            flags[x] = (row[x] != above[x]) & (row[x] != 0)
+        starts[y + 1] = starts[y] + len(flagged(flags, columns[starts[y] :]))
+        for top in range(starts[y], starts[y + 1]):
+            label = row[columns[top]]
+            count += label != labels[count]
+            labels[count], places[top] = label, count - 1
+        above = row
+    return starts, columns, places, labels[1 : count + 1]
 
 
 @njit(nogil=True, cache=True)
-def _spread(mask: np.ndarray, new_codes: np.ndarray, codes: np.ndarray) -> None:
-    """Walk as `_new_labels` does, taking the next code wherever it found a label."""
-    number = 0
+def _fill_down(
+    mask: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    top_codes: np.ndarray,
+    codes: np.ndarray,
+) -> None:
+    """Each top's code runs down its column until the next top, or the end of the label."""
+    running = np.zeros(mask.shape[1], np.uint32)
     for y in range(mask.shape[0]):
-        left, code = mask.dtype.type(0), np.uint32(0)
-        for x in range(mask.shape[1]):
-            label = mask[y, x]
-            if label != left:
-                left = label
-                if label == 0:
-                    code = np.uint32(0)
-                elif y > 0 and label == mask[y - 1, x]:
-                    code = codes[y - 1, x]
-                else:
-                    code = new_codes[number]
-                    number += 1
-            codes[y, x] = code
+        for top in range(starts[y], starts[y + 1]):
+            running[columns[top]] = top_codes[top]
+        row, out = mask[y], codes[y]
+        for x in range(row.size):
+            out[x] = running[x] * (row[x] != 0)
 
 
 @njit(nogil=True, cache=True)
 def _look_up(codes: np.ndarray, table: np.ndarray, cells: np.ndarray, nuclei: np.ndarray) -> None:
+    bits = np.uint32(0)
     for i in range(codes.size):
-        cells[i] = table[np.uint32(codes[i] >> 1)]
-    for i in range(codes.size):
-        nuclei[i] = cells[i] if codes[i] & 1 else 0
+        cells[i] = table[codes[i]]
+        bits |= codes[i]
+    if bits & 1:  # a mask has no nuclei, and zeros that are never touched cost nothing
+        for i in range(codes.size):
+            nuclei[i] = cells[i] * np.uint32(codes[i] & 1)

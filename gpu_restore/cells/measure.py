@@ -61,13 +61,16 @@ def merge(ids: Sequence[np.ndarray], parts: Sequence[Sums]) -> tuple[np.ndarray,
     filled = [(own, part) for own, part in zip(ids, parts, strict=True) if len(own)]
     if not filled:
         return np.zeros(0, np.int64), _no_cells()
-    unique = np.unique(np.concatenate([own for own, _ in filled]))
-    merged = Sums(*(np.zeros((len(unique), *a.shape[1:]), a.dtype) for a in filled[0][1]))
-    for own, part in filled:
-        rows = np.searchsorted(unique, own)
-        for whole, share in zip(merged, part, strict=True):
-            whole[rows] += share
-    return unique, merged
+    every = np.concatenate([own for own, _ in filled])
+    unique, firsts, rows = np.unique(every, return_index=True, return_inverse=True)
+    # Only cells on a seam have a second row, so the rest are moved and not added.
+    others = np.delete(np.arange(len(every)), firsts)
+    merged = []
+    for shares in zip(*(part for _, part in filled), strict=True):
+        stacked = np.concatenate(shares)
+        merged.append(stacked.take(firsts, axis=0))
+        np.add.at(merged[-1], rows[others], stacked[others])
+    return unique, Sums(*merged)
 
 
 def features(sums: Sums, names: Sequence[str], compartments: bool) -> dict[str, np.ndarray]:

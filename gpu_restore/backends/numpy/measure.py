@@ -11,6 +11,7 @@ import numpy as np
 from numba import njit
 
 from gpu_restore.backends.numpy.device import to_device
+from gpu_restore.backends.numpy.runs import count_runs, flagged, row_of_flags
 from gpu_restore.backends.protocol import Array
 
 _ROWS_IN_32_BITS = 1 << 15  # so many 16-bit pixels cannot overflow an int32
@@ -43,21 +44,15 @@ def code_sums(codes: Array, size: int, blocks: Iterable[Array]) -> tuple[np.ndar
 def _find_runs(codes: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, ...]:
     """The vertical runs by their last row: where each row's list starts, columns and codes."""
     height, width = codes.shape
-    number = width
-    for y in range(height - 1):
-        for x in range(width):
-            number += codes[y, x] != codes[y + 1, x]
     starts = np.zeros(height + 1, np.int64)
-    run_x = np.empty(number + 1, np.uint32)
-    run_code = np.empty(number + 1, np.uint32)
-    tops = np.zeros(width, np.int64)
+    runs = count_runs(codes)
+    run_x, run_code = np.empty(runs, np.uint32), np.empty(runs, np.uint32)
+    ends, tops = row_of_flags(width), np.zeros(width, np.int64)
     for y in range(height):
         row, below, last = codes[y], codes[min(y + 1, height - 1)], y == height - 1
-        end = np.uint64(starts[y])
         for x in range(width):
-            run_x[end] = x
-            end += np.uint64((row[x] != below[x]) | last)
-        starts[y + 1] = end
+            ends[x] = (row[x] != below[x]) | last
+        starts[y + 1] = starts[y] + len(flagged(ends, run_x[starts[y] :]))
         for run in range(starts[y], starts[y + 1]):
             column = run_x[run]
             run_code[run] = row[column]
