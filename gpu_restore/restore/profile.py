@@ -1,64 +1,88 @@
-"""A first look at a sample: each marker alone, then all pairs at once."""
+"""One marker in one sample, judged without partners."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpu_restore.restore.background import Background, fit_background
+from gpu_restore.restore.background import SPREADS, Background
+from gpu_restore.restore.grain import Grain, find_grain, sort_finite
+from gpu_restore.restore.valleys import Valley, find_valleys, positive_valleys, settle
 
 MIN_CELLS = 100
-_CHUNK = 1 << 14  # cells whose markers are held in float64 at one time
+MIN_GROUP = 20  # the fewest cells that are taken for a population
+_STRAYS = 0.03  # a smaller share of dim cells is not taken for the background
 
 
 @dataclass(frozen=True)
 class Profile:
-    """One marker in one sample, judged without partners."""
-
-    own: Background
+    background: Background
+    valleys: list[Valley]
+    threshold: float
+    grain: Grain
     cells: int  # with a finite value
-    bright: np.ndarray  # rows above the marker's own threshold
-    brightest: np.ndarray  # the same, or its top rows where it has next to no positive cells
+    on_floor: int
+    detached: bool  # the lowest mode is too far above the cells on the floor to be their tail
+    least: float  # the lowest value above zero
+    present: bool  # the bright cells are a population, and not just the background's tail
+    bright: np.ndarray  # rows above the threshold
+    brightest: np.ndarray  # the same, or the top rows where there are next to none
 
-    def signal(self, values: np.ndarray) -> np.ndarray:
-        """Free of gain and offset: 0 at the background's level and 1 at its threshold."""
-        return (values.astype(np.float64) - self.own.level) / (self.own.threshold - self.own.level)
+    @property
+    def span(self) -> float:
+        """The unit of signal, which is 0 at the background's level and 1 at the threshold."""
+        return self.threshold - self.background.level
+
+    @property
+    def floor_is_background(self) -> bool:
+        return self.background.level == self.grain.floor
+
+    @property
+    def dim(self) -> float:
+        """Cells below this are too dim to belong to the background that was found."""
+        level, spread = self.background[:2]
+        return min(level / 2, max(level - 4 * spread, level / 5)) if level > 2 * spread else -np.inf
 
 
-def profile(column: np.ndarray) -> Profile | str:
+def profile(column: np.ndarray, floor_is_background: bool = False) -> Profile | str:
     """The marker's profile, or the reason that it can have no threshold."""
-    finite = np.isfinite(column)
-    ordered = np.sort(column[finite]).astype(np.float64, copy=False)
-    if len(ordered) < MIN_CELLS:
-        return f"too few cells: {len(ordered)}, and {MIN_CELLS} are needed"
+    ordered = sort_finite(column)
+    cells = len(ordered)
+    if cells < MIN_CELLS:
+        return f"too few cells: {cells}, and {MIN_CELLS} are needed"
     if ordered[0] == ordered[-1]:
         return "constant marker"
     if ordered[-1] <= 0:
         return "no value is above zero"
-    own = fit_background(ordered)
-    bright = np.flatnonzero(finite & (column > np.float64(own.threshold))).astype(np.int32)
-    top = ordered[-max(10, len(ordered) // 200)]
-    if top > own.threshold:
-        return Profile(own, len(ordered), bright, bright)
-    return Profile(own, len(ordered), bright, np.flatnonzero(finite & (column >= top)))
+    grain = find_grain(ordered)
+    smooth, on_floor = grain.smooth(ordered)
+    background = grain.fit(smooth, on_floor, _STRAYS)
+    height = background.level - grain.floor
+    near, below = smooth.searchsorted([grain.floor + height / 3, background.level])
+    detached = bool(on_floor and height > 2.5 * grain.step and near < 0.2 * below)
+    if floor_is_background:
+        edge = max(grain.floor + height / 4, (grain.floor + smooth[0]) / 2)
+        background = Background(grain.floor, (edge - grain.floor) / SPREADS, edge, on_floor)
+    valleys = [] if floor_is_background else find_valleys(smooth, background)
+    apart = positive_valleys(valleys, background.level)
+    threshold = settle(background.threshold, apart[-1] if apart else None)
+    brightest = bright = _rows(column > np.float64(threshold), column)
+    top = ordered[-max(10, cells // 200)]
+    if background.level < top <= threshold:
+        brightest = _rows(column >= top, column)
+    return Profile(
+        background,
+        valleys,
+        threshold,
+        grain,
+        cells,
+        on_floor,
+        detached,
+        least=float(ordered[ordered.searchsorted(0, "right")]),
+        present=len(bright) >= (MIN_GROUP if apart else max(MIN_GROUP, 0.01 * cells)),
+        bright=bright,
+        brightest=brightest,
+    )
 
 
-def compare_pairs(columns: np.ndarray, profiles: list[Profile]) -> tuple[np.ndarray, np.ndarray]:
-    """For every pair: the ratio of its singular values, and the cells that are bright in both.
-
-    The columns are signal above background, of unit length, so gains and offsets do not matter.
-    """
-    levels = np.array([[p.own.level] for p in profiles])
-    spans = np.array([[p.own.threshold - p.own.level] for p in profiles])
-    gram, both = np.zeros((2, len(profiles), len(profiles)))
-    for start in range(0, columns.shape[1], _CHUNK):
-        signal = (columns[:, start : start + _CHUNK] - levels) / spans
-        np.fmax(signal, 0, out=signal)
-        signal[signal == np.inf] = 0
-        gram += signal @ signal.T
-        bright = (signal > 1).astype(np.float32)
-        both += bright @ bright.T
-    lengths = np.sqrt(np.maximum(np.diag(gram), np.finfo(float).tiny))
-    cosine = np.minimum(gram / lengths / lengths[:, None], 1)
-    # The Gram matrix of two unit columns has the eigenvalues 1 + cosine and 1 - cosine.
-    # Rounding hides the order in which the rows were summed.
-    return np.sqrt((1 - cosine) / (1 + cosine)).round(6), both
+def _rows(chosen: np.ndarray, column: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(chosen & (column < np.inf)).astype(np.uint32)

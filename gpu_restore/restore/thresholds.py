@@ -1,49 +1,35 @@
-"""From samples to thresholds."""
+"""From samples to thresholds: the order of the steps, and the tables that they give."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpu_restore.backends import Backend
-from gpu_restore.restore.background import fit_background
+from gpu_restore.restore.controls import control_rows, landmarks, split_angles
 from gpu_restore.restore.inputs import Sample, Settings
-from gpu_restore.restore.lineages import exclusive
-from gpu_restore.restore.profile import Profile, compare_pairs, profile
-from gpu_restore.restore.ssc import split_angles
+from gpu_restore.restore.partners import choose_partners
+from gpu_restore.restore.survey import Survey, survey
+from gpu_restore.restore.verdict import Verdict, failure, judge
 
 if TYPE_CHECKING:
     import pandas as pd
 
-COLUMNS = [
-    "sample",
-    "marker",
-    "threshold",
-    "status",
-    "partners",
-    "note",
-    "lower",
-    "upper",
-    "uncertain",
-]
-
-
-def _control(x: np.ndarray, y: np.ndarray, p: Profile, q: Profile, backend: Backend) -> np.ndarray:
-    sides = [np.arctan2(q.signal(y[r]), p.signal(x[r])) for r in (p.brightest, q.bright)]
-    marks = np.sort(np.r_[tuple(np.nanquantile(s, (np.arange(16) + 0.5) / 16) for s in sides)])
-    return q.bright[sides[1] > split_angles(marks[None], backend)[0]]
-
-
-def negative_control(
-    marker: np.ndarray, partner: np.ndarray, settings: Settings, backend: Backend
-) -> np.ndarray:
-    p, q = profile(marker), profile(partner)
-    mask = np.zeros(len(marker), bool)
-    if isinstance(p, Profile) and isinstance(q, Profile) and len(q.bright):
-        mask[_control(marker, partner, p, q, backend)] = True
-    return mask
+_BATCH_VALUES = 20_000_000  # samples share a launch until their working copies hold this many
+_THRESHOLD_TYPES = {
+    "sample": str,
+    "marker": str,
+    "threshold": float,
+    "status": str,
+    "partners": str,
+    "note": str,
+    "lower": float,
+    "upper": float,
+    "uncertain": bool,
+}
+_SCORE_TYPES = {"sample": str, "marker": str, "partner": str, "svd_ratio": float, "used": bool}
 
 
 def find_thresholds(
@@ -52,47 +38,80 @@ def find_thresholds(
     settings: Settings,
     backend: Backend,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A threshold for each sample and marker, and the scores of all pairs.
+
+    `pairs` gives the partners of some markers; the others get theirs automatically.
+    """
     import pandas as pd
 
     rows, scores = [], []
-    for sample in samples:
-        columns = dict(zip(sample.markers, np.ascontiguousarray(sample.values.T), strict=True))
-        seen = {name: profile(column) for name, column in columns.items()}
-        good = {name: p for name, p in seen.items() if isinstance(p, Profile)}
-        names = list(good)
-        if good:
-            ratios, both = compare_pairs(np.array([columns[n] for n in good]), list(good.values()))
-        for name, p in seen.items():
-            if isinstance(p, str):
-                rows.append((sample.name, name, np.nan, "failed", "", p, np.nan, np.nan, False))
-                continue
-            i, found = names.index(name), {}
-            for j in np.argsort(-ratios[i]):
-                other = names[j]
-                known = other in pairs[name] if name in pairs else exclusive(name, other)
-                if known is None:
-                    known = both[i, j] < 0.3 * both[i, i] * both[j, j] / p.cells
-                if j != i and known and both[j, j] >= 30 and len(found) < 5:
-                    control = _control(columns[name], columns[other], p, good[other], backend)
-                    if len(control) >= 30:
-                        found[other] = fit_background(np.sort(columns[name][control])).threshold
-                if j != i:
-                    scores.append((sample.name, name, other, ratios[i, j], other in found))
-            all_ = list(found.values()) or [p.own.threshold]
-            status = "paired" if found else "unpaired"
-            rows.append(
-                (
-                    sample.name,
-                    name,
-                    float(np.median(all_)),
-                    status,
-                    ";".join(found),
-                    "",
-                    min(all_),
-                    max(all_),
-                    False,
-                )
-            )
-    return pd.DataFrame(rows, columns=COLUMNS), pd.DataFrame(
-        scores, columns=["sample", "marker", "partner", "svd_ratio", "used"]
+    for batch in _batches(samples):
+        for sample, (seen, verdicts) in zip(
+            batch, _judge_batch(batch, pairs, settings, backend), strict=True
+        ):
+            for marker in sample.markers:
+                v = verdicts[marker]
+                row = v.threshold, v.status, ";".join(v.partners), v.note, v.lower, v.upper
+                rows.append((sample.name, marker, *row, v.uncertain))
+            for marker, ratios in zip(seen.markers, seen.ratios.tolist(), strict=True):
+                used = verdicts[marker].partners
+                scores += [
+                    (sample.name, marker, partner, ratio, partner in used)
+                    for partner, ratio in zip(seen.markers, ratios, strict=True)
+                    if partner != marker
+                ]
+    return (
+        pd.DataFrame(rows, columns=list(_THRESHOLD_TYPES)).astype(_THRESHOLD_TYPES),
+        pd.DataFrame(scores, columns=list(_SCORE_TYPES)).astype(_SCORE_TYPES),
     )
+
+
+def negative_control(
+    marker: np.ndarray, partner: np.ndarray, settings: Settings, backend: Backend
+) -> np.ndarray:
+    """Which cells are the marker's negative control; none if the partner is absent."""
+    seen = survey(["marker", "partner"], np.column_stack([marker, partner]))
+    control = np.zeros(len(marker), bool)
+    if not seen.failures and seen.profiles[1].present:
+        angles = landmarks(seen, 0, 1, settings.method)
+        split = split_angles(angles[None], settings.method, backend)[0]
+        control[control_rows(seen, 0, 1, split)] = True
+    return control
+
+
+def _batches(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+    batch: list[Sample] = []
+    size = 0
+    for sample in samples:
+        if batch and size + sample.values.size > _BATCH_VALUES:
+            yield batch
+            batch, size = [], 0
+        batch.append(sample)
+        size += sample.values.size
+    if batch:
+        yield batch
+
+
+def _judge_batch(
+    batch: list[Sample], pairs: Mapping[str, Sequence[str]], settings: Settings, backend: Backend
+) -> Iterator[tuple[Survey, dict[str, Verdict]]]:
+    surveys = [survey(sample.markers, sample.values) for sample in batch]
+    choices = [choose_partners(seen, pairs) for seen in surveys]
+    angles = [
+        landmarks(seen, marker, partner, settings.method)
+        for seen, chosen in zip(surveys, choices, strict=True)
+        for marker, choice in enumerate(chosen)
+        for partner in choice.partners
+    ]
+    splits = iter(split_angles(np.array(angles), settings.method, backend) if angles else [])
+    for seen, chosen in zip(surveys, choices, strict=True):
+        verdicts = {name: failure(reason) for name, reason in seen.failures.items()}
+        for marker, choice in enumerate(chosen):
+            controls = {
+                partner: seen.columns[marker][control_rows(seen, marker, partner, next(splits))]
+                for partner in choice.partners
+            }
+            verdicts[seen.markers[marker]] = judge(
+                seen, marker, controls, choice.absent, settings.rule
+            )
+        yield seen, verdicts
