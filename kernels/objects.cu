@@ -1,5 +1,6 @@
 // Subcellular objects: thresholding, boxes and per-object tallies.
 // The constants and the columns are those of backends/protocol/objects.py.
+// Indices and products fit an int: tiles are at most 16384 pixels a side and boxes 1024.
 
 constexpr int REACH = 7, FRAME = REACH + 1, SPAN = 2 * REACH + 1;
 constexpr int INSIDE = 1, CLEAR = 2, SKELETON = 4, BORDER = 8, DNA = 16;

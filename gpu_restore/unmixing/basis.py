@@ -48,7 +48,7 @@ def sparse_shares(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
             mixture = np.column_stack([1 - along.sum(axis=1), along])
             better = np.flatnonzero((mixture >= 0).all(axis=1) & (error < least - 1e-12))
             least[better], shares[better] = error[better], 0
-            shares[np.ix_(better, [first, *others])] = mixture[better]
+            shares[better[:, None], [first, *others]] = mixture[better]
     return shares
 
 

@@ -26,7 +26,7 @@ class Levels:
 
     background: float
     threshold: float
-    noise: float
+    contrast: float  # how far an object's peak must rise above the local mean
 
     @property
     def step(self) -> float:
@@ -39,7 +39,7 @@ class Levels:
 
     @property
     def margin(self) -> int:
-        return min(math.floor(_CLEAR * self.noise / self.step), _TOP)
+        return min(math.floor(self.contrast / self.step), _TOP)
 
     def quantize(self, pixels: Array, backend: Backend) -> Array:
         """int32 levels above the background. A pixel that is not finite becomes background."""
@@ -75,15 +75,17 @@ def survey(read: Reader, shape: tuple[int, int], organelles: bool = True) -> Lev
     noise = float(np.median(rough[middle <= np.median(middle)]))
     floor = background + _FLOOR * noise
     threshold = _ridler_calvard(values, sums, sums[-1] / len(values), floor)
-    if (low > threshold).any():  # a bright area's own shot noise is what could mimic objects
-        noise = max(noise, float(np.median(rough[low > threshold])))
+    bright = ndimage.binary_erosion(low > threshold, np.ones((3, 3)))
+    if bright.any():  # a wide, bright area's own shot noise is what could mimic objects
+        noise = max(noise, float(np.median(rough[bright])))
     glow = ndimage.grey_opening(middle, 3)
     peaks = high > ndimage.grey_dilation(glow, 3) + _CLEAR * noise
     if organelles and peaks.any():
         floor = max(floor, float(np.median(glow[peaks])) + _FLOOR * noise)
         start = float(np.median((glow + np.minimum(high, values[-1]))[peaks])) / 2
         threshold = _ridler_calvard(values, sums, start, floor)
-    return Levels(background, threshold, noise)
+    # With no peak anywhere, the faint edge of a cell's glow must not pass for objects.
+    return Levels(background, threshold, _CLEAR * noise * (1 if peaks.any() else 2))
 
 
 def _stretches(side: int) -> list[tuple[int, int]]:

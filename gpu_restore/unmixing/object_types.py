@@ -31,19 +31,34 @@ class ObjectTypes:
         types = np.empty(len(objects), np.int32)
         for start in range(0, len(objects), _CHUNK):
             values = _values(objects.iloc[start : start + _CHUNK], self.features)
-            types[start : start + _CHUNK] = _nearest((values - self.mean) / self.spread, self.centres)
+            types[start : start + _CHUNK] = _nearest(
+                (values - self.mean) / self.spread, self.centres
+            )
         return types
 
 
-def fit_types(objects: pd.DataFrame, backend: Backend) -> ObjectTypes:
-    """Learn types from at least one object. The order of the rows does not matter."""
+def sum_by_type(
+    rows: np.ndarray, types: np.ndarray, shape: tuple[int, int], weights: np.ndarray | None = None
+) -> np.ndarray:
+    """A table of samples by types, given each object's row and type."""
+    places = rows.astype(np.int64) * shape[1] + types
+    return np.bincount(places, weights, shape[0] * shape[1]).reshape(shape)
+
+
+def training_set(objects: pd.DataFrame) -> pd.DataFrame:
+    """The features that most objects have, for a sample that does not depend on their order."""
     features = [f for f in FEATURES if f in objects and objects[f].notna().mean() > 0.5]
     complete = objects[features].dropna()
-    # Choosing by a hash of the features makes the training set independent of the order.
     order = np.argsort(pd.util.hash_pandas_object(complete.round(6), index=False).to_numpy())
     if len(order) > _TRAINING:
         order = order[np.arange(_TRAINING) * len(order) // _TRAINING]
-    values = _values(complete.iloc[order], features)
+    return complete.iloc[order]
+
+
+def fit_types(training: pd.DataFrame, backend: Backend) -> ObjectTypes:
+    """Learn types from a `training_set` of at least one object."""
+    features = list(training.columns)
+    values = _values(training, features)
     mean, spread = values.mean(axis=0), values.std(axis=0)
     spread[spread < 1e-9] = 1.0
     points = ((values - mean) / spread).astype(np.float32)

@@ -15,9 +15,9 @@ from gpu_restore.unmixing.levels import Levels, Reader, survey
 from gpu_restore.window import Window
 
 MIN_SIZE = 5  # pixels
-MAX_SPAN = 1024  # pixels; a longer object is left out, which bounds the halo
+MAX_SPAN = 1024  # pixels; a longer object is left out, which bounds the halo and the tallies
 
-_HALOS = (64, 256, MAX_SPAN + 2 * FRAME)  # tried in turn, until the tile's objects are seen whole
+HALOS = (64, 256, MAX_SPAN + 2 * FRAME)  # tried in turn, until the tile's objects are seen whole
 
 
 class Plane(NamedTuple):
@@ -45,14 +45,18 @@ class TileObjects(NamedTuple):
     too_long: bool  # some object was left out for its length
 
 
+def survey_field(
+    shape: tuple[int, int], tagged: Reader, nuclear: Reader | None, cells: Reader | None = None
+) -> Field:
+    dna = Plane(nuclear, survey(nuclear, shape, organelles=False)) if nuclear else None
+    return Field(shape, Plane(tagged, survey(tagged, shape)), dna, cells)
+
+
 def find_objects(pixels: np.ndarray, dna: np.ndarray | None, backend: Backend) -> pd.DataFrame:
     """The objects of an image that is in memory."""
     shape = pixels.shape[0], pixels.shape[1]
-
-    def plane(array: np.ndarray, organelles: bool) -> Plane:
-        return Plane(lambda w: array[w.slices], survey(lambda w: array[w.slices], shape, organelles))
-
-    field = Field(shape, plane(pixels, True), None if dna is None else plane(dna, False))
+    nuclear = None if dna is None else lambda window: dna[window.slices]
+    field = survey_field(shape, lambda window: pixels[window.slices], nuclear)
     return join_tiles([tile_objects(field, Window.whole(shape), backend)])
 
 
@@ -70,7 +74,9 @@ def tile_objects(field: Field, core: Window, backend: Backend) -> TileObjects:
         marks |= xp.pad(stained, FRAME) * np.uint8(DNA)
         nuclei = _tally(_locate(field, field.nuclear, core, backend, local=False), backend)
     tally = _tally(found, backend)
-    objects = {name: tally[name] for name in ("first", "CellID") if name in tally}
+    objects: dict[str, np.ndarray] = {
+        name: tally[name] for name in ("first", "CellID") if name in tally
+    }
     objects |= {"X_centroid": tally["centre_x"], "Y_centroid": tally["centre_y"]}
     objects |= shape_features(tally)
     objects["fluorescence"] = tally["light"] * field.tagged.levels.step
@@ -89,6 +95,8 @@ def join_tiles(parts: Sequence[TileObjects]) -> pd.DataFrame:
             nuclei[["centre_y", "centre_x"]].to_numpy(),
             nuclei["size"].to_numpy(),
         )
+        if nuclei.empty:
+            table["dna_overlap"] = np.nan
     order = ("CellID", "X_centroid", "Y_centroid", *FEATURES, "fluorescence")
     return table[[name for name in order if name in table]]
 
@@ -115,7 +123,7 @@ class _Found(NamedTuple):
 def _locate(field: Field, plane: Plane, core: Window, backend: Backend, local: bool) -> _Found:
     """Label a tile's objects. Nuclei are not `local`: they need only the global threshold."""
     device, ops, cut = backend.device, backend.objects, plane.levels.cut
-    for halo in _HALOS:
+    for halo in HALOS:
         window = core.grow(halo, field.shape)
         levels = plane.levels.quantize(plane.read(window), backend)
         levels = device.xp.pad(levels, FRAME, mode="symmetric")

@@ -11,7 +11,7 @@ from gpu_restore.unmixing.basis import fit_basis
 from gpu_restore.unmixing.space import count_patterns
 from gpu_restore.unmixing.topics import fit_topics, likeliest_shares, to_profiles
 
-_TRAINING = 5000  # samples, at most
+_TRAINING = 20_000  # samples, at most
 _ENOUGH = 30  # objects that always qualify a sample to shape the patterns
 _CARRIES = 0.3  # the share at which a sample counts as showing a pattern
 _CHUNK = 4096
@@ -48,11 +48,14 @@ class Patterns:
             fluorescence[rows] = lit / lit.sum(axis=1, keepdims=True)
             residual[rows] = _residual(counts[rows], fitted)
         misfit = residual > 0.15 + np.maximum(sizes, 1) ** -0.5
-        return Mixtures(shares, fluorescence, residual, ~misfit)
+        return Mixtures(shares.round(12), fluorescence.round(12), residual, ~misfit)
 
 
 def find_patterns(counts: np.ndarray, patterns: int | None = None, method: str = "lda") -> Patterns:
-    """Patterns from unlabelled samples, by "lda" or "basis". At least one must have objects."""
+    """Patterns from unlabelled samples, by "lda" or "basis"."""
+    if not counts.any():
+        unknown = np.full((patterns or 1, counts.shape[1]), np.nan)
+        return Patterns(unknown, [], partial(likeliest_shares, profiles=unknown))
     rows = _without_strays(counts, _training_rows(counts), patterns)
     training = counts[rows].astype(np.float64)
     basis = fit_basis(training, patterns or count_patterns(training))

@@ -8,9 +8,11 @@ import numpy as np
 MOST_PATTERNS = 12
 
 _COMMON = 0.9  # the paper's filter: types that appear in more than this share of the samples
-# A direction's strength is its variance over the most that counting noise would give.
-_REAL = 1.4
-_FAINT, _STRONG = 0.12, 0.4  # shares of the first direction's strength above noise
+# A direction's strength is its variance, from 0 for typical counting noise to 1 for the most.
+_REAL = 1.6
+_FAINT, _STRONG = 0.2, 0.4  # shares of the first direction's strength above noise
+_GAP = 3.0
+_SLIGHT = 0.01  # a variance; samples with no type in common give about 1
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,9 @@ def fit_space(counts: np.ndarray) -> Space:
     _, values, axes = np.linalg.svd(scaled, full_matrices=False)
     squares = values[values > 1e-6] ** 2
     edge = (np.sqrt(len(counts) - 1) + np.sqrt(len(mean) - 1)) ** 2  # Marchenko and Pastur's
-    variances = np.maximum(squares - len(counts), 1) / sizes.sum()
-    return Space(mean, weights, axes[: len(squares)], variances, squares / edge)
+    excess = np.maximum(squares - (len(counts) - 1), 1)
+    strengths = excess / max(edge - (len(counts) - 1), 1)
+    return Space(mean, weights, axes[: len(squares)], excess / sizes.sum(), strengths)
 
 
 def uninformative_types(counts: np.ndarray) -> np.ndarray:
@@ -55,13 +58,19 @@ def count_patterns(counts: np.ndarray) -> int:
     """One more than the number of directions that are neither noise nor a bend in earlier ones."""
     space = fit_space(counts)
     places, sizes = space.place(counts, MOST_PATTERNS - 1), counts.sum(axis=1)
-    for axis, strength in enumerate(space.strengths[: MOST_PATTERNS - 1]):
-        if strength < _REAL:
-            return axis + 1
-        share = (strength - 1) / (space.strengths[0] - 1)
-        if share < _FAINT or (share < _STRONG and _is_bend(places[:, : axis + 1], sizes)):
-            return axis + 1
-    return places.shape[1] + 1
+    strengths, count = np.append(space.strengths, 0), 1
+    for axis in range(places.shape[1]):
+        if strengths[axis] < _REAL:
+            break
+        share = (strengths[axis] - 1) / (strengths[0] - 1)
+        if share < _STRONG and _is_bend(places[:, : axis + 1], sizes):
+            break
+        # Images of one pattern differ too, in many faint ways. Beside a very distinct pattern a
+        # true direction is faint as well, but it stands well above the next.
+        gap = strengths[axis] / max(strengths[axis + 1], 1)
+        if share >= _FAINT or (gap > _GAP and space.variances[axis] > _SLIGHT):
+            count = axis + 2
+    return count
 
 
 def _is_bend(places: np.ndarray, sizes: np.ndarray) -> bool:
@@ -73,4 +82,5 @@ def _is_bend(places: np.ndarray, sizes: np.ndarray) -> bool:
     terms = np.column_stack([a * b for a, b in combinations_with_replacement(earlier, 2)])
     terms, last = terms * np.sqrt(sizes)[:, None], last * np.sqrt(sizes)
     rest = last - terms @ np.linalg.lstsq(terms, last)[0]
-    return bool(rest @ rest < 0.5 * (last @ last))
+    spare = max(1 - terms.shape[1] / len(terms), 0.5)  # many terms would fit anything
+    return bool(rest @ rest < 0.5 * spare * (last @ last))

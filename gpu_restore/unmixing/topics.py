@@ -33,4 +33,5 @@ def likeliest_shares(counts: np.ndarray, profiles: np.ndarray) -> np.ndarray:
     shares = np.full((len(counts), len(profiles)), 1 / len(profiles))
     for _ in range(_SHARE_STEPS):
         shares *= fractions / (shares @ profiles) @ profiles.T
+        np.maximum(shares, 1e-30, out=shares)  # subnormal numbers are very slow
     return shares

@@ -1,6 +1,8 @@
 """Subcellular objects on the GPU: cuCIM labels and thins, `kernels/objects.cu` does the rest."""
 
 import math
+from importlib import import_module
+from types import ModuleType
 
 import cupy as cp
 import numpy as np
@@ -10,17 +12,19 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.backends.protocol.objects import FRAME, TALLY
 from gpu_restore.errors import BackendError
 
-try:
-    from cucim.skimage import measure, morphology
-except ImportError as error:
-    raise BackendError(
-        "Unmixing on the GPU needs cuCIM. Install gpu-restore[cuda13] or [cuda12], "
-        "or use --backend numpy."
-    ) from error
-
 _TILE = (32, 16)  # TILE_W and TILE_H of the kernels
 _FAR = 1 << 29
 _WARPS = 4
+
+
+def _cucim(module: str) -> ModuleType:
+    try:
+        return import_module(f"cucim.skimage.{module}")
+    except ImportError as error:
+        raise BackendError(
+            "Unmixing on the GPU needs cuCIM. Install gpu-restore[cuda13] or [cuda12], "
+            "or use --backend numpy."
+        ) from error
 
 
 def _grid(height: int, width: int) -> tuple[int, int]:
@@ -37,12 +41,12 @@ def outline(levels: Array, threshold: int, margin: int) -> Array:
 
 
 def label(mask: Array) -> tuple[Array, int]:
-    labels, count = measure.label(mask, return_num=True, connectivity=2)
+    labels, count = _cucim("measure").label(mask, return_num=True, connectivity=2)
     return labels, int(count)
 
 
 def thin(mask: Array) -> Array:
-    return morphology.thin(mask)
+    return _cucim("morphology").thin(mask)
 
 
 def boxes(labels: Array, count: int) -> Array:

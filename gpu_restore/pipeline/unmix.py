@@ -1,0 +1,209 @@
+"""`unmix`: from a sheet of images to basic subcellular patterns and each sample's shares."""
+
+import warnings
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.io.folder import claim, publish, remove, scratch, write_info
+from gpu_restore.io.sheets import write_sheet
+from gpu_restore.pipeline.doctor import versions
+from gpu_restore.pipeline.inputs import is_path, refuse_overwriting
+from gpu_restore.pipeline.job import _plain as plain
+from gpu_restore.pipeline.job import _some as some
+from gpu_restore.pipeline.job import _TemporaryFolder as TemporaryFolder
+from gpu_restore.pipeline.passes import Segmentation
+from gpu_restore.pipeline.progress import timed
+from gpu_restore.pipeline.store import Record
+from gpu_restore.pipeline.tasks import runner
+from gpu_restore.pipeline.unmix_inputs import Study, open_study
+from gpu_restore.pipeline.unmix_objects import read_plane, scan_images
+from gpu_restore.pipeline.unmix_tables import NO_FIT, NO_OBJECTS, Tables, make_tables
+from gpu_restore.report.unmix import example_window, unmixing_page
+
+_OUTPUTS = (
+    *("fractions.csv", "fluorescence_fractions.csv", "samples.csv", "patterns.csv"),
+    *("object_types.csv", "objects.parquet", "cell_fractions.parquet", "report.html"),
+)
+
+
+@dataclass(frozen=True)
+class Unmixing:
+    """What `unmix` found. The tables are those of the folder at `path`."""
+
+    path: Path
+    fractions: pd.DataFrame  # sample, then its share of each pattern
+    samples: pd.DataFrame  # sample, objects, residual, note
+    patterns: pd.DataFrame  # pattern, its purest sample, its type fractions
+    cells: pd.DataFrame | None  # with `per_cell`: CellID, Sample, the shares, objects, ...
+    failed: dict[str, str]  # the images that could not be read, and why
+    _keeps_folder: Any = field(repr=False)
+
+    def summary(self) -> str:
+        lines = [_headline(self.samples, self.patterns)]
+        known = self.patterns.dropna(subset="example_sample")
+        lines += [
+            f"  {pattern}: purest in {sample}"
+            for pattern, sample in zip(known["pattern"], known["example_sample"], strict=True)
+        ]
+        lines += [f"{name} failed: {error}" for name, error in self.failed.items()]
+        lines += [f"Shares: {self.path / 'fractions.csv'}", f"Report: {self.path / 'report.html'}"]
+        return "\n".join(lines)
+
+
+def unmix(
+    sheet: Any,
+    out: str | Path | None = None,
+    *,
+    channel: str | None = None,
+    nuclear: str | None = None,
+    markers: Any = None,
+    patterns: int | None = None,
+    method: str = "auto",
+    per_cell: bool = False,
+    backend: str = "auto",
+    tile: int | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    progress: bool = False,
+) -> Unmixing:
+    """Find the basic subcellular patterns of a set of images, and each sample's share of each.
+
+    `sheet` is a CSV or DataFrame (`image`, and any of `sample`, `pattern`, `channel`, `mask`,
+    `markers`), or a mapping from samples to an image or a list of them. `method` is "lda",
+    "basis" or "supervised"; "auto" is supervised if the sheet names patterns, else "lda".
+    `per_cell` treats each cell of the masks as a sample. Without `out`, the folder lasts as long
+    as the result.
+    """
+    settings = {name: plain(value) for name, value in dict(locals()).items()}
+    Segmentation(tile=tile)
+    study = open_study(sheet, channel, nuclear, markers, patterns, method, per_cell)
+    temporary = TemporaryFolder() if out is None else None
+    folder = temporary.path if temporary else Path(str(out))
+    _refuse_overwriting(folder, [sheet, *(s for m in study.micrographs for s in m.sources)])
+    local = any(micrograph.in_memory for micrograph in study.micrographs)
+    timings: dict[str, float] = {}
+    with (
+        claim(folder, "unmixing") as folder,
+        scratch(folder) as work,
+        runner(backend, workers, scheduler, local) as tasks,
+    ):
+        with timed(timings, "objects"):
+            scans, records = scan_images(study.micrographs, tile, tasks, progress)
+        failed = {name: record["error"] for name, record in records.items() if "error" in record}
+        with timed(timings, "patterns"):
+            tables = make_tables(study, scans, tasks)
+        notes = _notes(study, tables, records)
+        with timed(timings, "write"):
+            _write(study, tables, notes, work)
+        write_info(folder, "unmixing", state="running")
+        for name in _OUTPUTS:
+            if (work / name).exists():
+                publish(work / name, folder / name)
+            else:
+                remove(folder / name)
+        write_info(
+            folder,
+            "unmixing",
+            command="unmix",
+            finished=datetime.now(UTC).isoformat(timespec="seconds"),
+            settings=settings,
+            versions=versions(),
+            backend=tasks.backend.name,
+            device=tasks.device,
+            workers=tasks.workers,
+            timings=timings,
+            method=study.method,
+            patterns=list(tables.patterns["pattern"]),
+            features=tables.features,
+            object_types=len(tables.object_types),
+            kmeans=tables.engine,
+            slides=records,
+            notes=notes,
+        )
+    for note in notes:
+        warnings.warn(note, InputWarning, stacklevel=2)
+    return Unmixing(
+        folder, tables.fractions, tables.samples, tables.patterns, tables.cells, failed, temporary
+    )
+
+
+def _refuse_overwriting(out: Path, sources: list[Any]) -> None:
+    refuse_overwriting(out, sources)
+    ours = {out.resolve() / name for name in _OUTPUTS}
+    for source in filter(is_path, sources):
+        if Path(source).resolve() in ours:
+            raise InputError(f"{source} would be overwritten by this run; copy it elsewhere first.")
+
+
+def _headline(samples: pd.DataFrame, patterns: pd.DataFrame) -> str:
+    counts = {"sample": len(samples), "object": samples["objects"].sum(), "pattern": len(patterns)}
+    return ", ".join(f"{n:,} {word}{'' if n == 1 else 's'}" for word, n in counts.items()) + "."
+
+
+def _notes(study: Study, tables: Tables, records: dict[str, Record]) -> list[str]:
+    """What deserves a look."""
+    affected: dict[str, list[str]] = {}
+    for name, record in records.items():
+        for note in record.get("notes", ()):
+            affected.setdefault(note, []).append(name)
+    for note in (NO_OBJECTS, NO_FIT):
+        affected[note] = list(tables.samples["sample"][tables.samples["note"] == note])
+    without = [m.name for m in study.micrographs if m.nuclear is None]
+    if len(without) < len(study.micrographs):
+        affected["No nuclear channel, so its objects are typed without the DNA features."] = without
+    notes = [f"{some(names)}: {note}" for note, names in affected.items() if names]
+    notes += [f"{name} failed: {r['error']}" for name, r in records.items() if "error" in r]
+    found = len(tables.patterns)
+    if found < (study.patterns or 2) and len(tables.objects):
+        notes.append(
+            f"The samples differ too little to give {study.patterns or 'several'} patterns, "
+            f"so there {'is one' if found == 1 else f'are {found}'}; add samples that differ."
+        )
+    return notes
+
+
+def _write(study: Study, tables: Tables, notes: list[str], folder: Path) -> None:
+    write_sheet(tables.fractions, folder / "fractions.csv")
+    write_sheet(tables.fluorescence, folder / "fluorescence_fractions.csv")
+    write_sheet(tables.samples, folder / "samples.csv")
+    write_sheet(tables.patterns, folder / "patterns.csv")
+    write_sheet(tables.object_types, folder / "object_types.csv")
+    tables.objects.to_parquet(folder / "objects.parquet", index=False)
+    if tables.cells is not None:
+        tables.cells.to_parquet(folder / "cell_fractions.parquet", index=False)
+    examples = tables.patterns.dropna(subset="example_sample").to_dict("records")
+    pictures = {row["pattern"]: _example(study, tables.objects, row) for row in examples}
+    text = unmixing_page(
+        _headline(tables.samples, tables.patterns),
+        notes,
+        pictures,
+        tables.fractions,
+        tables.fluorescence,
+        tables.samples,
+        tables.patterns,
+        tables.object_types,
+    )
+    (folder / "report.html").write_bytes(text.encode())
+
+
+def _example(study: Study, objects: pd.DataFrame, pattern: dict) -> tuple[str, np.ndarray]:
+    """A caption and the pixels round the objects of a pattern's purest sample or cell."""
+    caption = pattern["example_sample"]
+    own = objects[objects["sample"] == caption]
+    if study.per_cell:
+        own = own[own["CellID"] == pattern["example_CellID"]]
+        caption += f", cell {pattern['example_CellID']}"
+    name = own["image"].value_counts().idxmax()
+    micrograph = next(m for m in study.micrographs if m.name == name)
+    centres = own.loc[own["image"] == name, ["Y_centroid", "X_centroid"]].to_numpy()
+    window = example_window(centres, micrograph.image.shape)
+    pixels = read_plane(micrograph.image, micrograph.tagged, window).astype(np.float64)
+    if micrograph.mask:
+        pixels[read_plane(micrograph.mask, 0, window) != pattern["example_CellID"]] = np.nan
+    return caption, pixels

@@ -1,0 +1,177 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+from benchmarks.unmixing import score
+from gpu_restore import InputError, InputWarning, quantify, unmix
+from gpu_restore.cli import main
+from gpu_restore.io.sheets import read_written
+from gpu_restore.simulation.organelles import simulate_organelles
+from tests.report.browser import draw_everything, open_page
+
+pytestmark = pytest.mark.filterwarnings("ignore::gpu_restore.errors.InputWarning")
+
+ODD_NAME = "=<img src=x onerror=alert(1)>"
+DESIGN = {"001": (40, 0), "NA": (30, 10), ODD_NAME: (20, 20), "d": (10, 30), "e": (0, 40)}
+TRUTH = np.array(list(DESIGN.values()))
+NAMES = {"axes": "CYX", "Channel": {"Name": ["GFP", "DAPI"]}}
+
+
+def picture(spots, filaments, seed=0, grid=2):
+    return simulate_organelles({"spots": spots, "filaments": filaments}, grid=grid, seed=seed)
+
+
+@pytest.fixture(scope="module")
+def sheet(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    paths = [str(folder / f"{i}.ome.tif") for i in range(len(DESIGN))]
+    for seed, (path, counts) in enumerate(zip(paths, DESIGN.values(), strict=True)):
+        tifffile.imwrite(path, picture(*counts, seed).pixels, metadata=NAMES)
+    return pd.DataFrame({"image": paths, "sample": list(DESIGN)})
+
+
+@pytest.fixture(scope="module")
+def result(sheet):
+    return unmix(sheet, backend="numpy")
+
+
+def test_defaults_find_two_patterns_and_write_every_table(result):
+    fractions = read_written(result.path / "fractions.csv", ["sample"])
+    assert list(fractions) == ["sample", "pattern_1", "pattern_2"]
+    assert fractions["sample"].tolist() == list(DESIGN)
+    np.testing.assert_allclose(fractions["pattern_1"], TRUTH[:, 0] / 40, atol=0.12)
+    np.testing.assert_allclose(fractions.iloc[:, 1:], result.fractions.iloc[:, 1:])
+    assert result.patterns["example_sample"].tolist() == ["001", "e"]
+    light = read_written(result.path / "fluorescence_fractions.csv", ["sample"])
+    assert light["pattern_2"][2] > fractions["pattern_2"][2]  # filaments are the larger
+    objects = pd.read_parquet(result.path / "objects.parquet")
+    assert objects["sample"].value_counts(sort=False).tolist() == result.samples["objects"].tolist()
+    info = json.loads((result.path / "run.json").read_text())
+    assert (info["method"], len(info["features"]), info["notes"]) == ("lda", 11, [])
+
+
+def test_the_page_shows_examples_and_keeps_names_as_text(result):
+    with open_page(result.path / "report.html") as page:
+        draw_everything(page)
+        widths = page.locator("img").evaluate_all("all => all.map(img => img.naturalWidth)")
+        assert len(widths) == 2 and min(widths) > 100
+        rows = page.locator(".figure").first.locator(".ytick text").all_text_contents()
+        assert sorted(rows) == sorted(DESIGN)
+
+
+def test_tiles_workers_and_row_order_change_nothing(sheet, result):
+    other = unmix(sheet[::-1], backend="numpy", tile=100, workers=3)
+    turned = other.fractions[::-1].reset_index(drop=True)
+    pd.testing.assert_frame_equal(turned, result.fractions, atol=1e-9)
+
+
+def test_the_gpu_finds_the_same_shares(cuda, sheet):
+    pytest.importorskip("cucim")
+    found = unmix(sheet[::2], backend="cuda", method="basis").fractions
+    np.testing.assert_allclose(found["pattern_1"], [1, 0.5, 0], atol=0.12)
+
+
+def test_named_patterns_make_it_supervised(sheet):
+    found = unmix(sheet.assign(pattern=["Lyso", "", "", "", "Mito"]), backend="numpy").fractions
+    assert list(found) == ["sample", "Lyso", "Mito"]
+    np.testing.assert_allclose(found["Lyso"], TRUTH[:, 0] / 40, atol=0.15)
+
+
+def test_arrays_pool_by_sample_and_a_blank_gets_a_reason():
+    spots, filaments, blank = (picture(*n).pixels[0] for n in ((30, 0), (0, 30), (0, 0)))
+    images = {"a": spots, "b": filaments, "both": [spots, filaments], "blank": blank}
+    with pytest.warns(InputWarning, match="blank: No objects"):
+        found = unmix(images, backend="numpy")
+    np.testing.assert_allclose(found.fractions["pattern_1"], [1, 0, 0.5, np.nan], atol=0.1)
+    assert found.samples["note"][3].startswith("No objects") and not found.failed
+
+
+def test_only_blank_images_give_nan_not_a_crash():
+    found = unmix({"a": np.zeros((30, 30)), "b": np.ones((9, 9))}, patterns=2, backend="numpy")
+    assert found.fractions.shape == (2, 3) and found.fractions.iloc[:, 1:].isna().all(axis=None)
+    assert "2 samples, 0 objects" in found.summary()
+
+
+def damaged(path):
+    """A TIFF that opens, but whose pixels do not decode."""
+    tifffile.imwrite(path, picture(9, 9).pixels, metadata=NAMES, compression="zlib")
+    with tifffile.TiffFile(path) as tiff:
+        start = tiff.pages[0].dataoffsets[0]
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(500))
+    return {"image": str(path), "sample": "bad"}
+
+
+def test_a_damaged_image_is_reported_and_the_rest_finish(sheet, tmp_path):
+    rows = pd.concat([sheet[::4], pd.DataFrame([damaged(tmp_path / "bad.ome.tif")])])
+    rows.to_csv(tmp_path / "sheet.csv", index=False)
+    assert main(["unmix", str(tmp_path / "sheet.csv"), "-o", str(tmp_path / "out")]) == 1
+    record = json.loads((tmp_path / "out" / "run.json").read_text())["slides"]["bad"]
+    assert record["status"] == "failed" and "bad.ome.tif" in record["error"]
+    assert read_written(tmp_path / "out/fractions.csv", ["sample"])["sample"].tolist() == [
+        "001",
+        "e",
+    ]
+
+
+def test_every_image_may_fail(tmp_path):
+    found = unmix(pd.DataFrame([damaged(tmp_path / "bad.ome.tif")]), backend="numpy")
+    assert list(found.failed) == ["bad"] and found.fractions.empty
+
+
+def test_per_cell_shares_join_to_the_cell_table(tmp_path):
+    spots = np.arange(25) % 5 * 4
+    filaments = np.where(np.arange(25) == 0, 0, 16 - spots)
+    slide = picture(spots.tolist(), filaments.tolist(), grid=5)
+    image, out = tmp_path / "s.ome.tif", tmp_path / "out"
+    tifffile.imwrite(image, slide.pixels, metadata=NAMES)
+    quantify(image, tmp_path / "cells", mask=slide.cells * 1000, backend="numpy")
+    rows = pd.DataFrame({"image": [image], "mask": [tmp_path / "cells/labels/s.ome.zarr/cells"]})
+    unmix(rows, out, per_cell=True, backend="numpy", tile=300)
+    cells = pd.read_parquet(tmp_path / "cells/cells/s.parquet").merge(
+        pd.read_parquet(out / "cell_fractions.parquet"), on=["Sample", "CellID"], validate="1:1"
+    )
+    assert cells["CellID"].tolist() == list(range(1000, 26000, 1000))
+    shares = cells[["pattern_1", "pattern_2"]].to_numpy()
+    assert score(shares, np.column_stack([spots, filaments]))["correlation"] > 0.95
+    assert np.isnan(shares[0]).all() and cells["note"][0].startswith("No objects")
+    unmix({"blank": np.zeros((9, 9))}, out, backend="numpy")
+    assert not (out / "cell_fractions.parquet").exists()
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({}, {"channel": "GPF"}, "unknown channel 'GPF'; the nearest are GFP"),
+        ({}, {"markers": ["A", "B"]}, "choose the channel to unmix"),
+        ({}, {"patterns": 6}, "6 patterns need as many samples"),
+        ({}, {"patterns": 0}, "--patterns must be from 1 to 12"),
+        ({}, {"method": "pca"}, "no method 'pca'"),
+        ({}, {"method": "supervised"}, "at least two patterns"),
+        ({}, {"per_cell": True}, "needs a `mask`"),
+        ({}, {"tile": 1}, "--tile must be"),
+        ({"pattern": ["a", "A", "", "", ""]}, {}, "at least two patterns"),
+        ({"pattern": ["a", "sample", "", "", ""]}, {}, "rename the pattern"),
+        ({"pattern": ["a", "b", "", "", ""]}, {"patterns": 3}, "names 2 patterns"),
+        ({"pattern": ["a", "b", "", "", ""], "sample": "s"}, {}, "is both 'a' and 'b'"),
+        ({"mask": "m.tif", "sample": "s"}, {"per_cell": True}, "cell ids would clash"),
+        ({"image": "a.tif", "sample": "s"}, {}, "a.tif twice"),
+        ({"image": "missing.tif"}, {}, "missing.tif does not exist"),
+    ],
+)
+def test_refusals_name_the_cause_and_write_nothing(sheet, tmp_path, columns, options, message):
+    with pytest.raises(InputError, match=message):
+        unmix(sheet.assign(**columns), tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_pure_sample_without_objects_is_refused(sheet, tmp_path):
+    tifffile.imwrite(tmp_path / "blank.tif", np.zeros((30, 30), np.uint8))
+    rows = pd.DataFrame({"image": [sheet["image"][0], tmp_path / "blank.tif"], "pattern": [1, 2]})
+    with pytest.raises(InputError, match=r"pure samples of '2' \(blank\)"):
+        unmix(rows, tmp_path / "out", backend="numpy")
+    assert not (tmp_path / "out").exists()
