@@ -88,10 +88,10 @@ def make_parser() -> argparse.ArgumentParser:
     options = f"channel nuclear markers patterns per-cell {_MACHINE} tile"
     sub = command("unmix", "subcellular patterns and each sample's share of them", options, True)
     sub.add_argument("sheet", metavar="SHEET", help="image,sample[,pattern][,mask] rows")
-    sub.add_argument("--method", help="how the patterns are found (auto)")
+    sub.add_argument("--method", metavar="auto|lda|basis|supervised", help="how to unmix (auto)")
     output(sub)
 
-    sub = command("simulate", "slides with known cells, types and gains")
+    sub = command("simulate", "slides with known cells, types and gains", bars=True)
     sub.add_argument("--slides", type=int, metavar="N", help="how many (3)")
     sub.add_argument("--size", type=int, metavar="PX", help="their side (1024)")
     sub.add_argument("--channels", type=int, metavar="N", help="their channels (8)")

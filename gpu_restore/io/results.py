@@ -44,7 +44,7 @@ class Results:
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r}, {len(self.slides)} slides)"
 
-    @property
+    @cached_property
     def slides(self) -> list[str]:
         """The slides that finished, in the order given."""
         return [name for name, s in self.info["slides"].items() if s["status"] == "done"]
@@ -54,15 +54,15 @@ class Results:
         """Why each of the other slides did not."""
         return {name: s["error"] for name, s in self.info["slides"].items() if "error" in s}
 
-    @property
+    @cached_property
     def samples(self) -> dict[str, str]:
         """The slide of each sample."""
         return {sample: s for s in self.slides for sample in self.info["slides"][s]["samples"]}
 
-    @property
+    @cached_property
     def markers(self) -> list[str]:
-        names = (c.name for slide in self.slides for c in self.channels(slide) if c.marker)
-        return list(dict.fromkeys(names))
+        panels = (self.info["slides"][slide]["channels"] for slide in self.slides)
+        return list(dict.fromkeys(c["name"] for panel in panels for c in panel if c["marker"]))
 
     @property
     def is_normalized(self) -> bool:

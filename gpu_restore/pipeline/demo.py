@@ -15,5 +15,5 @@ def demo(
     """Simulate three slides of very different brightness in `out/simulated`, and `run` them."""
     get_backend(backend)  # refuse before anything is written
     with claim(out, "results") as folder:
-        sheet = simulate(folder / "simulated")
+        sheet = simulate(folder / "simulated", progress=progress)
     return run(sheet, out, backend=backend, progress=progress)

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 
 from gpu_restore.backends import Backend
+from gpu_restore.errors import InputError
 
 Shape = tuple[int, int]
-SMALLEST_TILE, LARGEST_TILE = 16, 16384
+_SMALLEST, _LARGEST = 16, 16384
 _LABEL_CHUNK = 1024
 _DEVICE_BYTES_PER_PIXEL = 96  # the segmentation's planes and a block of channels, with headroom
 
@@ -24,11 +26,16 @@ class Grid:
         return height, width
 
 
+def check_tile(tile: int | None) -> None:
+    if tile is not None and not (isinstance(tile, Integral) and _SMALLEST <= tile <= _LARGEST):
+        raise InputError(f"--tile must be from {_SMALLEST} to {_LARGEST} pixels, not {tile}.")
+
+
 def make_grid(shape: Shape, chunks: Shape, tile: int) -> Grid:
     area = tile * tile
     width = _round_up(min(tile, _LABEL_CHUNK), chunks[1])
     # Strips make a window as wide as the slide, so it must be less tall to fit in memory.
-    rows = max(SMALLEST_TILE, area // min(max(width, tile), shape[1]))
+    rows = max(_SMALLEST, area // min(max(width, tile), shape[1]))
     height = _round_up(min(tile, _LABEL_CHUNK, rows), chunks[0])
     window = _round_up(min(tile, rows), height), _round_up(tile, width)
     # On an axis with a single window, chunks of any size line up with it.

@@ -49,7 +49,7 @@ class Input(Protocol):
     def files(self, out: Path) -> list[Any]: ...
 
 
-class _TemporaryFolder:
+class TemporaryFolder:
     """Removed when nothing refers to it any more, but only by the process that made it."""
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Job:
     store: Store
     work: Path
     runner: Runner
-    temporary: _TemporaryFolder | None
+    temporary: TemporaryFolder | None
     timings: dict[str, float] = field(default_factory=dict)
     started: float = field(default_factory=time.perf_counter)
 
@@ -89,15 +89,15 @@ class Job:
         notes += [f"{name} failed: {r['error']}" for name, r in records.items() if "error" in r]
         metadata, unmatched = self._metadata(records)
         if unmatched:
-            notes.append(f"--metadata names samples that this run lacks: {_some(unmatched)}.")
+            notes.append(f"--metadata names samples that this run lacks: {some(unmatched)}.")
         if others := store.others(list(records)):
-            notes.append(f"The files of {_some(others)} stay in {store.out}, outside this cohort.")
+            notes.append(f"The files of {some(others)} stay in {store.out}, outside this cohort.")
         write_info(
             store.out,
             "results",
             command=self.command,
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
-            settings={name: _plain(value) for name, value in self.settings.items()},
+            settings={name: plain(value) for name, value in self.settings.items()},
             versions=versions(),
             backend=self.runner.backend.name,
             device=self.runner.device,
@@ -135,7 +135,7 @@ class Job:
 def open_job(command: str, settings: dict[str, Any], slides: Sequence[Input]) -> Iterator[Job]:
     """`settings` are the command's arguments."""
     metadata = _read_metadata(settings["metadata"])
-    temporary = _TemporaryFolder() if settings["out"] is None else None
+    temporary = TemporaryFolder() if settings["out"] is None else None
     out = temporary.path if temporary else Path(settings["out"])
     files = [settings.get(name) for name in _FILE_SETTINGS]
     refuse_overwriting(out, files + [file for slide in slides for file in slide.files(out)])
@@ -158,16 +158,16 @@ def _read_metadata(source: Any) -> dict[str, dict[str, str]]:
     return {name: {k: str(v) for k, v in row.items() if v != ""} for name, row in rows.items()}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """A setting as `run.json` keeps it: objects by their type, URLs without their secrets."""
     if isinstance(value, np.generic):
         return value.item()
     if is_path(value):
         return public(str(value)) if "://" in str(value) else os.fspath(value)
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return value if isinstance(value, int | float | None) else f"<{type(value).__name__}>"
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
-from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +11,13 @@ from gpu_restore.backends import Backend
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.survey import survey
 from gpu_restore.channel import Channel
-from gpu_restore.errors import DeviceMemoryError, InputError
+from gpu_restore.errors import DeviceMemoryError
 from gpu_restore.io.cell_files import Batch, numbers
 from gpu_restore.io.folder import remove
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.zarr_writer import create_labels
 from gpu_restore.pipeline import label, measure
-from gpu_restore.pipeline.grid import LARGEST_TILE, SMALLEST_TILE, Grid, fitted_tile, make_grid
+from gpu_restore.pipeline.grid import Grid, check_tile, fitted_tile, make_grid
 from gpu_restore.pipeline.progress import Advance, timed
 from gpu_restore.pipeline.sampling import write_cells
 from gpu_restore.pipeline.slides import Slide
@@ -37,11 +36,7 @@ class Segmentation:
     tile: int | None = None
 
     def __post_init__(self) -> None:
-        tile = self.tile
-        if tile is not None and not (
-            isinstance(tile, Integral) and SMALLEST_TILE <= tile <= LARGEST_TILE
-        ):
-            raise InputError(f"--tile must be from {SMALLEST_TILE} to {LARGEST_TILE} pixels.")
+        check_tile(self.tile)
 
 
 def quantify_slide(

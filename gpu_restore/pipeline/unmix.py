@@ -13,11 +13,9 @@ from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.folder import claim, publish, remove, scratch, write_info
 from gpu_restore.io.sheets import write_sheet
 from gpu_restore.pipeline.doctor import versions
+from gpu_restore.pipeline.grid import check_tile
 from gpu_restore.pipeline.inputs import is_path, refuse_overwriting
-from gpu_restore.pipeline.job import _plain as plain
-from gpu_restore.pipeline.job import _some as some
-from gpu_restore.pipeline.job import _TemporaryFolder as TemporaryFolder
-from gpu_restore.pipeline.passes import Segmentation
+from gpu_restore.pipeline.job import TemporaryFolder, plain, some
 from gpu_restore.pipeline.progress import timed
 from gpu_restore.pipeline.store import Record
 from gpu_restore.pipeline.tasks import runner
@@ -81,7 +79,7 @@ def unmix(
     as the result.
     """
     settings = {name: plain(value) for name, value in dict(locals()).items()}
-    Segmentation(tile=tile)
+    check_tile(tile)
     study = open_study(sheet, channel, nuclear, markers, patterns, method, per_cell)
     temporary = TemporaryFolder() if out is None else None
     folder = temporary.path if temporary else Path(str(out))
