@@ -119,6 +119,8 @@ def _channels(source: Source, free: list[int], listing: Listing | None) -> list[
 def _plain(source: Source, free: list[int], listing: Listing | None) -> dict[int, Intensity]:
     """Columns that the user lists, and those that neither name nor values give away."""
     listed = {key(channel.name) for channel in listing.channels} if listing else set()
+    exported = {f"{name}_normalized" for name in source.names}  # by `export --to csv`
+    free = [i for i in free if source.names[i] not in exported]
     plain = {i: plain_intensity(source.names[i]) for i in free}
     named = [i for i in free if key(plain[i].name) in listed]
     likely = [i for i in free if i not in named and not is_bookkeeping(plain[i].name)]
