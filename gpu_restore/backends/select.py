@@ -29,7 +29,7 @@ def cuda_problem() -> str | None:
         from gpu_restore.backends.cuda import device
     except ImportError as error:
         return (
-            f"CuPy does not import ({str(error).strip().splitlines()[0]}); "
+            f"CuPy does not import ({error.__cause__ or error}); "
             "install gpu-restore[cuda12] or gpu-restore[cuda13] to match the driver"
         )
     return device.problem()

@@ -93,8 +93,8 @@ def _summable(blocks: Iterable[Array], window: Window) -> Iterator[Array]:
             raise ValueError(f"A block of shape {block.shape} does not cover {window}.")
         if block.dtype.kind == "b":
             yield block.view(np.uint8)
-        elif block.dtype == np.float16:
-            yield block.astype(np.float32)
+        elif block.dtype.kind == "f" and block.itemsize not in (4, 8):
+            yield block.astype(np.float64)
         elif block.dtype.kind != "f" and block.itemsize == 8:
             for channel in block:
                 yield channel[None].astype(np.uint32)

@@ -17,6 +17,10 @@ def test_the_benchmark_runs_without_cucim(cuda, monkeypatch):
     assert gpu.on_device(side=64, tile=64, repeats=1)["cucim"] == "not installed"
 
 
+def test_the_end_to_end_benchmark_runs_on_the_gpu(cuda):
+    assert gpu.end_to_end(side=128)["times_the_floor"] > 1
+
+
 def test_no_gpu_gives_no_figure(no_gpu, capsys):
     assert list(gpu.measure(None)) == ["not_measured"]
     assert gpu_check.main() == 2

@@ -20,8 +20,7 @@ def cp():
     require(emulator.missing())
     from tests.emulator.libraries import cupy
 
-    with emulator.emulated():
-        yield cupy
+    return cupy
 
 
 @pytest.fixture
@@ -177,8 +176,9 @@ def test_pinned_memory_may_not_change_during_its_upload(cp, fault):
         array.get()
 
 
-def test_other_libraries_never_meet_the_stand_in(cp):
+def test_other_libraries_never_meet_the_stand_in(cp, cuda, card):
     import cupy
 
+    assert cuda.device.xp is cp
     assert cupy is not cp
     assert hasattr(cupy, "ElementwiseKernel")

@@ -56,9 +56,12 @@ class _Finder:
 
 
 def install():
-    """From now on the `cuda` backend imports the stand-in. Call it before the backend's import."""
+    """From now on the `cuda` backend imports the stand-in, for the rest of this process."""
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+        # Finding that a driver has no usable GPU has already imported some with the real CuPy.
+        for name in [name for name in sys.modules if f"{name}.".startswith(PACKAGE)]:
+            del sys.modules[name]
 
 
 @contextmanager

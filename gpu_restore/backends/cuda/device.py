@@ -24,7 +24,7 @@ _idle_streams: defaultdict[int, list] = defaultdict(list)
 def to_device(array: Array) -> Array:
     # CuPy queues the copy and holds on to a pinned source until it is done. Any other source
     # is first copied to a pinned buffer of CuPy's own.
-    return cupy.ascontiguousarray(cupy.asarray(array, order="C"))
+    return cupy.asarray(array, order="C")
 
 
 def to_host(array: Array) -> np.ndarray:
