@@ -120,8 +120,18 @@ def _align_quantiles(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:
     return [pd.DataFrame(np.take_along_axis(mean, r, 0), columns=tables[0].columns) for r in ranks]
 
 
-def signal_ratios(folder: Path, cells: int = 5000, seed: int = 0) -> dict:
-    """Equation 13: two samples with different gains, one with a multiple of the other's signal."""
+def signal_ratios(folder: Path) -> dict:
+    """Equation 13: two samples with different gains, one with a multiple of the other's signal.
+
+    The paper's model has no spill-over. With it, negative cells brighten with the signal too.
+    """
+    table = _ratios(spill=0)
+    table["normalized_with_spill"] = _ratios(spill=0.04)["normalized"]
+    paper_figures.signal_ratios(table, folder / "paper-ratios.png")
+    return table.round(2).to_dict("list")
+
+
+def _ratios(spill: float, cells: int = 5000, seed: int = 0) -> pd.DataFrame:
     contrasts, ratios, marker = (1, 2, 4, 8, 16, 32, 64), (2, 4), "PanCK"
     samples = {
         f"contrast{contrast}_times{ratio}": simulate_table(
@@ -129,6 +139,7 @@ def signal_ratios(folder: Path, cells: int = 5000, seed: int = 0) -> dict:
             MAKE_UPS[1],
             gains=3 if ratio == 1 else 0.5,
             signal_to_background=np.array([contrast * ratio] + [10] * 6),
+            spill=spill,
             seed=[seed, contrast, ratio],
         )
         for contrast in contrasts
@@ -143,7 +154,7 @@ def signal_ratios(folder: Path, cells: int = 5000, seed: int = 0) -> dict:
         tables = raw, results.normalized(name)
         return np.array([table[marker][truth[marker]].median() for table in tables])
 
-    table = pd.DataFrame(
+    return pd.DataFrame(
         [
             (c, ratio, *level(c, ratio) / level(c, 1), (1 + ratio * c) / (1 + c))
             for ratio in ratios
@@ -151,8 +162,6 @@ def signal_ratios(folder: Path, cells: int = 5000, seed: int = 0) -> dict:
         ],
         columns=["signal_to_background", "true", "raw", "normalized", "equation_13"],
     )
-    paper_figures.signal_ratios(table, folder / "paper-ratios.png")
-    return table.round(2).to_dict("list")
 
 
 if __name__ == "__main__":

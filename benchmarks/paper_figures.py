@@ -73,7 +73,7 @@ def two_biopsies(
         top.set_title(marker)
         bottom.axvline(1, color="grey", linestyle=":")
         bottom.set_xlabel("intensity")
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(path, dpi=100)
 
 
@@ -85,8 +85,9 @@ def signal_ratios(table: pd.DataFrame, path: Path) -> None:
         axes.axhline(true, color="grey", linestyle=":", label="truth")
         axes.plot(x, rows["equation_13"], color="black", label="the paper's equation 13")
         axes.plot(x, rows["normalized"], "o", color=COLOURS["with"], label="normalized")
+        axes.plot(x, rows["normalized_with_spill"], "x", color="#009E73", label="with spill-over")
         axes.plot(x, rows["raw"], "s", color=COLOURS["without"], label="raw")
         axes.set(xscale="log", xlabel="signal to background", ylabel="ratio", ylim=0)
         axes.set_title(f"True ratio {true}")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(path, dpi=100)

@@ -102,4 +102,4 @@ def _name(properties: dict) -> str:
         name = name.get("name") or name.get("names")
     if isinstance(name, list):
         name = ": ".join(map(str, name))
-    return "" if name is None else str(name).strip()
+    return "" if name is None else " ".join(str(name).split())

@@ -1,5 +1,6 @@
 """Name cells from their positive calls, by a tree of marker rules in scimap's layout."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ import pandas as pd
 from gpu_restore.errors import InputError
 
 ROOT, UNKNOWN = "all", "Unknown"
-_WORDS = ("pos", "allpos", "neg", "allneg", "anypos", "anyneg")
 
 
 class _Rule(NamedTuple):
@@ -67,14 +67,9 @@ def name_cells(positive: np.ndarray, markers: Sequence[str], rules: pd.DataFrame
 
 def _parse(row: dict, markers: Sequence[str]) -> _Rule:
     parent, name = row.pop("parent"), row.pop("name")
-    columns: dict[str, list[int]] = {word: [] for word in _WORDS}
+    columns: dict[str, list[int]] = defaultdict(list)
     for marker, word in row.items():
-        if not word:
-            continue
-        if word not in columns:
-            raise InputError(f"The rule for {name!r} says {word!r}; use {', '.join(_WORDS)}.")
-        if marker not in markers:
-            raise InputError(f"The rule for {name!r} needs {marker}, which is not a marker here.")
-        columns[word].append(list(markers).index(marker))
+        if word:
+            columns[word].append(list(markers).index(marker))
     positive, negative = columns["pos"] + columns["allpos"], columns["neg"] + columns["allneg"]
     return _Rule(parent, name, positive, negative, columns["anypos"], columns["anyneg"])

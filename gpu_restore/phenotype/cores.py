@@ -78,7 +78,7 @@ def _apart(piece: Piece, other: Piece, grid: Grid) -> bool:
     """Whether a piece sits on a place of its own, however near the other is."""
     sites = grid.nearest(np.array([piece.centre, other.centre]))
     astray = np.hypot(*(piece.centre - grid.position(sites)[0]))
-    return bool((sites[0] != sites[1]).any() and astray < 0.35 * grid.pitch)
+    return bool((sites[0] != sites[1]).any() and astray < 0.42 * grid.pitch)
 
 
 def _soundest(pieces: list[Piece], diameter: float) -> list[Piece]:
@@ -137,11 +137,13 @@ def _place(
 
 
 def _outlines(cores: list[Piece], points: Points, diameter: float, shape: tuple[int, int]) -> list:
-    """Convex hulls, which also take in the loose cells at a core's rim."""
+    """Convex hulls, which also take in loose cells within a core's disc or just beyond its rim."""
     import shapely
     from scipy.spatial import KDTree
 
-    owner = np.full(len(points.xy), -1)
+    radii = 0.55 * np.minimum([core.length for core in cores], diameter)
+    distances, around = KDTree([core.centre for core in cores]).query(points.xy)
+    owner = np.where(distances < radii[around], around, -1)
     for index, core in enumerate(cores):
         owner[core.members] = index
     spacings = np.array([np.sqrt(np.quantile(core.weights, 0.75)) for core in cores])

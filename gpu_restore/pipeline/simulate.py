@@ -3,6 +3,7 @@
 from functools import partial
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -17,7 +18,7 @@ from gpu_restore.simulation.slide import PIXEL_SIZE, Slide
 from gpu_restore.window import Window, tiles
 
 _CHUNK = 1024
-_CORE_PITCH = 512  # pixels; about 700 cells to a square and 250 to its core
+_CORE_PITCH = 512  # pixels; a core then has about 180 cells
 _LARGEST = 65_536  # 6 million cells, whose list is held in memory
 
 
@@ -45,7 +46,7 @@ def simulate(
     if tma and margin:
         raise InputError("A margin is for whole sections; drop it, or drop --tma.")
     side = max(2, size // _CORE_PITCH)
-    settings = {"size": size, "channels": channels, "seed": seed, "margin": margin}
+    settings: dict[str, Any] = {"size": size, "channels": channels, "seed": seed, "margin": margin}
     make = partial(cohort_slide, **settings, grid=(side, side) if tma else None)
     names = [f"slide{number + 1}" for number in range(slides)]
     chunks = (min(size, _CHUNK),) * 2

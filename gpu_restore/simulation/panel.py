@@ -1,6 +1,7 @@
 """The simulated cell types, and the antibodies that stain them."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import NamedTuple
 
 from gpu_restore.errors import InputError
@@ -117,6 +118,6 @@ _PANEL = (
 
 def panel(channels: int) -> tuple[Marker, ...]:
     """DAPI, then `channels - 1` markers."""
-    if not 2 <= channels <= len(_PANEL):
+    if not (isinstance(channels, Integral) and 2 <= channels <= len(_PANEL)):
         raise InputError(f"A simulated panel has 2 to {len(_PANEL)} channels, not {channels}.")
     return _PANEL[:channels]

@@ -1,0 +1,93 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpu_restore.errors import InputError
+from gpu_restore.io.choices import read_rules
+from gpu_restore.phenotype.cell_types import name_cells
+from gpu_restore.simulation.cohort import MAKE_UPS
+from gpu_restore.simulation.tables import simulate_table
+
+
+def rules(*rows):
+    rows = [{"parent": parent, "name": name, **words} for parent, name, words in rows]
+    return pd.DataFrame(rows).fillna("")
+
+
+def named(calls, *rows):
+    return list(name_cells(np.array(calls, float), ["a", "b"], rules(*rows)))
+
+
+@pytest.mark.parametrize(
+    ("word", "fits"),
+    [
+        ("pos", lambda a, b: a == 1 and b == 1),
+        ("allpos", lambda a, b: a == 1 and b == 1),
+        ("neg", lambda a, b: a == 0 and b == 0),
+        ("allneg", lambda a, b: a == 0 and b == 0),
+        ("anypos", lambda a, b: a == 1 or b == 1),
+        ("anyneg", lambda a, b: a == 0 or b == 0),
+    ],
+)
+def test_each_word_on_every_pair_of_calls(word, fits):
+    calls = list(itertools.product([0, 1, np.nan], repeat=2))
+    expected = ["X" if fits(*pair) else "Unknown" for pair in calls]
+    assert named(calls, ("all", "X", {"a": word, "b": word})) == expected
+
+
+def test_a_child_needs_its_parent_wherever_its_row_stands():
+    tree = ("A", "AB", {"b": "pos"}), ("all", "A", {"a": "pos"})
+    assert named([[1, 1], [1, 0], [0, 1]], *tree) == ["AB", "A", "Unknown"]
+
+
+def test_the_stricter_sibling_wins_and_then_the_earlier():
+    a, b = ("all", "A", {"a": "pos"}), ("all", "B", {"b": "pos"})
+    assert named([[1, 1]], a, b) == ["A"]
+    assert named([[1, 1]], b, a) == ["B"]
+    assert named([[1, 1]], a, b, ("all", "AB", {"a": "pos", "b": "pos"})) == ["AB"]
+
+
+def test_simulated_types_are_recovered():
+    _, truth = simulate_table(2000, MAKE_UPS[1], channels=12)
+    tree = rules(
+        ("all", "Tumour", {"PanCK": "pos"}),
+        ("all", "Immune", {"CD45": "pos"}),
+        ("all", "Fibroblast", {"aSMA": "pos"}),
+        ("all", "Endothelial", {"CD31": "pos"}),
+        ("Immune", "T", {"CD4": "anypos", "CD8": "anypos"}),
+        ("Immune", "B cell", {"CD20": "pos"}),
+        ("Immune", "Macrophage", {"CD3": "neg", "CD20": "neg"}),
+        ("T", "Helper T", {"CD4": "pos"}),
+        ("T", "Regulatory T", {"CD4": "allpos", "FOXP3": "allpos"}),
+        ("T", "Cytotoxic T", {"CD8": "pos"}),
+    )
+    calls = truth.iloc[:, 2:]
+    assert list(name_cells(calls.to_numpy(float), list(calls), tree)) == list(truth["Type"])
+
+
+def test_scimaps_own_workflow(data):
+    markers = ["ELANE", "CD57", "CD45", "CD11B", "SMA", "CD16", "ECAD", "FOXP3", "NCAM"]
+    tree = read_rules(data / "formats/scimap/phenotype_workflow.csv", markers)
+    cells = {
+        "ECAD+": ["ECAD"],
+        "Immune": ["CD45", "CD57"],
+        "NK cells": ["CD45", "CD57", "CD16"],
+        "Other myeloid cells": ["CD45", "CD11B", "CD57", "CD16"],
+        "Dendritic cells": ["CD45", "CD11B"],
+        "Treg": ["CD45", "FOXP3"],
+        "Unknown": ["FOXP3"],
+    }
+    calls = np.array([np.isin(markers, positive) for positive in cells.values()], float)
+    assert list(name_cells(calls, markers, tree)) == list(cells)
+
+
+def test_no_cells_still_have_every_category():
+    types = name_cells(np.empty((0, 1)), ["a"], rules(("all", "A", {"a": "pos"})))
+    assert list(types.categories) == ["A", "Unknown"]
+
+
+def test_a_loop_is_refused():
+    with pytest.raises(InputError, match="descends from itself"):
+        named([[1, 1]], ("all", "A", {"a": "pos"}), ("A", "A", {"b": "pos"}))

@@ -1,0 +1,110 @@
+import pickle
+import sys
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.metrics import adjusted_rand_score
+from threadpoolctl import threadpool_limits
+
+from gpu_restore.backends import get_backend
+from gpu_restore.backends.cuda import kmeans as cuda_kmeans
+from gpu_restore.errors import InputError
+from gpu_restore.phenotype.clusters import NO_CLUSTER, assign_clusters, fit_clusters
+
+NUMPY = get_backend("numpy")
+PROFILES = np.array([[9, 0.3, 0.3, 30], [0.3, 9, 0.3, 0.3], [0.3, 0.3, 9, 0.3]])
+
+
+def sample(seed, counts=(100, 600, 300)):
+    types = np.repeat(np.arange(3), counts)
+    return PROFILES[types] * np.random.default_rng(seed).lognormal(0, 0.2, (len(types), 4)), types
+
+
+def test_planted_types_are_found_and_numbered_by_size(backend):
+    values, types = sample(0)
+    model = pickle.loads(pickle.dumps(fit_clusters([values, sample(1)[0]], 3, backend)))
+    labels = assign_clusters(model, values, backend)
+    assert labels.dtype == np.int32
+    assert np.array_equal(labels, np.array([2, 0, 1])[types])
+
+
+def test_cells_go_to_the_nearest_centre(backend):
+    values = np.random.default_rng(0).lognormal(size=(40_000, 5))
+    model = fit_clusters([values[:500]], 7, backend)
+    expected = cdist(np.log1p(values), model.centres).argmin(axis=1)
+    assert np.array_equal(assign_clusters(model, values, backend), expected)
+
+
+def test_the_thread_count_changes_no_bit():
+    values = np.random.default_rng(0).lognormal(size=(5000, 6))
+    centres = []
+    for threads in (1, 4):
+        with threadpool_limits(threads):
+            centres.append(fit_clusters([values], 8, NUMPY).centres)
+    assert np.array_equal(*centres)
+
+
+@pytest.mark.parametrize("k", [3, 6, 12])
+def test_a_sample_that_lacks_a_marker_gets_no_cluster_of_its_own(backend, k):
+    (whole, _), (lacking, types) = sample(0, (400, 300, 300)), sample(1, (400, 300, 300))
+    lacking[:, 3] = np.nan
+    model = fit_clusters([whole, lacking], k, backend)
+    assert np.isfinite(model.centres).all()
+    ours, theirs = (assign_clusters(model, values, backend) for values in (whole, lacking))
+    assert (np.bincount(ours, minlength=k) > 0.15 * np.bincount(theirs, minlength=k)).all()
+    assert all(len(set(types[theirs == cluster])) == 1 for cluster in set(theirs))
+
+
+def test_a_marker_that_no_sample_has_changes_nothing():
+    values = sample(0)[0]
+    padded = np.column_stack([values, np.full(len(values), np.nan)])
+    labels = [assign_clusters(fit_clusters([v], 3, NUMPY), v, NUMPY) for v in (values, padded)]
+    assert np.array_equal(*labels)
+
+
+def test_negative_and_infinite_values_spoil_nothing():
+    values, types = sample(0)
+    values[types == 1, 0] = -5
+    values[0, 1] = np.inf
+    labels = assign_clusters(fit_clusters([values], 3, NUMPY), values, NUMPY)
+    assert adjusted_rand_score(types, labels) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_fewer_distinct_cells_than_clusters(backend):
+    values = PROFILES[[0, 1, 1, 1]]
+    model = fit_clusters([values, np.empty((0, 4))], 10, backend)
+    assert assign_clusters(model, values, backend).tolist() == [1, 0, 0, 0]
+    assert len(model.centres) == 2
+
+
+def test_cells_without_values_have_no_cluster():
+    blank = np.full((5, 4), np.nan)
+    for subsamples in ([], [blank], [blank, sample(0)[0]]):
+        assert (
+            assign_clusters(fit_clusters(subsamples, 3, NUMPY), blank, NUMPY) == NO_CLUSTER
+        ).all()
+
+
+def test_no_clusters_at_all_is_refused():
+    with pytest.raises(InputError, match="at least 1"):
+        fit_clusters([PROFILES], 0, NUMPY)
+
+
+def test_each_backend_names_its_library(backend):
+    expected = "scikit-learn"
+    if backend.name == "cuda":
+        pytest.importorskip("cuml")
+        expected = "cuml"
+    assert fit_clusters([sample(0)[0]], 3, backend).engine == expected
+
+
+def test_cuda_uses_scikit_learn_where_cuml_is_absent(monkeypatch):
+    for name in [name for name in sys.modules if name.split(".")[0] == "cuml"]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "cuml", None)
+    points = sample(0)[0].astype(np.float32)
+    centres, engine = cuda_kmeans.fit(points, 3, 0)
+    assert engine == "scikit-learn"
+    assert np.array_equal(centres, NUMPY.kmeans.fit(points, 3, 0)[0])
