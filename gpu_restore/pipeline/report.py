@@ -41,7 +41,9 @@ def write_report(results: Results, runner: tasks.Runner | None = None) -> Path:
 
 def _whole_page(results: Results, runner: tasks.Runner) -> str:
     samples, markers = list(results.samples), results.markers
-    slides = _gather(results, runner)
+    detail = Detail.fit(len(results.thresholds))
+    pairs = choose_partners(results.pair_scores, detail.partners)
+    slides = _gather(results, pairs, detail, runner)
     flagged = attention.flag_squares(results.thresholds)
     rows = [row for slide in slides for row in slide.rows]
     findings = _slide_findings(results) + _sample_findings(results, flagged, rows)
@@ -73,14 +75,14 @@ def _whole_page(results: Results, runner: tasks.Runner) -> str:
 
     # The pictures get the room that everything else has left.
     room = _MOST_BYTES - len(whole().encode())
-    findings += add_pictures(results, rows, flagged, room, runner)
+    findings += add_pictures(results, rows, flagged, pairs, room, runner)
     return whole()
 
 
-def _gather(results: Results, runner: tasks.Runner) -> list[Gathered]:
+def _gather(
+    results: Results, pairs: pd.DataFrame, detail: Detail, runner: tasks.Runner
+) -> list[Gathered]:
     thresholds, scores = results.thresholds, results.pair_scores
-    detail = Detail.fit(len(thresholds))
-    pairs = choose_partners(scores, detail.partners)
     slides = list(dict.fromkeys(results.samples.values()))
     tables = [
         dict(list(table.groupby(table["sample"].map(results.samples))))
@@ -125,10 +127,11 @@ def _phenotypes(results: Results, slides: list[Gathered]) -> tuple[list[str], li
         return [], []
     counts = counts.reindex(list(results.samples))
     sums = np.sum([slide.profiles for slide in slides], axis=0)
-    names = phenotypes.cluster_names(sums, results.markers)
+    sizes = counts.sum().to_numpy()
+    names = phenotypes.cluster_names(sums, results.markers, sizes)
     types = pd.DataFrame([own for slide in slides for own in slide.types], counts.index).fillna(0)
     return names, [
-        phenotypes.clusters_section(sums, results.markers, counts.sum().to_numpy()),
+        phenotypes.clusters_section(sums, results.markers, sizes),
         phenotypes.composition_section(counts.set_axis(names, axis=1), types),
     ]
 
@@ -136,16 +139,19 @@ def _phenotypes(results: Results, slides: list[Gathered]) -> tuple[list[str], li
 def _embedding(results: Results, slides: list[Gathered], runner: tasks.Runner) -> list[Html]:
     picked = [values for slide in slides for values in slide.subsamples]
     sample_of = np.repeat(np.arange(len(picked)), [len(values) for values in picked])
-    if len(sample_of) < embedding.FEWEST_CELLS:
+    if len(sample_of) < embedding.FEWEST_CELLS or len(set(sample_of)) < 2:
         return []
     levels = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
     levels = levels.reindex(index=list(results.samples), columns=results.markers)
-    levels = levels.loc[:, known := levels.notna().any().to_numpy()]
-    raw = np.concatenate(picked)[:, known]
+    raw = np.concatenate(picked)
+    shared = embedding.shared_markers(raw / levels.to_numpy()[sample_of])
+    levels, raw = levels.loc[:, shared], raw[:, shared]
     # Before: one scale per marker for the whole cohort, so the two differ by normalization alone.
     scaled = [raw / levels.median().to_numpy(), raw / levels.to_numpy()[sample_of]]
     before, after = runner.map(embedding.embed, scaled)
-    return [embedding.embedding_section(before, after, sample_of, list(results.samples))]
+    return [
+        embedding.embedding_section(before, after, sample_of, list(results.samples), shared.sum())
+    ]
 
 
 def _evaluation(folder: Path) -> list[Html]:

@@ -84,7 +84,7 @@ def nuclear_channel(results: Results, slide: str) -> int:
 
 
 def cell_diameter(areas: pd.Series) -> float:
-    return float(2 * np.sqrt(areas.median() / np.pi))
+    return float(2 * np.sqrt(areas.median() / np.pi)) if len(areas) else 1.0
 
 
 def _maps(

@@ -1,5 +1,6 @@
 """What a reader should look at first."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -107,9 +108,14 @@ def attention_section(findings: list[Finding], samples: list[str], markers: list
         guide = "Nothing stands out. Pairs still deserve a look: step through the map below."
         return section("Needs attention", guide)
     rows = [(badge(finding.kind), subject(finding), finding.text) for finding in findings]
+    kinds = Counter(finding.kind for finding in findings)
+    counted = ", ".join(f"{kind} ({count})" for kind, count in kinds.items())
+    guide = f"Start here. The list holds: {counted}."
+    if samples:
+        guide += " A name leads to its evidence, and the N key steps through the flagged squares."
     return section(
         "Needs attention",
-        "Start here. A name leads to its evidence; the N key steps through every flagged square.",
+        guide,
         tag("div", table(["What", "Where", "Why"], rows), id="findings"),
     )
 

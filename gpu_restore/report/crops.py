@@ -36,7 +36,8 @@ class Zoom:
     def cut(self, pixels: np.ndarray, side: int, labels: bool = False) -> np.ndarray:
         """A window's pixels at the crop's scale, padded where the slide ends."""
         size = side * self.step
-        padded = np.pad(pixels, [(0, size - length) for length in pixels.shape])
+        padded = np.zeros((size, size), pixels.dtype)
+        padded[: pixels.shape[0], : pixels.shape[1]] = pixels
         if labels:
             return padded[self.step // 2 :: self.step, self.step // 2 :: self.step]
         return padded.reshape(side, self.step, side, self.step).mean(axis=(1, 3), dtype=np.float32)
@@ -86,10 +87,10 @@ def brightness(pixels: np.ndarray, means: np.ndarray, threshold: float) -> np.nd
     return np.tanh(0.45 * signal**0.9)
 
 
-def strip(channels: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> dict[str, Any]:
+def strip(channels: Sequence[np.ndarray], masks: np.ndarray) -> dict[str, Any]:
     """One picture with a column per cell and a row per channel, and those cells' outlines."""
     sheet = np.block([list(row) for row in channels])
-    return {"picture": picture(sheet), "labels": raster(np.hstack(masks).astype(np.uint8))}
+    return {"picture": picture(sheet), "labels": raster(np.hstack(list(masks)).astype(np.uint8))}
 
 
 def field(pixels: np.ndarray, labels: np.ndarray) -> dict[str, Any]:

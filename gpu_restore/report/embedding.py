@@ -7,33 +7,44 @@ import numpy as np
 from gpu_restore.report.page import COLOURS, Html, figure, section, side_by_side
 
 FEWEST_CELLS = 30
+_CELLS = (750, 2000)  # few, because t-SNE would otherwise outlast a small run
 _MOST_IN_LEGEND = len(COLOURS)
 
 
 def cells_per_sample(samples: int) -> int:
-    """Few cells in all, because t-SNE would otherwise outlast a small run."""
-    return max(1, int(np.clip(20 * samples, 900, 2000)) // max(samples, 1))
+    return max(1, int(np.clip(20 * samples, *_CELLS)) // max(samples, 1))
+
+
+def shared_markers(normalized: np.ndarray) -> np.ndarray:
+    """The markers that nearly all cells have: any other would set its samples apart."""
+    cells = np.isfinite(normalized).sum(axis=0)
+    return cells >= 0.8 * cells.max()
 
 
 def embed(values: np.ndarray) -> np.ndarray:
     """Two coordinates for each cell, from its markers on a common linear scale."""
     from sklearn.manifold import TSNE
+    from threadpoolctl import threadpool_limits
 
     levels = np.log1p(np.where(np.isfinite(values), values, np.nan).clip(0))
-    levels = levels[:, np.isfinite(levels).any(axis=0)]
-    # A missing value becomes a typical one, so that it does not set its sample apart.
     levels = np.where(np.isnan(levels), np.nanmedian(levels, axis=0), levels)
     # Faint noise in two more columns keeps one marker, or equal cells, from being a special case.
     noise = np.random.default_rng(0).normal(0, 1e-3, (len(levels), 2))
     perplexity = min(20, len(levels) // 4)
     tsne = TSNE(
-        perplexity=perplexity, early_exaggeration=6, max_iter=400, angle=0.8, random_state=0
+        perplexity=perplexity, early_exaggeration=6, max_iter=350, angle=0.8, random_state=0
     )
-    return tsne.fit_transform(np.hstack([levels, noise]))
+    # So few cells gain nothing from threads, which would spin against the other workers.
+    with threadpool_limits(1, "openmp"):
+        return tsne.fit_transform(np.hstack([levels, noise]))
 
 
 def embedding_section(
-    before: np.ndarray, after: np.ndarray, sample_of: np.ndarray, samples: Sequence[str]
+    before: np.ndarray,
+    after: np.ndarray,
+    sample_of: np.ndarray,
+    samples: Sequence[str],
+    markers: int,
 ) -> Html:
     def draw(points: np.ndarray, title: str) -> Html:
         traces = [
@@ -60,7 +71,8 @@ def embedding_section(
 
     return section(
         "Mixing of samples",
-        f"A t-SNE of {len(sample_of):,} cells, coloured by sample. Islands of one colour before "
-        "normalization are differences in staining; after it, alike cells should mix.",
+        f"A t-SNE of {len(sample_of):,} cells, coloured by sample, on the markers that nearly all "
+        f"have ({markers}). Islands of one colour before normalization are differences in "
+        "staining; after it, alike cells should mix.",
         side_by_side(draw(before, "Before normalization"), draw(after, "After normalization")),
     )

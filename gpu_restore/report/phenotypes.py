@@ -21,11 +21,11 @@ def profile_sums(normalized: np.ndarray, clusters: np.ndarray, count: int) -> np
     return np.array([np.bincount(clusters, w, count) for w in (None, values > 1, levels)])
 
 
-def cluster_names(sums: np.ndarray, markers: Sequence[str]) -> list[str]:
+def cluster_names(sums: np.ndarray, markers: Sequence[str], sizes: np.ndarray) -> list[str]:
     """Each cluster's number, and the markers that most of its cells are positive for."""
     names = []
-    for cluster, (shares, levels) in enumerate(zip(*_means(sums), strict=True)):
-        positive = [i for i in np.argsort(-levels) if shares[i] > 0.5]
+    for cluster, levels in enumerate(_means(sums)[1]):
+        positive = [i for i in np.argsort(-levels) if sums[i, 1, cluster] > sizes[cluster] / 2]
         shown = [markers[i] + "+" for i in sorted(positive[:_NAMED_BY])]
         shown += ["\u2026"] * (len(positive) > _NAMED_BY)
         names.append(f"{cluster} \u00b7 {' '.join(shown) or 'no marker'}")
@@ -35,7 +35,7 @@ def cluster_names(sums: np.ndarray, markers: Sequence[str]) -> list[str]:
 def clusters_section(sums: np.ndarray, markers: Sequence[str], sizes: np.ndarray) -> Html:
     """`sums` stacks each marker's `profile_sums`, added over the samples."""
     shares, levels = _means(sums)
-    names = cluster_names(sums, markers)
+    names = cluster_names(sums, markers, sizes)
     ticks = np.arange(-_RANGE, _RANGE + 1)
     heat = {
         "type": "heatmap",
@@ -76,8 +76,8 @@ def composition_section(clusters: pd.DataFrame, types: pd.DataFrame) -> Html:
         named = types.drop(columns="Unknown", errors="ignore").sum().sort_values(ascending=False)
         order = [*named.index, *types.columns.difference(named.index)]
         colours = [*(COLOURS[i % len(COLOURS)] for i in range(len(named))), _GREY]
-        parts = [tag("h3", "Cell types"), _stacked(types[order], colours)]
-        parts += [tag("h3", "Clusters"), _stacked(clusters, COLOURS)]
+        by_type = _stacked(types[order], colours)
+        parts = [tag("h3", "Cell types"), by_type, tag("h3", "Clusters"), *parts]
     return section(
         "Composition",
         "The share of each sample's usable cells. Replicates should look alike; a colour that "

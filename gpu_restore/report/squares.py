@@ -11,7 +11,7 @@ from gpu_restore.report.distributions import Distribution, density, kept_ranks
 from gpu_restore.report.packing import number, pack
 
 _MOST_CELLS = 100_000  # more would not change the look of a density plot
-_PLOT_BYTES, _BYTES_PER_BIN = 5e6, 0.25  # for a whole cohort's density plots
+_PLOT_BYTES, _BYTES_PER_BIN = 5e6, 0.15  # for a whole cohort's density plots
 
 Control = Callable[[np.ndarray, np.ndarray], np.ndarray]  # marker, partner -> which cells
 
@@ -25,7 +25,7 @@ class Detail:
 
     @classmethod
     def fit(cls, squares: int) -> "Detail":
-        partners = int(np.clip(2000 // max(squares, 1), 1, 5))
+        partners = int(np.clip(8000 // max(squares, 1), 1, 5))
         bins = np.sqrt(_PLOT_BYTES / _BYTES_PER_BIN / max(squares, 1) / partners)
         return cls(partners, int(np.clip(bins, 32, 128)))
 

@@ -41,6 +41,8 @@ def tissue_map(
     size = np.maximum(size, size.max() / 50 or 1.0)
     diameter = diameter or 0.8 * np.sqrt(size.prod() / len(xy))
     pixels = min(share * _PIXELS, _LARGEST_MAP)
+    if not shape:
+        origin, size = origin - diameter, size + 2 * diameter
     unit = max(np.sqrt(size.prod() / pixels), diameter / _WIDEST_CELL)
     width, height = (size // unit).astype(int) + 1
     owner = _paint((xy - origin) / unit, diameter / unit / 2, (height, width))

@@ -1,7 +1,7 @@
 // The marker against its partner, over its histogram, with a threshold that can be dragged.
 "use strict";
 
-const GATE_MARGIN = { l: 58, r: 10, t: 14, b: 42 };
+const GATE_MARGIN = { l: 68, r: 10, t: 14, b: 42 };
 const GREYS = ["#c3c9d0", "#aab2bb", "#909aa5", "#76828e", "#5c6875", "#424d59", "#29323c"];
 const BLUES = ["#8cc8ee", "#62b1e4", "#3a99d6", "#1480c2", "#0068a8", "#00528a", "#003c69"];
 
@@ -15,6 +15,8 @@ function drawGate(square, row, pairs, shown = 0) {
       return element("button", { className: "chip", ariaPressed: index === shown, onclick }, name);
     }),
   );
+  byId("with-control").hidden = !pairs[shown]?.used;
+  byId("without-control").hidden = Boolean(pairs[shown]?.used);
   if (!square.axis) return;
 
   const { axis, range } = square;
@@ -26,7 +28,7 @@ function drawGate(square, row, pairs, shown = 0) {
   const shapes = [];
   const upright = (x0, x1, style) => ({ x0, x1, yref: "paper", y0: 0, y1: 1, ...style });
   if (range[0] !== null && range[1] !== null) {
-    const band = { fillcolor: ORANGE, opacity: 0.1, line: { width: 0 } };
+    const band = { fillcolor: ORANGE, opacity: 0.1, line: { width: 0 }, layer: "below" };
     shapes.push(upright(...range.map((value) => axis.place(value)), band));
   }
   const dotted = { type: "line", line: { color: "#5f6c7a", width: 1, dash: "dot" } };

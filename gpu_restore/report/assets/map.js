@@ -33,7 +33,9 @@ function drawMap(squares, choose) {
   });
   const signs = Object.entries({ ...DATA.signs, "set by hand": "\u270e" });
   const named = signs.map(([kind, sign]) => element("span", {}, element("b", {}, sign), kind));
-  byId("key").append(...ramp, ...named);
+  const whole = element("button", { className: "chip" }, "Taller map");
+  whole.onclick = () => (whole.ariaPressed = byId("map").classList.toggle("whole"));
+  byId("key").append(...ramp, ...named, ...(squares.length > 8 ? [whole] : []));
 }
 
 function paintSquare(square) {

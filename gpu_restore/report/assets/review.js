@@ -7,7 +7,7 @@ loadSquares().then((squares) => {
   });
   // Stepping goes on from the flagged squares to all the others, a marker at a time.
   const byMarker = DATA.markers.flatMap((_, column) => squares.map((row) => row[column]));
-  const tour = [...flagged, ...byMarker.filter((square) => !square.kind)];
+  const tour = [...flagged, ...byMarker.filter((square) => !square.kind && square.compartment)];
   const correctionsChanged = watchCorrections(squares.flat());
   const field = byId("threshold");
   let chosen, acrossTimer;
@@ -31,10 +31,11 @@ loadSquares().then((squares) => {
     chosen = square;
     byId("evidence").ariaBusy = true;
     markChosen(square);
-    describe(square, tour.indexOf(square), flagged.length, tour.length);
     showLevel();
-    const [{ plots }, crops] = await Promise.all([unpack(square.sample.pairs), cropsOf(square)]);
+    const [{ plots, used }, crops] = await Promise.all([unpack(square.sample.pairs), cropsOf(square)]);
     if (chosen !== square) return;
+    describe(square, used);
+    showProgress(tour.indexOf(square), flagged.length, tour.length);
     byId("crops").replaceChildren(...crops);
     markPositiveCrops(square);
     await Promise.all([drawGate(square, squares[square.row], plots[square.column]), showAcross()]);
@@ -98,13 +99,18 @@ loadSquares().then((squares) => {
     };
   }
 
-  byId("crops-panel").hidden = !DATA.samples.some((s) => s.pictures || s.noPictures);
+  byId("crops-panel").hidden = !DATA.samples.some((s) => s.strips || s.noPictures);
   if (DATA.maps.length) setUpTissue();
   drawMap(squares, choose);
   choose(tour[0]);
 });
 
-function describe(square, place, flagged, all) {
+function showProgress(place, flagged, all) {
+  const [first, count, kind] = place < flagged ? [0, flagged, "flagged"] : [flagged, all - flagged, "others"];
+  byId("progress").textContent = place < 0 ? "" : `${place - first + 1} of ${count} ${kind}`;
+}
+
+function describe(square, used) {
   const { sample, marker, status, kind, compartment, note, range } = square;
   byId("square-name").textContent = `${marker} in ${sample.name}`;
   const badges = [...new Set([status, kind ?? status])].map((text) => {
@@ -112,13 +118,11 @@ function describe(square, place, flagged, all) {
     return element("span", { className: `badge ${tone}` }, text);
   });
   byId("square-badges").replaceChildren(...badges);
-  byId("progress").textContent =
-    place < flagged
-      ? `${place + 1} of ${flagged} flagged`
-      : `${place - flagged + 1} of ${all - flagged} unflagged`;
+  const partners = used.filter(([own]) => own === square.column).map(([, i]) => DATA.markers[i]);
   const count = (cells) => cells.toLocaleString("en");
   const facts = [
     note && note[0].toUpperCase() + note.slice(1),
+    partners.length && `Partners: ${partners.join(", ")}`,
     compartment && `Mean of the ${compartment === "cell" ? "whole cell" : compartment}`,
     range[0] < range[1] && `Plausible from ${range[0]} to ${range[1]} (shaded)`,
     `${count(sample.cells)} usable cells`,

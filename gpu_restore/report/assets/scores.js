@@ -3,12 +3,13 @@
 
 async function drawScores(sample) {
   const { scores, used } = await unpack(sample.pairs);
-  const { markers } = DATA;
+  const scored = [...scores.keys()].filter((marker) => scores[marker].some((score) => score >= 0));
+  const markers = scored.map((marker) => DATA.markers[marker]);
   const heat = {
     type: "heatmap",
     x: markers,
     y: markers,
-    z: scores.map((row) => row.map((score) => (score < 0 ? null : score / 100))),
+    z: scored.map((i) => scored.map((j) => (scores[i][j] < 0 ? null : scores[i][j] / 100))),
     zmin: 0,
     zmax: 1,
     colorscale: [[0, "#f3f8fc"], [0.5, "#a9cfe8"], [1, "#08507f"]],
@@ -21,8 +22,8 @@ async function drawScores(sample) {
   const dots = {
     type: "scatter",
     mode: "markers",
-    x: used.map(([, partner]) => markers[partner]),
-    y: used.map(([marker]) => markers[marker]),
+    x: used.map(([, partner]) => DATA.markers[partner]),
+    y: used.map(([marker]) => DATA.markers[marker]),
     marker: { color: "white", size: 7, line: { color: INK, width: 1 } },
     hoverinfo: "skip",
   };
@@ -32,7 +33,9 @@ async function drawScores(sample) {
   node.style.height = `${Math.max(320, 140 + 16 * markers.length)}px`;
   node.style.maxWidth = `${Math.max(620, 240 + 26 * markers.length)}px`;
   return plot(node, [heat, dots], {
-    title: { text: sample.name },
+    width: node.clientWidth,
+    height: node.clientHeight,
+    title: { text: sample.name + (markers.length ? "" : " has no scored pairs") },
     xaxis: axis("Partner", [-0.5, last]),
     yaxis: axis("Marker", [last, -0.5]),
   });

@@ -36,7 +36,7 @@ class Axis {
     for (const value of [0, ...logarithmic, ...(high - low < 1.2 ? even : [])]) {
       const place = this.place(value);
       const apart = ticks.every((other) => Math.abs(this.place(other) - place) > (high - low) / 10);
-      if (apart && low <= place && place <= high) ticks.push(value);
+      if (apart && low <= place && place <= high - (high - low) / 30) ticks.push(value);
     }
     return {
       title: { text: title, standoff: 6 },

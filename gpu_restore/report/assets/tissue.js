@@ -50,15 +50,14 @@ async function drawTissue(map) {
 }
 
 async function fieldsOf(map) {
-  const samples = DATA.samples.filter((s) => s.pictures && map.samples.includes(s.name));
-  const fields = samples.map(async ({ name, pictures }) => {
-    const { field } = await unpack(pictures);
-    if (!field) return [];
+  const samples = DATA.samples.filter((s) => s.field && map.samples.includes(s.name));
+  const fields = samples.map(async ({ name, field: packed }) => {
+    const field = await unpack(packed);
     const canvas = outlined(await loadPicture(field.picture), field.labels);
     const caption = element("figcaption", {}, `${name} \u00b7 ${field.channel}`);
     return { window: field.window, figure: element("figure", {}, canvas, caption) };
   });
-  return (await Promise.all(fields)).flat();
+  return Promise.all(fields);
 }
 
 function drawSlide(id, title, source, { box, regions }, windows, color) {

@@ -1,0 +1,66 @@
+"""Cohorts with little to show still get a page that works and says what went wrong."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpu_restore
+from gpu_restore.pipeline.report import write_report
+from gpu_restore.simulation.cohort import cohort_slide
+from tests.report.browser import draw_everything, open_page
+from tests.report.helpers import choose, report, shown_share, table
+
+
+def headings(page):
+    return page.locator("h2").all_text_contents()
+
+
+def test_one_marker_without_coordinates(browser, tmp_path):
+    tables = {name: table(i)[["CellID", "PanCK"]] for i, name in enumerate("ab")}
+    results = gpu_restore.normalize(tables, tmp_path / "out")
+    with report(results, browser) as page:
+        draw_everything(page)
+        assert not {"Tissue", "Pair scores"} & set(headings(page))
+        assert page.locator("#gate-plot .bars .point").count() > 10
+        assert page.locator(".figure .scatterlayer .point").count() == 2 * 60
+        assert page.is_hidden("#crops-panel")
+
+
+def test_every_threshold_failed_and_panels_that_differ(browser, tmp_path):
+    first = pd.DataFrame({"CD3": np.arange(1.0, 51), "CD20": 7.0})
+    results = gpu_restore.normalize({"a": first, "b": first[["CD3"]][:1]}, tmp_path / "out")
+    assert set(results.thresholds["status"]) == {"failed"}
+    with report(results, browser) as page:
+        draw_everything(page)
+        assert page.text_content("#progress") == "1 of 3 flagged"
+        page.fill("#threshold", "40")
+        assert shown_share(page) == 0.2
+        choose(page, results, "a", "CD20")
+        page.press("#handle", "ArrowLeft")
+        assert float(page.input_value("#threshold")) > 0
+        choose(page, results, "b", "CD20")
+        assert page.is_disabled("#threshold")
+        assert page.is_visible("#no-values")
+
+
+def test_a_slide_without_cells(browser, tmp_path):
+    blank = np.zeros((2, 64, 64), np.uint16)
+    with pytest.warns(gpu_restore.InputWarning):
+        results = gpu_restore.run({"glass": blank}, tmp_path / "out", markers=["DAPI", "CD3"])
+    with report(results, browser) as page:
+        assert "No cells were found" in page.text_content("#findings")
+        assert headings(page) == ["Needs attention", "Thresholds"]
+
+
+def test_every_slide_failed(browser, tmp_path):
+    def segmenter(pixels):
+        raise ValueError("<b>no model</b>")
+
+    slide = cohort_slide(0, size=128, channels=3)
+    options = {"markers": slide.names, "segmenter": segmenter}
+    with pytest.warns(gpu_restore.InputWarning):
+        results = gpu_restore.run({"a": slide.render()}, tmp_path / "out", **options)
+    with open_page(write_report(results), browser) as page:
+        cells = page.locator("#findings td").all_text_contents()
+        assert cells[:2] == ["failed slide", "a"]
+        assert "<b>no model</b>" in cells[2]

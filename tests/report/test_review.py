@@ -1,0 +1,149 @@
+"""The page as a scientist uses it: choose a square, correct it, save, and run again."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpu_restore
+from tests.report.browser import draw_everything
+from tests.report.helpers import choose, report, save, settle, shown_share, square, table
+
+SAMPLES = ["001", "=1+1", '<img src=x onerror="alert(1)">', 'a, "b"; ü 1,5', "2024-01-05"]
+MARKERS = {"CD3": "</script><!--", "aSMA": "<b>x</b>&amp;%{y}", "Ki67": "'-Ki67"}
+MANUAL = (SAMPLES[1], "CD45", 456.789012345678)
+
+
+def normalize(out, gates):
+    frames = [table(i, gains=1 + i / 2).assign(Sample=name) for i, name in enumerate(SAMPLES)]
+    frames[4] = frames[4][:60]  # too few cells for any threshold
+    cells = pd.concat(frames, ignore_index=True).drop(columns="CellID").rename(columns=MARKERS)
+    cells[["X_centroid", "Y_centroid"]] = np.random.default_rng(0).uniform(0, 500, (len(cells), 2))
+    rules = pd.DataFrame({"": ["all"], "name": ["<i>Tumour</i>"], "PanCK": ["pos"]})
+    return gpu_restore.normalize({"t": cells}, out, gates=gates, cell_types=rules, clusters=4)
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    gates = pd.DataFrame([MANUAL], columns=["sample", "marker", "threshold"])
+    return normalize(tmp_path_factory.mktemp("review") / "<out>", gates)
+
+
+def by_square(results, column):
+    return results.thresholds.set_index(["sample", "marker"])[column]
+
+
+def test_corrections_survive_the_round_trip_through_gates(results, browser, tmp_path):
+    expected, shares = {MANUAL[:2]: MANUAL[2]}, {}
+    typed = [
+        (SAMPLES[1], MARKERS["Ki67"], "987.654"),  # a formula's first sign, and an unclear number
+        (SAMPLES[3], MARKERS["aSMA"], "1.25e3"),
+        (SAMPLES[4], "PanCK", "1500"),  # a failed threshold
+    ]
+    with report(results, browser) as page:
+        choose(page, results, SAMPLES[0], "PanCK")
+        before = shown_share(page)
+        page.hover("#handle")
+        plot = page.locator("#gate").bounding_box()
+        page.mouse.down()
+        page.mouse.move(plot["x"] + 0.8 * plot["width"], plot["y"] + 100, steps=3)
+        dragged = shares[SAMPLES[0], "PanCK"] = shown_share(page)  # before the button is let go
+        page.mouse.up()
+        assert dragged < before - 0.1
+        handle = page.locator("#handle").bounding_box()
+        assert handle["x"] + handle["width"] / 2 == pytest.approx(
+            plot["x"] + 0.8 * plot["width"], abs=1.5
+        )
+        on_map = square(page, results, SAMPLES[0], "PanCK").text_content()
+        assert int(on_map) == pytest.approx(100 * dragged, abs=0.55)
+        expected[SAMPLES[0], "PanCK"] = float(page.input_value("#threshold"))
+
+        for sample, marker, text in typed:
+            choose(page, results, sample, marker)
+            page.fill("#threshold", text)
+            expected[sample, marker], shares[sample, marker] = float(text), shown_share(page)
+
+        choose(page, results, SAMPLES[2], "PanCK")
+        page.press("#handle", "ArrowRight")
+        assert page.text_content("#save") == "Save 6 gates"
+        page.click("#reset")
+        page.fill("#threshold", "-3")
+        assert page.text_content("#save") == "Save 5 gates"
+        gates = save(page, tmp_path)
+
+    assert "\n'=1+1," in gates.read_text(encoding="utf-8")
+    again = normalize(tmp_path / "again", gates)
+    manual = by_square(again, "status") == "manual"
+    assert by_square(again, "threshold")[manual].to_dict() == expected
+    for key, share in shares.items():
+        assert by_square(again, "positive_fraction")[key] == pytest.approx(share, abs=0.003)
+
+
+def test_names_stay_text_in_every_part(results, browser):
+    with report(results, browser) as page:
+        choose(page, results, SAMPLES[2], MARKERS["aSMA"])
+        assert page.text_content("#square-name") == f"{MARKERS['aSMA']} in {SAMPLES[2]}"
+        draw_everything(page)
+        assert page.text_content("h1") == "gpu_restore: <out>"
+        assert page.locator("#map tbody th").all_text_contents() == SAMPLES
+        assert page.locator("#tissue-choice option").all_text_contents() == SAMPLES
+        assert page.locator("#scores .ytick text").all_text_contents() == results.markers
+        assert page.text_content("#gate-plot .xtitle") == MARKERS["aSMA"]
+        types = page.locator("section", has_text="Cell types").locator(".figure").first
+        assert types.locator(".xtick text").all_text_contents() == SAMPLES
+        assert "<i>Tumour</i>" in types.locator(".legendtext").all_text_contents()
+        types.locator(".trace .point").nth(2).hover(force=True)
+        assert SAMPLES[2] in types.locator(".hovertext").text_content()
+        assert page.locator("main img, svg a, svg tspan[style*=font]").count() == 0
+
+
+def test_the_keyboard_steps_through_flagged_squares_first(results, browser):
+    rows = results.thresholds
+    flagged = rows[rows["status"].isin(["failed", "unpaired"]) | rows["uncertain"]]
+    with report(results, browser) as page:
+        seen = []
+        while "flagged" in page.text_content("#progress"):
+            seen.append(page.text_content("#square-name"))
+            page.keyboard.press("n")
+            settle(page)
+        assert sorted(seen) == sorted(flagged["marker"] + " in " + flagged["sample"])
+        assert seen[: len(results.markers)] == [
+            f"{marker} in {SAMPLES[4]}" for marker in results.markers
+        ]
+        page.keyboard.press("p")
+        settle(page)
+        assert page.text_content("#square-name") == seen[-1]
+
+        page.locator("#findings button", has_text="CD45").first.click()
+        page.press("#map", "ArrowUp")
+        settle(page)
+        assert page.text_content("#square-name") == f"CD45 in {SAMPLES[3]}"
+        expected = by_square(results, "positive_fraction")[SAMPLES[3], "CD45"]
+        assert shown_share(page) == pytest.approx(expected, abs=0.00051)
+
+
+def test_the_share_is_close_at_any_threshold(browser, tmp_path):
+    rng, count = np.random.default_rng(0), 40_000
+    rare = rng.random(count) < 0.001
+    cells = pd.DataFrame(
+        {
+            "rare": rng.lognormal(5, 0.3, count) * np.where(rare, 12, 1),
+            "counts": rng.poisson(np.where(rng.random(count) < 0.2, 9, 0.7)),
+            "tenths": rng.poisson(3, count) / 10,
+            "narrow": rng.normal(30_000, 2, count),
+            "subtracted": rng.normal(0, 1e-3, count) + (rng.random(count) < 0.3) * 0.02,
+            "gaps": np.where(rng.random(count) < 0.3, np.nan, rng.lognormal(0, 3, count)),
+        }
+    )
+    results = gpu_restore.normalize({"s": cells}, tmp_path / "out", clusters=2)
+    usable = cells[results.normalized("s")["Excluded"].to_numpy() == ""]
+    ask = "async ([i, ts]) => (await loadSquares())[0].flatMap((s) => s.column === i ? ts.map((t) => s.shareAbove(t)) : [])"  # noqa: E501
+    with report(results, browser) as page:
+        for column, marker in enumerate(results.markers):
+            values = usable[marker].dropna().to_numpy()
+            own = np.r_[rng.choice(values, 300), np.sort(values)[-200:]]
+            tried = np.r_[own, np.linspace(values.min(), values.max(), 300)]
+            shown = np.array(page.evaluate(ask, [column, tried.tolist()]))
+            true = (values > tried[:, None]).mean(axis=1)
+            assert np.abs(shown - true).max() < 0.0035, marker
+            # Of a rare marker's few positive cells, at most a quarter may be miscounted.
+            assert (np.abs(shown - true) <= 0.25 * true + 1.01 / len(values)).all(), marker
