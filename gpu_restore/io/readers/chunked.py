@@ -4,7 +4,7 @@ import math
 import threading
 import zlib
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -93,19 +93,21 @@ class Chunked(Image):
         # Only a window off the grid, as one with a halo is, shares its chunks with other windows.
         shared = any(area.clip(window) != area for _, area, _ in (jobs[0], jobs[-1]))
         copy = partial(self._copy_chunk, window=window, shared=shared)
-        if self.remote:
-            with ThreadPoolExecutor(REQUESTS) as pool:
-                list(pool.map(lambda job: copy(*job), jobs))
-        else:
-            for job in jobs:
-                copy(*job)
+        self._each(lambda job: copy(*job), jobs)
 
     def absent(self, channels: Sequence[int], window: Window) -> list[int]:
-        whole = {
-            group: all(self.exists(index) for index, _ in self._touched(group, window))
-            for group in {channel // self.grid[0] for channel in channels}
-        }
-        return [channel for channel in channels if not whole[channel // self.grid[0]]]
+        groups = {channel // self.grid[0] for channel in channels}
+        indices = [index for group in groups for index, _ in self._touched(group, window)]
+        found = zip(indices, self._each(self.exists, indices), strict=True)
+        lacking = {index[0] for index, exists in found if not exists}
+        return [channel for channel in channels if channel // self.grid[0] in lacking]
+
+    def _each(self, function: Callable, items: list) -> list:
+        """On this thread, as the pipeline has one for each core. Only requests overlap."""
+        if not self.remote:
+            return list(map(function, items))
+        with ThreadPoolExecutor(REQUESTS) as pool:
+            return list(pool.map(function, items))
 
     def _touched(self, group: int, window: Window) -> Iterator[tuple[Index, Window]]:
         _, height, width = self.grid

@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from typing import IO, Any
@@ -57,12 +58,10 @@ class Spill:
     def __init__(self, expected: int) -> None:
         self.expected = expected  # bytes, if the whole source is unpacked
         self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
         self.chunks = Recent(1, lambda value: 0)
         self._end = 0
         self._lock = threading.Lock()
-
-    def __del__(self) -> None:
-        self.file.close()
 
     def fileno(self) -> int:
         return self.file.fileno()

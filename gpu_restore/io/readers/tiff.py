@@ -129,9 +129,8 @@ def open_folder(folder: Path) -> Image:
     if not paths:
         raise InputError(f"{folder} is not an OME-Zarr and holds no TIFF; name the image itself.")
     first = open_tiff(paths[0])
-    if len(first.channels) > 1 and {getattr(part, "path", None) for part in first.parts} == set(
-        paths
-    ):
+    files = {getattr(part, "path", None) for part in first.parts}
+    if len(first.channels) > 1 and files == {path.resolve() for path in paths}:
         return first  # one OME-TIFF in several files, or alone in its folder
     images = [first, *map(open_tiff, paths[1:])]
     for path, image in zip(paths, images, strict=True):

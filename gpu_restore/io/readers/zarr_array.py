@@ -1,7 +1,7 @@
 """One Zarr array as an image.
 
-Chunks are fetched and decoded here, not by zarr-python: that is twice as fast, uses only the
-calling thread, and saves a third of a second of imports.
+Chunks are fetched and decoded here, not by zarr-python: that is faster, uses only the calling
+thread, and saves a third of a second of imports.
 """
 
 import hashlib
@@ -41,9 +41,8 @@ class ZarrImage(Chunked):
         self._dtype = np.dtype((array.encoding.endian if array.encoding else "=") + self.dtype.char)
         c = None if axes.c is None else order.index(axes.c)
         self._axes = Axes(c, order.index(axes.y), order.index(axes.x))
-        self._plain = self._axes.y < self._axes.x and math.prod(self._shape) == math.prod(
-            self.grid[1:]
-        )
+        one_plane = math.prod(self._shape) == math.prod(self.grid[1:])
+        self._plain = one_plane and self._axes.y < self._axes.x
 
     def decode(self, index: Index, into: np.ndarray | None = None) -> np.ndarray | None:
         encoding = self.array.encoding

@@ -1,0 +1,66 @@
+import pytest
+
+from gpu_restore import InputError, export
+from gpu_restore.cli import main
+from gpu_restore.pipeline import export as export_module
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    ("to", "name"),
+    [
+        ("scimap-gates", "gates.csv"),
+        ("csv", "sheet.csv"),
+        ("h5ad", "a.ome.tif"),
+        ("h5ad", "b.mask.tif"),
+        ("scimap-gates", "regions.geojson"),
+        ("scimap-gates", "out/thresholds.csv"),
+        ("csv", "out/cells"),
+        ("csv", "out/cells/new.csv"),
+        ("geojson", "out"),
+        ("ome-zarr", "."),
+        ("h5ad", "out"),
+        ("excel", "new"),
+    ],
+)
+def test_inputs_and_results_are_never_overwritten(cohort, to, name):
+    before = contents(cohort.path.parent)
+    with pytest.raises(InputError, match=to if name == "new" else "name another"):
+        export(cohort, to, cohort.path.parent / name)
+    assert contents(cohort.path.parent) == before
+
+
+def test_only_an_earlier_export_is_replaced(cohort, uneven, tmp_path):
+    export(uneven, "csv", tmp_path)
+    export(cohort, "csv", tmp_path)
+    assert sorted(path.name for path in tmp_path.glob("*.csv")) == ["a.csv", "b.csv"]
+    with pytest.raises(InputError, match="nor an earlier geojson export"):
+        export(cohort, "geojson", tmp_path)
+    (tmp_path / "mine.csv").write_text("kept")
+    with pytest.raises(InputError, match=r"holds mine\.csv"):
+        export(cohort, "csv", tmp_path)
+    assert (tmp_path / "mine.csv").read_text() == "kept"
+
+
+def test_a_failed_export_leaves_the_earlier_one(cohort, tmp_path, monkeypatch):
+    def fail(cohort, slides, path):
+        path.write_text("half")
+        raise OSError("No space left on device")
+
+    export(cohort, "csv", tmp_path / "tables")
+    before = contents(tmp_path)
+    monkeypatch.setattr(export_module, "write_cells", fail)
+    with pytest.raises(OSError, match="No space"):
+        export(cohort, "csv", tmp_path / "tables")
+    assert contents(tmp_path) == before
+
+
+def test_command_line(cohort, tmp_path, capsys):
+    out = tmp_path / "new" / "gates.csv"
+    assert main(["export", str(cohort.path), "--to", "scimap-gates", "-o", str(out)]) == 0
+    assert out.read_text().startswith("markers,a,")
+    assert main(["export", str(tmp_path), "--to", "csv", "-o", str(out)]) == 2
+    assert "not a gpu_restore folder" in capsys.readouterr().err
