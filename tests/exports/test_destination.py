@@ -1,6 +1,6 @@
 import pytest
 
-from gpu_restore import InputError, export
+from gpu_restore import InputError, export, normalize
 from gpu_restore.cli import main
 from gpu_restore.pipeline import export as export_module
 
@@ -43,6 +43,19 @@ def test_only_an_earlier_export_is_replaced(cohort, uneven, tmp_path):
     with pytest.raises(InputError, match=r"holds mine\.csv"):
         export(cohort, "csv", tmp_path)
     assert (tmp_path / "mine.csv").read_text() == "kept"
+
+
+@pytest.mark.parametrize("to", ["h5ad", "csv", "scimap-gates"])
+def test_an_earlier_file_is_replaced(cohort, uneven, tmp_path, to):
+    first = export(uneven, to, tmp_path / "a.csv").read_bytes()
+    assert export(cohort, to, tmp_path / "a.csv").read_bytes() != first
+
+
+def test_exported_gates_that_became_an_input_are_kept(cohort, tmp_path):
+    gates = export(cohort, "scimap-gates", tmp_path / "gates.csv")
+    again = normalize(sorted(cohort.path.glob("cells/*.parquet")), gates=gates, backend="numpy")
+    with pytest.raises(InputError, match="an input"):
+        export(again, "scimap-gates", gates)
 
 
 def test_a_failed_export_leaves_the_earlier_one(cohort, tmp_path, monkeypatch):

@@ -6,12 +6,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpu_restore.errors import InputError
+from gpu_restore.io.exports.geojson import HEAD as GEOJSON_HEAD
 from gpu_restore.io.folder import atomic, read_info
 from gpu_restore.io.layout import COHORT_OUTPUTS, SLIDE_OUTPUTS
 from gpu_restore.io.results import Results
 
 # Lists what an export put in a folder, so that the next replaces that and nothing added since.
 MANIFEST = ".gpu_restore-export.json"
+# How each format's file begins. A file that begins otherwise is not replaced.
+_BEGINNINGS = {
+    "h5ad": b"\x89HDF",
+    "csv": b"CellID,",
+    "scimap-gates": b"markers,",
+    "geojson": GEOJSON_HEAD.encode(),
+}
 _RESERVED = ("run.json", ".resume", ".work", ".lock", *COHORT_OUTPUTS, *SLIDE_OUTPUTS)
 
 
@@ -44,7 +52,10 @@ def _check(results: Results, out: Path, to: str, is_folder: bool) -> None:
     if out.is_dir() != is_folder:
         kinds = ("file", "folder") if is_folder else ("folder", "file")
         raise InputError(f"{out} is a {kinds[0]}, and this export is a {kinds[1]}; name another.")
-    if is_folder and (held := _entries(out)):
+    if not is_folder:
+        if not out.is_file() or _beginning(out, len(_BEGINNINGS[to])) not in (b"", _BEGINNINGS[to]):
+            raise InputError(f"{out} exists and is not an earlier {to} export; name another.")
+    elif held := _entries(out):
         try:
             listed = json.loads((out / MANIFEST).read_bytes())
         except (FileNotFoundError, ValueError):
@@ -53,6 +64,11 @@ def _check(results: Results, out: Path, to: str, is_folder: bool) -> None:
             raise InputError(f"{out} is not empty, nor an earlier {to} export; name another.")
         if added := held - set(listed["entries"]):
             raise InputError(f"{out} holds {min(added)}, which no export wrote; name another.")
+
+
+def _beginning(path: Path, length: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(length)
 
 
 def _entries(folder: Path) -> set[str]:
@@ -66,7 +82,9 @@ def _entries(folder: Path) -> set[str]:
 def _inputs(results: Results) -> set[Path]:
     records = results.info["slides"].values()
     named = [record.get(key) for record in records for key in ("source", "mask")]
-    return {Path(name).resolve() for name in (*named, *results.info.get("inputs", ())) if name}
+    # The other small inputs begin unlike any export, but gates may be an edited one.
+    named.append(results.info["settings"].get("gates"))
+    return {Path(name).resolve() for name in named if name}
 
 
 def _is_results(folder: Path) -> bool:

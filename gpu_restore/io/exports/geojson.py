@@ -16,6 +16,8 @@ from gpu_restore.io.exports.cohort import Cohort
 from gpu_restore.io.exports.labels import Rows, label_windows
 from gpu_restore.io.images import Image
 
+HEAD = '{"type":"FeatureCollection","generator":"gpu_restore","features":['
+_OURS = ("CellID", "Sample", "Cluster", "CellType", "Excluded")
 _GREY = [128, 128, 128]
 _GOLDEN = 0.618034  # steps of hue that keep neighbouring numbers far apart
 
@@ -24,12 +26,12 @@ def write_geojson(cohort: Cohort, slide: str, labels: Image, path: Path) -> None
     notes = {
         name: cohort.note(slide, note)
         for name, note in cohort.notes().items()
-        if note.origin in ("normalized", "metadata") or name in ("CellID", "Sample", "Excluded")
+        if note.origin in ("normalized", "metadata") or name in _OURS
     }
     table = pd.DataFrame(notes)
     areas = cohort.results.cells(slide, ["Area"])["Area"].to_numpy()
     with path.open("w", encoding="utf-8") as file:
-        file.write('{"type":"FeatureCollection","features":[')
+        file.write(HEAD)
         comma = ""
         for rows, shapes in _shapes(labels, Rows(table["CellID"].to_numpy()), areas):
             records = table.iloc[rows].to_dict("records")
@@ -74,5 +76,5 @@ def _properties(record: dict[Any, Any]) -> dict[str, Any]:
         shown["classification"] = {"name": f"Cluster {cluster}", "color": colour}
     elif "Excluded" in known:
         shown["classification"] = {"name": "Excluded", "color": _GREY}
-    # QuPath keeps only `metadata`; geopandas and its like make columns of the rest.
-    return {**known, **shown}
+    # Columns for geopandas and its like. Not the user's: QuPath would act on a `color` or `type`.
+    return {**{name: known[name] for name in _OURS if name in known}, **shown}
