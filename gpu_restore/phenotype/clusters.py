@@ -10,7 +10,7 @@ from gpu_restore.errors import InputError
 
 NO_CLUSTER = -1  # a cell without a single marker value
 _DONORS = 1000  # cells that may lend a value for a missing marker
-_BATCH = 16_384  # cells assigned at once: small enough to stay in the cache
+_BATCH = 4096  # cells assigned at once: small enough to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -48,21 +48,27 @@ def assign_clusters(model: Model, values: np.ndarray, backend: Backend) -> np.nd
     labels = np.full(len(values), NO_CLUSTER, np.int32)
     if not len(model.centres):
         return labels
-    squares = model.centres**2
     for start in range(0, len(values), _BATCH):
-        points = _logged(values[start : start + _BATCH]).astype(np.float64)
-        known = ~np.isnan(points)
-        points[~known] = 0
-        # The squared distance, less the cell's own term, which is the same for every centre.
-        distances = known @ squares.T - 2 * (points @ model.centres.T)
-        nearest = distances.argmin(axis=1)
-        labels[start : start + _BATCH] = np.where(known.any(axis=1), nearest, NO_CLUSTER)
+        rows = slice(start, start + _BATCH)
+        labels[rows] = _nearest(_logged(values[rows]), model.centres)
     return labels
+
+
+def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """By squared distance, less the cell's own term, which is the same for every centre."""
+    unknown = np.isnan(points)
+    gaps = unknown.any(axis=0)
+    points[unknown] = 0
+    distances = points.astype(np.float64) @ (-2 * centres.T) + (centres**2).sum(axis=1)
+    if not gaps.any():
+        return distances.argmin(axis=1)
+    distances -= unknown[:, gaps] @ centres.T[gaps] ** 2
+    return np.where(unknown.all(axis=1), NO_CLUSTER, distances.argmin(axis=1))
 
 
 def _logged(values: np.ndarray) -> np.ndarray:
     """Background-subtracted data can fall below zero, which means no signal."""
-    points = np.log1p(np.maximum(values, 0), dtype=np.float32, order="C")
+    points = np.log1p(np.maximum(values, 0), dtype=np.float32)
     points[np.isinf(values)] = np.nan
     return points
 

@@ -47,7 +47,6 @@ def simulate(
         raise InputError("A margin is for whole sections; drop it, or drop --tma.")
     side = max(2, size // _CORE_PITCH)
     settings: dict[str, Any] = {"size": size, "channels": channels, "seed": seed, "margin": margin}
-    make = partial(cohort_slide, **settings, grid=(side, side) if tma else None)
     names = [f"slide{number + 1}" for number in range(slides)]
     chunks = (min(size, _CHUNK),) * 2
     windows = list(tiles((size, size), chunks))
@@ -60,7 +59,7 @@ def simulate(
     ):
         gains, replicates = [], []
         for index, name in enumerate(names):
-            slide = make(index)
+            slide = cohort_slide(index, **settings, grid=(side, side) if tma else None)
             store = f"{name}.ome.zarr"
             image = create_image(
                 work / store, slide.shape, "uint16", slide.names, chunks, PIXEL_SIZE
