@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,10 +17,10 @@ from benchmarks.common import main
 from gpu_restore import InputWarning, unmix
 from gpu_restore.backends import get_backend
 from gpu_restore.simulation.organelles import PATTERNS, simulate_organelles
-from gpu_restore.unmixing.levels import survey
 from gpu_restore.unmixing.object_types import fit_types, training_set
-from gpu_restore.unmixing.objects import MIN_SIZE, find_objects
+from gpu_restore.unmixing.objects import MIN_SIZE, Plane, join_tiles, survey_field, tile_objects
 from gpu_restore.unmixing.patterns import Patterns, find_patterns, known_patterns
+from gpu_restore.window import Window
 from tests.unmixing.oracle import paper_mask, reference_features
 
 BACKEND = get_backend("numpy")
@@ -116,11 +117,13 @@ def real_objects(data: Path) -> dict:
     return {"types": len(types.centres), "patterns": estimated, **compare_methods(counts, design)}
 
 
+def _hela(data: Path) -> np.ndarray:
+    return np.ascontiguousarray(np.moveaxis(tifffile.imread(data / "organelles/hela.tif"), 2, 0))
+
+
 def hela_blend(data: Path) -> dict:
     """The lysosome pattern's share as its channel's weight goes from 0 to 1."""
-    lysosomes, mitochondria, dna = tifffile.imread(data / "organelles" / "hela.tif").transpose(
-        2, 0, 1
-    )
+    lysosomes, mitochondria, dna = _hela(data)
     weights = np.linspace(0, 1, 11)
     images = {f"{w:.1f}": np.stack([w * lysosomes + (1 - w) * mitochondria, dna]) for w in weights}
     figures = {}
@@ -138,12 +141,13 @@ def hela_blend(data: Path) -> dict:
     return figures
 
 
-def features() -> dict:
-    """CPU seconds from pixels to the table. Ours include choosing the thresholds; theirs do not."""
-    pixels, dna = simulate_organelles(dict.fromkeys(PATTERNS, 450), grid=8).pixels
-    tag = survey(lambda window: pixels[window.slices], pixels.shape)
-    stain = survey(lambda window: dna[window.slices], dna.shape, organelles=False)
-    ours, our_time = _fastest(lambda: find_objects(pixels, dna, BACKEND))
+def features(pixels: np.ndarray, dna: np.ndarray) -> dict:
+    """CPU seconds from pixels and their two global thresholds to the table of features."""
+    field = survey_field(pixels.shape, lambda w: pixels[w.slices], lambda w: dna[w.slices])
+    tag, stain = replace(field.tagged.levels, contrast=0), field.nuclear.levels
+    field = replace(field, tagged=Plane(field.tagged.read, tag))  # the loop drops no faint object
+    whole = Window.whole(pixels.shape)
+    ours, our_time = _fastest(lambda: join_tiles([tile_objects(field, whole, BACKEND)]))
     arrays = paper_mask(pixels, tag.threshold), pixels - tag.background
     arrays += dna > stain.threshold, dna - stain.background
     theirs, their_time = _fastest(lambda: reference_features(*arrays))
@@ -168,9 +172,11 @@ def _fastest(work: Callable[[], pd.DataFrame]) -> tuple[pd.DataFrame, float]:
 def measure(data: Path | None) -> dict:
     with warnings.catch_warnings(action="ignore", category=InputWarning):
         figures = {name: simulated(*case) for name, case in SIMULATED.items()}
-        figures |= {"per_cell": per_cell(), "features": features()}
+        crowd = simulate_organelles(dict.fromkeys(PATTERNS, 450), grid=8).pixels
+        figures |= {"per_cell": per_cell(), "features": features(*crowd)}
         if data:
             figures |= {"real_objects": real_objects(data), "hela_blend": hela_blend(data)}
+            figures["features_hela"] = features(*_hela(data)[1:])
     return figures
 
 

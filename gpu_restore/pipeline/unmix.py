@@ -44,11 +44,7 @@ class Unmixing:
 
     def summary(self) -> str:
         lines = [_headline(self.samples, self.patterns)]
-        known = self.patterns.dropna(subset="example_sample")
-        lines += [
-            f"  {pattern}: purest in {sample}"
-            for pattern, sample in zip(known["pattern"], known["example_sample"], strict=True)
-        ]
+        lines += [f"  {p['pattern']}: purest in {_caption(p)}" for p in _examples(self.patterns)]
         lines += [f"{name} failed: {error}" for name, error in self.failed.items()]
         lines += [f"Shares: {self.path / 'fractions.csv'}", f"Report: {self.path / 'report.html'}"]
         return "\n".join(lines)
@@ -118,9 +114,9 @@ def unmix(
             timings=timings,
             method=study.method,
             patterns=list(tables.patterns["pattern"]),
-            features=tables.features,
+            features=tables.types and tables.types.features,
             object_types=len(tables.object_types),
-            kmeans=tables.engine,
+            kmeans=tables.types and tables.types.engine,
             slides=records,
             notes=notes,
         )
@@ -157,13 +153,7 @@ def _notes(study: Study, tables: Tables, records: dict[str, Record]) -> list[str
         affected["No nuclear channel, so its objects are typed without the DNA features."] = without
     notes = [f"{some(names)}: {note}" for note, names in affected.items() if names]
     notes += [f"{name} failed: {r['error']}" for name, r in records.items() if "error" in r]
-    found = len(tables.patterns)
-    if found < (study.patterns or 2) and len(tables.objects):
-        notes.append(
-            f"The samples differ too little to give {study.patterns or 'several'} patterns, "
-            f"so there {'is one' if found == 1 else f'are {found}'}; add samples that differ."
-        )
-    return notes
+    return notes + tables.notes
 
 
 def _write(study: Study, tables: Tables, notes: list[str], folder: Path) -> None:
@@ -175,8 +165,10 @@ def _write(study: Study, tables: Tables, notes: list[str], folder: Path) -> None
     tables.objects.to_parquet(folder / "objects.parquet", index=False)
     if tables.cells is not None:
         tables.cells.to_parquet(folder / "cell_fractions.parquet", index=False)
-    examples = tables.patterns.dropna(subset="example_sample").to_dict("records")
-    pictures = {row["pattern"]: _example(study, tables.objects, row) for row in examples}
+    pictures = {
+        row["pattern"]: (_caption(row), _picture(study, tables.objects, row))
+        for row in _examples(tables.patterns)
+    }
     text = unmixing_page(
         _headline(tables.samples, tables.patterns),
         notes,
@@ -190,13 +182,20 @@ def _write(study: Study, tables: Tables, notes: list[str], folder: Path) -> None
     (folder / "report.html").write_bytes(text.encode())
 
 
-def _example(study: Study, objects: pd.DataFrame, pattern: dict) -> tuple[str, np.ndarray]:
-    """A caption and the pixels round the objects of a pattern's purest sample or cell."""
-    caption = pattern["example_sample"]
-    own = objects[objects["sample"] == caption]
+def _examples(patterns: pd.DataFrame) -> list[dict]:
+    return patterns.dropna(subset="example_sample").to_dict("records")
+
+
+def _caption(pattern: dict) -> str:
+    cell = f", cell {pattern['example_CellID']}" if "example_CellID" in pattern else ""
+    return pattern["example_sample"] + cell
+
+
+def _picture(study: Study, objects: pd.DataFrame, pattern: dict) -> np.ndarray:
+    """The pixels round the objects of a pattern's purest sample or cell."""
+    own = objects[objects["sample"] == pattern["example_sample"]]
     if study.per_cell:
         own = own[own["CellID"] == pattern["example_CellID"]]
-        caption += f", cell {pattern['example_CellID']}"
     name = own["image"].value_counts().idxmax()
     micrograph = next(m for m in study.micrographs if m.name == name)
     centres = own.loc[own["image"] == name, ["Y_centroid", "X_centroid"]].to_numpy()
@@ -204,4 +203,4 @@ def _example(study: Study, objects: pd.DataFrame, pattern: dict) -> tuple[str, n
     pixels = read_plane(micrograph.image, micrograph.tagged, window).astype(np.float64)
     if micrograph.mask:
         pixels[read_plane(micrograph.mask, 0, window) != pattern["example_CellID"]] = np.nan
-    return caption, pixels
+    return pixels

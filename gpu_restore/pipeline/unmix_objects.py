@@ -102,7 +102,12 @@ def _scan(
     if field.nuclear and objects["nucleus_distance"].isna().any():
         notes.append("No nucleus was found, so its objects are typed without the DNA features.")
     cells = np.unique(np.concatenate([ids for _, ids in parts]))
-    record = {"objects": len(objects), **asdict(field.tagged.levels), "notes": notes}
+    record = {
+        "objects": len(objects),
+        **asdict(field.tagged.levels),
+        "tile": int(side),
+        "notes": notes,
+    }
     return Scan(micrograph, objects, cells[cells != 0]), record
 
 

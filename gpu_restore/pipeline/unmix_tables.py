@@ -1,6 +1,6 @@
 """From the objects of a study to its tables of types, patterns and shares."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,28 @@ from gpu_restore.pipeline.tasks import Runner
 from gpu_restore.pipeline.unmix_inputs import Study
 from gpu_restore.pipeline.unmix_objects import Scan
 from gpu_restore.unmixing.features import FEATURES
-from gpu_restore.unmixing.object_types import fit_types, sum_by_type, training_set
-from gpu_restore.unmixing.patterns import Mixtures, Patterns, find_patterns, known_patterns
+from gpu_restore.unmixing.object_types import (
+    ObjectTypes,
+    fit_types,
+    group_types,
+    sum_by_type,
+    training_set,
+)
+from gpu_restore.unmixing.patterns import (
+    Mixtures,
+    Patterns,
+    clear_patterns,
+    find_patterns,
+    grouped_patterns,
+    known_patterns,
+)
 
 NO_OBJECTS = "No objects: nothing of 5 pixels or more stands above the background and the noise."
 NO_FIT = "Fits no mixture of the patterns."
 FEW_OBJECTS = "Few objects, so its shares are rough."
 
-_FEW = 10
+_FEW = 10  # objects in a sample
+_SPARSE = 3  # objects in the average cell that has any
 
 
 @dataclass
@@ -29,26 +43,30 @@ class Tables:
     fluorescence: pd.DataFrame
     samples: pd.DataFrame
     cells: pd.DataFrame | None
-    features: list[str] = field(default_factory=list)  # those that the types were learnt from
-    engine: str | None = None
+    types: ObjectTypes | None  # None if there are no objects
+    notes: list[str]
 
 
 def make_tables(study: Study, scans: list[Scan], runner: Runner) -> Tables:
     samples = list(dict.fromkeys(scan.micrograph.sample for scan in scans))
     objects = _all_objects(scans, samples)
-    features, engine, count = list[str](), None, 1
+    types, count = None, 1
     objects["type"] = np.zeros(len(objects), np.int32)
     if len(objects):
         types = runner.call(fit_types, training_set(objects), runner.backend)
-        features, engine, count = types.features, types.engine, len(types.centres)
-        objects["type"] = types.assign(objects)
+        objects["type"], count = types.assign(objects), len(types.centres)
 
     by_sample = _sums(objects, objects["sample"].cat.codes.to_numpy(), len(samples), count)
     units, by_unit = pd.DataFrame({"sample": samples}), by_sample
     if study.per_cell and scans:
         units, rows = _cells(scans)
         by_unit = _sums(objects, rows, len(units), count)
-    names, model = _patterns(study, units["sample"], by_unit[0])
+    if study.pure:
+        names, notes = list(study.pure), list[str]()
+        model = _supervised(study, units["sample"], by_unit[0])
+    else:
+        model, notes = _unsupervised(study, by_unit[0], objects, types, runner)
+        names = [f"pattern_{i + 1}" for i in range(len(model.profiles))]
     objects["type"] += 1
 
     mixed, sizes = model.unmix(*by_sample), by_sample[0].sum(axis=1)
@@ -70,8 +88,8 @@ def make_tables(study: Study, scans: list[Scan], runner: Runner) -> Tables:
         first.join(pd.DataFrame(mixed.fluorescence, columns=names)),
         first.assign(**_quality(mixed, sizes)),
         cells,
-        features,
-        engine,
+        types,
+        notes,
     )
 
 
@@ -112,18 +130,38 @@ def _sums(
     return sum_by_type(*table), sum_by_type(*table, objects["fluorescence"].to_numpy())
 
 
-def _patterns(study: Study, samples: pd.Series, counts: np.ndarray) -> tuple[list[str], Patterns]:
-    if study.pure:
-        pure = [np.flatnonzero(samples.isin(names)) for names in study.pure.values()]
-        for (pattern, names), rows in zip(study.pure.items(), pure, strict=True):
-            if not counts[rows].any():
-                raise InputError(
-                    f"The pure samples of {pattern!r} ({', '.join(names[:5])}) are unreadable or "
-                    "have no objects; check them and --channel, or name others."
-                )
-        return list(study.pure), known_patterns(counts, pure)
+def _supervised(study: Study, samples: pd.Series, counts: np.ndarray) -> Patterns:
+    pure = [np.flatnonzero(samples.isin(names)) for names in study.pure.values()]
+    for (pattern, names), rows in zip(study.pure.items(), pure, strict=True):
+        if not counts[rows].any():
+            raise InputError(
+                f"The pure samples of {pattern!r} ({', '.join(names[:5])}) are unreadable or "
+                "have no objects; check them and --channel, or name others."
+            )
+    return known_patterns(counts, pure)
+
+
+def _unsupervised(
+    study: Study,
+    counts: np.ndarray,
+    objects: pd.DataFrame,
+    types: ObjectTypes | None,
+    runner: Runner,
+) -> tuple[Patterns, list[str]]:
+    """The patterns, and what to know about them."""
+    if types is None:
+        return find_patterns(counts, study.patterns), []
+    clear, wanted = clear_patterns(counts), study.patterns or 2
+    # Patterns show in which types occur together, so cells of one object each cannot show them.
+    if study.per_cell and clear == 1 and len(objects) < _SPARSE * counts.any(axis=1).sum():
+        groups = runner.call(group_types, types, training_set(objects), wanted, runner.backend)
+        note = "The cells hold too few objects to show mixtures, so patterns are kinds of object."
+        return grouped_patterns(counts, groups), [note]
     model = find_patterns(counts, study.patterns, study.method)
-    return [f"pattern_{i + 1}" for i in range(len(model.profiles))], model
+    if clear >= wanted:
+        return model, []
+    which = "one pattern stands" if clear == 1 else f"{clear} patterns stand"
+    return model, [f"Only {which} clearly above noise; add images, or samples that differ more."]
 
 
 def _quality(mixed: Mixtures, sizes: np.ndarray) -> dict[str, object]:

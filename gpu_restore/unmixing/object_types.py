@@ -46,8 +46,8 @@ def sum_by_type(
 
 
 def training_set(objects: pd.DataFrame) -> pd.DataFrame:
-    """The features that most objects have, for a sample that does not depend on their order."""
-    features = [f for f in FEATURES if f in objects and objects[f].notna().mean() > 0.5]
+    """The features that nearly all objects have, for a sample that ignores their order."""
+    features = [f for f in FEATURES if f in objects and objects[f].notna().mean() > 0.9]
     complete = objects[features].dropna()
     order = np.argsort(pd.util.hash_pandas_object(complete.round(6), index=False).to_numpy())
     if len(order) > _TRAINING:
@@ -69,6 +69,15 @@ def fit_types(training: pd.DataFrame, backend: Backend) -> ObjectTypes:
     centres, engine = min(fits, key=lambda fit: bic(points, fit[0]))
     centres = centres[np.argsort(centres[:, 0], kind="stable")].astype(np.float64)
     return ObjectTypes(features, mean, spread, centres, engine)
+
+
+def group_types(
+    types: ObjectTypes, training: pd.DataFrame, groups: int, backend: Backend
+) -> np.ndarray:
+    """Each type's group, when the objects are sorted into a few broad kinds by their features."""
+    points = ((_values(training, types.features) - types.mean) / types.spread).astype(np.float32)
+    broad, _ = backend.kmeans.fit(points, min(groups, len(types.centres)), 0, starts=RESTARTS)
+    return _nearest(types.centres, broad[np.argsort(broad[:, 0], kind="stable")])
 
 
 def bic(points: np.ndarray, centres: np.ndarray) -> float:

@@ -52,14 +52,6 @@ def survey_field(
     return Field(shape, Plane(tagged, survey(tagged, shape)), dna, cells)
 
 
-def find_objects(pixels: np.ndarray, dna: np.ndarray | None, backend: Backend) -> pd.DataFrame:
-    """The objects of an image that is in memory."""
-    shape = pixels.shape[0], pixels.shape[1]
-    nuclear = None if dna is None else lambda window: dna[window.slices]
-    field = survey_field(shape, lambda window: pixels[window.slices], nuclear)
-    return join_tiles([tile_objects(field, Window.whole(shape), backend)])
-
-
 def tile_objects(field: Field, core: Window, backend: Backend) -> TileObjects:
     xp = backend.device.xp
     found = _locate(field, field.tagged, core, backend, local=True)

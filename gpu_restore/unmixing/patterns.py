@@ -75,6 +75,21 @@ def known_patterns(counts: np.ndarray, pure: Sequence[np.ndarray]) -> Patterns:
     return Patterns(profiles, examples, partial(likeliest_shares, profiles=profiles))
 
 
+def grouped_patterns(counts: np.ndarray, groups: np.ndarray) -> Patterns:
+    """Patterns that are groups of object types, given each type's group."""
+    members = np.unique(groups)[:, None] == groups
+    own = counts @ members.T
+    examples = np.argmax(own / (counts.sum(axis=1, keepdims=True) + 1), axis=0).tolist()
+    profiles = members * (counts.sum(axis=0) + 1e-9)
+    profiles /= profiles.sum(axis=1, keepdims=True)
+    return Patterns(profiles, examples, partial(likeliest_shares, profiles=profiles))
+
+
+def clear_patterns(counts: np.ndarray) -> int:
+    """How many patterns stand above the noise of counting."""
+    return count_patterns(counts[_training_rows(counts)])
+
+
 def _training_rows(counts: np.ndarray) -> np.ndarray:
     """The samples with enough objects, in an order that follows from their counts alone."""
     sizes = counts.sum(axis=1)

@@ -74,6 +74,14 @@ def test_the_gpu_finds_the_same_shares(cuda, sheet):
     np.testing.assert_allclose(found["pattern_1"], [1, 0.5, 0], atol=0.12)
 
 
+def test_a_gpu_out_of_memory_gets_a_smaller_tile(card):
+    image = {"a": picture(15, 15, grid=4).pixels[0]}
+    with card.memory_limit(3_500_000):
+        found = unmix(image, backend="cuda", tile=512, workers=1)
+    assert json.loads((found.path / "run.json").read_text())["slides"]["a"]["tile"] == 256
+    assert found.samples["objects"][0] == pytest.approx(30, abs=2)
+
+
 def test_named_patterns_make_it_supervised(sheet):
     found = unmix(sheet.assign(pattern=["Lyso", "", "", "", "Mito"]), backend="numpy").fractions
     assert list(found) == ["sample", "Lyso", "Mito"]
@@ -141,6 +149,29 @@ def test_per_cell_shares_join_to_the_cell_table(tmp_path):
     assert np.isnan(shares[0]).all() and cells["note"][0].startswith("No objects")
     unmix({"blank": np.zeros((9, 9))}, out, backend="numpy")
     assert not (out / "cell_fractions.parquet").exists()
+
+
+def test_cells_of_one_object_each_are_told_apart_by_its_kind(tmp_path):
+    spots = np.arange(36) % 2
+    slide = picture(spots.tolist(), (1 - spots).tolist(), grid=6)
+    tifffile.imwrite(tmp_path / "s.tif", slide.pixels[0])
+    tifffile.imwrite(tmp_path / "m.tif", slide.cells)
+    rows = pd.DataFrame({"image": [tmp_path / "s.tif"], "mask": [tmp_path / "m.tif"]})
+    with pytest.warns(InputWarning, match="patterns are kinds of object"):
+        cells = unmix(rows, per_cell=True, backend="numpy").cells
+    assert cells["pattern_1"].tolist() == spots.tolist()
+
+
+def test_patterns_that_are_only_noise_come_with_a_warning():
+    images = {str(seed): picture(20, 0, seed).pixels[0] for seed in range(3)}
+    assert list(unmix(images, backend="numpy").fractions) == ["sample", "pattern_1"]
+    with pytest.warns(InputWarning, match="Only one pattern stands"):
+        unmix(images, patterns=2, backend="numpy")
+
+
+def test_a_sheet_can_name_each_rows_channel(sheet):
+    rows = sheet.iloc[[0, 0]].assign(sample=["tag", "dna"], Channel=["gfp", "DAPI"])
+    assert unmix(rows, backend="numpy").samples["objects"].tolist() == pytest.approx([38, 4], abs=3)
 
 
 @pytest.mark.parametrize(

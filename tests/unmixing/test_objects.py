@@ -13,7 +13,6 @@ from gpu_restore.unmixing.objects import (
     MAX_SPAN,
     Field,
     Plane,
-    find_objects,
     join_tiles,
     survey_field,
     tile_objects,
@@ -42,6 +41,10 @@ def levels_of(pixels, **options):
 def tiled(pixels, side, dna=None, cells=None, backend=CPU):
     field = survey_field(pixels.shape, reader(pixels), reader(dna), reader(cells))
     return [tile_objects(field, core, backend) for core in tiles(pixels.shape, (side, side))]
+
+
+def find_objects(pixels, dna, backend):
+    return join_tiles(tiled(pixels, max(pixels.shape), dna, backend=backend))
 
 
 def tangle(seed, shape=(90, 131)):

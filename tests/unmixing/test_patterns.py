@@ -106,7 +106,7 @@ def test_bic_finds_planted_types_even_where_a_feature_is_missing(backend):
     truth = rng.integers(0, 3, 150)
     values = np.eye(3)[truth] + rng.normal(0, 0.05, (150, 3))
     objects = pd.DataFrame(values, columns=["eccentricity", "branch_ratio", "dna_overlap"])
-    objects.loc[:20, "dna_overlap"] = np.nan
+    objects.loc[:10, "dna_overlap"] = np.nan
     types = fit_types(training_set(objects), backend)
     assert len(types.centres) == 3
     assert len(set(zip(truth, types.assign(objects), strict=True))) == 3
