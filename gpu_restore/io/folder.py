@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import tempfile
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +17,14 @@ from gpu_restore.errors import InputError
 FORMAT_VERSION = 1
 _LOCK, _WORK, _PARTIAL = ".lock", ".work", ".partial-"
 _LONGEST_NAME = 200  # bytes; leaves room for suffixes within the usual limit of 255
+
+
+class TemporaryFolder:
+    """Output that was given no place: it lasts while something refers to this object."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="gpu_restore-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def file_name(slide: str) -> str:

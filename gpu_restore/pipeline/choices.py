@@ -29,6 +29,10 @@ class Choices:
     gates_source: str
     cell_types: pd.DataFrame | None
 
+    def unused_gates(self, samples: Sequence[str]) -> list[list]:
+        """The gates of slides that failed, which a file of corrections must not lose."""
+        return [[*place, x] for place, x in self.gates.items() if not matches(place[0], samples)]
+
     def gates_for(self, markers: Mapping[str, Collection[str]], unknown: Sequence[str]) -> Gates:
         """The gates under the samples' own names. `markers` has each sample's panel.
 

@@ -12,7 +12,6 @@ from gpu_restore.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.folder import file_name
 from gpu_restore.io.images import default_name
-from gpu_restore.io.layout import COHORT_OUTPUTS, SLIDE_OUTPUTS
 from gpu_restore.io.panel import join_names
 from gpu_restore.names import lookup
 
@@ -83,9 +82,9 @@ def join_panels(panels: Sequence[Sequence[Channel]], exclude: Sequence[str]) -> 
     ]
 
 
-def refuse_overwriting(out: Path, sources: Sequence[Any]) -> None:
+def refuse_overwriting(out: Path, outputs: Sequence[str], sources: Sequence[Any]) -> None:
     """Inputs are never modified, so none may be among the files that a run replaces."""
-    ours = [out.resolve() / name for name in (*COHORT_OUTPUTS, *SLIDE_OUTPUTS)]
+    ours = [out.resolve() / name for name in outputs]
     for source in filter(is_path, sources):
         path = Path(source).resolve()
         if any(path.is_relative_to(part) for part in ours):

@@ -1,38 +1,22 @@
 """One command's hold on a results folder and its workers, ending in `run.json`."""
 
-import os
-import shutil
-import tempfile
 import time
 import warnings
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
 from gpu_restore.errors import InputWarning
-from gpu_restore.io.folder import claim, remove, scratch, write_info
+from gpu_restore.io.folder import TemporaryFolder, claim, remove, scratch, write_info
+from gpu_restore.io.layout import COHORT_OUTPUTS, SLIDE_OUTPUTS
 from gpu_restore.io.results import Results
 from gpu_restore.names import matches
-from gpu_restore.pipeline.doctor import versions
-from gpu_restore.pipeline.inputs import is_path, public, refuse_overwriting
+from gpu_restore.pipeline.describe import FILE_SETTINGS, describe_run, some
+from gpu_restore.pipeline.inputs import refuse_overwriting
 from gpu_restore.pipeline.store import Record, Store
 from gpu_restore.pipeline.tasks import Runner, runner
-
-_FILE_SETTINGS = (
-    "markers",
-    "pairs",
-    "gates",
-    "cell_types",
-    "metadata",
-    "regions",
-    "ignore_regions",
-)
 
 
 class Input(Protocol):
@@ -47,14 +31,6 @@ class Input(Protocol):
     @property
     def held_image(self) -> Any: ...
     def files(self, out: Path) -> list[Any]: ...
-
-
-class TemporaryFolder:
-    """Removed when nothing refers to it any more, but only by the process that made it."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="gpu_restore-"))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 @dataclass
@@ -95,13 +71,7 @@ class Job:
         write_info(
             store.out,
             "results",
-            command=self.command,
-            finished=datetime.now(UTC).isoformat(timespec="seconds"),
-            settings={name: plain(value) for name, value in self.settings.items()},
-            versions=versions(),
-            backend=self.runner.backend.name,
-            device=self.runner.device,
-            workers=self.runner.workers,
+            **describe_run(self.command, self.settings, self.runner),
             timings={**self.timings, "total": round(time.perf_counter() - self.started, 4)},
             slides=records,
             other_slides=others,
@@ -137,8 +107,9 @@ def open_job(command: str, settings: dict[str, Any], slides: Sequence[Input]) ->
     metadata = _read_metadata(settings["metadata"])
     temporary = TemporaryFolder() if settings["out"] is None else None
     out = temporary.path if temporary else Path(settings["out"])
-    files = [settings.get(name) for name in _FILE_SETTINGS]
-    refuse_overwriting(out, files + [file for slide in slides for file in slide.files(out)])
+    files = [settings.get(name) for name in FILE_SETTINGS]
+    files += [file for slide in slides for file in slide.files(out)]
+    refuse_overwriting(out, (*COHORT_OUTPUTS, *SLIDE_OUTPUTS), files)
     local = any(slide.in_memory for slide in slides)
     with (
         claim(out, "results") as out,
@@ -156,18 +127,3 @@ def _read_metadata(source: Any) -> dict[str, dict[str, str]]:
 
     rows = read_metadata(source).set_index("sample").to_dict("index")
     return {name: {k: str(v) for k, v in row.items() if v != ""} for name, row in rows.items()}
-
-
-def plain(value: Any) -> Any:
-    """A setting as `run.json` keeps it: objects by their type, URLs without their secrets."""
-    if isinstance(value, np.generic):
-        return value.item()
-    if is_path(value):
-        return public(str(value)) if "://" in str(value) else os.fspath(value)
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return value if isinstance(value, int | float | None) else f"<{type(value).__name__}>"
-
-
-def some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -64,7 +64,9 @@ def normalize_cohort(
         for name, record in records.items()
         if "error" not in record
     ]
+    samples = [sample for slide in slides for sample in slide.samples]
     how = {**asdict(choices.settings), "scope": choices.scope, "clusters": choices.clusters}
+    how["unused_gates"] = choices.unused_gates(samples)
     rules = None if choices.cell_types is None else choices.cell_types.to_dict("list")
     inputs = [(slide.slide, slide.key, slide.channels) for slide in slides]
     key = make_key(
@@ -79,7 +81,6 @@ def normalize_cohort(
     markers = list(dict.fromkeys(marker for slide in slides for marker in slide.markers))
     largest = max(slide.count * len(slide.channels) for slide in slides)
     at_once = int(np.clip(_MEMORY // max(1, largest * _BYTES_PER_VALUE), 1, runner.workers))
-    samples = [sample for slide in slides for sample in slide.samples]
     limit = max(_LEAST_PER_SAMPLE, _SUBSAMPLE // max(1, len(samples)))
     with bar("Thresholds", 3, progress) as shown:
         screened = runner.map(StoredCells.screen, slides, shown.update, at_once)

@@ -11,12 +11,12 @@ from gpu_restore.backends import Backend
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.survey import survey
 from gpu_restore.channel import Channel
-from gpu_restore.errors import DeviceMemoryError
 from gpu_restore.io.cell_files import Batch, numbers
 from gpu_restore.io.folder import remove
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.zarr_writer import create_labels
 from gpu_restore.pipeline import label, measure
+from gpu_restore.pipeline.driver import shrinking_tile
 from gpu_restore.pipeline.grid import Grid, check_tile, fitted_tile, make_grid
 from gpu_restore.pipeline.progress import Advance, timed
 from gpu_restore.pipeline.sampling import write_cells
@@ -24,8 +24,6 @@ from gpu_restore.pipeline.slides import Slide
 from gpu_restore.pipeline.store import Record
 from gpu_restore.pipeline.tasks import Runner
 from gpu_restore.window import Window
-
-_SMALLEST_RETRY = 128
 
 
 @dataclass(frozen=True)
@@ -47,22 +45,19 @@ def quantify_slide(
     with timed(timings, "survey"):
         recipe = None if slide.mask else runner.call(_survey, slide, how, runner.backend)
     shape, halo = slide.image.shape, recipe.halo if recipe else 0
-    tile = int(how.tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, halo))
-    while True:
+
+    def passes(tile: int) -> Record:
+        remove(slide_path(work, "labels", slide.name))  # of a try with a larger tile
         grid = make_grid(shape, slide.image.chunks[1:], tile)
         first = label.Job(slide.mask or slide.image, slide.nuclear, grid, work, runner.backend)
-        try:
-            with timed(timings, "label"):
-                found = _label(first, recipe, how, runner, lambda share: advance(share / 2))
-            record = _measure(slide, found, grid, work, runner, advance, timings)
-        except DeviceMemoryError:
-            tile //= 2
-            if tile < _SMALLEST_RETRY:
-                raise
-            remove(slide_path(work, "labels", slide.name))
-        else:
-            segmentation = recipe and {"nuclear": slide.nuclear, **asdict(recipe)}
-            return {**record, "segmentation": segmentation, "tile": tile, "timings": timings}
+        with timed(timings, "label"):
+            found = _label(first, recipe, how, runner, lambda share: advance(share / 2))
+        return _measure(slide, found, grid, work, runner, advance, timings)
+
+    tile = how.tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, halo)
+    record, tile = shrinking_tile(passes, int(tile))
+    segmentation = recipe and {"nuclear": slide.nuclear, **asdict(recipe)}
+    return {**record, "segmentation": segmentation, "tile": tile, "timings": timings}
 
 
 def _survey(slide: Slide, how: Segmentation, backend: Backend) -> Recipe:

@@ -1,9 +1,7 @@
 """A cohort of images to labels and cell tables, redoing only what has changed."""
 
-import statistics
 import uuid
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -12,10 +10,10 @@ from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.io.cell_files import Batch, read_batches
 from gpu_restore.io.folder import scratch
 from gpu_restore.io.layout import slide_path
-from gpu_restore.pipeline.failures import attempt
+from gpu_restore.pipeline.driver import attempt_each
 from gpu_restore.pipeline.inputs import public
 from gpu_restore.pipeline.passes import Segmentation, quantify_slide
-from gpu_restore.pipeline.progress import Advance, bar
+from gpu_restore.pipeline.progress import Advance
 from gpu_restore.pipeline.sampling import write_cells
 from gpu_restore.pipeline.slides import Slide
 from gpu_restore.pipeline.store import Record, Store, make_key
@@ -26,30 +24,18 @@ def quantify_slides(
     slides: list[Slide], how: Segmentation, store: Store, runner: Runner, progress: bool
 ) -> dict[str, Record]:
     """Every slide's record; a slide that fails does not stop the others."""
-    sizes = [slide.image.shape[0] * slide.image.shape[1] for slide in slides]
-    # Enough slides at a time to keep all workers busy, but few, so that each finishes soon.
-    tiles_each = max(1.0, statistics.median(sizes) / 2048**2)
-    at_once = 1 + max(1, int(runner.workers / tiles_each))
-    with bar("Cells", sum(sizes), progress) as shown, ThreadPoolExecutor(at_once) as drivers:
-
-        def drive(slide: Slide, size: int) -> Record:
-            work = partial(_update, slide, how, store, runner, lambda s: shown.update(s * size))
-            record, error = attempt(work)
-            if record is None:
-                return store.fail(slide.name, public(slide.image.source), error)
-            return {**record, "notes": _notes(slide, record)}
-
-        try:
-            records = list(drivers.map(drive, slides, sizes))
-        except BaseException:
-            runner.stopping.set()
-            raise
-        shown.update(shown.total - shown.n)
-    return {record["name"]: record for record in records}
+    update, shapes = partial(_update, how, store, runner), [slide.image.shape for slide in slides]
+    outcomes = attempt_each(update, slides, shapes, runner, "Cells", progress)
+    return {
+        slide.name: {**record, "notes": _notes(slide, record)}
+        if record
+        else store.fail(slide.name, public(slide.image.source), error)
+        for slide, (record, error) in zip(slides, outcomes, strict=True)
+    }
 
 
 def _update(
-    slide: Slide, how: Segmentation, store: Store, runner: Runner, advance: Advance
+    how: Segmentation, store: Store, runner: Runner, slide: Slide, advance: Advance
 ) -> Record:
     measure_key = _measure_key(slide, how)
     described = {

@@ -14,7 +14,7 @@ from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.tables import Table, open_table
-from gpu_restore.pipeline.failures import attempt
+from gpu_restore.pipeline.driver import attempt
 from gpu_restore.pipeline.inputs import is_path, join_panels, listed, name_slides, public
 from gpu_restore.pipeline.progress import bar
 from gpu_restore.pipeline.sampling import Sampling, sample_name, write_cells
@@ -132,7 +132,7 @@ def _reusable(slide: TableSlide, store: Store) -> Record:
 
 
 def _attempt_read(work: Path, slide: TableSlide) -> Record:
-    record, error = attempt(partial(_read, work, slide))
+    record, error = attempt(_read, work, slide)
     outcome = {"status": "done", **record} if record else {"status": "failed", "error": error}
     return {"name": slide.name, "source": public(slide.table.source), **outcome}
 

@@ -2,20 +2,18 @@
 
 import warnings
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.folder import claim, publish, remove, scratch, write_info
+from gpu_restore.errors import InputWarning
+from gpu_restore.io.folder import TemporaryFolder, claim, publish, remove, scratch, write_info
 from gpu_restore.io.sheets import write_sheet
-from gpu_restore.pipeline.doctor import versions
+from gpu_restore.pipeline.describe import describe_run, some
 from gpu_restore.pipeline.grid import check_tile
-from gpu_restore.pipeline.inputs import is_path, refuse_overwriting
-from gpu_restore.pipeline.job import TemporaryFolder, plain, some
+from gpu_restore.pipeline.inputs import refuse_overwriting
 from gpu_restore.pipeline.progress import timed
 from gpu_restore.pipeline.store import Record
 from gpu_restore.pipeline.tasks import runner
@@ -74,12 +72,13 @@ def unmix(
     `per_cell` treats each cell of the masks as a sample. Without `out`, the folder lasts as long
     as the result.
     """
-    settings = {name: plain(value) for name, value in dict(locals()).items()}
+    settings = dict(locals())
     check_tile(tile)
     study = open_study(sheet, channel, nuclear, markers, patterns, method, per_cell)
     temporary = TemporaryFolder() if out is None else None
     folder = temporary.path if temporary else Path(str(out))
-    _refuse_overwriting(folder, [sheet, *(s for m in study.micrographs for s in m.sources)])
+    sources = [sheet, *(source for m in study.micrographs for source in m.sources)]
+    refuse_overwriting(folder, _OUTPUTS, sources)
     local = any(micrograph.in_memory for micrograph in study.micrographs)
     timings: dict[str, float] = {}
     with (
@@ -104,13 +103,7 @@ def unmix(
         write_info(
             folder,
             "unmixing",
-            command="unmix",
-            finished=datetime.now(UTC).isoformat(timespec="seconds"),
-            settings=settings,
-            versions=versions(),
-            backend=tasks.backend.name,
-            device=tasks.device,
-            workers=tasks.workers,
+            **describe_run("unmix", settings, tasks),
             timings=timings,
             method=study.method,
             patterns=list(tables.patterns["pattern"]),
@@ -125,14 +118,6 @@ def unmix(
     return Unmixing(
         folder, tables.fractions, tables.samples, tables.patterns, tables.cells, failed, temporary
     )
-
-
-def _refuse_overwriting(out: Path, sources: list[Any]) -> None:
-    refuse_overwriting(out, sources)
-    ours = {out.resolve() / name for name in _OUTPUTS}
-    for source in filter(is_path, sources):
-        if Path(source).resolve() in ours:
-            raise InputError(f"{source} would be overwritten by this run; copy it elsewhere first.")
 
 
 def _headline(samples: pd.DataFrame, patterns: pd.DataFrame) -> str:

@@ -1,6 +1,5 @@
 """The objects of every image of a study, found as Dask tasks over tiles."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
 from typing import NamedTuple
@@ -9,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.backends import Backend
-from gpu_restore.errors import DeviceMemoryError
 from gpu_restore.io.images import Image
-from gpu_restore.pipeline.failures import attempt
+from gpu_restore.pipeline.driver import attempt_each, shrinking_tile
 from gpu_restore.pipeline.grid import fitted_tile
 from gpu_restore.pipeline.inputs import public
-from gpu_restore.pipeline.progress import Advance, bar
+from gpu_restore.pipeline.progress import Advance
 from gpu_restore.pipeline.store import Record
 from gpu_restore.pipeline.tasks import Runner
 from gpu_restore.pipeline.unmix_inputs import Micrograph
@@ -29,8 +27,6 @@ from gpu_restore.unmixing.objects import (
 )
 from gpu_restore.window import Window, tiles
 
-_SMALLEST_RETRY = 256
-
 
 class Scan(NamedTuple):
     """What one image holds."""
@@ -44,28 +40,15 @@ def scan_images(
     micrographs: list[Micrograph], tile: int | None, runner: Runner, progress: bool
 ) -> tuple[list[Scan], dict[str, Record]]:
     """The scans of the images that could be read, and a record of every image."""
-    sizes = [Window.whole(micrograph.image.shape).size for micrograph in micrographs]
-    with (
-        bar("Objects", sum(sizes), progress) as shown,
-        ThreadPoolExecutor(runner.workers + 1) as drivers,
-    ):
-
-        def drive(micrograph: Micrograph, size: int) -> tuple[Scan | None, Record]:
-            record = {"sample": micrograph.sample, "source": public(micrograph.image.source)}
-            work = partial(_scan, micrograph, tile, runner, lambda s: shown.update(s * size))
-            found, error = attempt(work)
-            if found is None:
-                return None, {**record, "status": "failed", "error": error}
-            return found[0], {**record, "status": "done", **found[1]}
-
-        try:
-            results = list(drivers.map(drive, micrographs, sizes))
-        except BaseException:
-            runner.stopping.set()
-            raise
-        shown.update(shown.total - shown.n)
-    records = {m.name: record for m, (_, record) in zip(micrographs, results, strict=True)}
-    return [scan for scan, _ in results if scan], records
+    shapes = [micrograph.image.shape for micrograph in micrographs]
+    scan = partial(_scan, tile, runner)
+    outcomes = attempt_each(scan, micrographs, shapes, runner, "Objects", progress)
+    records = {
+        m.name: {"sample": m.sample, "source": public(m.image.source)}
+        | ({"status": "done", **found[1]} if found else {"status": "failed", "error": error})
+        for m, (found, error) in zip(micrographs, outcomes, strict=True)
+    }
+    return [found[0] for found, _ in outcomes if found], records
 
 
 def read_plane(image: Image, channel: int, window: Window) -> np.ndarray:
@@ -73,7 +56,7 @@ def read_plane(image: Image, channel: int, window: Window) -> np.ndarray:
 
 
 def _scan(
-    micrograph: Micrograph, tile: int | None, runner: Runner, advance: Advance
+    tile: int | None, runner: Runner, micrograph: Micrograph, advance: Advance
 ) -> tuple[Scan, Record]:
     image, nuclear, mask = micrograph.image, micrograph.nuclear, micrograph.mask
     field = runner.call(
@@ -83,16 +66,13 @@ def _scan(
         None if nuclear is None else partial(read_plane, image, nuclear),
         mask and partial(read_plane, mask, 0),
     )
+
+    def scan_tiles(side: int) -> list[tuple[TileObjects, np.ndarray]]:
+        cores = list(tiles(image.shape, (side, side)))
+        return runner.map(partial(_scan_tile, field, runner.backend), cores, advance)
+
     side = tile or runner.call(fitted_tile, runner.backend, image.shape, runner.workers, HALOS[0])
-    while True:
-        try:
-            cores = list(tiles(image.shape, (side, side)))
-            parts = runner.map(partial(_scan_tile, field, runner.backend), cores, advance)
-            break
-        except DeviceMemoryError:
-            side //= 2
-            if side < _SMALLEST_RETRY:
-                raise
+    parts, side = shrinking_tile(scan_tiles, side)
     objects = join_tiles([part for part, _ in parts])
     notes = []
     if any(part.too_long for part, _ in parts):
