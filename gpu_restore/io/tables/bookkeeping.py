@@ -68,7 +68,7 @@ def is_descriptive(name: str) -> bool:
 
 
 def is_bookkeeping(name: str) -> bool:
-    if not words(name) or is_descriptive(name):
+    if not words(name) or name.endswith(("+", "-")) or is_descriptive(name):
         return True
     if _LOOKALIKES.fullmatch(key(name)):
         return False
