@@ -80,7 +80,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("out", metavar="OUT", help="a results folder")
     sub.add_argument("--replicates", required=True, metavar="CSV", help="sample,group rows")
 
-    sub = command("export", "hand results to other tools")
+    sub = command("export", "hand results to other tools", "workers", bars=True)
     sub.add_argument("results", metavar="OUT", help="a results folder")
     sub.add_argument("--to", required=True, metavar="h5ad|csv|scimap-gates|geojson|ome-zarr")
     output(sub, "where to write")

@@ -20,11 +20,6 @@ class Grid:
     window: Shape  # one measuring task: whole chunks of the image and of the labels
     label_chunks: Shape
 
-    def block(self, chunks: Shape) -> Shape:
-        """One labelling task: a tile, or all the tiles that share a chunk of its source."""
-        height, width = (_round_up(chunk, self.tile) for chunk in chunks)
-        return height, width
-
 
 def check_tile(tile: int | None) -> None:
     if tile is not None and not (isinstance(tile, Integral) and _SMALLEST <= tile <= _LARGEST):

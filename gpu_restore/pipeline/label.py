@@ -48,11 +48,8 @@ class Job:
         out = self.backend.device.host_buffer((1, *window.shape), self.source.dtype)
         return self.source.read([self.channel], window, out)[0]
 
-    def blocks(self) -> list[Window]:
-        return list(tiles(self.grid.shape, self.grid.block(self.source.chunks[1:])))
-
-    def tiles(self, block: Window) -> list[Window]:
-        return list(tiles(self.grid.shape, (self.grid.tile,) * 2, touching=block))
+    def tiles(self) -> list[Window]:
+        return list(tiles(self.grid.shape, (self.grid.tile, self.grid.tile)))
 
     def store(self, tile: Window, codes: np.ndarray, seeds: np.ndarray) -> _Stored:
         if not len(seeds):
@@ -63,11 +60,11 @@ class Job:
 
 
 def by_watershed(job: Job, recipe: Recipe, runner: Runner, advance: Advance) -> Labelled:
-    return _gather(runner.map(partial(_watershed_block, job, recipe), job.blocks(), advance))
+    return _gather(runner.map(partial(_watershed_tile, job, recipe), job.tiles(), advance))
 
 
 def by_mask(job: Job, runner: Runner, advance: Advance) -> Labelled:
-    return _gather(runner.map(partial(_mask_block, job), job.blocks(), advance))
+    return _gather(runner.map(partial(_mask_tile, job), job.tiles(), advance))
 
 
 def by_segmenter(
@@ -77,25 +74,18 @@ def by_segmenter(
 
     blocks = list(tiles(job.grid.shape, block_shape(recipe)))
     runner.map(partial(_find_nuclei, job, recipe, segmenter), blocks, advance)
-    everywhere = job.tiles(Window.whole(job.grid.shape))
-    return _gather(runner.map(partial(_join_nuclei, job, recipe), everywhere))
+    return _gather(runner.map(partial(_join_nuclei, job, recipe), job.tiles()))
 
 
-def _watershed_block(job: Job, recipe: Recipe, block: Window) -> list[_Stored]:
-    outer = block.grow(recipe.halo, job.grid.shape)
-    pixels = job.read(outer)
-    stored = []
-    for tile in job.tiles(block):
-        window = tile.grow(recipe.halo, job.grid.shape)
-        cells = segment_tile(pixels[window.within(outer)], window, tile, recipe, job.backend)
-        stored.append(job.store(tile, *cells))
-    return stored
+def _watershed_tile(job: Job, recipe: Recipe, tile: Window) -> _Stored:
+    window = tile.grow(recipe.halo, job.grid.shape)
+    return job.store(tile, *segment_tile(job.read(window), window, tile, recipe, job.backend))
 
 
-def _mask_block(job: Job, block: Window) -> list[_Stored]:
-    mask = job.read(block)
+def _mask_tile(job: Job, tile: Window) -> _Stored:
+    mask = job.read(tile)
     try:
-        return [job.store(tile, *compact(mask[tile.within(block)])) for tile in job.tiles(block)]
+        return job.store(tile, *compact(mask))
     except InputError as error:
         raise InputError(f"{job.source.source}: {error}") from None
 
@@ -112,7 +102,7 @@ def _find_nuclei(job: Job, recipe: Recipe, segmenter: Segmenter, block: Window) 
     np.savez_compressed(_nuclei_path(job, block), allow_pickle=False, **nuclei)
 
 
-def _join_nuclei(job: Job, recipe: Recipe, tile: Window) -> list[_Stored]:
+def _join_nuclei(job: Job, recipe: Recipe, tile: Window) -> _Stored:
     from gpu_restore.cells.custom import block_shape, join_tile
 
     shape = job.grid.shape
@@ -121,11 +111,10 @@ def _join_nuclei(job: Job, recipe: Recipe, tile: Window) -> list[_Stored]:
         with np.load(_nuclei_path(job, block)) as arrays:
             blocks.append(dict(arrays))
     cells = join_tile(blocks, tile.grow(recipe.halo, shape), tile, recipe, job.backend)
-    return [job.store(tile, *cells)]
+    return job.store(tile, *cells)
 
 
-def _gather(blocks: list[list[_Stored]]) -> Labelled:
-    stored = [tile for block in blocks for tile in block]
+def _gather(stored: list[_Stored]) -> Labelled:
     by_window = defaultdict(list)
     for tile in stored:
         for window, piece in tile.pieces:
