@@ -23,6 +23,11 @@ class Background(NamedTuple):
     cells: int  # below the threshold
 
     @property
+    def least(self) -> float:
+        """The threshold if the background had no spread at all."""
+        return FOLD * max(self.level, 0)
+
+    @property
     def error(self) -> float:
         """The threshold's standard error, as a share of it. The factor is from simulation."""
         return 2 * SPREADS * self.spread / math.sqrt(self.cells) / self.threshold
@@ -43,7 +48,7 @@ def fit_background(
         logs, skip = np.log(ordered - floor), max(skip, count // 50)
         height = math.exp(_lowest_mode(logs, skip, _LOG_BANDWIDTH, _LOG_BANDWIDTH, 1.5)[0])
         level = floor + height
-        side = int(0.317 * (_count_below(ordered, level) + on_floor)) - on_floor
+        side = int(0.317 * (_count_below(ordered, level + least) + on_floor)) - on_floor
         spread = min(0.6 * height, level - ordered[side] + least if side >= 0 else height)
     else:
         level, spread = _lowest_mode(ordered, skip, least, np.inf, 3.0)

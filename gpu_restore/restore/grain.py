@@ -42,7 +42,8 @@ def find_grain(ordered: np.ndarray) -> Grain:
     floor = lowest if grounded else np.nan if lowest < 0 and ties(least) > 3 else 0.0
     rest = ordered[ties(lowest) :] if grounded else ordered
     # Quantiles pass over rare values, such as the halves among medians of integers.
-    gaps = np.diff(rest[:: 1 + len(rest) // 256])
+    points = rest[:: 1 + len(rest) // 256]
+    gaps = np.diff(points[points != floor])
     step = 0.0 if gaps.all() else float(gaps[gaps > 0].min(initial=least))
     return Grain(floor, step, grounded)
 
@@ -54,7 +55,7 @@ def _spread_ties(ordered: np.ndarray, step: float, floor: float) -> None:
     for end in range(1, len(ordered) + 1):
         value = ordered[start]
         if end == len(ordered) or ordered[end] != value:
-            if end - start > 3:
+            if end - start > 1:
                 width = min(step, value - floor)
                 for i in range(start, end):
                     ordered[i] = value + width * ((i - start + 0.5) / (end - start) - 0.5)

@@ -119,6 +119,7 @@ def recognize(name: str) -> Known | None:
     return next((_KNOWN[text] for text in _spellings(name) if text in _KNOWN), None)
 
 
+@lru_cache(maxsize=1 << 16)
 def exclusive(marker: str, partner: str) -> bool | None:
     """Whether cells that express `partner` are a negative control for `marker`; None if unknown."""
     first, second = recognize(marker), recognize(partner)

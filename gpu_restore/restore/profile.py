@@ -10,7 +10,7 @@ from gpu_restore.restore.valleys import Valley, find_valleys, positive_valleys, 
 
 MIN_CELLS = 100
 MIN_GROUP = 20  # the fewest cells that are taken for a population
-_STRAYS = 0.03  # a smaller share of dim cells is not taken for the background
+STRAYS = 0.03  # a smaller share of dim cells is not taken for the background
 
 
 @dataclass(frozen=True)
@@ -53,15 +53,22 @@ def profile(column: np.ndarray, floor_is_background: bool = False) -> Profile | 
         return "constant marker"
     if ordered[-1] <= 0:
         return "no value is above zero"
+    least = float(ordered[ordered.searchsorted(0, "right")])
     grain = find_grain(ordered)
     smooth, on_floor = grain.smooth(ordered)
-    background = grain.fit(smooth, on_floor, _STRAYS)
+    background = grain.fit(smooth, on_floor, STRAYS)
     height = background.level - grain.floor
-    near, below = smooth.searchsorted([grain.floor + height / 3, background.level])
-    detached = bool(on_floor and height > 2.5 * grain.step and near < 0.2 * below)
+    detached = grain.grounded and _detached(smooth, on_floor, grain, height)
     if floor_is_background:
-        edge = max(grain.floor + height / 4, (grain.floor + smooth[0]) / 2)
+        edge = max(grain.floor + height / 4, (grain.floor + smooth[0]) / 2, least / 2)
         background = Background(grain.floor, (edge - grain.floor) / SPREADS, edge, on_floor)
+    elif detached and np.count_nonzero(smooth > background.threshold) < 0.01 * cells:
+        # A trickle of noise just off the floor shows that the one clear mode is the signal.
+        noise = smooth[: smooth.searchsorted(grain.floor + height / 4)]
+        if len(noise) >= max(3, 0.02 * on_floor):
+            background, detached = grain.fit(noise, on_floor, 0), False
+            limit = min(background.threshold, max(grain.floor + height / 3, least / 2))
+            background = background._replace(threshold=limit, cells=len(noise) + on_floor)
     valleys = [] if floor_is_background else find_valleys(smooth, background)
     apart = positive_valleys(valleys, background.level)
     threshold = settle(background.threshold, apart[-1] if apart else None)
@@ -77,11 +84,18 @@ def profile(column: np.ndarray, floor_is_background: bool = False) -> Profile | 
         cells,
         on_floor,
         detached,
-        least=float(ordered[ordered.searchsorted(0, "right")]),
+        least,
         present=len(bright) >= (MIN_GROUP if apart else max(MIN_GROUP, 0.01 * cells)),
         bright=bright,
         brightest=brightest,
     )
+
+
+def _detached(smooth: np.ndarray, on_floor: int, grain: Grain, height: float) -> bool:
+    """Whether the density dips between the floor and a mode `height` above it."""
+    # The last edge is just past the mode, where a lone cell may lie exactly.
+    sixths = np.diff(smooth.searchsorted(grain.floor + height * np.linspace(0, 1.001, 7)))
+    return bool(height > 2.5 * grain.step and 2 * sixths[1] < min(on_floor + sixths[0], sixths[5]))
 
 
 def _rows(chosen: np.ndarray, column: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpu_restore.restore.loss import lost_zeros
+from gpu_restore.restore.zeros import lost_zeros
 from gpu_restore.restore.profile import MIN_GROUP, Profile, profile
 
 _CHUNK = 1 << 13  # cells whose markers are held in float64 at one time
@@ -21,14 +21,13 @@ class Survey:
     ratios: np.ndarray  # [i, j]: the smaller singular value of the pair over the larger
     bright: np.ndarray  # [i, j]: cells bright in both
     dim: np.ndarray  # [i, j]: cells far below the background of i, and bright in j
-    strays: np.ndarray  # [i]: cells far below the background of i
 
 
 def survey(markers: Sequence[str], values: np.ndarray) -> Survey:
     dtype = np.float32 if values.dtype == np.float32 else np.float64
     names, columns, profiles, failures = [], [], [], {}
     table = _transpose(values, dtype)
-    for i, rows in lost_zeros(table, [None] * len(table)).items():
+    for i, rows in lost_zeros(table).items():
         table[i, rows] = np.nan
     for name, column in zip(markers, table, strict=True):
         found = profile(column)
@@ -142,14 +141,13 @@ def _ignore_debris(
 
 def _compare(
     columns: list[np.ndarray], profiles: list[Profile]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Score all pairs with one product, on signal above background: free of gain and offset."""
     count = len(profiles)
     levels = np.array([found.background.level for found in profiles])[:, None]
     spans = np.array([found.span for found in profiles])[:, None]
     limits = np.array([found.dim for found in profiles])[:, None]
     gram, bright, dim = np.zeros((3, count, count))
-    strays = np.zeros(count)
     for start in range(0, len(columns[0]) if columns else 0, _CHUNK):
         signal = np.array([column[start : start + _CHUNK] for column in columns], np.float64)
         below = ((signal < limits) & (signal != 0)).astype(np.float32)
@@ -161,9 +159,8 @@ def _compare(
         gram += signal @ signal.T
         bright += above @ above.T
         dim += below @ above.T
-        strays += below.sum(axis=1)
     lengths = np.sqrt(np.maximum(np.diag(gram), np.finfo(float).tiny))
     cosine = np.minimum(gram / lengths / lengths[:, None], 1)
     # Two columns of unit length have the squared singular values 1 + cosine and 1 - cosine.
     # Rounding hides the order in which the rows were summed.
-    return np.sqrt((1 - cosine) / (1 + cosine)).round(6), bright, dim, strays
+    return np.sqrt((1 - cosine) / (1 + cosine)).round(6), bright, dim

@@ -18,18 +18,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _BATCH_VALUES = 20_000_000  # samples share a launch until their working copies hold this many
-_THRESHOLD_TYPES = {
-    "sample": str,
-    "marker": str,
+_THRESHOLDS = {
+    "sample": object,
+    "marker": object,
     "threshold": float,
-    "status": str,
-    "partners": str,
-    "note": str,
+    "status": object,
+    "partners": object,
+    "note": object,
     "lower": float,
     "upper": float,
     "uncertain": bool,
 }
-_SCORE_TYPES = {"sample": str, "marker": str, "partner": str, "svd_ratio": float, "used": bool}
+_SCORES = {"sample": object, "marker": object, "partner": object, "svd_ratio": float, "used": bool}
 
 
 def find_thresholds(
@@ -42,8 +42,6 @@ def find_thresholds(
 
     `pairs` gives the partners of some markers; the others get theirs automatically.
     """
-    import pandas as pd
-
     rows, scores = [], []
     for batch in _batches(samples):
         for sample, (seen, verdicts) in zip(
@@ -60,10 +58,7 @@ def find_thresholds(
                     for partner, ratio in zip(seen.markers, ratios, strict=True)
                     if partner != marker
                 ]
-    return (
-        pd.DataFrame(rows, columns=list(_THRESHOLD_TYPES)).astype(_THRESHOLD_TYPES),
-        pd.DataFrame(scores, columns=list(_SCORE_TYPES)).astype(_SCORE_TYPES),
-    )
+    return _frame(rows, _THRESHOLDS), _frame(scores, _SCORES)
 
 
 def negative_control(
@@ -77,6 +72,13 @@ def negative_control(
         split = split_angles(angles[None], settings.method, backend)[0]
         control[control_rows(seen, 0, 1, split)] = True
     return control
+
+
+def _frame(rows: list[tuple], types: dict[str, type]) -> pd.DataFrame:
+    import pandas as pd
+
+    table = np.array(rows, list(types.items()))
+    return pd.DataFrame({name: table[name] for name in types})
 
 
 def _batches(samples: Sequence[Sample]) -> Iterator[list[Sample]]:

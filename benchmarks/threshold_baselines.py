@@ -1,0 +1,73 @@
+"""The usual ways to threshold or normalize a marker, for comparison."""
+
+import numpy as np
+
+
+def otsu(values: np.ndarray) -> float:
+    from skimage.filters import threshold_otsu
+
+    return float(np.exp(threshold_otsu(np.log(values))))
+
+
+def gaussian_mixture(values: np.ndarray) -> float:
+    """Where the brighter of two Gaussians, fitted to the logs, becomes the more likely."""
+    from sklearn.mixture import GaussianMixture
+
+    model = GaussianMixture(2, random_state=0).fit(np.log(values)[:, None])
+    grid = np.linspace(model.means_.min(), np.log(values.max()), 1000)
+    return float(np.exp(grid[np.argmax(model.predict(grid[:, None]) == model.means_.argmax())]))
+
+
+# A normalization is given as the value in `target` that it equates with `value` in `source`.
+# Both are tables of positive values, and `marker` is the column in question.
+
+
+def mean_division(source: np.ndarray, target: np.ndarray, marker: int, value: float) -> float:
+    return float(value * target[:, marker].mean() / source[:, marker].mean())
+
+
+def quantile_normalization(
+    source: np.ndarray, target: np.ndarray, marker: int, value: float
+) -> float:
+    """Align the 1st and 99th percentiles, as the RESTORE paper describes it."""
+    (a, b), (c, d) = (np.quantile(table[:, marker], [0.01, 0.99]) for table in (source, target))
+    return float(c + (value - a) * (d - c) / (b - a))
+
+
+def histogram_alignment(source: np.ndarray, target: np.ndarray, marker: int, value: float) -> float:
+    """Shift the logs so that the two histograms overlap the most."""
+    logs = np.log(source[:, marker]), np.log(target[:, marker])
+    width = 0.05
+    edges = np.arange(min(map(np.min, logs)), max(map(np.max, logs)) + width, width)
+    first, second = (np.histogram(x, edges, density=True)[0] for x in logs)
+    lag = np.correlate(second, first, "full").argmax() - (len(first) - 1)
+    return float(value * np.exp(lag * width))
+
+
+def combat(source: np.ndarray, target: np.ndarray, marker: int, value: float) -> float:
+    """ComBat (Johnson, Li and Rabinovic 2007) on the logs, with its parametric priors."""
+    batches = [np.log(source), np.log(target)]
+    centre = np.concatenate(batches).mean(axis=0)
+    unit = np.concatenate([batch - batch.mean(axis=0) for batch in batches]).std(axis=0)
+    fitted = []
+    for batch in batches:
+        z, n = (batch - centre) / unit, len(batch)
+        means, variances = z.mean(axis=0), z.var(axis=0, ddof=1)
+        shape = 2 + variances.mean() ** 2 / variances.var(ddof=1)
+        scale, prior = variances.mean() * (shape - 1), means.var(ddof=1)
+        for _ in range(10):
+            shifts = (n * prior * means + variances * means.mean()) / (n * prior + variances)
+            variances = (scale + ((z - shifts) ** 2).sum(axis=0) / 2) / (n / 2 + shape - 1)
+        fitted.append((shifts[marker], np.sqrt(variances[marker])))
+    (shift, spread), (new_shift, new_spread) = fitted
+    score = ((np.log(value) - centre[marker]) / unit[marker] - shift) / spread
+    return float(np.exp((score * new_spread + new_shift) * unit[marker] + centre[marker]))
+
+
+THRESHOLDS = {"otsu": otsu, "gaussian_mixture": gaussian_mixture}
+NORMALIZATIONS = {
+    "mean_division": mean_division,
+    "quantile_normalization": quantile_normalization,
+    "histogram_alignment": histogram_alignment,
+    "combat": combat,
+}

@@ -1,0 +1,103 @@
+"""Tell the zeros of lost cells from the ordinary zeros of counts and subtracted backgrounds.
+
+Wrongly excluding cells is worse than keeping lost ones, whose zeros the background fit passes
+over. So zeros mean loss only where the background is seen to keep clear of zero.
+"""
+
+from functools import cache
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_restore.restore.grain import find_grain, sort_finite
+from gpu_restore.restore.profile import MIN_CELLS, MIN_GROUP, STRAYS
+
+_CYCLE_SIZES = (3, 4)  # runs of adjacent channels that are tried as a cycle
+_MOST_LOST = 0.75
+count = np.count_nonzero
+
+
+class _Look(NamedTuple):
+    level: float  # of the background among the cells that are not zero
+    bright: np.ndarray
+    clear: bool  # that background keeps clear of zero
+
+
+def lost_zeros(columns: np.ndarray) -> dict[int, np.ndarray]:
+    """For each channel (a row of `columns`) whose zeros mean loss, the cells lost in it."""
+    zeros = {i: zero for i, column in enumerate(columns) if (zero := column == 0).any()}
+    zeros = {i: zero for i, zero in zeros.items() if (columns[i] > 0).any()}
+    cells = columns.shape[1]
+    sizes = {i: count(zero) for i, zero in zeros.items()}
+    sparse = sum(size > _MOST_LOST * cells for size in sizes.values())
+    if not zeros or cells < MIN_CELLS or sparse >= len(columns) / 4:
+        return {}  # in a sparse table, zeros are the background
+
+    @cache
+    def look(i: int) -> _Look:
+        return _look(columns[i])
+
+    def cell_type(rows: np.ndarray) -> bool:
+        """Are these merely negative cells? Then another marker's cells are nearly all among them."""
+        if count(rows) < 0.02 * cells:
+            return False
+        for j, column in enumerate(columns):
+            if count(column[rows] == 0) < 0.9 * count(rows):
+                bright = ~zeros[j] if sizes.get(j, 0) > cells / 2 else look(j).bright
+                if count(bright & rows) > max(0.9 * count(bright), MIN_GROUP):
+                    return True
+        return False
+
+    clear = [i for i in zeros if sizes[i] < _MOST_LOST * cells and look(i).clear]
+    shared = set()
+    for i, j in combinations(clear, 2):
+        least = 0.97 * max(sizes[i], sizes[j])
+        if min(sizes[i], sizes[j]) > least and count(zeros[i] & zeros[j]) > least:
+            shared |= {i, j}
+    # One channel's zeros alone are believed only where zeros are the exception in the table.
+    exceptional = len(zeros) - len(shared) <= len(columns) / 2
+    lost = {
+        i: zeros[i]
+        for i in clear
+        if (i in shared or (exceptional and sizes[i] < cells / 2)) and not cell_type(zeros[i])
+    }
+
+    # Where each channel has ordinary zeros, the sum over a cycle may still keep clear of zero.
+    for size in {*_CYCLE_SIZES, max(len(columns), 3)}:
+        for start in range(len(columns) - size + 1):
+            group = range(start, start + size)
+            if any(i not in zeros for i in group) or all(i in lost for i in group):
+                continue
+            rows = np.logical_and.reduce([zeros[i] for i in group])
+            if (
+                0.01 * cells < count(rows) < _MOST_LOST * cells
+                and _too_many(rows, [zeros[i] for i in group], [look(i).bright for i in group])
+                and _look(sum(columns[i] / look(i).level for i in group)).clear
+                and not cell_type(rows)
+            ):
+                lost.update({i: rows | lost.get(i, False) for i in group})
+    return lost
+
+
+def _look(column: np.ndarray) -> _Look:
+    ordered = sort_finite(column)
+    if len(ordered) == 0 or ordered[-1] <= 0:
+        return _Look(1.0, np.zeros(len(column), bool), False)
+    grain = find_grain(ordered)._replace(floor=0.0, grounded=False)
+    smooth, zeros = grain.smooth(ordered)
+    level, spread, threshold, _ = grain.fit(smooth, 0, STRAYS)
+    near = smooth.searchsorted(level / 8)
+    clear = level > max(2 * spread, 4 * grain.step) and near <= max(zeros / 4, len(ordered) / 500)
+    # Continuous values that pass through zero never land on it.
+    clear |= not grain.step and smooth[len(smooth) // 100] < 0
+    return _Look(max(level, spread), column > np.float64(threshold), bool(clear))
+
+
+def _too_many(rows: np.ndarray, zeros: list[np.ndarray], bright: list[np.ndarray]) -> bool:
+    """Whether far more cells are zero in all of some channels than their backgrounds explain."""
+    dim = ~np.logical_or.reduce(bright)
+    rest = dim & ~rows
+    rates = [(count(zero & rest) + 1) / (count(rest) + 1) for zero in zeros]
+    # Leaving out the cells in question understates chance by up to four times.
+    return bool(count(rows) > 8 * count(dim) * np.prod(rates) + 4)
