@@ -2,41 +2,49 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral, Real
 
 import numpy as np
 
-from gpu_restore.backends.protocol.segment import RAYS, TAP_BITS, Rules
+from gpu_restore.backends.protocol.segment import CLIMB, RAYS, TAP_BITS, Rules
+from gpu_restore.errors import InputError
 
-T = dict(
-    grid=9,
-    fine=0.07,
-    inner=0.22,
-    outer=0.3,
-    inside=0.3,
-    around=2.0,
-    reach=2.5,
-    area=0.1,
-    edge=0.45,
-    dip=0.9,
-    waist=0.97,
-    saddle=0.9,
-    least=0.1,
-    rel=0.1,
-)
+NARROWEST, WIDEST = 3, 250  # nuclei, in pixels
+MOST_EXPAND = 100
+WORKING_SIZE = 13  # a nucleus is at most this wide on the working grid
+
+
+def check_sizes(diameter: float | None, expand: int | None) -> None:
+    if diameter is not None and not (
+        isinstance(diameter, Real) and NARROWEST <= diameter <= WIDEST
+    ):
+        raise InputError(
+            f"--nucleus-diameter is a width in pixels from {NARROWEST} to {WIDEST}, not "
+            f"{diameter!r}. Leave it out to have it estimated."
+        )
+    if expand is not None and not (isinstance(expand, Integral) and 0 <= expand <= MOST_EXPAND):
+        raise InputError(
+            f"--expand is a whole number of pixels from 0 to {MOST_EXPAND}, not {expand!r}. "
+            "Leave it out for a fifth of the nucleus diameter."
+        )
 
 
 @dataclass(frozen=True)
 class Recipe:
     diameter: float  # of a typical nucleus, in pixels
     expand: int  # the ring's width, in pixels
-    floor: float  # the working image is (pixels - floor) * gain
-    gain: float
-    contrast: int  # the least height of a nucleus over its background, in the working image
+    floor: float = 0.0  # the working image is (pixels - floor) * gain
+    gain: float = 0.0  # 0 on a blank slide
+    height: int = 0  # of a typical nucleus over its background, in the working image
+    bright: int = 1  # a small thing this bright is a speck
+    strength: int = 1  # the least roundness of a seed: more than noise gives
+    anchor_y: int = 0  # a corner of the working grid. It is a landmark of the tissue,
+    anchor_x: int = 0  # so the cells are the same however much glass was scanned round it.
 
     @property
     def step(self) -> int:
         """Slide pixels to a working pixel, so that the work does not grow with the diameter."""
-        return max(1, int(self.diameter / T["grid"]))
+        return math.ceil(self.diameter / WORKING_SIZE)
 
     @property
     def size(self) -> float:
@@ -44,36 +52,42 @@ class Recipe:
         return self.diameter / self.step
 
     @property
-    def taps(self) -> list[np.ndarray]:
-        """The fine, inner and outer blurs; each is applied to the one before."""
-        return [gaussian(max(0.6, T[k] * self.size)) for k in ("fine", "inner", "outer")]
+    def taps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The blur that gives the fine image, and the one from that to the smooth image."""
+        return gaussian(0.6), gaussian(0.212 * self.size)
 
     @property
-    def rounds(self) -> int:
-        """A pixel climbs at most 2**rounds steps to its seed."""
-        return math.ceil(math.log2(0.75 * self.size))
+    def span(self) -> int:
+        """The length over which the smooth image's bends are taken."""
+        return max(1, round(self.size / 4))
+
+    @property
+    def speck(self) -> int:
+        """The radius of the largest bright speck."""
+        return max(2, round(0.3 * self.size))
 
     @property
     def rules(self) -> Rules:
+        disc = RAYS * (16 * self.size / 2) ** 2  # a typical nucleus's area, as `Rules` counts it
         return Rules(
-            inside=round(T["inside"] * self.size),
-            around=round(T["around"] * self.size),
-            reach=round(T["reach"] * self.size),
-            contrast=self.contrast,
-            area=round(max(T["area"] * self.size**2, 5) / math.pi * RAYS * 16**2),
-            edge=round(T["edge"] * 256),
-            dip=round(T["dip"] * 256),
-            waist=round(T["waist"] * 256),
-            saddle=round(T["saddle"] * 256),
+            inside=round(self.size / 4),
+            around=round(2 * self.size),
+            reach=round(2.5 * self.size),
+            smallest=round(max(disc / 8, RAYS * 20**2)),  # hot pixels blur to a radius under 20
+            contrast=max(1, round(0.06 * self.height)),
+            clear=round(0.25 * self.height),
+            faint=round(0.6 * self.height),
+            largest=round(2 * disc),
         )
 
     @property
     def halo(self) -> int:
         """How far away a pixel can be and still change a label."""
         rules = self.rules
-        blurs = sum(len(taps) - 1 for taps in self.taps)
-        working = 2 * rules.reach + 2**self.rounds + rules.around + blurs + 6
-        return self.expand + self.step * working
+        to_seed = rules.reach + 2  # from a pixel of its nucleus
+        to_rival = rules.reach + 1 + CLIMB  # along a ray, and up the basin that it meets
+        filters = sum(len(taps) - 1 for taps in self.taps) + self.speck
+        return self.expand + self.step * (to_seed + to_rival + rules.around + filters + 2)
 
 
 def gaussian(sigma: float) -> np.ndarray:

@@ -4,9 +4,9 @@ Inner loops run from 0 over whole slices: that is the form that LLVM turns into 
 """
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.protocol.segment import BRIGHTEST, TAP_BITS
+from gpu_restore.backends.numpy.jit import inline, kernel
+from gpu_restore.backends.protocol.segment import BRIGHTEST, DIRECTIONS, ONE, RAYS, TAP_BITS
 from gpu_restore.window import Window
 
 
@@ -17,15 +17,25 @@ def shrink(pixels: np.ndarray, area: Window, step: int, floor: float, gain: floa
     return out
 
 
-def blur(image: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    height, width = image.shape
-    out = np.empty_like(image)
-    line = np.zeros(width + 2 * len(taps), np.uint16)
-    _blur(image, taps, np.zeros(width, np.uint16), line, np.empty(width, np.int32), out)
+def despeckle(image: np.ndarray, bright: int, radius: int) -> np.ndarray:
+    out = image.copy()
+    _despeckle(image, np.flatnonzero(image >= bright), radius, out)
     return out
 
 
-@njit(nogil=True, cache=True)
+def blur(image: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    # Taps are taken four at a time, each for a pair of pixels: the middle one pairs with itself.
+    pairs = np.zeros(-(-len(taps) // 4) * 4, np.int32)
+    pairs[: len(taps)] = taps
+    pairs[0] //= 2
+    (height, width), size = image.shape, len(pairs)
+    padded = np.empty((height + 2 * size, width), np.uint16)
+    padded[:size], padded[size:-size], padded[-size:] = 0, image, 0
+    _blur(padded, pairs, np.zeros(width + 2 * size, np.uint16), np.zeros(width, np.int32))
+    return padded[:height]
+
+
+@kernel
 def _shrink(
     pixels: np.ndarray,
     top: int,
@@ -59,37 +69,54 @@ def _shrink(
             target[x] = np.uint32(total) // np.uint32(step * step)
 
 
-@njit(nogil=True, cache=True)
-def _add_tap(sums: np.ndarray, before: np.ndarray, after: np.ndarray, tap: np.int32) -> None:
-    for x in range(len(sums)):
-        sums[x] += tap * np.uint16(before[x] + after[x])
-
-
-@njit(nogil=True, cache=True)
-def _blur(
-    image: np.ndarray,
-    taps: np.ndarray,
-    zeros: np.ndarray,
-    line: np.ndarray,
-    sums: np.ndarray,
-    out: np.ndarray,
-) -> None:
+@kernel
+def _despeckle(image: np.ndarray, places: np.ndarray, radius: int, out: np.ndarray) -> None:
     height, width = image.shape
-    size, middle, half = len(taps), taps[0], 1 << (TAP_BITS - 1)
-    centre = line[size:]
-    for y in range(height):
-        row, target = image[y], out[y]
-        for x in range(width):
-            sums[x] = half + middle * row[x]
-        for k in range(1, size):
-            above = image[y - k] if y >= k else zeros
-            below = image[y + k] if y + k < height else zeros
-            _add_tap(sums, above, below, taps[k])
-        for x in range(width):
-            centre[x] = sums[x] >> TAP_BITS
-        for x in range(width):
-            sums[x] = half + middle * centre[x]
-        for k in range(1, size):
-            _add_tap(sums, line[size - k :], line[size + k :], taps[k])
-        for x in range(width):
-            target[x] = sums[x] >> TAP_BITS
+    for place in places:
+        y, x = place // width, place % width
+        first = second = 0
+        for ray in range(0, RAYS, RAYS // 8):
+            row = min(max(y + (radius * DIRECTIONS[ray, 0] + ONE // 2 >> 8), 0), height - 1)
+            column = min(max(x + (radius * DIRECTIONS[ray, 1] + ONE // 2 >> 8), 0), width - 1)
+            value = np.int64(image[row, column])
+            first, second = max(first, value), max(second, min(first, value))
+        if image[y, x] > 2 * second:
+            out[y, x] = second
+
+
+@inline
+def _add_taps(sums: np.ndarray, taps: np.ndarray, before: tuple, after: tuple) -> None:
+    t0, t1, t2, t3 = taps[0], taps[1], taps[2], taps[3]
+    for x in range(len(sums)):
+        sums[x] += (
+            t0 * np.uint16(before[0][x] + after[0][x])
+            + t1 * np.uint16(before[1][x] + after[1][x])
+            + t2 * np.uint16(before[2][x] + after[2][x])
+            + t3 * np.uint16(before[3][x] + after[3][x])
+        )
+
+
+@inline
+def _flush(sums: np.ndarray, out: np.ndarray) -> None:
+    for x in range(len(sums)):
+        out[x] = np.int32(sums[x] + (1 << TAP_BITS - 1)) >> TAP_BITS
+        sums[x] = 0
+
+
+@kernel
+def _blur(image: np.ndarray, taps: np.ndarray, line: np.ndarray, sums: np.ndarray) -> None:
+    """Each row of the result replaces a row of the padded image that is no longer needed."""
+    size = len(taps)
+    for y in range(len(image) - 2 * size):
+        for k in range(0, size, 4):
+            a, b = y + size - k, y + size + k
+            before = image[a], image[a - 1], image[a - 2], image[a - 3]
+            after = image[b], image[b + 1], image[b + 2], image[b + 3]
+            _add_taps(sums, taps[k:], before, after)
+        _flush(sums, line[size:])
+        for k in range(0, size, 4):
+            a, b = size - k, size + k
+            before = line[a:], line[a - 1 :], line[a - 2 :], line[a - 3 :]
+            after = line[b:], line[b + 1 :], line[b + 2 :], line[b + 3 :]
+            _add_taps(sums, taps[k:], before, after)
+        _flush(sums, image[y])

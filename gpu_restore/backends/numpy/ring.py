@@ -1,14 +1,21 @@
 """Drawing nuclei at the slide's resolution, and growing a ring round each."""
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.protocol.segment import DIRECTIONS, LABEL_BITS, ONE, RAYS, TURN
+from gpu_restore.backends.numpy.jit import kernel
+from gpu_restore.backends.protocol.segment import (
+    DIRECTIONS,
+    LABEL_BITS,
+    ONE,
+    RAYS,
+    TURN,
+    WIDEST_RING,
+)
 from gpu_restore.window import Window
 
 LABEL = (1 << LABEL_BITS) - 1
 DEEPEST = (1 << (32 - LABEL_BITS)) - 1
-FAR = 1 << 14  # further than any ring is wide
+FAR = WIDEST_RING + 1
 
 
 def draw(shapes: np.ndarray, polar: np.ndarray, area: Window, step: int) -> np.ndarray:
@@ -20,8 +27,9 @@ def draw(shapes: np.ndarray, polar: np.ndarray, area: Window, step: int) -> np.n
 def ring(nuclei: np.ndarray, core: Window, width: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     codes = np.empty(core.shape, np.uint32)
     present = np.zeros(2 * count + 2, np.bool_)
-    rows = np.full((4, nuclei.shape[1] + 2 * width), FAR, np.int32)
-    _ring(nuclei, core.y0, core.x0, width, rows, codes, present)
+    below = np.empty(nuclei.shape, np.uint8)
+    rows = np.full((3, nuclei.shape[1] + 2 * width), FAR * FAR << 16, np.int32)
+    _ring(nuclei, nuclei.ravel(), core.y0, core.x0, width, below, rows, codes, present)
     kept = np.flatnonzero(present[2::2] | present[3::2])
     table = np.zeros((count + 1, 2), np.uint32)
     table[kept + 1] = np.arange(2, 2 * len(kept) + 2).reshape(-1, 2)
@@ -29,7 +37,7 @@ def ring(nuclei: np.ndarray, core: Window, width: int, count: int) -> tuple[np.n
     return codes, kept
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel
 def _draw(
     shapes: np.ndarray,
     polar: np.ndarray,
@@ -65,55 +73,60 @@ def _draw(
                 out[row, column] = max(out[row, column], np.uint32(claim))
 
 
-@njit(nogil=True, cache=True)
-def _offer(
-    distances: np.ndarray, labels: np.ndarray, theirs: np.ndarray, offered: np.ndarray, extra: int
-) -> None:
-    for x in range(len(distances)):
-        distance, old, label, new = np.int32(theirs[x] + extra), distances[x], labels[x], offered[x]
-        labels[x] = new if distance < old else label
-        distances[x] = min(distance, old)
-
-
-@njit(nogil=True, cache=True)
+@kernel
 def _ring(
     nuclei: np.ndarray,
+    flat: np.ndarray,
     top: int,
     left: int,
     width: int,
+    below: np.ndarray,
     rows: np.ndarray,
     codes: np.ndarray,
     present: np.ndarray,
 ) -> None:
-    """The nearest nucleus pixel in each column, then among the columns; ties go up and left."""
-    columns, size = nuclei.shape[1], codes.shape[1]
-    beyond = width * width + 1
-    for x in range(rows.shape[1]):
-        rows[0, x] = beyond
-    gaps, owners = rows[0, width : width + columns], rows[1, width : width + columns]
-    distances, labels = rows[2, :size], rows[3, :size]
-    for y in range(len(codes)):
+    """The nearest nucleus pixel in each column, then among the columns.
+
+    A candidate is distance² << 16 | (128 + dx) << 8 | (128 + dy), so the least is the nearest, and
+    ties go left and up.
+    """
+    (height, columns), size = nuclei.shape, codes.shape[1]
+    above, offers, best = rows[0, :columns], rows[1, width : width + columns], rows[2, :size]
+    for x in range(columns):
+        above[x] = below[height - 1, x] = FAR
+    for y in range(height - 2, top - 1, -1):
+        row, under, gaps = nuclei[y + 1], below[y + 1], below[y]
         for x in range(columns):
-            gaps[x] = beyond
-        for source in range(max(y + top - width, 0), min(y + top + width + 1, len(nuclei))):
-            row, gap = nuclei[source], np.int32((source - y - top) ** 2)
-            for x in range(columns):
-                label, old, owner = np.int32(row[x] & LABEL), gaps[x], owners[x]
-                nearer = (label != 0) & (gap < old)
-                owners[x] = label if nearer else owner
-                gaps[x] = gap if nearer else old
+            gaps[x] = min(np.uint8(under[x] * (row[x] == 0) + 1), np.uint8(FAR))
+    beyond = (width * width + 1) << 16
+    for y in range(top + len(codes)):
+        row, gaps = nuclei[y], below[y]
+        for x in range(columns):
+            above[x] = min(np.int32(above[x] + 1), np.int32(FAR)) * (row[x] == 0)
+        if y < top:
+            continue
+        for x in range(columns):
+            up, down = above[x], np.int32(gaps[x])
+            dy = -up if up <= down else down
+            offers[x] = (dy * dy << 16) + 128 + dy
         for x in range(size):
-            distances[x], labels[x] = beyond, 0
+            best[x] = beyond
         for k in range(2 * width + 1):
-            _offer(distances, labels, rows[0, left + k :], rows[1, left + k :], (k - width) ** 2)
-        target = codes[y]
+            shifted, extra = rows[1, left + k :], ((k - width) ** 2 << 16) + (128 + k - width << 8)
+            for x in range(size):
+                best[x] = min(best[x], np.int32(shifted[x] + extra))
+        start = y * columns + left
         for x in range(size):
-            target[x] = 2 * labels[x] + (distances[x] == 0)
+            offset = ((best[x] & 255) - 128) * columns + (best[x] >> 8 & 255) - 128
+            best[x] = start + x + offset * (best[x] < beyond)
+        target, own = codes[y - top], row[left:]
         for x in range(size):
-            present[target[x]] = True
+            code = 2 * (flat[np.uint32(best[x])] & LABEL) + (own[x] != 0)
+            target[x] = code
+            present[np.uint32(code)] = True
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _renumber(codes: np.ndarray, table: np.ndarray) -> None:
     for i in range(len(codes)):
         codes[i] = table[codes[i]]

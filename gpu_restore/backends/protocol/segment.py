@@ -13,9 +13,11 @@ from gpu_restore.window import Window
 
 BRIGHTEST = 32767  # the top of the working image's range
 TAP_BITS = 12  # a filter's taps add up to 2**TAP_BITS
+CLIMB = 12  # the most steps from a pixel to its seed
 ONE = 256
 RAYS = 32  # a nucleus is a centre and this many radii
 TURN = 256  # angles in a full turn, when a nucleus is drawn
+WIDEST_RING = 126
 LABEL_BITS = 26  # of a drawn pixel; the bits above say how deep in its nucleus it lies
 
 _ANGLES = 2 * np.pi * np.arange(RAYS) / RAYS
@@ -23,17 +25,39 @@ DIRECTIONS = np.rint(ONE * np.stack([np.sin(_ANGLES), np.cos(_ANGLES)], axis=1))
 
 
 class Rules(NamedTuple):
-    """Lengths in working pixels, brightness in working levels, shares in 256ths."""
+    """What makes a nucleus. `struct Rules` in `kernels/outline.cu` has the same fields.
 
-    inside: int  # a nucleus's brightness is read this close to its seed
+    Lengths are in working pixels, heights in working levels over the background, and shares in
+    256ths. An area is the sum of the squared radii, in 16ths of a pixel.
+    """
+
+    inside: int  # a nucleus's brightness is read this close to its seed,
     around: int  # and its background this close
-    reach: int  # no part of it is further from its seed, along either axis
-    contrast: int  # the least height of a nucleus over its background
-    area: int  # the least sum of squared radii, the radii in 16ths of a pixel
-    edge: int  # the outline lies at this share of the height
-    dip: int  # two seeds are one nucleus if the light between them keeps this share,
-    waist: int  # and the shape between them this share of its width
-    saddle: int
+    reach: int  # no ray goes further from the seed, along either axis
+    smallest: int  # area
+    contrast: int  # the least height of a nucleus
+    clear: int  # this height is enough on any background
+    faint: int  # below this height, a nucleus must be smooth and not too large:
+    largest: int  # area
+    rough: int = 64  # the outline's bends as a share of its radius
+    haze: int = 461  # a bright background adds this share of itself to `contrast`
+    first_edge: int = 115  # the outline is first sought at this share of the seed's height,
+    edge: int = 156  # and then at this share of the mean height inside that
+    dim: int = 38  # a ray goes on while the smooth image is within this share of the edge
+    # Two seeds are one nucleus if the doubts add up to no more than `doubt`. They are the sag of
+    # the light between the seeds, and these shares of:
+    unlike: int = 38  # their difference in height,
+    far: int = 192  # the square of their distance as a share of `reach`,
+    waist: int = 33  # and the depth of the waist, in the shape that is cut at `high`.
+    doubt: int = 10
+    high: int = 148
+    # Or if that waist is under `no_waist` and the sag under `flat`.
+    no_waist: int = 13
+    flat: int = 18
+    # Or if the shape cut at `low` has no notch over `convex`, and the sag is under `hollow`.
+    low: int = 64
+    convex: int = 20
+    hollow: int = 115
 
 
 class SegmentOps(Protocol):
@@ -44,32 +68,42 @@ class SegmentOps(Protocol):
         overhang it. Pixels outside, and NaN, count as 0. Returns uint16.
         """
 
+    def despeckle(self, image: Array, bright: int, radius: int) -> Array:
+        """Lower each pixel from `bright` up to the second highest of eight at `radius` from it,
+        if it is over twice that."""
+
     def blur(self, image: Array, taps: Array) -> Array:
-        """A symmetric filter down, then across, with zeros outside; `taps[0]` is the middle."""
+        """A symmetric filter down, then across, with zeros outside.
 
-    def watershed(self, inner: Array, outer: Array, least: int, rounds: int) -> tuple[Array, Array]:
-        """Climb `inner - outer` for at most 2**rounds steps from every pixel.
-
-        Returns the basins (int32: 1 + the index of the seed reached, else 0) and the seeds
-        (int32 [n, 2], in raster order): the peaks that reach `least`.
+        `taps` is int32: the middle one, which is even, and up to eight on one side.
         """
 
-    def probe(self, fine: Array, seeds: Array, rules: Rules) -> Array:
+    def watershed(self, smooth: Array, span: int, least: int) -> tuple[Array, Array]:
+        """Climb the image's roundness for at most CLIMB steps from every pixel.
+
+        Roundness is the negative Laplacian over `span` (1 to 4) pixels, plus 1.5 times the least
+        bend in four directions, which tells a blob from a ridge. Returns the basins (int32: 1 +
+        the index of the seed reached, else 0) and the seeds (int32 [n, 2], in raster order): the
+        peaks that reach `least`.
+        """
+
+    def probe(self, fine: Array, smooth: Array, seeds: Array, rules: Rules) -> Array:
         """Each seed's brightness and background, int32 [n, 2]; zeros if it does not stand out."""
 
     def outline(
         self,
-        images: tuple[Array, Array, Array],
+        fine: Array,
+        smooth: Array,
         basins: Array,
         seeds: Array,
         levels: Array,
         wanted: Window,
         rules: Rules,
     ) -> Array:
-        """The nuclei of the seeds in `wanted`, from the fine, inner and outer images.
+        """The nuclei of the seeds in `wanted`: rays end in the dark, or in another's basin.
 
-        Returns int32 [n, 2 + RAYS]: y, x and the radii, in fixed point. A seed that is a speck, or
-        is part of a stronger seed's nucleus, gets zeros.
+        Returns int32 [n, 2 + RAYS]: y, x and the radii, in fixed point. A seed that is no
+        nucleus, or is part of a brighter seed's, gets zeros.
         """
 
     def draw(self, shapes: Array, polar: Array, area: Window, step: int) -> Array:
@@ -81,7 +115,7 @@ class SegmentOps(Protocol):
         """
 
     def ring(self, nuclei: Array, core: Window, width: int, count: int) -> tuple[Array, Array]:
-        """Give each pixel of `core` to the nearest nucleus within `width`.
+        """Give each pixel of `core` to the nearest nucleus within `width`; ties go left and up.
 
         `nuclei` has labels up to `count` in its low LABEL_BITS. Returns the codes, in which the
         labels that occur are renumbered from 1, and the old index (label - 1) of each.

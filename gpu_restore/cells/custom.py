@@ -1,0 +1,137 @@
+"""Seam-free cells from a user's own segmenter.
+
+It runs on a fixed grid of overlapping blocks, so the tile size changes nothing. Two blocks may
+not quite agree about a nucleus on their seam, so each offers those on or near its own ground, and
+of two offers that overlap, the one that lies deeper in its own block is taken.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from gpu_restore.backends.protocol import Backend
+from gpu_restore.cells.recipe import Recipe
+from gpu_restore.cells.segment import TileCells, relative, widen
+from gpu_restore.errors import InputError
+from gpu_restore.window import Window
+
+SAME = 0.3  # two offers are one nucleus if they share this much of the smaller
+
+
+def block_shape(recipe: Recipe) -> tuple[int, int]:
+    side = max(1024, 2 * recipe.halo)
+    return side, side
+
+
+def find_nuclei(
+    segmenter: Callable[[np.ndarray], np.ndarray],
+    pixels: np.ndarray,
+    window: Window,
+    block: Window,
+    recipe: Recipe,
+) -> dict[str, np.ndarray]:
+    """A block's offers: their labels over `window`, and each one's seed and depth in the block."""
+    labels = _checked(segmenter(pixels.copy()), window)
+    y, x = np.nonzero(labels)
+    _, own, area = np.unique(labels[y, x], return_inverse=True, return_counts=True)
+    middle_y, middle_x = np.bincount(own, y) / area, np.bincount(own, x) / area
+    # The seed is the nucleus's own pixel that is nearest to its middle.
+    order = np.lexsort((np.hypot(y - middle_y[own], x - middle_x[own]), own))
+    first = order[np.cumsum(area) - area]
+    seed_y, seed_x = y[first] + window.y0, x[first] + window.x0
+
+    # Sides with no halo are the slide's edge: nothing is cut there, and no other block is near.
+    depth, cut = np.full(len(area), max(block.shape)), np.zeros(len(area), bool)
+    height, width = window.shape
+    for margin, inwards, on_edge in (
+        (block.y0 - window.y0, seed_y - block.y0, y == 0),
+        (window.y1 - block.y1, block.y1 - 1 - seed_y, y == height - 1),
+        (block.x0 - window.x0, seed_x - block.x0, x == 0),
+        (window.x1 - block.x1, block.x1 - 1 - seed_x, x == width - 1),
+    ):
+        if margin:
+            depth = np.minimum(depth, inwards)
+            cut[own[on_edge]] |= margin == recipe.halo
+    if (cut & (depth >= 0)).any():
+        at = np.argmax(cut & (depth >= 0))
+        raise InputError(
+            f"The segmenter gave an object at x={seed_x[at]}, y={seed_y[at]} that reaches over "
+            f"{recipe.halo} pixels from its middle. Split it, or give a larger --nucleus-diameter."
+        )
+    offered = ~cut & (depth >= -recipe.diameter)
+    offers = np.zeros(window.shape, np.int32)
+    offers[y, x] = (np.cumsum(offered) * offered)[own]
+    return {
+        "window": np.array(window),
+        "labels": offers,
+        "seeds": (seed_y.astype(np.int64) << 32 | seed_x)[offered],
+        "depths": depth[offered],
+        "areas": area[offered],
+    }
+
+
+def join_tile(
+    blocks: Sequence[Mapping[str, np.ndarray]],
+    window: Window,
+    core: Window,
+    recipe: Recipe,
+    backend: Backend,
+) -> TileCells:
+    """The cells of `core`, from the offers of the blocks within two halos of it."""
+    windows = [Window(*block["window"].tolist()) for block in blocks]
+    seeds, depths, areas = (
+        np.concatenate([block[name] for block in blocks]) for name in ("seeds", "depths", "areas")
+    )
+    counts = [len(block["seeds"]) for block in blocks]
+    corners = np.repeat([w.y0 << 32 | w.x0 for w in windows], counts)
+    order = np.lexsort((corners, seeds, depths))  # from now on the higher label is the better offer
+    seeds, areas = seeds[order], areas[order]
+    ranks = np.split(np.argsort(order) + 1, np.cumsum(counts)[:-1])
+    images = [
+        np.append(0, r).astype(np.uint32)[b["labels"]] for r, b in zip(ranks, blocks, strict=True)
+    ]
+
+    taken = np.ones(len(seeds) + 1, bool)
+    for (first, here), (second, there) in combinations(zip(images, windows, strict=True), 2):
+        if (shared := here.clip(there)).size:
+            pair = first[shared.within(here)], second[shared.within(there)]
+            taken[_beaten(*pair, shared, seeds, areas)] = False
+
+    drawn = widen(core, recipe.expand).clip(window)
+    nuclei = np.zeros(drawn.shape, np.uint32)
+    for image, here in zip(images, windows, strict=True):
+        if (shared := here.clip(drawn)).size:
+            part, target = image[shared.within(here)], nuclei[shared.within(drawn)]
+            np.maximum(target, part * taken[part], out=target)
+    to_device = backend.device.to_device
+    codes, kept = backend.segment.ring(
+        to_device(nuclei), relative(core, drawn), recipe.expand, len(seeds)
+    )
+    return TileCells(codes, to_device(seeds)[kept])
+
+
+def _beaten(
+    first: np.ndarray, second: np.ndarray, shared: Window, seeds: np.ndarray, areas: np.ndarray
+) -> np.ndarray:
+    """The labels that lose their seed, or much of their area, to a better offer."""
+    y, x = np.nonzero((first > 0) & (second > 0))
+    worse, better = np.sort([first[y, x], second[y, x]], axis=0).astype(np.int64)
+    on_seed = seeds[worse - 1] == (y + shared.y0) << 32 | (x + shared.x0)
+    pairs, overlap = np.unique(worse << 32 | better, return_counts=True)
+    losers, winners = pairs >> 32, pairs & 0xFFFFFFFF
+    same = overlap > SAME * np.minimum(areas[losers - 1], areas[winners - 1])
+    return np.concatenate([worse[on_seed], losers[same]])
+
+
+def _checked(labels: np.ndarray, window: Window) -> np.ndarray:
+    wanted = "It must return one integer array of the same shape, 0 outside the nuclei."
+    if not isinstance(labels, np.ndarray):
+        raise InputError(f"The segmenter returned a {type(labels).__name__}. {wanted}")
+    if labels.shape != window.shape or labels.dtype.kind not in "iu":
+        raise InputError(
+            f"The segmenter returned {labels.dtype} {labels.shape} for {window.shape}. {wanted}"
+        )
+    if labels.min() < 0:
+        raise InputError(f"The segmenter returned negative labels. {wanted}")
+    return labels
