@@ -7,6 +7,7 @@ python -m tests.cuda.every_kernel FILE       on the emulator; pickles its launch
 import pickle
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from gpu_restore.cells.measure import measure_tile
 from gpu_restore.cells.segment import segment_tile
 from gpu_restore.cells.survey import survey
 from gpu_restore.restore.ssc import split_angles
+from gpu_restore.unmixing.objects import join_tiles, survey_field, tile_objects
 from gpu_restore.window import Window
 from tests import emulator
 
@@ -38,7 +40,7 @@ def cells(backend, diameter, dtype):
     return np.append(0, 2 + 2 * np.argsort(np.argsort(seeds)))[codes // 2] + codes % 2
 
 
-def answers(backend, objects=True):
+def answers(backend):
     found = {"small": cells(backend, 9, "u2"), "large": cells(backend, 28, "f4")}
     codes = found["small"].astype(np.uint32)
     for dtype in ["u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"]:
@@ -46,23 +48,39 @@ def answers(backend, objects=True):
         found[dtype] = measure_tile(codes, int(codes.max()) // 2, [block], TILE, backend)
     angles = np.sort(np.random.default_rng(0).uniform(0, 1.5, (5, 32)))
     found["ssc"] = split_angles(angles, backend)
-    if objects:
-        from gpu_restore.unmixing.objects import find_objects
-
-        found["objects"] = find_objects(nuclei(6), nuclei(28), backend).to_numpy()
+    tagged, dna = nuclei(6), nuclei(28)
+    field = survey_field(TILE.shape, lambda w: tagged[w.slices], lambda w: dna[w.slices])
+    found["objects"] = join_tiles([tile_objects(field, TILE, backend)]).to_numpy()
     return found
 
 
-if __name__ == "__main__" and sys.argv[1:]:
+def on_the_emulator(path):
     with emulator.emulated() as card, card.recording() as steps:
         card.seed = 2
         found = answers(get_backend("cuda"))
     launched = {step.name for step in steps if step.kind == "kernel"}
-    Path(sys.argv[1]).write_bytes(pickle.dumps((launched, found)))
-elif __name__ == "__main__":
-    from importlib.util import find_spec
+    path.write_bytes(pickle.dumps((launched, found)))
 
-    import cupy
 
-    cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an overrun
-    answers(get_backend("cuda"), objects=bool(find_spec("cucim")))
+def on_the_gpu():
+    cuda, cpu = get_backend("cuda"), get_backend("numpy")
+    cuda.device.xp.cuda.set_allocator(None)  # the pool's large blocks would hide an overrun
+    with cucim_on_the_cpu(cuda, cpu):
+        answers(cuda)
+
+
+def cucim_on_the_cpu(cuda, cpu):
+    """Its kernels are not ours to check, and it may not be installed."""
+
+    def label(mask):
+        labels, count = cpu.objects.label(mask.get())
+        return cuda.device.to_device(labels), count
+
+    def thin(mask):
+        return cuda.device.to_device(cpu.objects.thin(mask.get()))
+
+    return mock.patch.multiple(cuda.objects, label=label, thin=thin)
+
+
+if __name__ == "__main__":
+    on_the_emulator(Path(sys.argv[1])) if sys.argv[1:] else on_the_gpu()

@@ -72,8 +72,6 @@ def test_the_emulated_gpu_is_gone_after_its_tests():
 
 @pytest.mark.parametrize("family", ["device", "segment", "measure", "ssc", "kmeans", "objects"])
 def test_each_backend_matches_the_protocol(backend, family):
-    if family == "objects" and backend.name == "cuda":
-        pytest.importorskip("cucim")
     protocols = vars(import_module(f"gpu_restore.backends.protocol.{family}"))
     (protocol,) = (value for name, value in protocols.items() if name.endswith("Ops"))
     for name, method in vars(protocol).items():

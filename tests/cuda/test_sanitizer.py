@@ -8,7 +8,7 @@ import numpy as np
 from gpu_restore.backends import get_backend
 from gpu_restore.backends.cuda.sources import source_names, source_text
 from tests import emulator
-from tests.cuda.every_kernel import answers
+from tests.cuda.every_kernel import answers, on_the_gpu
 from tests.tools import require
 
 
@@ -29,3 +29,11 @@ def test_every_kernel_is_clean_and_right_under_the_sanitizers(tmp_path):
     kernels = {name for source in source_names() for name in kernel_bounds(source_text(source))}
     assert launched == kernels, "every_kernel.py has to launch each kernel"
     np.testing.assert_equal(found, answers(get_backend("numpy")))
+
+
+def test_the_job_for_compute_sanitizer_needs_no_cucim(card, monkeypatch):
+    for module in ["cucim.skimage.measure", "cucim.skimage.morphology"]:
+        monkeypatch.setitem(sys.modules, module, None)
+    with card.recording() as steps:
+        on_the_gpu()
+    assert "hulls" in {step.name for step in steps}

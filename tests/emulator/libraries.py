@@ -47,6 +47,7 @@ cupy = mirror(
     cuda=mirror(
         real.cuda,
         Stream=Stream,
+        set_allocator=lambda allocator: None,
         get_current_stream=lambda: card.stream,
         memory=mirror(real.cuda.memory, OutOfMemoryError=real.cuda.memory.OutOfMemoryError),
         compiler=mirror(real.cuda.compiler, CompileException=real.cuda.compiler.CompileException),
