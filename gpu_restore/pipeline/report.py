@@ -66,6 +66,10 @@ def _whole_page(results: Results, runner: tasks.Runner) -> str:
         "maps": maps,
         "clusters": names,
         "colours": COLOURS,
+        "unusedGates": [
+            [*_for_sheets([sample, marker]), threshold]
+            for sample, marker, threshold in results.info["normalization"]["unused_gates"]
+        ],
         "sheetNames": {"samples": _for_sheets(samples), "markers": _for_sheets(markers)},
     }
 
@@ -115,7 +119,7 @@ def _sample_findings(
     return [
         *attention.threshold_findings(flagged[~unpaired]),
         *attention.outlying_samples(results.thresholds, {r["name"]: r["cells"] for r in rows}),
-        *(f for r in rows for f in attention.left_out(r["name"], r["cells"], r["excluded"])),
+        *attention.left_out(rows),
         *attention.threshold_findings(flagged[unpaired]),
     ]
 

@@ -90,7 +90,7 @@ class SlideCrops:
             found[sample] = pack(crops.field(pixels[stain], pixels[outlines]) | where)
         for square, (cells, cuts) in strips.items():
             if len(cells):
-                rows = [np.array([pixels[cut] for cut in row]) for row in cuts]
+                rows = [np.array([pixels[cut] for cut in row]) for row in zip(*cuts, strict=True)]
                 found[square] = self._strip(square, cells, rows[:-1], rows[-1])
         return found
 
@@ -118,22 +118,21 @@ class SlideCrops:
 
     def _plan_field(self, rows: np.ndarray) -> list[_Cut]:
         distance = np.abs(self.xy[rows] - np.median(self.xy[rows], axis=0)).sum(axis=1)
-        middle, side = rows[distance.argmin()], self.order.field_side
-        return [self._plan_cut(channel, middle, side) for channel in (self.nuclear, _LABELS)]
+        return self._plan(rows[distance.argmin()], [self.nuclear, _LABELS], self.order.field_side)
 
     def _plan_strip(self, square: Square, rows: np.ndarray) -> tuple[np.ndarray, list[list[_Cut]]]:
         cells = rows[crops.choose_cells(self._ratio(square, rows))]
         channels = [*map(self.names.index, self._shown(square)), _LABELS]
-        side = self.zoom.side
-        return cells, [[self._plan_cut(c, cell, side) for cell in cells] for c in channels]
+        return cells, [self._plan(cell, channels, self.zoom.side) for cell in cells]
 
-    def _plan_cut(self, channel: int, cell: int, side: int) -> _Cut:
+    def _plan(self, cell: int, channels: list[int], side: int) -> list[_Cut]:
         (height, width), (x, y) = self.tile, self.xy[cell].tolist()
         y0, x0 = int(y // height) * height, int(x // width) * width
         tile = Window(y0, y0 + height, x0, x0 + width).clip(Window.whole(self.image.shape))
-        cut = _Cut(channel, self.zoom.window(x, y, side, tile), side)
-        self.cuts[tile].add(cut)
-        return cut
+        window = self.zoom.window(x, y, side, tile)
+        cuts = [_Cut(channel, window, side) for channel in channels]
+        self.cuts[tile].update(cuts)
+        return cuts
 
     def _read(self, tile: Window) -> Iterator[tuple[_Cut, np.ndarray]]:
         together = defaultdict(list)  # channels that share a chunk are decoded in one read

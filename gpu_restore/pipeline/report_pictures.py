@@ -14,8 +14,8 @@ from gpu_restore.pipeline.report_crops import Order, Pictures, SlideCrops, Squar
 from gpu_restore.pipeline.tasks import Runner
 from gpu_restore.report.attention import Finding, some
 
-_MOST_BYTES = 10e6
-_STRIP_BYTES = 4000  # at the low end, so that enough are cut to fill the room
+_MOST_BYTES = 8e6
+_STRIP_BYTES = 5500  # typically, with their share of the fields
 _FIELDS_SHARE, _FIELD_BYTES_PER_PIXEL, _FIELD_SIDES = 0.25, 0.5, (96, 320)
 _KEY_BYTES = 16  # the JSON round one picture
 

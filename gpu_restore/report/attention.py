@@ -1,8 +1,8 @@
 """What a reader should look at first."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -85,12 +85,20 @@ def outlying_samples(thresholds: pd.DataFrame, cells: Mapping[str, int]) -> Iter
             yield Finding("outlying sample", sample, text, sample)
 
 
-def left_out(sample: str, usable: int, excluded: Mapping[str, int]) -> Iterator[Finding]:
-    total = usable + sum(excluded.values())
-    for reason, count in excluded.items():
-        if count >= _LEFT_OUT * total:
-            text = f"{count:,} of {total:,} cells ({count / total:.0%}): {reason}."
-            yield Finding("cells left out", sample, text, sample)
+def left_out(samples: Sequence[Mapping[str, Any]]) -> Iterator[Finding]:
+    """A line for each sample that lost many cells, and one for all those that lost a few."""
+    few: dict[str, dict[str, int]] = defaultdict(dict)
+    for sample in samples:
+        name, total = sample["name"], sample["cells"] + sum(sample["excluded"].values())
+        for reason, count in sample["excluded"].items():
+            if count < _LEFT_OUT * total:
+                few[reason][name] = count
+            else:
+                text = f"{count:,} of {total:,} cells ({count / total:.0%}): {reason}."
+                yield Finding("cells left out", name, text, name)
+    for reason, counts in few.items():
+        text = f"{sum(counts.values()):,} cells, under {_LEFT_OUT:.0%} of any sample: {reason}."
+        yield Finding("cells left out", some(list(counts), "samples"), text)
 
 
 def attention_section(findings: list[Finding], samples: list[str], markers: list[str]) -> Html:

@@ -38,7 +38,7 @@ class Zoom:
         size = side * self.step
         padded = np.zeros((size, size), pixels.dtype)
         padded[: pixels.shape[0], : pixels.shape[1]] = pixels
-        if labels:
+        if labels or self.step == 1:
             return padded[self.step // 2 :: self.step, self.step // 2 :: self.step]
         return padded.reshape(side, self.step, side, self.step).mean(axis=(1, 3), dtype=np.float32)
 

@@ -1,11 +1,12 @@
 """A marker's values in one sample, in a few hundred bytes whatever the number of cells."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from gpu_restore.report.packing import number, raster
+from gpu_restore.report.packing import raster
 
 # Between two kept ranks lie at most 1/320 of the cells, and in the tails at most a quarter of
 # those beyond them. That bounds the error of a share, however rare the marker is.
@@ -56,15 +57,17 @@ class Distribution:
 
     def content(self) -> dict[str, Any]:
         """The quantiles as small whole steps, finer where the values crowd together."""
-        gaps = np.diff(np.unique(self.quantiles))
-        step = min(_COARSEST_STEP, np.quantile(gaps, 0.1) / 2) if len(gaps) else _COARSEST_STEP
+        gaps = np.diff(self.quantiles)
+        gaps = np.sort(gaps[gaps > 0])
+        step = min(_COARSEST_STEP, gaps[len(gaps) // 10] / 2) if len(gaps) else _COARSEST_STEP
         step = 2.0 ** max(np.floor(np.log2(step)), -30)
         # Rounded down, so cells that equal a threshold stay negative.
         steps = np.diff(np.floor(self.quantiles / step).astype(np.int64), prepend=0)
         axis = [self.axis.cofactor, self.axis.low, self.axis.high]
-        return {"axis": axis, "cells": self.cells, "step": number(step), "steps": steps.tolist()}
+        return {"axis": axis, "cells": self.cells, "step": float(step), "steps": steps.tolist()}
 
 
+@lru_cache(maxsize=8)
 def kept_ranks(cells: int) -> np.ndarray:
     even = np.linspace(0, cells - 1, _INTERVALS + 1)
     reach = max(1.0, cells / _INTERVALS / (_TAIL_GROWTH - 1))

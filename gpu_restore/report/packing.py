@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import zlib
 from typing import Any
 
@@ -21,15 +22,15 @@ def raster(codes: np.ndarray) -> dict[str, Any]:
     return {"width": codes.shape[1], "height": codes.shape[0], "codes": characters}
 
 
-def picture(brightness: np.ndarray) -> str:
+def picture(brightness: np.ndarray, quality: int = 75) -> str:
     """A grey picture, from 0 to 1, as a data URL."""
     from imagecodecs import jpeg8_encode
 
     levels = np.rint(np.nan_to_num(brightness).clip(0, 1) * 255).astype(np.uint8, order="C")
-    encoded = jpeg8_encode(levels, level=75, optimize=True)
+    encoded = jpeg8_encode(levels, level=quality, optimize=True)
     return "data:image/jpeg;base64," + base64.b64encode(encoded).decode()
 
 
 def number(value: float, digits: int = 17) -> float | None:
     """JSON has no NaN."""
-    return float(f"{value:.{digits}g}") if np.isfinite(value) else None
+    return float(f"{value:.{digits}g}") if math.isfinite(value) else None

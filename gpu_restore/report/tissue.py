@@ -12,7 +12,7 @@ from gpu_restore.report.packing import pack, picture, raster
 if TYPE_CHECKING:
     from gpu_restore.phenotype.regions import Region
 
-_PIXELS, _LARGEST_MAP = 4e6, 1e6  # of all a cohort's maps together, and of one
+_PIXELS, _LARGEST_MAP = 3e6, 1e6  # of all a cohort's maps together, and of one
 _WIDEST_CELL = 9  # pixels of the map; a finer map would show nothing more
 _MOST_CORNERS = 64
 
@@ -54,21 +54,21 @@ def tissue_map(
     if stain is not None:
         stain = np.nan_to_num(stain[placed])
         brightness = stain / (np.quantile(stain, 0.98) or 1.0)
-        content["stain"] = picture(np.where(owner >= 0, 0.15 + 0.85 * brightness[owner], 0))
+        content["stain"] = picture(np.where(owner >= 0, 0.15 + 0.85 * brightness[owner], 0), 50)
     return pack(content)
 
 
 def _paint(xy: np.ndarray, radius: float, shape: tuple[int, int]) -> np.ndarray:
     """The cell that each pixel shows, or -1. Centres come last, so no cell hides its neighbour."""
-    reach = int(radius)
+    reach = round(radius)
     steps = range(-reach, reach + 1)
     offsets = sorted(((dy * dy + dx * dx, dy, dx) for dy in steps for dx in steps), reverse=True)
     x, y = xy.astype(np.intp).T
+    right, down = (xy % 1 - 0.5).T
     owner = np.full(shape, -1, np.int32)
     for squared, dy, dx in offsets:
-        if squared <= radius**2:
-            place = (y + dy).clip(0, shape[0] - 1), (x + dx).clip(0, shape[1] - 1)
-            owner[place] = np.arange(len(xy))
+        cells = np.flatnonzero(((dx - right) ** 2 + (dy - down) ** 2 <= radius**2) | (squared == 0))
+        owner[(y[cells] + dy).clip(0, shape[0] - 1), (x[cells] + dx).clip(0, shape[1] - 1)] = cells
     return owner
 
 

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 
 import gpu_restore
-from gpu_restore.pipeline.report import write_report
+from gpu_restore.io.choices import read_gates
 from gpu_restore.simulation.cohort import cohort_slide
 from tests.report.browser import draw_everything, open_page
-from tests.report.helpers import choose, report, shown_share, table
+from tests.report.helpers import choose, report, save, shown_share, table
 
 
 def headings(page):
@@ -52,6 +53,22 @@ def test_a_slide_without_cells(browser, tmp_path):
         assert headings(page) == ["Needs attention", "Thresholds"]
 
 
+def test_a_failed_slide_comes_first_and_keeps_its_gates(browser, tmp_path):
+    slide = cohort_slide(0, size=128, channels=3)
+    paths = [tmp_path / "good.tif", tmp_path / "=bad.tif"]
+    for path in paths:
+        tifffile.imwrite(path, slide.render(), photometric="minisblack", compression="zlib")
+    with paths[1].open("r+b") as file:
+        file.seek(paths[1].stat().st_size // 2)
+        file.write(bytes(500))
+    gates = pd.DataFrame({"sample": ["good", "=bad"], "marker": "CD45", "threshold": [0.5, 7.0]})
+    with pytest.warns(gpu_restore.InputWarning):
+        results = gpu_restore.run(paths, tmp_path / "out", markers=slide.names, gates=gates)
+    with report(results, browser) as page:
+        assert page.locator("#findings td").all_text_contents()[:2] == ["failed slide", "=bad"]
+        pd.testing.assert_frame_equal(read_gates(save(page, tmp_path), ["CD45"]), gates)
+
+
 def test_every_slide_failed(browser, tmp_path):
     def segmenter(pixels):
         raise ValueError("<b>no model</b>")
@@ -60,7 +77,7 @@ def test_every_slide_failed(browser, tmp_path):
     options = {"markers": slide.names, "segmenter": segmenter}
     with pytest.warns(gpu_restore.InputWarning):
         results = gpu_restore.run({"a": slide.render()}, tmp_path / "out", **options)
-    with open_page(write_report(results), browser) as page:
+    with open_page(results.path / "report.html", browser) as page:
         cells = page.locator("#findings td").all_text_contents()
         assert cells[:2] == ["failed slide", "a"]
         assert "<b>no model</b>" in cells[2]

@@ -9,7 +9,7 @@ from tests.report.browser import draw_everything
 from tests.report.helpers import choose, report, save, settle, shown_share, square, table
 
 SAMPLES = ["001", "=1+1", '<img src=x onerror="alert(1)">', 'a, "b"; ü 1,5', "2024-01-05"]
-MARKERS = {"CD3": "</script><!--", "aSMA": "<b>x</b>&amp;%{y}", "Ki67": "'-Ki67"}
+MARKERS = {"CD3": "</script><!--x", "aSMA": "<b>x</b>&amp;%{y}", "Ki67": "'-Ki67"}
 MANUAL = (SAMPLES[1], "CD45", 456.789012345678)
 
 
@@ -86,7 +86,7 @@ def test_names_stay_text_in_every_part(results, browser):
         assert page.text_content("h1") == "gpu_restore: <out>"
         assert page.locator("#map tbody th").all_text_contents() == SAMPLES
         assert page.locator("#tissue-choice option").all_text_contents() == SAMPLES
-        assert page.locator("#scores .ytick text").all_text_contents() == results.markers
+        assert page.locator("#scores .xtick text").all_text_contents() == results.markers
         assert page.text_content("#gate-plot .xtitle") == MARKERS["aSMA"]
         types = page.locator("section", has_text="Cell types").locator(".figure").first
         assert types.locator(".xtick text").all_text_contents() == SAMPLES

@@ -36,8 +36,16 @@ function drawHistograms(id, title, chosen, squares, cofactor, scale) {
   };
   const opacity = Math.max(0.1, Math.min(0.7, 1.5 / Math.sqrt(squares.length)));
   const traces = [
-    trace(squares.filter((s) => s !== chosen), `rgba(58,153,214,${opacity})`, 1.2),
-    trace(squares.filter((s) => s === chosen), INK, 2),
+    trace(
+      squares.filter((s) => s !== chosen),
+      `rgba(58,153,214,${opacity})`,
+      1.2,
+    ),
+    trace(
+      squares.filter((s) => s === chosen),
+      INK,
+      2,
+    ),
   ];
   const shapes = [];
   if (squares.includes(chosen) && chosen.level !== null) {

@@ -8,10 +8,12 @@ function gatesFile(squares) {
   // In some locales 1.234 is over a thousand; 1.2340 can be read in only one way.
   const clear = (number) => String(number).replace(/^\d{1,3}\.\d{3}$/, "$&0");
   const { samples, markers } = DATA.sheetNames;
-  const rows = squares
-    .filter(isGate)
-    .map(({ row, column, level }) => [quoted(samples[row]), quoted(markers[column]), clear(level)]);
-  return [["sample", "marker", "threshold"], ...rows].map((row) => `${row.join(",")}\r\n`).join("");
+  const gates = squares.filter(isGate).map((s) => [samples[s.row], markers[s.column], s.level]);
+  // The gates of slides that failed in this run are kept for when they succeed.
+  const rows = [...gates, ...DATA.unusedGates].map(
+    ([sample, marker, level]) => `${quoted(sample)},${quoted(marker)},${clear(level)}\r\n`,
+  );
+  return `sample,marker,threshold\r\n${rows.join("")}`;
 }
 
 // Returns the function to call after each correction.
@@ -29,7 +31,7 @@ function watchCorrections(squares) {
     if (gatesFile(squares) !== saved) event.preventDefault();
   });
   const update = () => {
-    const count = squares.filter(isGate).length;
+    const count = squares.filter(isGate).length + DATA.unusedGates.length;
     button.disabled = !count;
     button.textContent = count ? `Save ${count} gate${count > 1 ? "s" : ""}` : "Save gates";
     byId("saved").hidden = true;

@@ -20,7 +20,12 @@ async function cropsOf(square) {
     const columns = own.map(({ value, index }) => {
       const pictures = names.map((_, row) => outlined(image, strip.labels, index, row));
       const caption = element("figcaption", {}, shortNumber(value));
-      const figure = element("figure", { title: `CellID ${strip.ids[index]}` }, ...pictures, caption);
+      const figure = element(
+        "figure",
+        { title: `CellID ${strip.ids[index]}` },
+        ...pictures,
+        caption,
+      );
       figure.dataset.value = value;
       return figure;
     });

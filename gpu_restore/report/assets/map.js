@@ -5,7 +5,9 @@
 const shade = (share) => `color-mix(in srgb, #08507f ${100 * Math.sqrt(share)}%, #f3f8fc)`;
 
 function drawMap(squares, choose) {
-  const names = DATA.markers.map((name) => element("th", { title: name }, element("span", {}, name)));
+  const names = DATA.markers.map((name) =>
+    element("th", { title: name }, element("span", {}, name)),
+  );
   const rows = squares.map((row) => {
     const { name } = row[0].sample;
     for (const square of row) {
@@ -17,6 +19,8 @@ function drawMap(squares, choose) {
   const head = element("thead", {}, element("tr", {}, element("th"), ...names));
   const table = element("table", {}, head, element("tbody", {}, ...rows));
   table.classList.toggle("wide", DATA.markers.length > 14);
+  const longest = Math.max(...DATA.samples.map(({ name }) => name.length));
+  table.style.setProperty("--names", `${Math.min(longest, 30) + 3}ch`);
   const under = ({ target }) => squares[target.parentNode.sectionRowIndex][target.cellIndex - 1];
   table.onclick = (event) => event.target.matches("td") && choose(under(event));
   table.onmouseover = (event) => {

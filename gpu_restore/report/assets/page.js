@@ -69,5 +69,7 @@ for (const node of document.querySelectorAll(".figure")) {
 
 document.querySelectorAll("h2").forEach((heading, index) => {
   heading.parentNode.id = `part-${index}`;
-  document.querySelector("nav").append(element("a", { href: `#part-${index}` }, heading.textContent));
+  document
+    .querySelector("nav")
+    .append(element("a", { href: `#part-${index}` }, heading.textContent));
 });

@@ -13,7 +13,10 @@ loadSquares().then((squares) => {
   let chosen, acrossTimer;
 
   // These follow the chosen sample, but are drawn only while they can be seen.
-  const followers = [[byId("scores"), drawScores], [byId("tissue-bar"), showTissueOf]]
+  const followers = [
+    [byId("scores"), drawScores],
+    [byId("tissue-bar"), showTissueOf],
+  ]
     .filter(([node]) => node)
     .map(([node, draw]) => {
       let near, drawn;
@@ -25,14 +28,21 @@ loadSquares().then((squares) => {
       return update;
     });
 
-  const showAcross = () => drawAcross(chosen, squares.map((row) => row[chosen.column]));
+  const showAcross = () =>
+    drawAcross(
+      chosen,
+      squares.map((row) => row[chosen.column]),
+    );
 
   async function choose(square) {
     chosen = square;
     byId("evidence").ariaBusy = true;
     markChosen(square);
     showLevel();
-    const [{ plots, used }, crops] = await Promise.all([unpack(square.sample.pairs), cropsOf(square)]);
+    const [{ plots, used }, crops] = await Promise.all([
+      unpack(square.sample.pairs),
+      cropsOf(square),
+    ]);
     if (chosen !== square) return;
     describe(square, used);
     showProgress(tour.indexOf(square), flagged.length, tour.length);
@@ -79,7 +89,8 @@ loadSquares().then((squares) => {
 
   addEventListener("keydown", (event) => {
     const by = { n: 1, p: -1 }[event.key.toLowerCase()];
-    if (!by || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select")) return;
+    if (!by || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select"))
+      return;
     event.preventDefault();
     step(by);
     byId("evidence").scrollIntoView({ block: "nearest" });
@@ -106,7 +117,8 @@ loadSquares().then((squares) => {
 });
 
 function showProgress(place, flagged, all) {
-  const [first, count, kind] = place < flagged ? [0, flagged, "flagged"] : [flagged, all - flagged, "others"];
+  const [first, count, kind] =
+    place < flagged ? [0, flagged, "flagged"] : [flagged, all - flagged, "others"];
   byId("progress").textContent = place < 0 ? "" : `${place - first + 1} of ${count} ${kind}`;
 }
 

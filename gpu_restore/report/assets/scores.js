@@ -12,7 +12,11 @@ async function drawScores(sample) {
     z: scored.map((i) => scored.map((j) => (scores[i][j] < 0 ? null : scores[i][j] / 100))),
     zmin: 0,
     zmax: 1,
-    colorscale: [[0, "#f3f8fc"], [0.5, "#a9cfe8"], [1, "#08507f"]],
+    colorscale: [
+      [0, "#f3f8fc"],
+      [0.5, "#a9cfe8"],
+      [1, "#08507f"],
+    ],
     colorbar: { thickness: 12, outlinewidth: 0 },
     xgap: 1,
     ygap: 1,

@@ -87,7 +87,9 @@ function drawSlide(id, title, source, { box, regions }, windows, color) {
     showlegend: false,
     hovermode: false,
     uirevision: DATA.maps.indexOf(tissue.map) + 1,
-    images: [{ source, x, y, sizex, sizey, xref: "x", yref: "y", sizing: "stretch", layer: "below" }],
+    images: [
+      { source, x, y, sizex, sizey, xref: "x", yref: "y", sizing: "stretch", layer: "below" },
+    ],
     shapes: windows.map(([y0, y1, x0, x1]) => ({ x0, x1, y0, y1, line })),
     xaxis: { ...axis, range: [x, x + sizex] },
     yaxis: { ...axis, range: [y + sizey, y], scaleanchor: "x" },
