@@ -99,11 +99,11 @@ extern "C" __global__ void __launch_bounds__(WARP * ROWS)
 }
 
 // `Sum` holds 32 pixels, and `Total` a tile of them.
-#define ADD_CHANNELS(name, Value, Sum, Total)                                            \
-    extern "C" __global__ void __launch_bounds__(WARP * ROWS)                            \
-        name(const unsigned* __restrict__ codes, int height, int width,                  \
-             const Value* __restrict__ block, int channels, Total* totals) {            \
-        add_channels<Sum>(codes, height, width, block, channels, totals);                \
+#define ADD_CHANNELS(name, Value, Sum, Total)                                  \
+    extern "C" __global__ void __launch_bounds__(WARP * ROWS)                  \
+        name(const unsigned* __restrict__ codes, int height, int width,        \
+             const Value* __restrict__ block, int channels, Total* totals) {   \
+        add_channels<Sum>(codes, height, width, block, channels, totals);      \
     }
 
 ADD_CHANNELS(add_uint8, unsigned char, int, long long)

@@ -82,7 +82,7 @@ def test_each_backend_matches_the_protocol(backend, family):
 
 def test_arrays_reach_the_device_contiguous_and_come_back(backend):
     device = backend.device
-    for host in [CODES, CODES.T, CODES[::2, 1:]]:
+    for host in [CODES, CODES.T, CODES[::2, 1:], np.tile(CODES, (20, 20))]:
         array = device.to_device(host)
         assert array.flags.c_contiguous
         assert np.array_equal(device.to_host(device.to_device(array[:, ::2])), host[:, ::2])

@@ -109,7 +109,7 @@ static inline void interleave() {
 }
 
 #define EMU_LANES(lane, lanes) \
-    for (unsigned rest_ = (lanes), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
+    for (unsigned left = (lanes), lane; left && (lane = __builtin_ctz(left), 1); left &= left - 1)
 
 // Complete the call that `lane` waits in, if all the living lanes of its mask have made it too.
 static void settle(int warp_number, int lane) {
