@@ -93,7 +93,7 @@ loadSquares().then((squares) => {
       return;
     event.preventDefault();
     step(by);
-    byId("evidence").scrollIntoView({ block: "nearest" });
+    byId("inspector").scrollIntoView({ block: "nearest" });
   });
   byId("map").onkeydown = (event) => {
     const ways = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
