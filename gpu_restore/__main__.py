@@ -1,4 +1,4 @@
-from gpu_restore.cli import main
+from gpu_restore.cli import script
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(script())

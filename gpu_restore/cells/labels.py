@@ -42,6 +42,35 @@ def final_labels(
     return cells, nuclei
 
 
+def crop(codes: np.ndarray, part: tuple[slice, slice], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A part of a tile with its locals numbered afresh, and which of the tile's it holds."""
+    cropped = codes[part].copy()
+    seen = np.zeros(2 * count + 2, bool)
+    _mark(cropped.ravel(), seen)
+    present = seen[2::2] | seen[3::2]
+    return renumber(cropped, np.cumsum(present)), present
+
+
+def renumber(codes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Change local `i` to `numbers[i - 1]`, in place."""
+    table = np.zeros((len(numbers) + 1, 2), np.uint32)
+    table[1:] = 2 * numbers[:, None] + [0, 1]
+    _translate(codes.ravel(), table.ravel())
+    return codes
+
+
+@njit(nogil=True, cache=True)
+def _mark(codes: np.ndarray, seen: np.ndarray) -> None:
+    for i in range(codes.size):
+        seen[codes[i]] = True
+
+
+@njit(nogil=True, cache=True)
+def _translate(codes: np.ndarray, table: np.ndarray) -> None:
+    for i in range(codes.size):
+        codes[i] = table[codes[i]]
+
+
 @njit(nogil=True, cache=True)
 def _tops(mask: np.ndarray) -> tuple[np.ndarray, ...]:
     """The top pixels of the cells' vertical runs, in raster order.

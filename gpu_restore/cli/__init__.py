@@ -1,7 +1,10 @@
 """The `gpu-restore` command: parse, call the function of the same name, print."""
 
+import ctypes
+import gc
 import json
 import os
+import platform
 import signal
 import sys
 import threading
@@ -15,6 +18,19 @@ from gpu_restore.errors import GpuRestoreError, InputWarning
 
 DONE, SOME_FAILED, REFUSED, INTERRUPTED = 0, 1, 2, 130
 _GRACE_SECONDS = 2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def script() -> int:
+    """The command as a process of its own, which may tune that process as a library must not."""
+    gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed tiles for the next ones: faulting their pages in again costs a fifth of a run.
+        for setting, size in ((_M_TRIM_THRESHOLD, 256 << 20), (_M_MMAP_THRESHOLD, 32 << 20)):
+            ctypes.CDLL(None).mallopt(setting, size)
+    status = main()
+    gc.freeze()  # the last collection would only delay the exit
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,7 +9,7 @@ from gpu_restore.errors import InputError
 
 Shape = tuple[int, int]
 _SMALLEST, _LARGEST = 16, 16384
-_LABEL_CHUNK = 1024
+_WINDOW = 1024  # a few channels of it fit the cache, and the usual chunk decodes straight into it
 _DEVICE_BYTES_PER_PIXEL = 96  # the segmentation's planes and a block of channels, with headroom
 
 
@@ -27,25 +27,21 @@ def check_tile(tile: int | None) -> None:
 
 
 def make_grid(shape: Shape, chunks: Shape, tile: int) -> Grid:
-    area = tile * tile
-    width = _round_up(min(tile, _LABEL_CHUNK), chunks[1])
+    side = min(tile, _WINDOW)
+    width = _round_up(side, chunks[1])
     # Strips make a window as wide as the slide, so it must be less tall to fit in memory.
-    rows = max(_SMALLEST, area // min(max(width, tile), shape[1]))
-    height = _round_up(min(tile, _LABEL_CHUNK, rows), chunks[0])
-    window = _round_up(min(tile, rows), height), _round_up(tile, width)
-    # On an axis with a single window, chunks of any size line up with it.
-    label_height, label_width = (
-        min(size, _LABEL_CHUNK) if unit >= size else unit
-        for unit, size in zip((height, width), shape, strict=True)
-    )
-    return Grid(shape, tile, window, (label_height, label_width))
+    height = _round_up(min(side, max(_SMALLEST, 4 * side * side // width)), chunks[0])
+    # On an axis with a single window, label chunks of any size line up with it.
+    label_height = height if height < shape[0] else min(shape[0], _WINDOW)
+    label_width = width if width < shape[1] else min(shape[1], _WINDOW**2 // label_height)
+    return Grid(shape, tile, (height, width), (label_height, label_width))
 
 
 def fitted_tile(backend: Backend, shape: Shape, workers: int, halo: int) -> int:
     """Large enough that the halo costs little, small enough to fit and keep all workers busy."""
     share = backend.device.free_memory() / workers / _DEVICE_BYTES_PER_PIXEL
     fits = math.sqrt(share) - 2 * halo
-    wanted = max(2048, 8 * halo)
+    wanted = max(2048, 8 * halo) if halo else _WINDOW
     busy = math.sqrt(shape[0] * shape[1] / (2 * workers))
     side = min(fits, wanted, max(busy, 1024, 4 * halo))
     return 2 ** int(math.log2(max(side, 256)))

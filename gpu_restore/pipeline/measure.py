@@ -13,7 +13,7 @@ from gpu_restore.io.images import Image
 from gpu_restore.pipeline import pieces
 from gpu_restore.window import Window, tiles
 
-_BLOCK_BYTES = 32 << 20  # pixels held at once by a task, unless one chunk holds more
+_BLOCK_BYTES = 4 << 20  # pixels held at once by a task, unless one chunk holds more
 _ROWS = 65536  # cells held at once while the table is written
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gpu_restore.backends import Backend
-from gpu_restore.cells.recipe import Recipe
+from gpu_restore.cells.recipe import Recipe, check_sizes
 from gpu_restore.cells.survey import survey
 from gpu_restore.channel import Channel
 from gpu_restore.io.cell_files import Batch, numbers
@@ -34,6 +34,7 @@ class Segmentation:
     tile: int | None = None
 
     def __post_init__(self) -> None:
+        check_sizes(self.diameter, self.expand)
         check_tile(self.tile)
 
 

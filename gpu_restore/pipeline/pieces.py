@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from imagecodecs import lz4_decode, lz4_encode
 
+from gpu_restore.cells.labels import crop, renumber
 from gpu_restore.window import Window, tiles
 
 
@@ -24,8 +25,9 @@ def store(
     for window in tiles(shape, window_shape, touching=tile):
         piece = window.clip(tile)
         part, names = codes, seeds
-        if piece != tile and len(seeds):
-            part, names = _renumber(codes[piece.within(tile)], seeds)
+        if piece != tile:
+            part, present = crop(codes, piece.within(tile), len(seeds))
+            names = seeds[present]
         if len(names):
             with _path(folder, piece).open("wb") as file:
                 np.save(file, names)
@@ -42,7 +44,7 @@ def load(folder: Path, window: Window, pieces: list[Window]) -> tuple[np.ndarray
     seeds = np.unique(np.concatenate([names for _, names in loaded]))
     codes = np.zeros(window.shape, np.uint32)
     for piece, (part, names) in zip(pieces, loaded, strict=True):
-        codes[piece.within(window)] = _recode(part, 1 + np.searchsorted(seeds, names))
+        codes[piece.within(window)] = renumber(part, 1 + np.searchsorted(seeds, names))
     return codes, seeds
 
 
@@ -52,21 +54,6 @@ def _load_piece(folder: Path, piece: Window) -> tuple[np.ndarray, np.ndarray]:
         seeds = np.load(file)
         lz4_decode(file.read(), out=memoryview(codes).cast("B"))  # type: ignore[arg-type]
     return codes, seeds
-
-
-def _renumber(codes: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Forget the cells that have no pixel here."""
-    seen = np.zeros(2 * len(seeds) + 2, bool)
-    seen[codes] = True
-    present = seen[2::2] | seen[3::2]
-    return _recode(codes, np.cumsum(present)), seeds[present]
-
-
-def _recode(codes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """Give each local label its new number, keeping the nucleus bit."""
-    table = np.zeros((len(numbers) + 1, 2), np.uint32)
-    table[1:] = 2 * numbers[:, None] + [0, 1]
-    return table.ravel()[codes]
 
 
 def _path(folder: Path, piece: Window) -> Path:

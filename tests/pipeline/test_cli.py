@@ -113,7 +113,7 @@ def test_inputs_of_one_name_both_survive(slides, tmp_path):
     copies = [shutil.copytree(slides[i], tmp_path / f"p{i}/x/a.ome.zarr") for i in range(2)]
     results = gpu_restore.quantify(copies)
     assert results.slides == ["p0_x_a", "p1_x_a"]
-    assert len(results.cells("p0_x_a")) != len(results.cells("p1_x_a"))
+    assert results.cells("p0_x_a")["DAPI"].mean() > 2 * results.cells("p1_x_a")["DAPI"].mean()
     with pytest.raises(gpu_restore.InputError, match="both be called"):
         name_slides(["x.tif", "y.tif"], ["a", "A"])
 

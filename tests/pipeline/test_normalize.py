@@ -167,7 +167,7 @@ def test_drawn_and_ignored_regions(slides, tmp_path):
 
 
 def test_each_core_of_an_array_is_a_sample(tmp_path):
-    slide = cohort_slide(0, size=1100, channels=4, grid=(2, 3), missing=0.2)
+    slide = cohort_slide(0, size=1400, channels=4, grid=(2, 3), missing=0.2)
     image = write_zarr(tmp_path / "t.zarr", slide.render(), slide.names, (1, 512, 512))
     first = f"t_{slide.patches[0].name}"
     metadata = pd.DataFrame({"sample": [first, "t", "t_Z9"], "patient": ["p1", "pool", "p2"]})
