@@ -41,21 +41,18 @@ extern "C" __global__ void shrink_float32(const float* pixels, int rows, int col
 }
 
 extern "C" __global__ void despeckle(const unsigned short* pixels, int height, int width,
-                                     const int* directions, int bright, int radius,
-                                     unsigned short* out) {
+                                     const int* directions, int radius, unsigned short* out) {
     const int y = blockIdx.y * ROWS + threadIdx.y, x = blockIdx.x * WARP + threadIdx.x;
     if (y >= height || x >= width) return;
     const Image image{pixels, height, width};
-    int value = image.at(y, x);
-    if (value >= bright) {
-        int first = 0, second = 0;
-        for (int ray = 0; ray < RAYS; ray += RAYS / 8) {
-            const int other = image.nearest(y * ONE + radius * directions[2 * ray],
-                                            x * ONE + radius * directions[2 * ray + 1]);
-            second = max(second, min(first, other));
-            first = max(first, other);
-        }
-        if (value > 2 * second) value = second;
+    int value = image.at(y, x), brightest = 0;
+    for (int dy = -ONE; dy <= ONE; dy += ONE)
+        for (int dx = -ONE; dx <= ONE; dx += ONE)
+            brightest = max(brightest, image.nearest(y * ONE + dy, x * ONE + dx));
+    for (int ray = 0; ray < RAYS / 2 && brightest >= DEBRIS; ray += RAYS / 8) {
+        const int dy = radius * directions[2 * ray], dx = radius * directions[2 * ray + 1];
+        value = min(value, max(image.nearest(y * ONE + dy, x * ONE + dx),
+                               image.nearest(y * ONE - dy, x * ONE - dx)));
     }
     out[(long long)y * width + x] = value;
 }

@@ -49,8 +49,8 @@ extern "C" __global__ void probe(const unsigned short* fine_pixels,
     const int background = group_min(rank >= 8 ? low : BRIGHTEST, PROBES);
     const int shallowest = group_min(rank >= 12 ? low : BRIGHTEST, PROBES);
     const int needed = min(rules.contrast + (darkest * rules.haze >> 8), rules.clear);
-    const bool stands = level - shallowest >= rules.contrast &&
-                        smooth.nearest(y, x) - darkest >= needed && level < BRIGHTEST * 7 / 8;
+    const bool stands = level - shallowest >= max(rules.contrast, (level - darkest) >> 3) &&
+                        smooth.nearest(y, x) - darkest >= needed && level < DEBRIS;
     if (index < count && ray < 2) levels[2 * seed + ray] = !stands ? 0 : ray ? background : level;
 }
 

@@ -44,6 +44,18 @@ extern "C" __global__ void draw(const int* __restrict__ shapes, int count,
     }
 }
 
+// Clears each pixel that has no neighbour of its own label, but for the outermost.
+extern "C" __global__ void clear_strays(const unsigned* __restrict__ labels, int height, int width,
+                                        unsigned* out) {
+    const int y = blockIdx.y * ROWS + threadIdx.y, x = blockIdx.x * WARP + threadIdx.x;
+    if (y >= height || x >= width) return;
+    const unsigned* own = labels + (long long)y * width + x;
+    auto differs = [=](int offset) { return ((own[0] ^ own[offset]) & LABEL) != 0; };
+    const bool inner = y > 0 && x > 0 && y < height - 1 && x < width - 1;
+    const bool stray = *own && inner && differs(-1) && differs(1) && differs(-width) && differs(width);
+    out[own - labels] = stray ? 0 : *own;
+}
+
 // For the `rows` rows from `top`: the way to the nearest nucleus pixel in the same column, or FAR.
 extern "C" __global__ void nearest_in_column(const unsigned* __restrict__ nuclei, int height,
                                              int width, int top, int rows, int ring,

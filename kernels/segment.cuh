@@ -4,6 +4,7 @@
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int BRIGHTEST = 32767;
+constexpr int DEBRIS = BRIGHTEST * 2 / 3;
 constexpr int ONE = 256;
 constexpr int RAYS = 32;  // one for each lane of a warp
 

@@ -36,8 +36,8 @@ class Recipe:
     floor: float = 0.0  # the working image is (pixels - floor) * gain
     gain: float = 0.0  # 0 on a blank slide
     height: int = 0  # of a typical nucleus over its background, in the working image
-    bright: int = 1  # a small thing this bright is a speck
     strength: int = 1  # the least roundness of a seed: more than noise gives
+    least_area: float = 0.125  # of a nucleus, as a share of a typical one's
     anchor_y: int = 0  # a corner of the working grid. It is a landmark of the tissue,
     anchor_x: int = 0  # so the cells are the same however much glass was scanned round it.
 
@@ -63,8 +63,8 @@ class Recipe:
 
     @property
     def speck(self) -> int:
-        """The radius of the largest bright speck."""
-        return max(2, round(0.3 * self.size))
+        """The radius of the largest speck that is painted out."""
+        return max(2, round(0.35 * self.size))
 
     @property
     def rules(self) -> Rules:
@@ -73,7 +73,9 @@ class Recipe:
             inside=round(self.size / 4),
             around=round(2 * self.size),
             reach=round(2.5 * self.size),
-            smallest=round(max(disc / 8, RAYS * 20**2)),  # hot pixels blur to a radius under 20
+            smallest=round(
+                max(self.least_area * disc, RAYS * 20**2)
+            ),  # hot pixels blur to a radius under 20
             contrast=max(1, round(0.06 * self.height)),
             clear=round(0.25 * self.height),
             faint=round(0.6 * self.height),
@@ -86,8 +88,8 @@ class Recipe:
         rules = self.rules
         to_seed = rules.reach + 2  # from a pixel of its nucleus
         to_rival = rules.reach + 1 + CLIMB  # along a ray, and up the basin that it meets
-        filters = sum(len(taps) - 1 for taps in self.taps) + self.speck
-        return self.expand + self.step * (to_seed + to_rival + rules.around + filters + 2)
+        filters = sum(len(taps) - 1 for taps in self.taps) + self.speck + 1
+        return self.expand + 1 + self.step * (to_seed + to_rival + rules.around + filters + 2)
 
 
 def gaussian(sigma: float) -> np.ndarray:

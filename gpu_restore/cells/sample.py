@@ -101,14 +101,26 @@ def _inspect(window: Window, pixels: np.ndarray) -> Piece | None:
         if not finite.any():
             return None
         pixels = np.where(finite, pixels, pixels[finite].min())
-    noise = noise_of(pixels)
+    noise = max(noise_of(pixels), 0.0 if pixels.dtype.kind == "f" else 0.4)  # counts are rounded
     height, width = (side // BIN * BIN for side in pixels.shape)
     rows = pixels[:height, :width].reshape(-1, BIN, width).sum(axis=1, dtype=np.float32)
-    bins = sum(rows[:, k::BIN] for k in range(BIN)) / np.float32(BIN**2)
+    bins = np.sum([rows[:, k::BIN] for k in range(BIN)], axis=0) / np.float32(BIN**2)
     # Curved both ways, so not a seam or a stripe. The last term is the rounding of the sums.
     padded = np.pad(bins, LAG, mode="reflect")
     down = padded[: -2 * LAG, LAG:-LAG] + padded[2 * LAG :, LAG:-LAG] - 2 * bins
     across = padded[LAG:-LAG, : -2 * LAG] + padded[LAG:-LAG, 2 * LAG :] - 2 * bins
     limit = 5 * np.sqrt(6) * noise / BIN + 1e-5 * np.abs(bins).max()
     tissue = bins[np.minimum(np.abs(down), np.abs(across)) > limit]
+    if len(tissue) and _is_grain(bins, down):
+        tissue, noise = tissue[:0], float(down.std()) * BIN / np.sqrt(6)
     return Piece(window, pixels.copy(), tissue, bins[bins != 0], noise)
+
+
+def _is_grain(bins: np.ndarray, bends: np.ndarray) -> bool:
+    """Noise that smoothing or compression has made blotchy: faint, Gaussian and with no outlier."""
+    spread = bends.std()
+    if spread > 0.2 * bins.mean() or np.abs(bends).max() > 5.5 * spread:
+        return False
+    unit = (bends - bends.mean()) / spread
+    square, chance = unit * unit, 12 / np.sqrt(unit.size)
+    return bool(abs(np.mean(square * unit)) < chance and abs(np.mean(square**2) - 3) < 2 * chance)

@@ -35,7 +35,10 @@ def loudest_size(sample: Sample, dark: float, light: float, backend: Backend) ->
             band *= band > 1.5 * sample.noise * gain / size  # three deviations of its noise
             power[index] += float((band * band * band).sum()) * (step * skip) ** 2
     loudness = np.log(power + 1) / 3 - SLOPE * np.log(SIZES)
-    best = int(np.clip(loudness.argmax(), 1, len(SIZES) - 2))
+    # The first peak that is half as loud as any: a later one may be folds, or the lighting.
+    rises = np.diff(loudness, prepend=np.inf, append=-np.inf) >= 0
+    peaks = rises[:-1] & ~rises[1:] & (loudness > loudness.max() - np.log(2))
+    best = int(np.clip(peaks.argmax(), 1, len(SIZES) - 2))
     before, peak, after = loudness[best - 1 : best + 2]
     shift = (after - before) / max(2 * (2 * peak - before - after), 1e-9)
     return float(SIZES[best] * 2 ** (np.clip(shift, -1, 1) / 2))

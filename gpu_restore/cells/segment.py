@@ -32,11 +32,11 @@ def segment_tile(
 ) -> TileCells:
     """The cells of `core`, from the `pixels` of `window`, which is the core with its halo."""
     xp, ops, step = backend.device.xp, backend.segment, recipe.step
-    drawn = widen(core, recipe.expand).clip(window)
+    drawn = widen(core, recipe.expand + 1).clip(window)
     nuclei = find_shapes(pixels, window, drawn, recipe, backend)
     if nuclei is None:
         return TileCells(xp.zeros(core.shape, xp.uint32), xp.zeros(0, xp.int64))
-    polar = backend.device.to_device(_polar((recipe.rules.reach + 1) * step))
+    polar = backend.device.to_device(polar_table((recipe.rules.reach + 1) * step))
     labels = ops.draw(nuclei.shapes, polar, relative(drawn, nuclei.grid), step)
     codes, kept = ops.ring(labels, relative(core, drawn), recipe.expand, len(nuclei.seeds))
     places = nuclei.seeds[kept].astype(xp.int64) * step
@@ -54,7 +54,7 @@ def find_shapes(
     pixels = plain(pixels, backend)
     image = ops.shrink(pixels, relative(grid, window), step, recipe.floor, recipe.gain)
     first, second = map(backend.device.to_device, recipe.taps)
-    fine = ops.blur(ops.despeckle(image, recipe.bright, recipe.speck), first)
+    fine = ops.blur(ops.despeckle(image, recipe.speck), first)
     if int(fine.max()) < rules.contrast:
         return None
     smooth = ops.blur(fine, second)
@@ -92,7 +92,8 @@ def relative(inner: Window, outer: Window) -> Window:
 
 
 @lru_cache(maxsize=4)
-def _polar(reach: int) -> np.ndarray:
+def polar_table(reach: int) -> np.ndarray:
+    """One quadrant of distances and angles, for `draw`."""
     dy, dx = np.ogrid[: reach + 1, : reach + 1]
     angle = np.rint(np.arctan2(dy, dx) * TURN / (2 * np.pi))
     return (256 * np.rint(16 * np.hypot(dy, dx)) + angle).astype(np.int32)

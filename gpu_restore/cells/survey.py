@@ -38,8 +38,12 @@ def survey(
 
 
 def _from_tissue(sample: Sample, backend: Backend, diameter: float | None) -> Recipe | None:
-    dark = float(np.percentile(np.concatenate([piece.lit for piece in sample.pieces]), 1))
-    light = float(np.percentile(np.concatenate([piece.tissue for piece in sample.pieces]), 85))
+    dark = float(np.percentile(np.concatenate([piece.lit for piece in sample.pieces]), 5))
+    tissue = np.concatenate([piece.tissue for piece in sample.pieces])
+    saturated = any(piece.pixels.max() == SATURATED for piece in sample.pieces)
+    if saturated and np.median(tissue) < SATURATED / 16:  # bins with a saturated pixel are debris
+        tissue = tissue[tissue < SATURATED / 16]
+    light = float(np.percentile(tissue, 85))
     if light <= dark:  # flat nuclei on zeros
         dark = min(dark, light / 2)
     if light <= dark:
@@ -47,23 +51,25 @@ def _from_tissue(sample: Sample, backend: Backend, diameter: float | None) -> Re
     guess = diameter or loudest_size(sample, dark, light, backend)
     if diameter is None:  # grain makes small nuclei look smaller still
         guess *= 1.02 + min(0.4, 21 * sample.noise / (light - dark) / guess)
-    trial = _recipe(sample, guess, dark, (light - dark) / 2, 3 * (light - dark))
-    size, level, base, whole = _nuclei(sample, trial, backend).T
+    # The trial takes small things too, for they may be a second kind, but nothing near the noise.
+    trial = _recipe(sample, guess, dark, (light - dark) / 2, 3 * (light - dark), sigmas=5.5)
+    size, level, base, whole = _nuclei(sample, replace(trial, least_area=1 / 14), backend).T
     if len(size) == 0:
         return None
     height = float(_quantile(level - base, 0.5, size**2))
-    floor = float(_quantile(base, 0.02, size))
+    # Next to glass a few backgrounds are the glass's; the second term does not follow them.
+    floor = float(max(_quantile(base, 0.02, size), _quantile(base, 0.2, size) - height / 10))
     top = float(_quantile(level, 0.95, size**2)) - floor
     if diameter is None:
         # Faint things count less, and so do those that a piece's edge cuts. The mean of the
         # middle sizes lies between the two kinds in a tissue that has two.
         weights = np.minimum(level - base, height) * (whole + 1e-3)
         middle = _quantile(np.log(size), np.linspace(0.2, 0.7, 26), weights)
-        diameter = round(float(np.exp(middle.mean())), 2)
-        saturated = all(piece.pixels.max() == SATURATED for piece in sample.pieces)
-        if diameter < 3.5 or (saturated and diameter < 8 and _only_peaks(sample)):
-            return None  # hot pixels and specks on bare glass
-    return _recipe(sample, diameter, floor, height, top)
+        largest = _quantile(size, 0.9, weights)  # rays must be able to cross these
+        diameter = round(float(max(np.exp(middle.mean()), largest / 2)), 2)
+        if not 3.5 <= diameter <= 200 or (saturated and diameter < 8 and _only_peaks(sample)):
+            return None  # hot pixels, specks or shading on bare glass
+    return _recipe(sample, diameter, floor, height, top, sigmas=3.5)
 
 
 def _only_peaks(sample: Sample) -> bool:
@@ -72,18 +78,26 @@ def _only_peaks(sample: Sample) -> bool:
     return bool(np.mean(bright == SATURATED) > 0.5)
 
 
-def _recipe(sample: Sample, diameter: float, floor: float, height: float, top: float) -> Recipe:
-    """For nuclei typically `height` over their background, the brightest `top` over `floor`."""
+def _recipe(
+    sample: Sample, diameter: float, floor: float, height: float, top: float, sigmas: float
+) -> Recipe:
+    """For nuclei typically `height` over their background, the brightest `top` over `floor`.
+
+    Seeds must pass five deviations of the noise, or as few as `sigmas` where typical nuclei would
+    not: in dense tissue of small nuclei, much of what looks like noise is grain.
+    """
     gain = BRIGHTEST / max(10 * height, 3 * top)
     recipe = Recipe(float(np.clip(diameter, NARROWEST, WIDEST)), 0, floor, gain)
-    line = np.pad(np.convolve(*map(whole_filter, recipe.taps)), recipe.span)
+    fine, smooth = map(whole_filter, recipe.taps)
+    line = np.pad(np.convolve(fine, smooth), recipe.span)
     bend = np.outer(line, 2 * line - np.roll(line, recipe.span) - np.roll(line, -recipe.span))
-    noise = sample.noise * float(np.linalg.norm(bend + bend.T)) / recipe.step
+    # The noise of the Laplacian; at a peak the least bend adds half as much again.
+    noise = 1.5 * sample.noise * float(np.linalg.norm(bend + bend.T)) / recipe.step
+    strength = max(sigmas * noise, min(5 * noise, 0.3 * height), height / 500)
     return replace(
         recipe,
         height=round(height * gain),
-        bright=round(max(3 * height, 1.5 * top) * gain),
-        strength=max(1, round(np.clip(6 * noise, 0.002 * height, 0.3 * height) * gain)),
+        strength=max(1, round(strength * gain)),
         anchor_y=sample.anchor[0],
         anchor_x=sample.anchor[1],
     )

@@ -24,9 +24,9 @@ def shrink(pixels: Array, area: Window, step: int, floor: float, gain: float) ->
     return out
 
 
-def despeckle(image: Array, bright: int, radius: int) -> Array:
+def despeckle(image: Array, radius: int) -> Array:
     out = cupy.empty_like(image)
-    args = (image, *_ints(*image.shape), cupy.asarray(DIRECTIONS), *_ints(bright, radius), out)
+    args = (image, *_ints(*image.shape), cupy.asarray(DIRECTIONS), np.int32(radius), out)
     launch("filters", "despeckle", _grid(image.shape, _ROWS, 32), _BLOCK, *args)
     return out
 
@@ -75,11 +75,13 @@ def outline(
 
 
 def draw(shapes: Array, polar: Array, area: Window, step: int) -> Array:
-    out = cupy.zeros(area.shape, np.uint32)
+    claims, out = cupy.zeros(area.shape, np.uint32), cupy.empty(area.shape, np.uint32)
     tables = (polar, np.int32(polar.shape[1]), cupy.asarray(DIRECTIONS))
     place = _ints(area.y0, area.x0, step)
-    args = (shapes, np.int32(len(shapes)), *tables, *place, out, *_ints(*area.shape))
+    args = (shapes, np.int32(len(shapes)), *tables, *place, claims, *_ints(*area.shape))
     launch("ring", "draw", _line(len(shapes), _ROWS), _BLOCK, *args)
+    grid = _grid(area.shape, _ROWS, 32)
+    launch("ring", "clear_strays", grid, _BLOCK, claims, *_ints(*area.shape), out)
     return out
 
 

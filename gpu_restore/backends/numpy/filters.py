@@ -6,7 +6,8 @@ Inner loops run from 0 over whole slices: that is the form that LLVM turns into 
 import numpy as np
 
 from gpu_restore.backends.numpy.jit import inline, kernel
-from gpu_restore.backends.protocol.segment import BRIGHTEST, DIRECTIONS, ONE, RAYS, TAP_BITS
+from gpu_restore.backends.numpy.rays import nearest
+from gpu_restore.backends.protocol.segment import BRIGHTEST, DEBRIS, DIRECTIONS, ONE, RAYS, TAP_BITS
 from gpu_restore.window import Window
 
 
@@ -17,9 +18,9 @@ def shrink(pixels: np.ndarray, area: Window, step: int, floor: float, gain: floa
     return out
 
 
-def despeckle(image: np.ndarray, bright: int, radius: int) -> np.ndarray:
+def despeckle(image: np.ndarray, radius: int) -> np.ndarray:
     out = image.copy()
-    _despeckle(image, np.flatnonzero(image >= bright), radius, out)
+    _despeckle(image, np.flatnonzero(image >= DEBRIS), radius, out)
     return out
 
 
@@ -73,15 +74,15 @@ def _shrink(
 def _despeckle(image: np.ndarray, places: np.ndarray, radius: int, out: np.ndarray) -> None:
     height, width = image.shape
     for place in places:
-        y, x = place // width, place % width
-        first = second = 0
-        for ray in range(0, RAYS, RAYS // 8):
-            row = min(max(y + (radius * DIRECTIONS[ray, 0] + ONE // 2 >> 8), 0), height - 1)
-            column = min(max(x + (radius * DIRECTIONS[ray, 1] + ONE // 2 >> 8), 0), width - 1)
-            value = np.int64(image[row, column])
-            first, second = max(first, value), max(second, min(first, value))
-        if image[y, x] > 2 * second:
-            out[y, x] = second
+        row, column = place // width, place % width
+        for y in range(max(row - 1, 0), min(row + 2, height)):
+            for x in range(max(column - 1, 0), min(column + 2, width)):
+                value = np.int64(image[y, x])
+                for ray in range(0, RAYS // 2, RAYS // 8):
+                    dy, dx = radius * DIRECTIONS[ray, 0], radius * DIRECTIONS[ray, 1]
+                    ahead = nearest(image, y * ONE + dy, x * ONE + dx)
+                    value = min(value, max(ahead, nearest(image, y * ONE - dy, x * ONE - dx)))
+                out[y, x] = value
 
 
 @inline

@@ -4,7 +4,11 @@ They allocate nothing, so they do without Numba's reference counts, which would 
 work in the small functions. Callers pass in any scratch space.
 """
 
+from typing import Any
+
 from numba import njit
 
-kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-inline = njit(error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True)
+_BARE: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+
+kernel: Any = njit(nogil=True, cache=True, **_BARE)
+inline: Any = njit(**_BARE | {"forceinline": True, "no_cpython_wrapper": True})

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpu_restore.backends.numpy.jit import inline, kernel
-from gpu_restore.backends.protocol.segment import BRIGHTEST, DIRECTIONS, ONE, RAYS, Rules
+from gpu_restore.backends.protocol.segment import BRIGHTEST, DEBRIS, DIRECTIONS, ONE, RAYS, Rules
 
 PROBES = RAYS // 2  # every other ray is enough for all but the outline itself
 
@@ -39,7 +39,7 @@ def crossing(fine: np.ndarray, y: int, x: int, dy: int, dx: int, k: int, cut: in
     before = _between(fine, y + (k - 1) * dy, x + (k - 1) * dx)
     after = _between(fine, y + k * dy, x + k * dx)
     part = np.uint32(max(before - cut, 0) * ONE) // np.uint32(max(before - after, 1))
-    return (k - 1) * ONE + min(np.int64(part), 3 * ONE // 2)
+    return (k - 1) * ONE + int(np.minimum(np.int64(part), 3 * ONE // 2))
 
 
 @kernel
@@ -73,32 +73,38 @@ def _probe(
             background = min(background, low if rank >= 8 else BRIGHTEST)
             shallowest = min(shallowest, low if rank >= 12 else BRIGHTEST)
         needed = min(rules.contrast + (darkest * rules.haze >> 8), rules.clear)
+        fall = max(rules.contrast, (level - darkest) >> 3)
         if (
-            level - shallowest >= rules.contrast  # not the rim of a bright area
+            level - shallowest >= fall  # not the rim of a bright area
             and nearest(smooth, y, x) - darkest >= needed  # not a thickening of the haze
-            and level < BRIGHTEST * 7 // 8  # not debris, far brighter than any nucleus
+            and level < DEBRIS
         ):
             levels[seed, 0], levels[seed, 1] = level, background
 
 
+@inline
+def _march(fine: np.ndarray, y: int, x: int, ray: int, cut: int, limit: int) -> int:
+    """The first step of a ray that is darker than `cut`, or the one after `limit`."""
+    dy, dx, k = DIRECTIONS[2 * ray, 0], DIRECTIONS[2 * ray, 1], 1
+    while k <= limit and nearest(fine, y + k * dy, x + k * dx) >= cut:
+        k += 1
+    return k
+
+
 @kernel
-def _notches(fine: np.ndarray, y: int, x: int, cut: int, limit: int, out: np.ndarray) -> bool:
-    """Whether the light round a point ends on all sides. `out[:PROBES]` gets how far the shape's
-    rim falls short, on each ray, of the chord between the rays 45 degrees to either side."""
-    radii, closed = out[PROBES:], True
+def _notches(fine: np.ndarray, y: int, x: int, cut: int, out: np.ndarray) -> None:
+    """Turn the steps in `out[:PROBES]` into notches: how far the rim falls short, on each ray, of
+    the chord between the rays 45 degrees to either side."""
+    radii = out[PROBES:]
     for ray in range(PROBES):
-        dy, dx, k = DIRECTIONS[2 * ray, 0], DIRECTIONS[2 * ray, 1], 1
-        while k <= limit and nearest(fine, y + k * dy, x + k * dx) >= cut:
-            k += 1
-        closed &= k <= limit
-        radii[ray] = max(crossing(fine, y, x, dy, dx, k, cut), ONE) >> 2
+        dy, dx = DIRECTIONS[2 * ray, 0], DIRECTIONS[2 * ray, 1]
+        radii[ray] = max(crossing(fine, y, x, dy, dx, out[ray], cut), ONE) >> 2
     for ray in range(PROBES):
         before, after = radii[(ray - 2) % PROBES], radii[(ray + 2) % PROBES]
         chord = 362 * before * after  # 362 is 2 cos 45 degrees
         out[ray] = np.uint32(chord) // np.uint32((before + after) * radii[ray])
     for ray in range(PROBES):
         out[ray] = max(out[ray] - 256, 0)
-    return closed
 
 
 @kernel
@@ -124,7 +130,11 @@ def joined(
     apart = dy * dy + dx * dx
     doubt = sag + rules.unlike * (upper - lower) // upper + rules.far * apart // rules.reach**2
     if doubt <= rules.doubt or sag <= rules.flat:
-        closed = _notches(fine, y, x, base + (lower * rules.high >> 8), rules.around, notches)
+        cut, closed = base + (lower * rules.high >> 8), True
+        for ray in range(PROBES):
+            notches[ray] = _march(fine, y, x, ray, cut, rules.around)
+            closed &= notches[ray] <= rules.around
+        _notches(fine, y, x, cut, notches)
         left = right = 0  # a waist lies across the line between the seeds
         for ray in range(PROBES):
             side = DIRECTIONS[2 * ray, 0] * dx - DIRECTIONS[2 * ray, 1] * dy
@@ -136,7 +146,12 @@ def joined(
             return True
         if doubt + (min(waist, 128) * rules.waist >> 8) <= rules.doubt:
             return True
-    convex = _notches(fine, y, x, base + (lower * rules.low >> 8), rules.around, notches)
+    cut, convex = base + (lower * rules.low >> 8), True
+    for ray in range(PROBES):
+        notches[ray] = _march(fine, y, x, ray, cut, rules.around)
+        if notches[ray] > rules.around:
+            return False
+    _notches(fine, y, x, cut, notches)
     for ray in range(PROBES):
         convex &= notches[ray] <= rules.convex
     return convex

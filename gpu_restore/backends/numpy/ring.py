@@ -21,6 +21,7 @@ FAR = WIDEST_RING + 1
 def draw(shapes: np.ndarray, polar: np.ndarray, area: Window, step: int) -> np.ndarray:
     out = np.zeros(area.shape, np.uint32)
     _draw(shapes, polar, area.y0, area.x0, step, np.empty(TURN + 1, np.int32), out)
+    _clear_strays(out, np.empty(out.shape[1], np.uint32))
     return out
 
 
@@ -71,6 +72,21 @@ def _draw(
                 claim = (min(depth >> 2, DEEPEST) << LABEL_BITS | index + 1) & ~(depth >> 63)
                 row, column = np.uint64(y + dy), np.uint64(x + dx)
                 out[row, column] = max(out[row, column], np.uint32(claim))
+
+
+@kernel
+def _clear_strays(labels: np.ndarray, kept: np.ndarray) -> None:
+    """In place: a stray is no other pixel's neighbour. The outermost pixels are left alone."""
+    for y in range(1, len(labels) - 1):
+        up, down = labels[y - 1, 1:], labels[y + 1, 1:]
+        left, own, right = labels[y], labels[y, 1:], labels[y, 2:]
+        for x in range(len(right)):
+            label = own[x]
+            column = min(np.uint32((label ^ up[x]) & LABEL), np.uint32((label ^ down[x]) & LABEL))
+            row = min(np.uint32((label ^ left[x]) & LABEL), np.uint32((label ^ right[x]) & LABEL))
+            kept[x] = label * (min(column, row) == 0)
+        for x in range(len(right)):
+            own[x] = kept[x]
 
 
 @kernel

@@ -12,6 +12,7 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.window import Window
 
 BRIGHTEST = 32767  # the top of the working image's range
+DEBRIS = BRIGHTEST * 2 // 3  # far brighter than any nucleus
 TAP_BITS = 12  # a filter's taps add up to 2**TAP_BITS
 CLIMB = 12  # the most steps from a pixel to its seed
 ONE = 256
@@ -68,9 +69,9 @@ class SegmentOps(Protocol):
         overhang it. Pixels outside, and NaN, count as 0. Returns uint16.
         """
 
-    def despeckle(self, image: Array, bright: int, radius: int) -> Array:
-        """Lower each pixel from `bright` up to the second highest of eight at `radius` from it,
-        if it is over twice that."""
+    def despeckle(self, image: Array, radius: int) -> Array:
+        """Paint out small DEBRIS. Each pixel on or next to some is lowered to the least, over
+        four directions, of the brighter of the two pixels at `radius` from it."""
 
     def blur(self, image: Array, taps: Array) -> Array:
         """A symmetric filter down, then across, with zeros outside.
@@ -111,7 +112,7 @@ class SegmentOps(Protocol):
 
         `polar[|dy|, |dx|]` is 256 * (distance in 16ths) + angle. Returns uint32, with 1 + the
         shape's index in the low LABEL_BITS. Where two overlap, a pixel goes to the one it is
-        deeper in.
+        deeper in. A pixel that then has no neighbour of its own label is cleared.
         """
 
     def ring(self, nuclei: Array, core: Window, width: int, count: int) -> tuple[Array, Array]:

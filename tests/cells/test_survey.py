@@ -1,0 +1,112 @@
+"""The survey finds the tissue, measures it, and takes nothing else for it."""
+
+import json
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from benchmarks.nuclei import draw_nuclei, expose, f1
+from gpu_restore.cells.recipe import Recipe
+from gpu_restore.cells.sample import noise_of
+from gpu_restore.cells.segment import segment_tile
+from gpu_restore.cells.survey import survey
+from gpu_restore.errors import InputError
+from gpu_restore.window import Window
+from tests.cells.tiling import CPU, recipe_of, segment
+
+SHAPE = (600, 700)
+
+
+@pytest.mark.parametrize("diameter", [5, 9, 14, 27, 60, 120])
+def test_the_size_is_estimated(diameter):
+    light, truth = draw_nuclei(max(200, 7 * diameter), (diameter,), seed=diameter)
+    image = expose(light)
+    recipe = recipe_of(image)
+    assert recipe.diameter == pytest.approx(diameter, rel=0.12)
+    assert f1(segment(image, recipe)[1], truth) > 0.95
+    assert Recipe(**json.loads(json.dumps(asdict(recipe)))) == recipe
+
+
+def test_noise_is_measured_and_edges_are_not():
+    shapes = 1000.0 * (draw_nuclei(500, (20,))[1] > 0)
+    assert noise_of(shapes) == 0
+    assert noise_of(np.random.default_rng(0).normal(shapes, 7)) == pytest.approx(7, rel=0.15)
+
+
+def specks(rng):
+    spots = ndimage.binary_dilation(rng.random(SHAPE) < 1e-4, iterations=2)
+    return np.where(spots, 65535, rng.poisson(100, SHAPE)).astype(np.uint16)
+
+
+BLANK = {
+    "zeros": lambda rng: np.zeros(SHAPE, np.uint16),
+    "NaN": lambda rng: np.full(SHAPE, np.nan),
+    "Gaussian": lambda rng: rng.normal(size=SHAPE),
+    "uniform": lambda rng: rng.integers(0, 65536, SHAPE).astype(np.uint16),
+    "sparse counts": lambda rng: rng.poisson(0.05, SHAPE),
+    "blotchy": lambda rng: ndimage.gaussian_filter(rng.normal(100, 9, SHAPE), 1.2),
+    "striped": lambda rng: rng.normal(100, 3, SHAPE) + rng.normal(0, 5, SHAPE[1]),
+    "shaded": lambda rng: rng.poisson(2000 * np.outer(*(np.hanning(n) + 1 for n in SHAPE))),
+    "partly scanned": lambda rng: np.pad(rng.poisson(100, (400, 500)), 101),
+    "specks": specks,
+    "tiny": lambda rng: rng.poisson(9, (3, 5)),
+}
+
+
+@pytest.mark.parametrize("diameter", [None, 15])
+@pytest.mark.parametrize("kind", BLANK)
+def test_glass_has_no_cells(kind, diameter):
+    image = BLANK[kind](np.random.default_rng(0))
+    assert not segment(image, recipe_of(image, diameter=diameter))[0].any()
+
+
+@pytest.mark.parametrize("glass", [0, 100])
+def test_glass_round_the_tissue_changes_nothing(glass):
+    light, _ = draw_nuclei(440, (17,), cover=0.5, overlap=0.2, texture=0.2, seed=1)
+    tissue, around = expose(light[20:-20, 20:-20]), ((901, 499), (333, 1067))
+    slide = np.random.default_rng(0).poisson(glass, (1800, 1800)).astype(np.uint16)
+    slide[901:1301, 333:733] = tissue
+    assert f1(segment(slide)[0], np.pad(segment(tissue)[0], around)) >= 0.98
+
+
+def test_a_speck_of_tissue_is_found_on_a_vast_slide():
+    tissue, shape = expose(draw_nuclei(200, (12,))[0]), (47_000, 47_000)
+    place = Window(46_500, 46_700, 46_300, 46_500)
+
+    def read(window):
+        shared = window.clip(place)
+        if not shared.size:
+            return np.broadcast_to(np.uint16(0), window.shape)
+        pixels = np.zeros(window.shape, np.uint16)
+        pixels[shared.within(window)] = tissue[shared.within(place)]
+        return pixels
+
+    recipe = survey(read, shape, CPU)
+    window = place.grow(recipe.halo, shape)
+    codes, seeds = segment_tile(read(window), window, place, recipe, CPU)
+    assert f1(codes >> 1, segment(tissue)[0]) >= 0.98
+    assert np.all(codes[(seeds >> 32) - place.y0, (seeds & 0xFFFFFFFF) - place.x0] & 1)
+
+
+def test_little_of_an_ordinary_slide_is_read():
+    tissue, seen = np.tile(expose(draw_nuclei(256, (12,))[0]), (4, 4)), []
+
+    def read(window):
+        seen.append(window)
+        return tissue[: window.shape[0], : window.shape[1]]
+
+    assert survey(read, (30_000, 40_000), CPU).diameter == pytest.approx(12, rel=0.1)
+    assert sum(window.size for window in seen) < 10e6
+    assert len({(window.y0 > 15_000, window.x0 > 20_000) for window in seen}) == 4
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [{"diameter": bad} for bad in (0, -4, 2, 1e4, float("nan"), "15")]
+    + [{"expand": bad} for bad in (-1, 2.5, 101)],
+)
+def test_absurd_sizes_are_refused(sizes):
+    with pytest.raises(InputError, match=next(iter(sizes))):
+        recipe_of(np.zeros((9, 9)), **sizes)
