@@ -19,7 +19,7 @@ from gpu_restore.restore import METHODS, RULES, Sample, Settings, background, es
 from gpu_restore.restore import find_thresholds as find
 
 SEEDS = 10
-MODELS = 400
+MODELS = 300
 DEFAULT = Settings()
 VARIANTS = {
     **{method: Settings(method=method) for method in METHODS[1:]},
@@ -59,12 +59,12 @@ def gate_agreement(slides: list[GatedSlide]) -> dict:
 
 def leave_one_slide_out(slides: list[GatedSlide]) -> dict:
     """Refit the three fitted constants on two slides, and score the third."""
-    grid = list(product([1.1, 1.2, 1.3, 1.4, 1.5], [4.0, 5.0, 6.0, 7.0, 8.0], [1.25, 1.5, 2.0]))
+    grid = list(product([1.1, 1.2, 1.3, 1.4, 1.5], [4.0, 5.0, 6.0, 7.0, 8.0], [1.2, 1.4, 2.0]))
     scores = []
-    for fold, spreads, highest in grid:
+    for fold, spreads, reach in grid:
         with (
             mock.patch.multiple(background, FOLD=fold, SPREADS=spreads),
-            mock.patch.object(estimate, "HIGHEST", highest),
+            mock.patch.object(estimate, "REACH", reach),
         ):
             scores.append([[agreement(s, s.pairs), agreement(s, {})] for s in slides])
     given = np.array(scores)[:, :, 0]
@@ -73,7 +73,7 @@ def leave_one_slide_out(slides: list[GatedSlide]) -> dict:
     return {
         "given_pairs": round(held_out[0], 3),
         "no_pairs": round(held_out[1], 3),
-        "fold_spreads_highest": {s.name: grid[row] for s, row in zip(slides, best, strict=True)},
+        "fold_spreads_reach": {s.name: grid[row] for s, row in zip(slides, best, strict=True)},
     }
 
 
@@ -127,12 +127,16 @@ def flagged(pairs: list[pd.DataFrame]) -> dict:
 
 def uncertainty(slides: list[GatedSlide]) -> dict:
     """The standard draws seldom drift far, so these are smaller and more lopsided."""
-    pairs = [
-        pd.concat([ours(slide.markers, draw, slide.pairs).loc[[marker]] for draw in draws])
-        for cells, shares in product([300, 1000, 4000], [(0.02, 0.9), (0.05, 0.98)])
-        for slide, marker, draws in drift_cases(slides, SEEDS, cells, shares)
-    ]
-    return flagged(pairs)
+    return {
+        f"5_against_{share:.0%}": flagged(
+            [
+                pd.concat([ours(slide.markers, draw, slide.pairs).loc[[marker]] for draw in draws])
+                for cells in (300, 1000, 4000)
+                for slide, marker, draws in drift_cases(slides, SEEDS // 2, cells, (0.05, share))
+            ]
+        )
+        for share in (0.7, 0.9, 0.98)
+    }
 
 
 def simulated(readout: str) -> dict:

@@ -10,8 +10,9 @@ from numba import njit
 # benchmarks/thresholds.py. The fold matters where a camera offset dwarfs the spread.
 FOLD, SPREADS = 1.3, 6.0
 _WIDE = 0.3  # a spread of this share of the level leaves the dim side squeezed against zero
+_GROUNDED = 0.45  # and of this share, a background that begins at zero
 _TAIL_SCORE = 3.0  # a skewed background is followed this many normal scores up
-_MOST_SKEW = 0.6  # the widest log-normal that is taken for a background
+_MOST_SKEW, _GROUNDED_SKEW = 0.6, 0.9  # the widest log-normals that are taken for a background
 _LOG_BANDWIDTH = 0.45  # for data with a floor: wide enough to blend single counts with double
 _POINTS = 256  # quantiles that stand for the cells under the kernel
 
@@ -43,33 +44,35 @@ def fit_background(
     count = len(ordered)
     skip = int(strays * (count + on_floor)) - on_floor
     least = 1e-6 * max(abs(ordered[count // 2]), ordered[count * 9 // 10] - ordered[0], 1e-300)
-    if on_floor:
+    level, spread = (floor, 0.0) if on_floor else _lowest_mode(ordered, skip, least, False)
+    above = ordered[ordered.searchsorted(floor, "right") :]
+    grounded = on_floor > 0 or (len(above) > 0.98 * count and spread > _GROUNDED * (level - floor))
+    if grounded:
         # The density may fall all the way from the floor, but that of the logs has a mode.
-        logs, skip = np.log(ordered - floor), max(skip, count // 50)
-        height = math.exp(_lowest_mode(logs, skip, _LOG_BANDWIDTH, _LOG_BANDWIDTH, 1.5)[0])
+        logs, skip = np.log(above - floor), max(skip, count // 50)
+        height = math.exp(_lowest_mode(logs, skip, _LOG_BANDWIDTH, True)[0])
         level = floor + height
         side = int(0.317 * (_count_below(ordered, level + least) + on_floor)) - on_floor
         spread = min(0.6 * height, level - ordered[side] + least if side >= 0 else height)
-    else:
-        level, spread = _lowest_mode(ordered, skip, least, np.inf, 3.0)
     threshold = FOLD * max(level, 0) + SPREADS * spread
     cells = max(_count_below(ordered, threshold), 1)
     # A squeezed dim side says little of the tail. Elsewhere a skewed shape is more often dim
     # positive cells, so it is believed only if it explains all but the top cells.
-    tail, top = _tail(ordered[:cells], least), ordered[int(0.995 * count)]
+    tail = upper_tail(ordered[:cells], _TAIL_SCORE, _GROUNDED_SKEW if grounded else _MOST_SKEW)
+    top = ordered[int(0.995 * count) :][:2].mean()
     if spread > _WIDE * level:
         threshold = max(threshold, tail)
     elif cells > 0.95 * count and top < tail:
-        threshold = max(threshold, (top + ordered[min(int(0.995 * count) + 1, count - 1)]) / 2)
+        threshold = max(threshold, top)
     return Background(level, float(spread), float(threshold), cells)
 
 
-def _tail(ordered: np.ndarray, least: float) -> float:
-    """Where an offset log-normal through three quantiles runs out."""
+def upper_tail(ordered: np.ndarray, score: float, most_skew: float = _MOST_SKEW) -> float:
+    """The value at a normal score, in an offset log-normal through three quantiles."""
     low, middle, high = (float(ordered[int(p * len(ordered))]) for p in (0.159, 0.5, 0.841))
-    skew = math.log((high - middle + least) / (middle - low + least))
-    skew = min(max(skew, 0.01), _MOST_SKEW)
-    return middle + (high - low) * math.expm1(_TAIL_SCORE * skew) / (2 * math.sinh(skew))
+    skew = math.log((high - middle) / (middle - low)) if low < middle < high else most_skew
+    skew = min(max(skew, 0.01), most_skew)
+    return middle + (high - low) * math.expm1(score * skew) / (2 * math.sinh(skew))
 
 
 @njit(nogil=True, cache=True)
@@ -85,21 +88,22 @@ def _count_below(ordered: np.ndarray, value: float) -> int:
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def _lowest_mode(
-    x: np.ndarray, skip: int, least: float, most: float, score: float
-) -> tuple[float, float]:
+def _lowest_mode(x: np.ndarray, skip: int, least: float, logs: bool) -> tuple[float, float]:
     """Climb from the dim end until a mode holds clearly more cells than the stretch above it."""
     start = min(max(skip, 5), len(x) // 2)
     while True:
-        level, spread = _climb(x, x[start], least, most)
+        level, spread = _climb(x, x[start], least, least if logs else np.inf)
         last = _count_below(x, level + 1.5 * spread)
         inside = last - _count_below(x, level - 1.5 * spread)
-        after = _count_below(x, level + min(4.5 * spread, 3 * most)) - last
-        # The stretch is cut short where the bandwidth is fixed, so scale it to the same width.
-        scale = 3 * spread / (min(4.5 * spread, 3 * most) - 1.5 * spread)
-        start = max(_count_below(x, level), start) * 5 // 4 + 1
-        if inside - scale * after > score * math.sqrt(inside + scale**2 * after):
+        # In logs the signal is near, so the stretch is half as long and counts double.
+        reach, scale = (3.0, 2) if logs else (4.5, 1)
+        after = scale * (_count_below(x, level + reach * spread) - last)
+        if inside - after > 3 * math.sqrt(inside + scale * after):
             return level, spread
+        # A small sample of mostly positive cells cannot reach that; a tight cluster will do.
+        if not logs and inside >= 12 and after < inside / 2 and level > 4 * spread:
+            return level, spread
+        start = max(_count_below(x, level), start) * 5 // 4 + 1
         if start > 0.6 * len(x):
             return level, spread
 

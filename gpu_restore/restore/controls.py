@@ -23,7 +23,7 @@ def landmarks(survey: Survey, marker: int, partner: int, method: str) -> np.ndar
     Each marker gets half, so the split does not follow the sizes of the two populations.
     """
     angles = np.empty((2, (LANDMARKS if method == "ssc" else alternatives.LANDMARKS) // 2))
-    sides = survey.profiles[marker].brightest, survey.profiles[partner].bright
+    sides = survey.markers[marker].own.brightest, survey.markers[partner].own.bright
     for rows, out in zip(sides, angles, strict=True):
         _quantiles(*_plane(survey, marker, partner), rows, np.zeros(_BINS), out)
     return np.sort(angles, axis=None)
@@ -37,15 +37,15 @@ def split_angles(angles: np.ndarray, method: str, backend: Backend) -> np.ndarra
 
 
 def control_rows(survey: Survey, marker: int, partner: int, split: float) -> np.ndarray:
-    rows = survey.profiles[partner].bright
+    rows = survey.markers[partner].own.bright
     out = np.empty_like(rows)
     return out[: _beyond(*_plane(survey, marker, partner), rows, split, out)]
 
 
 def _plane(survey: Survey, i: int, j: int) -> tuple[np.ndarray, np.ndarray, tuple[float, ...]]:
-    first, second = survey.profiles[i], survey.profiles[j]
+    first, second = survey.markers[i].own, survey.markers[j].own
     scaling = first.background.level, 1 / first.span, second.background.level, 1 / second.span
-    return survey.columns[i], survey.columns[j], scaling
+    return survey.markers[i].column, survey.markers[j].column, scaling
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
@@ -85,8 +85,8 @@ def _beyond(
     split: float,
     out: np.ndarray,
 ) -> int:
-    # A cell that is bright in the partner and not in the marker lies above the diagonal. Cutting
-    # there would trim the background itself, as a split must when the marker is absent.
+    # Cells within the marker's own background always stay. A split has to fall somewhere even
+    # when the marker is absent, and would then trim the background itself.
     sine, cosine, count = math.sin(split), math.cos(split), 0
     for row in rows:
         u, v = (x[row] - scaling[0]) * scaling[1], (y[row] - scaling[2]) * scaling[3]

@@ -9,12 +9,12 @@ import numpy as np
 from gpu_restore.restore.background import Background
 from gpu_restore.restore.grain import sort_finite
 from gpu_restore.restore.profile import Profile
-from gpu_restore.restore.survey import shunned
+from gpu_restore.restore.readings import shunned
 from gpu_restore.restore.valleys import Valley, find_valleys, positive_valleys, settle
 
-_FEW = 100  # a control of this many cells has half its full weight
-# A control moves the estimate by at most these factors; more is spill-over, not background.
-LOWEST, HIGHEST = 0.7, 1.5
+_FEW = 300  # a control of this many cells has half its full weight
+REACH = 1.4  # a control moves the estimate by at most this factor; more is spill-over
+_NO_GAP = "no gap between background and signal"
 _SPARE = 0.02  # the share of cells that may lie between clean controls and the threshold
 
 
@@ -37,8 +37,9 @@ def estimate(
     # Cell types differ in autofluorescence, so each control adjusts the estimate from all cells.
     weights = np.array([fit.cells / (fit.cells + _FEW) for fit in fits])
     shifts = np.log([fit.threshold / base.threshold for fit in fits])
-    lowest = LOWEST if own.present or base is not own.background else 1
-    bounded = np.clip(shifts, math.log(lowest), math.log(HIGHEST))
+    # Where nothing stands out, all cells are a control, and a dimmer few must not lower it.
+    all_negative = base is own.background and not own.present
+    bounded = np.clip(shifts, 0 if all_negative else -math.log(REACH), math.log(REACH))
     unsettled = base.threshold * math.exp(weights @ bounded / max(weights.sum(), 1))
 
     apart = positive_valleys(valleys, max([base.level, *(fit.level for fit in fits)]))
@@ -50,9 +51,7 @@ def estimate(
         doubts["a dimmer population was not called positive"] = settle(unsettled, apart[0])
     if not (valley and valley.deep):
         threshold = _below_positives(column, groups, base.least, threshold)
-        edge = base.level + 3 * base.spread
-        if _count(column, edge, threshold) > 0.1 * own.cells:
-            doubts["no gap between background and signal"] = edge
+        doubts |= _overlap(column, own.cells, base, valley, threshold)
 
     margin = math.exp(2 * base.error)
     singly = base.threshold * np.exp([0, *(weights * shifts)])
@@ -66,6 +65,8 @@ def _base(own: Profile, fits: list[Background]) -> Background:
     ranked = sorted(fits)
     if ranked and ranked[-1].level > own.threshold:
         return ranked[-1]
+    if ranked and ranked[0].threshold < own.background.level:
+        return ranked[0]
     if ranked:
         middle = ranked[(len(ranked) - 1) // 2]
         if middle.level + 3 * middle.spread < own.background.level:
@@ -73,8 +74,27 @@ def _base(own: Profile, fits: list[Background]) -> Background:
     return own.background
 
 
+def _overlap(
+    column: np.ndarray, cells: int, base: Background, valley: Valley | None, threshold: float
+) -> dict[str, float]:
+    """Without a deep valley, the signs that the threshold may lie among positive cells."""
+    doubts = {}
+    low, high = base.level - 3.5 * base.spread, base.level + 3 * base.spread
+    if not valley and base.spread > 0.25 * base.level:
+        # With nothing clearly above it, a wide population may be the positive cells themselves.
+        doubts[_NO_GAP] = max(base.level, base.spread)
+    elif _count(column, high, threshold) > 0.1 * cells:
+        doubts[_NO_GAP] = high
+    if _count(column, 0, low) >= max(3, 0.01 * cells):
+        dimmer = sort_finite(column[(column > 0) & (column <= np.float64(low))])
+        as_background = base._replace(level=float(dimmer[len(dimmer) // 2])).least
+        if as_background < threshold / 2:
+            doubts["a few cells are far dimmer than the background"] = as_background
+    return doubts
+
+
 def _count(values: np.ndarray, low: float, high: float) -> int:
-    return np.count_nonzero((values > np.float64(low)) & (values <= np.float64(high)))
+    return int(np.count_nonzero((values > np.float64(low)) & (values <= np.float64(high))))
 
 
 def _choose(apart: list[Valley], column: np.ndarray, groups: list[np.ndarray]) -> Valley | None:

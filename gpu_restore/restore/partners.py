@@ -18,29 +18,23 @@ class Choice(NamedTuple):
 
 def choose_partners(survey: Survey, pairs: Mapping[str, Sequence[str]]) -> list[Choice]:
     """For each marker: the user's partners, else the best known ones, else the data's."""
-    names = survey.markers
-    present = {name: j for j, name in enumerate(names) if survey.profiles[j].present}
+    names = [marker.name for marker in survey.markers]
+    present = {marker.name: j for j, marker in enumerate(survey.markers) if marker.own.present}
     apart = _apart(survey)
     choices = []
     for i, marker in enumerate(names):
         if pairs.get(marker):
-            given = [name for name in dict.fromkeys(pairs[marker]) if name != marker]
-            absent = [name for name in given if name not in present]
-            choices.append(Choice([present[name] for name in given if name in present], absent))
+            wanted = [name for name in dict.fromkeys(pairs[marker]) if name != marker]
+            usable = [present[name] for name in wanted if name in present]
+            choices.append(Choice(usable, [name for name in wanted if name not in present]))
             continue
         ranked = [j for j in np.argsort(-survey.ratios[i], kind="stable").tolist() if j != i]
-        verdicts = {j: exclusive(marker, names[j]) for j in ranked}
-        known = [j for j in ranked if verdicts[j]]
-        usable = [j for j in known if names[j] in present] or [
-            j for j in ranked if verdicts[j] is None and apart[i, j] and names[j] in present
+        ranked = [j for j in ranked if names[j] in present]
+        usable = [j for j in ranked if exclusive(marker, names[j])] or [
+            j for j in ranked if exclusive(marker, names[j]) is None and apart[i, j]
         ]
-        absent = (
-            []
-            if usable
-            else [names[j] for j in known]
-            + [name for name in survey.failures if exclusive(marker, name)]
-        )
-        choices.append(Choice(usable[:MOST_PARTNERS], absent))
+        wanted = [] if usable else [n for n in (*names, *survey.failures) if exclusive(marker, n)]
+        choices.append(Choice(usable[:MOST_PARTNERS], wanted))
     return choices
 
 
@@ -50,7 +44,7 @@ def _apart(survey: Survey) -> np.ndarray:
     A high ratio of singular values does not show it, since any two sparse markers have one.
     """
     bright = np.diag(survey.bright)
-    cells = np.array([found.cells for found in survey.profiles])
+    cells = np.array([marker.own.cells for marker in survey.markers])
     chance = bright[:, None] * bright / cells[:, None]
     rarer = (survey.bright < chance / 2) & (chance - survey.bright > 3 * np.sqrt(chance))
     # Where nearly all cells are positive, the few negative ones pass for strays.

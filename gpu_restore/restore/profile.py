@@ -95,7 +95,10 @@ def _detached(smooth: np.ndarray, on_floor: int, grain: Grain, height: float) ->
     """Whether the density dips between the floor and a mode `height` above it."""
     # The last edge is just past the mode, where a lone cell may lie exactly.
     sixths = np.diff(smooth.searchsorted(grain.floor + height * np.linspace(0, 1.001, 7)))
-    return bool(height > 2.5 * grain.step and 2 * sixths[1] < min(on_floor + sixths[0], sixths[5]))
+    return bool(
+        height > 2.5 * grain.step
+        and 2 * sixths[1] + 2 * sixths[1] ** 0.5 + 2 < min(on_floor + sixths[0], sixths[5])
+    )
 
 
 def _rows(chosen: np.ndarray, column: np.ndarray) -> np.ndarray:

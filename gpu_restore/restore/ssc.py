@@ -34,7 +34,7 @@ def _normalized_cut(angles: np.ndarray, weights: np.ndarray) -> np.ndarray:
     severed = np.cumsum(change, axis=1)[:, :-1]
     volume = np.cumsum(weights.sum(axis=1) + weights.sum(axis=2), axis=1)
     before, after = volume[:, :-1], volume[:, -1:] - volume[:, :-1]
-    # A faint link across every gap makes the widest and most even win among cuts that sever nothing.
+    # Among cuts that sever nothing, a faint link across each gap favours the wide and the even.
     faint = 0.05 * np.exp(-np.diff(angles, axis=1))
     cost = (severed + faint) / np.maximum(before * after, 1e-9)
     best, rows = cost.argmin(axis=1), np.arange(len(angles))

@@ -8,10 +8,10 @@ def representative(values: np.ndarray, limit: int, seed: int = 0) -> np.ndarray:
 
     They come in the order of that mix, so `values[rows]` is the same for a shuffled table.
     """
-    count, markers = values.shape
+    count = len(values)
     rng = np.random.default_rng(seed)
     mix = np.zeros(count)
-    for column, weight in zip(values.T, rng.uniform(0.5, 1.5, markers), strict=True):
+    for column, weight in zip(values.T, 0.5 + rng.random(values.shape[1:]), strict=True):
         column = np.nan_to_num(column.astype(np.float64), copy=False, posinf=0, neginf=0)
         largest = np.abs(column).max(initial=0)
         if largest > 0:

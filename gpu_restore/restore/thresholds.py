@@ -51,11 +51,12 @@ def find_thresholds(
                 v = verdicts[marker]
                 row = v.threshold, v.status, ";".join(v.partners), v.note, v.lower, v.upper
                 rows.append((sample.name, marker, *row, v.uncertain))
-            for marker, ratios in zip(seen.markers, seen.ratios.tolist(), strict=True):
+            names = [marker.name for marker in seen.markers]
+            for marker, ratios in zip(names, seen.ratios.tolist(), strict=True):
                 used = verdicts[marker].partners
                 scores += [
                     (sample.name, marker, partner, ratio, partner in used)
-                    for partner, ratio in zip(seen.markers, ratios, strict=True)
+                    for partner, ratio in zip(names, ratios, strict=True)
                     if partner != marker
                 ]
     return _frame(rows, _THRESHOLDS), _frame(scores, _SCORES)
@@ -67,14 +68,14 @@ def negative_control(
     """Which cells are the marker's negative control; none if the partner is absent."""
     seen = survey(["marker", "partner"], np.column_stack([marker, partner]))
     control = np.zeros(len(marker), bool)
-    if not seen.failures and seen.profiles[1].present:
+    if not seen.failures and seen.markers[1].own.present:
         angles = landmarks(seen, 0, 1, settings.method)
         split = split_angles(angles[None], settings.method, backend)[0]
         control[control_rows(seen, 0, 1, split)] = True
     return control
 
 
-def _frame(rows: list[tuple], types: dict[str, type]) -> pd.DataFrame:
+def _frame(rows: list[tuple], types: Mapping[str, type]) -> pd.DataFrame:
     import pandas as pd
 
     table = np.array(rows, list(types.items()))
@@ -110,10 +111,12 @@ def _judge_batch(
         verdicts = {name: failure(reason) for name, reason in seen.failures.items()}
         for marker, choice in enumerate(chosen):
             controls = {
-                partner: seen.columns[marker][control_rows(seen, marker, partner, next(splits))]
+                partner: seen.markers[marker].column[
+                    control_rows(seen, marker, partner, next(splits))
+                ]
                 for partner in choice.partners
             }
-            verdicts[seen.markers[marker]] = judge(
+            verdicts[seen.markers[marker].name] = judge(
                 seen, marker, controls, choice.absent, settings.rule
             )
         yield seen, verdicts

@@ -1,10 +1,11 @@
 """Where a marker's cells fall into populations that are clearly apart, keep to the gap."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.restore.background import Background
+from gpu_restore.restore.background import Background, upper_tail
 
 # The histogram's axis is log(distance from an origin this many spreads below the background),
 # which is free of gain and offset and gives dim and bright populations like widths.
@@ -12,64 +13,68 @@ _ORIGIN = 4.0
 _BIN = 0.03
 _SMOOTHING = 0.13
 _KERNEL = np.exp(-0.5 * (np.arange(-14, 15) * _BIN / _SMOOTHING) ** 2)
-_DEPTH = 0.6  # a valley is at most this share of the lower peak beside it
-_FULL = 0.25
-_EMPTY = 0.02
-_ROOT_GAP = 2.0  # and this far below it in square roots of counts: over 3 standard errors
+# A valley's depth is its height as a share of the lower peak beside it.
+_DEPTH, _DEEP, _EMPTY = 0.6, 0.25, 0.02  # it counts at all; it counts in full; it is a true gap
+_LAST_SCORE = 4.5  # hardly a background cell lies beyond this normal score
+_ROOT_GAP = 2.0  # and it is this far below both in square roots of counts: 3 standard errors
 
 
 class Valley(NamedTuple):
     low: float  # the ends of its floor
     high: float
     peak: float  # the mode of the population beyond it
-    depth: float  # its height as a share of the lower peak
+    depth: float
     passed: int  # cells between the background's threshold and its floor
     beyond: int  # cells above its floor
 
     @property
     def deep(self) -> bool:
-        return self.depth < _FULL
+        return self.depth < _DEEP
 
 
 def find_valleys(ordered: np.ndarray, background: Background) -> list[Valley]:
     """The clear valleys above the background, from dim to bright."""
-    origin = background.level - _ORIGIN * background.spread
     unit = _ORIGIN * background.spread
+    origin = background.level - unit
     top = np.log(max(ordered[-1] - origin, unit) / unit)
     margin = len(_KERNEL) // 2
     edges = origin + unit * np.exp(_BIN * np.arange(-margin, int(top / _BIN) + margin + 2))
-    below = ordered.searchsorted(edges)
-    heights = np.convolve(np.diff(below), _KERNEL, "valid").tolist()
-    edges, below = edges[margin:], below[margin:]
-    called = int(ordered.searchsorted(background.threshold))
+    heights = np.convolve(np.diff(ordered.searchsorted(edges)), _KERNEL, "valid").tolist()
+    edges = edges[margin:]
+    under = max(int(ordered.searchsorted(background.threshold)), 1)
 
     valleys = []
     for left, bottom, right in _dips(heights):
-        # The floor is as good as the bottom, within the noise of a few cells.
         lowest, brim = heights[bottom], min(heights[left], heights[right])
+        # The floor is as low as the bottom, within the noise of the counts.
         limit = min(1.5 * lowest + 2 * lowest**0.5, (lowest * brim) ** 0.5) + 0.2
         floor = [i for i in range(left, right) if heights[i] <= limit]
-        low, high = edges[floor[0]], edges[floor[-1] + 1]
+        low, high = float(edges[floor[0]]), float(edges[floor[-1] + 1])
+        first, last = ordered.searchsorted([low, high]).tolist()
+        # The threshold is also the scale, so a few stray cells are not worth moving it for...
+        spare = int(min(0.01 * len(ordered), 0.15 * (len(ordered) - last)))
+        spare = min(spare, max(2 * spare - (first - under), 0))
+        enough = float(ordered[max(first - spare - 1, 0) :][:2].mean())
         if lowest < _EMPTY * brim:
-            first, last = max(below[floor[0]] - 1, 0), below[floor[-1] + 1] + 1
-            logs = np.log(np.maximum(ordered[first:last] - origin, unit))
-            widest = int(np.diff(logs).argmax())
-            start, end = logs[widest : widest + 2]
-            if end - start > _SMOOTHING:
-                inset = min((end - start) / 3, _SMOOTHING)
-                low, high = origin + np.exp([start + inset, end - inset])
-        passed, rest = ordered.searchsorted([low, high]).tolist()
+            low, high = _gap(ordered[max(first - 1, 0) : last + 1] - origin, origin) or (low, high)
+            # ...unless they are the end of the background's own tail, before a true gap.
+            enough = max(enough, upper_tail(ordered[:under], _LAST_SCORE))
+        low, depth = min(low, enough), lowest / brim
         valleys.append(
-            Valley(
-                float(low),
-                float(high),
-                float(edges[right]),
-                lowest / brim,
-                passed - called,
-                len(ordered) - rest,
-            )
+            Valley(low, high, float(edges[right]), depth, first - under, len(ordered) - last)
         )
     return valleys
+
+
+def _gap(distances: np.ndarray, origin: float) -> tuple[float, float] | None:
+    """The middle of the widest stretch without a cell, if it is wide."""
+    logs = np.log(distances[distances > 0])
+    widths = np.diff(logs)
+    if widths.max(initial=0) <= _SMOOTHING:
+        return None
+    start, end = logs[widths.argmax() :][:2]
+    inset = min((end - start) / 3, _SMOOTHING)
+    return origin + math.exp(start + inset), origin + math.exp(end - inset)
 
 
 def _dips(heights: list[float]) -> list[tuple[int, int, int]]:
@@ -114,8 +119,8 @@ def positive_valleys(valleys: list[Valley], level: float) -> list[Valley]:
 
 
 def settle(threshold: float, valley: Valley | None) -> float:
-    """Move a threshold the least way that puts it on the valley's floor."""
+    """Move a threshold the least way onto a valley's floor; part of the way, if it is shallow."""
     if valley is None or valley.high <= 0:
         return threshold
     move = min(max(threshold, valley.low), valley.high) - threshold
-    return threshold + move * min(1, (_DEPTH - valley.depth) / (_DEPTH - _FULL))
+    return threshold + move * min(1, (_DEPTH - valley.depth) / (_DEPTH - _DEEP))

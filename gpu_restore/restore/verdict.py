@@ -44,17 +44,17 @@ def judge(
     survey: Survey, marker: int, controls: Mapping[int, np.ndarray], absent: list[str], rule: str
 ) -> Verdict:
     """`controls` holds, for each partner, the marker's values in that partner's control."""
-    own, column = survey.profiles[marker], survey.columns[marker]
+    own, column = survey.markers[marker].own, survey.markers[marker].column
     fits = _usable(survey, marker, {j: _fit(values, own) for j, values in controls.items()})
     notes = [f"partner absent: {', '.join(absent)}"] if absent else []
-    if refused := [survey.markers[j] for j in controls if j not in fits]:
+    if refused := [survey.markers[j].name for j in controls if j not in fits]:
         notes.append(f"not exclusive here: {', '.join(refused)}")
     if not fits and not notes:
         notes.append("no exclusive partner")
 
-    groups = [column[survey.profiles[j].bright] for j in fits]
+    groups = [column[survey.markers[j].own.bright] for j in fits]
     threshold, others, doubts = estimate(column, own, list(fits.values()), groups)
-    doubts |= survey.doubts[marker]
+    doubts |= survey.markers[marker].doubts
     share = np.count_nonzero(column > np.float64(threshold)) / own.cells
     if share < 0.01 and not own.present and fits:
         notes.append("marker absent or rare")
@@ -80,7 +80,7 @@ def judge(
     return Verdict(
         threshold,
         "paired" if fits else "unpaired",
-        [survey.markers[j] for j in fits],
+        [survey.markers[j].name for j in fits],
         "; ".join([*notes, *doubts]),
         min(threshold, *others),
         max(threshold, *others),
@@ -102,7 +102,7 @@ def _usable(
     survey: Survey, marker: int, fits: Mapping[int, Background | None]
 ) -> dict[int, Background]:
     """Drop the controls that are too small, or that are themselves positive for the marker."""
-    own = survey.profiles[marker]
+    own = survey.markers[marker].own
     found = {j: fit for j, fit in fits.items() if fit}
     all_bright = all(fit.level > own.threshold for fit in found.values())
     dim = 1 - len(own.bright) / own.cells

@@ -39,15 +39,15 @@ def lost_zeros(columns: np.ndarray) -> dict[int, np.ndarray]:
         return _look(columns[i])
 
     def cell_type(rows: np.ndarray) -> bool:
-        """Are these merely negative cells? Then another marker's cells are nearly all among them."""
+        """Are these just negative cells? Then another marker's cells are nearly all among them."""
         if count(rows) < 0.02 * cells:
             return False
-        for j, column in enumerate(columns):
-            if count(column[rows] == 0) < 0.9 * count(rows):
-                bright = ~zeros[j] if sizes.get(j, 0) > cells / 2 else look(j).bright
-                if count(bright & rows) > max(0.9 * count(bright), MIN_GROUP):
-                    return True
-        return False
+        return any(
+            count(group & rows) > max(0.9 * count(group), MIN_GROUP)
+            for j, column in enumerate(columns)
+            if count(column[rows] == 0) < 0.9 * count(rows)
+            for group in (column > 0, look(j).bright)
+        )
 
     clear = [i for i in zeros if sizes[i] < _MOST_LOST * cells and look(i).clear]
     shared = set()
@@ -73,7 +73,7 @@ def lost_zeros(columns: np.ndarray) -> dict[int, np.ndarray]:
             if (
                 0.01 * cells < count(rows) < _MOST_LOST * cells
                 and _too_many(rows, [zeros[i] for i in group], [look(i).bright for i in group])
-                and _look(sum(columns[i] / look(i).level for i in group)).clear
+                and _look(np.sum([columns[i] / look(i).level for i in group], axis=0)).clear
                 and not cell_type(rows)
             ):
                 lost.update({i: rows | lost.get(i, False) for i in group})
@@ -90,8 +90,8 @@ def _look(column: np.ndarray) -> _Look:
     near = smooth.searchsorted(level / 8)
     clear = level > max(2 * spread, 4 * grain.step) and near <= max(zeros / 4, len(ordered) / 500)
     # Continuous values that pass through zero never land on it.
-    clear |= not grain.step and smooth[len(smooth) // 100] < 0
-    return _Look(max(level, spread), column > np.float64(threshold), bool(clear))
+    passes = not grain.step and smooth[len(smooth) // 100] < 0
+    return _Look(max(level, spread), column > np.float64(threshold), bool(clear or passes))
 
 
 def _too_many(rows: np.ndarray, zeros: list[np.ndarray], bright: list[np.ndarray]) -> bool:

@@ -1,0 +1,97 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.threshold_models import MARKERS, READOUTS, Model, random_model
+from gpu_restore.backends import get_backend
+from gpu_restore.restore import METHODS, RULES, Sample, Settings, find_thresholds, representative
+from tests.restore.helpers import tables, thresholds
+
+
+def awkward_column(rng, cells):
+    positive = rng.random(cells) < rng.choice([0, 0.01, 0.3, 0.99])
+    plain = rng.lognormal(0, 0.3, cells) * (1 + 9 * positive)
+    column = rng.choice(
+        [
+            plain,
+            plain * positive,
+            plain.clip(1.2, 8),
+            100.0 + 900 * positive,
+            rng.poisson(0.02 + 20 * positive),
+            rng.normal(-5, 1, cells) + 20 * positive,
+            np.round(rng.normal(0, 2, cells) + 30 * positive),
+            rng.standard_cauchy(cells),
+            rng.lognormal(0, 5, cells),
+        ]
+    )
+    column[rng.random(cells) < rng.choice([0, 0, 0.01, 0.4])] = rng.choice([0, np.nan, np.inf])
+    return column
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [*READOUTS, "awkward"])
+def test_gains_scale_the_thresholds_and_row_order_changes_nothing(kind):
+    rng = np.random.default_rng(0)
+    for seed in range(80 if kind == "awkward" else 15):
+        if kind == "awkward":
+            cells = rng.choice([110, 500, 3000])
+            values = np.column_stack([awkward_column(rng, cells) for _ in MARKERS])
+        else:
+            values, _ = random_model(rng, kind).draw(seed)
+        settings = {"method": rng.choice(METHODS), "rule": rng.choice([*RULES, "background"])}
+        gains = 10 ** rng.uniform(-6, 6, 3)
+        before, scores = tables(values, **settings)
+        after, new_scores = tables(rng.permutation(values) * gains, **settings)
+        numbers = ["threshold", "lower", "upper"]
+        after[numbers] /= gains[:, None]
+        pd.testing.assert_frame_equal(before, after, rtol=1e-8, atol=0)
+        pd.testing.assert_frame_equal(scores, new_scores, atol=2e-6)
+        found = before[before["status"] != "failed"]
+        assert found.eval("0 < lower <= threshold <= upper < 1e300").all()
+
+
+def test_a_sample_does_not_depend_on_its_batch(backend):
+    samples = [
+        Sample(str(seed), MARKERS[:count], Model(500, 0.2 * count).draw(seed)[0][:, :count])
+        for seed, count in enumerate([3, 1, 2])
+    ]
+    together = find_thresholds(samples, {}, Settings(), backend)[0]
+    alone = [find_thresholds([sample], {}, Settings(), backend)[0] for sample in samples]
+    pd.testing.assert_frame_equal(together, pd.concat(alone, ignore_index=True))
+
+
+def test_missing_values_spoil_nothing_and_the_input_is_left_alone():
+    values, _ = Model().draw(0)
+    clean = thresholds(values)["threshold"]
+    values[::7, 0], values[3, 1], values[4, 2] = np.nan, np.inf, -np.inf
+    values[:50] = 0
+    values = np.asfortranarray(values)
+    copy = values.copy()
+    np.testing.assert_allclose(thresholds(values)["threshold"], clean, rtol=0.05)
+    np.testing.assert_array_equal(values, copy)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint16])
+def test_other_types_of_number(dtype):
+    values = Model().draw(0)[0].round()
+    np.testing.assert_allclose(
+        thresholds(values.astype(dtype))["threshold"], thresholds(values)["threshold"], rtol=1e-6
+    )
+
+
+def test_no_samples_give_empty_tables_with_their_columns():
+    empty = find_thresholds([], {}, Settings(), get_backend("numpy"))
+    for found, full in zip(empty, tables(Model().draw(0)[0]), strict=True):
+        assert found.empty
+        assert list(found) == list(full)
+
+
+def test_the_subsample_ignores_order_and_gains_and_keeps_the_mix():
+    values, positive = Model(20_000).draw(0)
+    values[5, 1] = np.nan
+    rows = representative(values, 1000)
+    order = np.random.default_rng(0).permutation(len(values))
+    assert np.array_equal(order[representative(values[order] * [0.01, 7, 300], 1000)], rows)
+    assert len(set(rows)) == 1000
+    np.testing.assert_allclose(positive[rows].mean(axis=0), positive.mean(axis=0), atol=0.03)
+    assert sorted(representative(values[:10], 1000)) == list(range(10))

@@ -1,0 +1,75 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.threshold_models import MARKERS, READOUTS, Model, random_model
+from gpu_restore.channel import Channel
+from gpu_restore.restore import lost_cells
+from tests.restore.helpers import NAMELESS, thresholds
+
+SIX = [Channel(name) for name in [*MARKERS, *NAMELESS]]
+
+
+def two_cycles(model, seed=0):
+    return np.hstack([model.draw(seed)[0], model.draw(seed + 1000)[0]])
+
+
+def some(cells, share):
+    return np.random.default_rng(5).random(cells) < share
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Model(),
+        Model(cv=0.6),
+        Model(readout="subtracted"),
+        Model(readout="counts", counts=3),
+    ],
+)
+@pytest.mark.parametrize("share", [0.02, 0.2, 0.6])
+def test_zeros_in_a_cycle_are_found_and_move_no_threshold(model, share):
+    values = two_cycles(model)
+    lost = some(len(values), share)
+    names = [channel.name for channel in SIX]
+    expected = thresholds(values[~lost], names)["threshold"][:3]
+    values[lost, :3] = 0
+    found = lost_cells(values, SIX)
+    assert found[lost].all()
+    assert found[~lost].mean() < 0.002
+    np.testing.assert_allclose(thresholds(values, names)["threshold"][:3], expected, rtol=0.02)
+
+
+def test_zeros_in_one_channel():
+    values = two_cycles(Model())
+    lost = some(len(values), 0.1)
+    values[lost, 4] = 0
+    assert np.array_equal(lost_cells(values, SIX), lost)
+
+
+@pytest.mark.parametrize("share", [0, 0.05, 0.6])
+@pytest.mark.parametrize("left", [0, 0.1, 0.3])
+def test_a_fall_in_dna(share, left):
+    rng = np.random.default_rng(0)
+    dna = rng.lognormal(8, 0.4, (5000, 1)) * rng.lognormal(0, 0.08, (5000, 3)) * [1, 0.4, 3]
+    lost = some(5000, share)
+    dna[lost, 2] *= left
+    dna[np.flatnonzero(~lost)[:5], 1] = np.nan
+    channels = [Channel(f"DNA{i}", marker=False, dna=True) for i in range(3)] + SIX
+    assert np.array_equal(lost_cells(np.hstack([dna, two_cycles(Model())]), channels), lost)
+
+
+@pytest.mark.parametrize("readout", READOUTS)
+def test_ordinary_zeros_are_not_loss(readout):
+    rng = np.random.default_rng(0)
+    for seed in range(25):
+        values = two_cycles(replace(random_model(rng, readout), cells=3000), seed)
+        assert lost_cells(values, SIX).mean() < 0.005
+
+
+def test_zero_backgrounds_and_dead_channels_are_not_loss():
+    values, positive = Model(share=0.6, partners=(1, 0)).draw(0)
+    twins = (values * positive)[:, [0, 0, 0, 1, 1, 2]]
+    assert not lost_cells(twins, SIX).any()
+    assert not lost_cells(np.zeros((0, 6)), SIX).any()
