@@ -5,7 +5,7 @@ from gpu_restore.restore.lineages import compartment_of
 from gpu_restore.restore.loss import lost_cells
 from gpu_restore.restore.scale import scale_warning
 from gpu_restore.restore.subsample import representative
-from gpu_restore.restore.thresholds import find_thresholds, negative_control
+from gpu_restore.restore.thresholds import find_thresholds, negative_control, negative_controls
 
 __all__ = [
     "METHODS",
@@ -16,6 +16,7 @@ __all__ = [
     "find_thresholds",
     "lost_cells",
     "negative_control",
+    "negative_controls",
     "representative",
     "scale_warning",
 ]

@@ -30,7 +30,7 @@ class Background(NamedTuple):
 
     @property
     def error(self) -> float:
-        """The threshold's standard error, as a share of it. The factor is from simulation."""
+        """The threshold's standard error, as a share of it. Checked by repeated draws."""
         return 2 * SPREADS * self.spread / math.sqrt(self.cells) / self.threshold
 
 

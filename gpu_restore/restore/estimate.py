@@ -47,6 +47,8 @@ def estimate(
     threshold = settle(unsettled, valley)
     if base.level > own.threshold and not apart:
         doubts["the partner's cells are brighter than the dimmest cells"] = own.threshold
+    if threshold > 2 * unsettled:
+        doubts["raised above spill-over, so normalized values understate the signal"] = unsettled
     if len(apart) > 1 and not groups:
         doubts["a dimmer population was not called positive"] = settle(unsettled, apart[0])
     if not (valley and valley.deep):

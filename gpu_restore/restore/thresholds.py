@@ -62,6 +62,22 @@ def find_thresholds(
     return _frame(rows, _THRESHOLDS), _frame(scores, _SCORES)
 
 
+def negative_controls(
+    sample: Sample, pairs: Sequence[tuple[str, str]], settings: Settings, backend: Backend
+) -> list[np.ndarray]:
+    """The rows of each (marker, partner)'s control; none if the pair is not usable."""
+    seen = survey(sample.markers, sample.values)
+    index = {marker.name: i for i, marker in enumerate(seen.markers)}
+    usable = {
+        (marker, partner): (index[marker], index[partner])
+        for marker, partner in pairs
+        if marker in index and partner in index and seen.markers[index[partner]].own.present
+    }
+    splits = _splits([(seen, *pair) for pair in usable.values()], settings, backend)
+    rows = {names: control_rows(seen, *pair, next(splits)) for names, pair in usable.items()}
+    return [rows.get(names, np.empty(0, np.uint32)) for names in pairs]
+
+
 def negative_control(
     marker: np.ndarray, partner: np.ndarray, settings: Settings, backend: Backend
 ) -> np.ndarray:
@@ -82,6 +98,13 @@ def _frame(rows: list[tuple], types: Mapping[str, type]) -> pd.DataFrame:
     return pd.DataFrame({name: table[name] for name in types})
 
 
+def _splits(
+    pairs: list[tuple[Survey, int, int]], settings: Settings, backend: Backend
+) -> Iterator[float]:
+    angles = np.array([landmarks(*pair, settings.method) for pair in pairs])
+    return iter(split_angles(angles, settings.method, backend) if pairs else [])
+
+
 def _batches(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
     batch: list[Sample] = []
     size = 0
@@ -100,13 +123,13 @@ def _judge_batch(
 ) -> Iterator[tuple[Survey, dict[str, Verdict]]]:
     surveys = [survey(sample.markers, sample.values) for sample in batch]
     choices = [choose_partners(seen, pairs) for seen in surveys]
-    angles = [
-        landmarks(seen, marker, partner, settings.method)
+    every_pair = [
+        (seen, marker, partner)
         for seen, chosen in zip(surveys, choices, strict=True)
         for marker, choice in enumerate(chosen)
         for partner in choice.partners
     ]
-    splits = iter(split_angles(np.array(angles), settings.method, backend) if angles else [])
+    splits = _splits(every_pair, settings, backend)
     for seen, chosen in zip(surveys, choices, strict=True):
         verdicts = {name: failure(reason) for name, reason in seen.failures.items()}
         for marker, choice in enumerate(chosen):

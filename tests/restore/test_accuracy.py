@@ -80,7 +80,10 @@ def test_negative_cells_that_are_all_exactly_zero():
 
 def test_spill_over_is_not_called_positive():
     values, positive = Model(share=0.4, cv=0.1, signal=40, signal_cv=0.2, spill=0.1).draw(0)
-    assert wrong_share(values, positive, thresholds(values)) < 0.005
+    found = thresholds(values)
+    assert wrong_share(values, positive, found) < 0.005
+    assert found["uncertain"]["PanCK"]
+    assert "spill-over" in found["note"]["PanCK"]
 
 
 def test_a_dim_population_that_the_partners_shun_is_positive():

@@ -3,10 +3,10 @@ import pytest
 from scipy.optimize import nnls
 from sklearn.cluster import spectral_clustering
 
-from benchmarks.threshold_models import Model
+from benchmarks.threshold_models import MARKERS, Model
 from gpu_restore.backends import get_backend
 from gpu_restore.backends.protocol.ssc import LANDMARKS
-from gpu_restore.restore import METHODS, Settings, negative_control
+from gpu_restore.restore import METHODS, Sample, Settings, negative_controls
 from gpu_restore.restore.ssc import RIDGE, SPARSITY, STEPS, split_angles
 from tests.restore.helpers import thresholds
 
@@ -68,11 +68,14 @@ def test_the_control_is_the_partners_cells_without_the_doubly_positive(method, b
     values, positive = Model().draw(0)
     both = np.flatnonzero(positive[:, 1])[:100]
     values[both, :2] = 3000, 400
-    control = negative_control(values[:, 0], values[:, 1], Settings(method), backend)
-    assert not control[both].any()
-    assert np.count_nonzero(control != positive[:, 1]) < 110
+    sample = Sample("s", MARKERS, values)
+    (rows,) = negative_controls(sample, [("PanCK", "CD45")], Settings(method), backend)
+    assert not set(rows) & set(both)
+    assert len(set(rows) ^ set(np.flatnonzero(positive[:, 1]))) < 110
 
 
 def test_an_absent_partner_gives_no_control(backend):
-    values, _ = Model(partners=(0, 0.3)).draw(0)
-    assert not negative_control(values[:, 0], values[:, 1], Settings(), backend).any()
+    sample = Sample("s", MARKERS, Model(partners=(0, 0.3)).draw(0)[0])
+    pairs = [("PanCK", "CD45"), ("PanCK", "SMA"), ("PanCK", "CD3")]
+    controls = negative_controls(sample, pairs, Settings(), backend)
+    assert [len(rows) > 0 for rows in controls] == [False, True, False]

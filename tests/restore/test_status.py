@@ -16,6 +16,14 @@ def test_a_clear_marker_is_paired_and_certain():
     assert found["threshold"] / 1.5 < found["lower"] < found["upper"] < found["threshold"] * 1.5
 
 
+@pytest.mark.parametrize("cells", [200, 2000])
+@pytest.mark.parametrize("cv", [0.1, 0.3])
+def test_the_interval_covers_the_threshold_of_a_very_large_sample(cells, cv):
+    truth = first(Model(300_000, share=0, cv=cv).draw(1000)[0])["threshold"]
+    draws = [first(Model(cells, share=0, cv=cv).draw(seed)[0]) for seed in range(60)]
+    assert np.mean([each["lower"] <= truth <= each["upper"] for each in draws]) >= 0.9
+
+
 @pytest.mark.parametrize("pairs", [{}, {"PanCK": ["CD45"]}])
 @pytest.mark.parametrize("cells", [2000, 100_000])
 def test_an_absent_partner_is_not_used(pairs, cells):
