@@ -1,7 +1,6 @@
 """What the report takes from one slide's tables: little, however many cells the slide has."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from gpu_restore.report.embedding import cells_per_sample
 from gpu_restore.report.phenotypes import profile_sums
 from gpu_restore.report.squares import Detail, sample_row
 from gpu_restore.report.tissue import tissue_map
-from gpu_restore.restore import Settings, negative_control
+from gpu_restore.restore import Sample, Settings, negative_controls
 
 CENTROID = ["X_centroid", "Y_centroid"]
 
@@ -41,7 +40,10 @@ class Gathered:
 def gather(results: Results, detail: Detail, clusters: int, backend: Backend, job: Job) -> Gathered:
     how = results.info["normalization"]
     settings = Settings(method=how["method"], rule=how["rule"])
-    control = partial(negative_control, settings=settings, backend=backend)
+
+    def controls(markers: list[str], values: np.ndarray, pairs: list) -> list[np.ndarray]:
+        return negative_controls(Sample("", markers, values), pairs, settings, backend)
+
     raw = {marker: column.to_numpy(float) for marker, column in results.raw(job.slide).items()}
     calls = _read(results, "normalized", job.slide, ["Sample", "Excluded", "Cluster", "CellType"])
     members = rows_by_sample(results, job.slide, calls)
@@ -55,7 +57,7 @@ def gather(results: Results, detail: Detail, clusters: int, backend: Backend, jo
         rows = rows[usable]
         values = raw if len(rows) == len(calls) else {m: column[rows] for m, column in raw.items()}
         thresholds, pairs, scores = (table[table["sample"] == sample] for table in job[1:])
-        row = sample_row(values, thresholds, pairs, scores, control, detail)
+        row = sample_row(values, thresholds, pairs, scores, controls, detail)
         described = {"name": sample, "cells": len(rows), "excluded": _counts(own["Excluded"])}
         found.rows.append({**described, **row})
         found.types.append(_counts(own["CellType"]) if "CellType" in own else {})

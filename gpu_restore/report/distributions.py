@@ -77,11 +77,14 @@ def kept_ranks(cells: int) -> np.ndarray:
 
 
 def density(x: np.ndarray, y: np.ndarray, control: np.ndarray, side: int) -> dict[str, Any]:
-    """Two markers' bins as a grid: 0 for empty, 1 to 7 by count, 8 to 14 if mostly control."""
+    """Two markers' bins as a grid: 0 for empty, 1 to 7 by count, 8 to 14 if mostly control.
+
+    `control` holds row numbers.
+    """
     known = (x >= 0) & (y >= 0)
     place = y.astype(np.intp) * side + x
     counts = np.bincount(place[known], minlength=side * side)
-    controls = np.bincount(place[known & control], minlength=side * side)
+    controls = np.bincount(place[control[known[control]]], minlength=side * side)
     shade = np.log(np.maximum(counts, 1)) / np.log(max(counts.max(), 16))
     codes = 1 + np.rint(shade * (_LEVELS - 1)) + _LEVELS * (2 * controls >= counts)
     return raster(np.where(counts > 0, codes, 0).reshape(side, side))

@@ -13,7 +13,8 @@ from gpu_restore.report.packing import number, pack
 _MOST_CELLS = 100_000  # more would not change the look of a density plot
 _PLOT_BYTES, _BYTES_PER_BIN = 5e6, 0.15  # for a whole cohort's density plots
 
-Control = Callable[[np.ndarray, np.ndarray], np.ndarray]  # marker, partner -> which cells
+# From markers, their values and (marker, partner) pairs to the rows of each negative control.
+Controls = Callable[[list[str], np.ndarray, list[tuple[str, str]]], list[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def sample_row(
     thresholds: pd.DataFrame,
     pairs: pd.DataFrame,
     scores: pd.DataFrame,
-    control: Control,
+    controls: Controls,
     detail: Detail,
 ) -> dict[str, str]:
     """The row's `squares`, which the page unpacks at once, and its `pairs`, unpacked on demand.
@@ -57,7 +58,7 @@ def sample_row(
     known = {marker: d for marker, d in found.items() if d is not None}
     ranks = {d.cells: np.diff(kept_ranks(d.cells), prepend=0).tolist() for d in known.values()}
     squares = [_square(rows[marker], found[marker]) for marker in values]
-    plots = _plots(values, known, pairs, control, detail)
+    plots = _plots(values, known, pairs, controls, detail)
     return {
         "squares": pack({"ranks": ranks, "squares": squares}),
         "pairs": pack({"plots": plots, **_scores(scores, list(values))}),
@@ -78,7 +79,7 @@ def _plots(
     values: Mapping[str, np.ndarray],
     known: Mapping[str, Distribution],
     pairs: pd.DataFrame,
-    control: Control,
+    controls: Controls,
     detail: Detail,
 ) -> list[list[dict[str, Any]]]:
     markers = list(values)
@@ -88,11 +89,15 @@ def _plots(
     shown = {marker: values[marker][rows] for marker in known}
     bins = {marker: known[marker].axis.bins(shown[marker], side) for marker in known}
     plots: dict[str, list[dict[str, Any]]] = {marker: [] for marker in markers}
-    for marker, partner, used in zip(pairs["marker"], pairs["partner"], pairs["used"], strict=True):
-        if marker in known and partner in known:
-            chosen = control(shown[marker], shown[partner]) if used else np.zeros(len(rows), bool)
-            grid = density(bins[marker], bins[partner], chosen, side)
-            plots[marker].append({"partner": markers.index(partner), "used": used, **grid})
+    listed = zip(pairs["marker"], pairs["partner"], pairs["used"], strict=True)
+    is_used = {(m, p): used for m, p, used in listed if m in known and p in known}
+    used = [pair for pair in is_used if is_used[pair]]
+    found = controls(list(shown), np.array(list(shown.values())).T, used) if used else []
+    control = dict(zip(used, found, strict=True))
+    for pair in is_used:
+        marker, partner = pair
+        grid = density(bins[marker], bins[partner], control.get(pair, rows[:0]), side)
+        plots[marker].append({"partner": markers.index(partner), "used": is_used[pair], **grid})
     return list(plots.values())
 
 
