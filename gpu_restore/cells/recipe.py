@@ -11,7 +11,7 @@ from gpu_restore.errors import InputError
 
 NARROWEST, WIDEST = 3, 250  # nuclei, in pixels
 MOST_EXPAND = 100
-WORKING_SIZE = 13  # a nucleus is at most this wide on the working grid
+WORKING_SIZE = 12.6  # a nucleus is at most this wide on the working grid
 
 
 def check_sizes(diameter: float | None, expand: int | None) -> None:
@@ -54,7 +54,9 @@ class Recipe:
     @property
     def taps(self) -> tuple[np.ndarray, np.ndarray]:
         """The blur that gives the fine image, and the one from that to the smooth image."""
-        return gaussian(0.6), gaussian(0.212 * self.size)
+        # With the bends' own span they smooth by a quarter of a nucleus.
+        variance = (0.245 * self.size) ** 2 - 0.6**2 - self.span**2 / 6
+        return gaussian(0.6), gaussian(math.sqrt(max(variance, 0.3)))
 
     @property
     def span(self) -> int:
@@ -78,7 +80,7 @@ class Recipe:
             ),  # hot pixels blur to a radius under 20
             contrast=max(1, round(0.06 * self.height)),
             clear=round(0.25 * self.height),
-            faint=round(0.6 * self.height),
+            faint=round(0.45 * self.height),
             largest=round(2 * disc),
         )
 

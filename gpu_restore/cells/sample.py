@@ -7,6 +7,8 @@ import numpy as np
 
 from gpu_restore.window import Window, tiles
 
+Reader = Callable[[Window], np.ndarray]
+
 READ = 1024  # the side of one read: a whole chunk of most files
 PIECE = 512
 BIN = 4  # tissue is looked for in means of BIN x BIN pixels,
@@ -27,20 +29,22 @@ class Piece(NamedTuple):
 
 class Sample(NamedTuple):
     pieces: list[Piece]  # none on a blank slide
+    windows: list[Window]  # theirs, and on a small tissue those of its fringe too
     noise: float  # of the tissue or the glass, whichever has more
     anchor: tuple[int, int]  # where the brightest pixel is
 
 
-def sample_tissue(read: Callable[[Window], np.ndarray], shape: tuple[int, int]) -> Sample:
+def sample_tissue(read: Reader, shape: tuple[int, int]) -> Sample:
     """Read all over the slide until enough tissue is seen: all of it, if there is hardly any."""
     kept: list[tuple[int, Piece]] = []
-    glass, reads, bins = [], 0, 0
+    glass, structured, reads, bins = [], [], 0, 0
     for window in _scattered(shape):
         pixels = read(window)
         parts = tiles(shape, (PIECE, PIECE), touching=window)
         seen = (_inspect(part, pixels[part.within(window)]) for part in parts)
         pieces = sorted(filter(None, seen), key=lambda piece: -len(piece.tissue))
         glass += [piece.noise for piece in pieces if len(piece.tissue) == 0]
+        structured += [piece.window for piece in pieces if len(piece.tissue)]
         kept += [(rank, piece) for rank, piece in enumerate(pieces) if len(piece.tissue)]
         # Dust on glass is far poorer than tissue. Of the rest, prefer many places to one.
         richest = max((len(piece.tissue) for _, piece in kept), default=0)
@@ -52,9 +56,13 @@ def sample_tissue(read: Callable[[Window], np.ndarray], shape: tuple[int, int]) 
             break
     chosen = [piece for _, piece in kept]
     if not chosen:
-        return Sample([], 0.0, (0, 0))
+        return Sample([], [], 0.0, (0, 0))
     noise = max(np.median(glass or [0]), np.median([piece.noise for piece in chosen]))
-    return Sample(chosen, float(noise), min(map(_brightest, chosen))[1:])
+    windows = [piece.window for piece in chosen]
+    if len(chosen) < MOST_PIECES:
+        near = [window.grow(1, shape) for window in windows]
+        windows = [window for window in structured if any(window.clip(n).size for n in near)]
+    return Sample(chosen, windows, float(noise), min(map(_brightest, chosen))[1:])
 
 
 def _brightest(piece: Piece) -> tuple[float, int, int]:
@@ -110,10 +118,16 @@ def _inspect(window: Window, pixels: np.ndarray) -> Piece | None:
     down = padded[: -2 * LAG, LAG:-LAG] + padded[2 * LAG :, LAG:-LAG] - 2 * bins
     across = padded[LAG:-LAG, : -2 * LAG] + padded[LAG:-LAG, 2 * LAG :] - 2 * bins
     limit = 5 * np.sqrt(6) * noise / BIN + 1e-5 * np.abs(bins).max()
-    tissue = bins[np.minimum(np.abs(down), np.abs(across)) > limit]
-    if len(tissue) and _is_grain(bins, down):
-        tissue, noise = tissue[:0], float(down.std()) * BIN / np.sqrt(6)
-    return Piece(window, pixels.copy(), tissue, bins[bins != 0], noise)
+    tissue, lit = np.minimum(np.abs(down), np.abs(across)) > limit, bins != 0
+    if tissue.any() and _is_grain(bins, down):
+        tissue[:], noise = False, float(down.std()) * BIN / np.sqrt(6)
+    # What saturates the camera, in whatever units, is debris unless it is most of what there is.
+    if tissue.any() and np.count_nonzero(pixels == (top := pixels.max())) > BIN:
+        tops = pixels[:height, :width].reshape(-1, BIN, width).max(axis=1)
+        sound = np.max([tops[:, k::BIN] for k in range(BIN)], axis=0) < top
+        if 2 * (tissue & sound).sum() > tissue.sum():
+            tissue, lit = tissue & sound, lit & sound
+    return Piece(window, pixels.copy(), bins[tissue], bins[lit], noise)
 
 
 def _is_grain(bins: np.ndarray, bends: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ from gpu_restore.backends.protocol.segment import TURN
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.window import Window
 
-RIM = 2  # dark working pixels round the window: beyond the slide's edge lies glass
+RIM = 8  # dark working pixels round the window: beyond the slide's edge lies glass
 
 
 class TileCells(NamedTuple):

@@ -96,7 +96,8 @@ def test_lighting_and_units_do_not_matter(change):
 
 
 @pytest.mark.parametrize(
-    ("radius", "value"), [(0, 65535), (1, 1500), (2, 65535), (4, 65535), (8, 65535), (20, 65535)]
+    ("radius", "value"),
+    [(0, 65535), (1, 1500), (3, 16383), (2, 65535), (4, 65535), (8, 65535), (20, 65535)],
 )
 def test_specks_and_debris_are_no_cells(radius, value):
     light, truth = (np.pad(a, ((0, 150), (0, 0))) for a in draw_nuclei(400, (16,), seed=13))

@@ -29,6 +29,14 @@ def test_the_size_is_estimated(diameter):
     assert Recipe(**json.loads(json.dumps(asdict(recipe)))) == recipe
 
 
+@pytest.mark.parametrize("cover", [0.1, 0.02])
+def test_faint_fibres_are_not_taken_for_the_nuclei(cover):
+    light, truth = draw_nuclei(700, (14,), cover=cover, seed=3)
+    fibres = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=light.shape), 3)
+    image = expose(light + 0.01 * np.exp(0.4 * fibres / fibres.std()), 30000)
+    assert f1(segment(image)[1], truth) > 0.97
+
+
 def test_noise_is_measured_and_edges_are_not():
     shapes = 1000.0 * (draw_nuclei(500, (20,))[1] > 0)
     assert noise_of(shapes) == 0

@@ -9,6 +9,7 @@ from typing import Any
 from numba import njit
 
 _BARE: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 
 kernel: Any = njit(nogil=True, cache=True, **_BARE)
-inline: Any = njit(**_BARE | {"forceinline": True, "no_cpython_wrapper": True})
+inline: Any = njit(**_INLINED, **_BARE)
