@@ -5,7 +5,7 @@ from gpu_restore.restore.lineages import compartment_of
 from gpu_restore.restore.loss import lost_cells
 from gpu_restore.restore.scale import scale_warning
 from gpu_restore.restore.subsample import representative
-from gpu_restore.restore.thresholds import find_thresholds, negative_control, negative_controls
+from gpu_restore.restore.thresholds import find_thresholds, negative_controls
 
 __all__ = [
     "METHODS",
@@ -15,7 +15,6 @@ __all__ = [
     "compartment_of",
     "find_thresholds",
     "lost_cells",
-    "negative_control",
     "negative_controls",
     "representative",
     "scale_warning",

@@ -78,19 +78,6 @@ def negative_controls(
     return [rows.get(names, np.empty(0, np.uint32)) for names in pairs]
 
 
-def negative_control(
-    marker: np.ndarray, partner: np.ndarray, settings: Settings, backend: Backend
-) -> np.ndarray:
-    """Which cells are the marker's negative control; none if the partner is absent."""
-    seen = survey(["marker", "partner"], np.column_stack([marker, partner]))
-    control = np.zeros(len(marker), bool)
-    if not seen.failures and seen.markers[1].own.present:
-        angles = landmarks(seen, 0, 1, settings.method)
-        split = split_angles(angles[None], settings.method, backend)[0]
-        control[control_rows(seen, 0, 1, split)] = True
-    return control
-
-
 def _frame(rows: list[tuple], types: Mapping[str, type]) -> pd.DataFrame:
     import pandas as pd
 

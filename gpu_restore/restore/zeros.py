@@ -52,16 +52,15 @@ def lost_zeros(columns: np.ndarray) -> dict[int, np.ndarray]:
     clear = [i for i in zeros if sizes[i] < _MOST_LOST * cells and look(i).clear]
     shared = set()
     for i, j in combinations(clear, 2):
-        least = 0.97 * max(sizes[i], sizes[j])
-        if min(sizes[i], sizes[j]) > least and count(zeros[i] & zeros[j]) > least:
+        # Lost cells stay lost, so the zeros of one cycle lie within those of the next.
+        fewer, more = sorted((sizes[i], sizes[j]))
+        alike = fewer > 0.97 * more or (fewer >= MIN_GROUP and more < cells / 2)
+        if alike and count(zeros[i] & zeros[j]) > 0.97 * fewer:
             shared |= {i, j}
     # One channel's zeros alone are believed only where zeros are the exception in the table.
     exceptional = len(zeros) - len(shared) <= len(columns) / 2
-    lost = {
-        i: zeros[i]
-        for i in clear
-        if (i in shared or (exceptional and sizes[i] < cells / 2)) and not cell_type(zeros[i])
-    }
+    alone = [i for i in clear if exceptional and sizes[i] < cells / 2]
+    lost = {i: zeros[i] for i in {*shared, *alone} if not cell_type(zeros[i])}
 
     # Where each channel has ordinary zeros, the sum over a cycle may still keep clear of zero.
     for size in {*_CYCLE_SIZES, max(len(columns), 3)}:

@@ -48,6 +48,16 @@ def test_zeros_in_one_channel():
     assert np.array_equal(lost_cells(values, SIX), lost)
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_small_panel_that_loses_more_cells_in_each_cycle(count):
+    values = Model().draw(0)[0][:, :count]
+    lost = np.column_stack([some(len(values), 0.1 * (i + 1)) for i in range(count)])
+    expected = thresholds(np.where(lost, np.nan, values))["threshold"]
+    values[lost] = 0
+    assert np.array_equal(lost_cells(values, SIX[:count]), lost.any(axis=1))
+    np.testing.assert_allclose(thresholds(values)["threshold"], expected)
+
+
 @pytest.mark.parametrize("share", [0, 0.05, 0.6])
 @pytest.mark.parametrize("left", [0, 0.1, 0.3])
 def test_a_fall_in_dna(share, left):
