@@ -98,7 +98,7 @@ def _middle_size(size: np.ndarray, weights: np.ndarray) -> float:
 def _saturated(sample: Sample) -> bool:
     """Whether most of what is bright is saturated."""
     bright = np.concatenate([p.pixels[p.pixels > SATURATED / 2] for p in sample.pieces])
-    return 2 * np.count_nonzero(bright == SATURATED) > len(bright)
+    return bool(2 * np.count_nonzero(bright == SATURATED) > len(bright))
 
 
 def _recipe(

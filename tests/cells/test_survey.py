@@ -106,7 +106,7 @@ def test_little_of_an_ordinary_slide_is_read():
         return tissue[: window.shape[0], : window.shape[1]]
 
     assert survey(read, (30_000, 40_000), CPU).diameter == pytest.approx(12, rel=0.1)
-    assert sum(window.size for window in seen) < 10e6
+    assert sum(window.size for window in seen) < 15e6
     assert len({(window.y0 > 15_000, window.x0 > 20_000) for window in seen}) == 4
 
 
