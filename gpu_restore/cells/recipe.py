@@ -11,7 +11,8 @@ from gpu_restore.errors import InputError
 
 NARROWEST, WIDEST = 3, 250  # nuclei, in pixels
 MOST_EXPAND = 100
-WORKING_SIZE = 12.6  # a nucleus is at most this wide on the working grid
+WORKING_SIZE = 13  # a nucleus is at most this wide on the working grid
+HALVED = 11  # from this diameter the grid is at least twice as coarse as the slide
 
 
 def check_sizes(diameter: float | None, expand: int | None) -> None:
@@ -44,7 +45,7 @@ class Recipe:
     @property
     def step(self) -> int:
         """Slide pixels to a working pixel, so that the work does not grow with the diameter."""
-        return math.ceil(self.diameter / WORKING_SIZE)
+        return max(math.ceil(self.diameter / WORKING_SIZE), 1 + (self.diameter >= HALVED))
 
     @property
     def size(self) -> float:
@@ -54,9 +55,11 @@ class Recipe:
     @property
     def taps(self) -> tuple[np.ndarray, np.ndarray]:
         """The blur that gives the fine image, and the one from that to the smooth image."""
-        # With the bends' own span they smooth by a quarter of a nucleus.
-        variance = (0.245 * self.size) ** 2 - 0.6**2 - self.span**2 / 6
-        return gaussian(0.6), gaussian(math.sqrt(max(variance, 0.3)))
+        # With the bends' own span they smooth by a quarter of a nucleus; a little less where the
+        # grid's own squares already blur it.
+        fine, share = (0.4, 0.235) if self.step > 1 and self.size < 6.8 else (0.6, 0.245)
+        variance = (share * self.size) ** 2 - fine**2 - self.span**2 / 6
+        return gaussian(fine), gaussian(math.sqrt(max(variance, 0.3)))
 
     @property
     def span(self) -> int:
@@ -88,10 +91,12 @@ class Recipe:
     def halo(self) -> int:
         """How far away a pixel can be and still change a label."""
         rules = self.rules
-        to_seed = rules.reach + 2  # from a pixel of its nucleus
+        to_middle = rules.reach + 1  # from a pixel of a nucleus
+        to_seed = rules.reach + 2  # of any other nucleus that lies on the way
         to_rival = rules.reach + 1 + CLIMB  # along a ray, and up the basin that it meets
         filters = sum(len(taps) - 1 for taps in self.taps) + self.speck + 1
-        return self.expand + 1 + self.step * (to_seed + to_rival + rules.around + filters + 2)
+        working = to_middle + to_seed + to_rival + rules.around + filters + 2
+        return self.expand + self.step * working
 
 
 def gaussian(sigma: float) -> np.ndarray:

@@ -15,7 +15,8 @@ BIN = 4  # tissue is looked for in means of BIN x BIN pixels,
 LAG = 3  # as bumps and hollows this many bins across
 ENOUGH_READS = 8  # with tissue in them
 ENOUGH_BINS = 20_000  # of tissue: a few thousand nuclei
-MOST_PIECES = 12
+MOST_PIECES = 12  # enough to hold a small tissue whole
+FEW_PIECES = 6  # of a large one
 SPIKE_VARIANCE = 0.288  # the mean of `spikes²` in `noise_of`, for unit Gaussian noise
 
 
@@ -53,6 +54,7 @@ def sample_tissue(read: Reader, shape: tuple[int, int]) -> Sample:
         if pieces and 10 * len(pieces[0].tissue) > richest:
             reads, bins = reads + 1, bins + sum(len(piece.tissue) for piece in pieces)
         if reads >= ENOUGH_READS and bins >= ENOUGH_BINS:
+            kept, structured = kept[:FEW_PIECES], [piece.window for _, piece in kept[:FEW_PIECES]]
             break
     chosen = [piece for _, piece in kept]
     if not chosen:

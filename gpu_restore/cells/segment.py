@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.backends.protocol import Array, Backend
-from gpu_restore.backends.protocol.segment import TURN
+from gpu_restore.backends.protocol.segment import LABEL_BITS, TURN
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.window import Window
 
@@ -32,11 +32,12 @@ def segment_tile(
 ) -> TileCells:
     """The cells of `core`, from the `pixels` of `window`, which is the core with its halo."""
     xp, ops, step = backend.device.xp, backend.segment, recipe.step
-    drawn = widen(core, recipe.expand + 1).clip(window)
+    reach = recipe.rules.reach + 1
+    drawn = widen(core, recipe.expand + reach * step).clip(window)  # with each nucleus's middle
     nuclei = find_shapes(pixels, window, drawn, recipe, backend)
     if nuclei is None:
         return TileCells(xp.zeros(core.shape, xp.uint32), xp.zeros(0, xp.int64))
-    polar = backend.device.to_device(polar_table((recipe.rules.reach + 1) * step))
+    polar = backend.device.to_device(polar_table(reach, step))
     labels = ops.draw(nuclei.shapes, polar, relative(drawn, nuclei.grid), step)
     codes, kept = ops.ring(labels, relative(core, drawn), recipe.expand, len(nuclei.seeds))
     places = nuclei.seeds[kept].astype(xp.int64) * step
@@ -92,8 +93,9 @@ def relative(inner: Window, outer: Window) -> Window:
 
 
 @lru_cache(maxsize=4)
-def polar_table(reach: int) -> np.ndarray:
-    """One quadrant of distances and angles, for `draw`."""
-    dy, dx = np.ogrid[: reach + 1, : reach + 1]
-    angle = np.rint(np.arctan2(dy, dx) * TURN / (2 * np.pi))
-    return (256 * np.rint(16 * np.hypot(dy, dx)) + angle).astype(np.int32)
+def polar_table(reach: int, step: int) -> np.ndarray:
+    """One quadrant of claims, distances and angles, for `draw`."""
+    dy, dx = np.ogrid[: reach * step + 1, : reach * step + 1]
+    angle, distance = np.rint(np.arctan2(dy, dx) * TURN / (2 * np.pi)), np.hypot(dy, dx)
+    claim = np.maximum(2 ** (32 - LABEL_BITS) - 1 - np.rint(4 * distance / step), 0)
+    return (claim * 2**24 + np.rint(16 * distance) * 256 + angle).astype(np.int32)

@@ -87,12 +87,12 @@ def test_draw_gives_discs_that_share_their_overlap(backend, step):
     shapes = np.column_stack([centres, np.full((4, RAYS), 6)]).astype(np.int32) * ONE
     shapes[1] = 0
     area = Window(step, 24 * step, 0, 30 * step)
-    labels = call(backend, "draw", shapes, polar_table(7 * step), area, step) % 2**26
+    labels = call(backend, "draw", shapes, polar_table(7, step), area, step) % 2**26
     y, x = np.mgrid[area.slices] - step // 2
     distance = np.array([np.hypot(y - cy * step, x - cx * step) for cy, cx in centres])
     distance[1] = np.inf
     first, second = np.sort(distance, axis=0)[:2]
-    plain = (abs(first - 6 * step) > 0.1) & (second - first > 0.3)
+    plain = (abs(first - 6 * step) > 0.1) & (second - first > 0.3 * step)
     expected = (distance.argmin(axis=0) + 1) * (first < 6 * step)
     assert np.array_equal(labels[plain], expected[plain])
 

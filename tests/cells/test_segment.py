@@ -36,6 +36,7 @@ def test_any_tiling_gives_the_same_labels(diameter, expand, tile):
     recipe = recipe_of(image, diameter=diameter, expand=expand)
     whole = segment(image, recipe)
     assert whole[0].max() > 100
+    assert measure.label(whole[1], connectivity=1).max() == whole[1].max()
     assert np.array_equal(segment(image, recipe, tile), whole)
 
 

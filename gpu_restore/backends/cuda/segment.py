@@ -75,13 +75,13 @@ def outline(
 
 
 def draw(shapes: Array, polar: Array, area: Window, step: int) -> Array:
-    claims, out = cupy.zeros(area.shape, np.uint32), cupy.empty(area.shape, np.uint32)
+    boxes, out = cupy.zeros((len(shapes), 6), np.int32), cupy.zeros(area.shape, np.uint32)
     tables = (polar, np.int32(polar.shape[1]), cupy.asarray(DIRECTIONS))
     place = _ints(area.y0, area.x0, step)
-    args = (shapes, np.int32(len(shapes)), *tables, *place, claims, *_ints(*area.shape))
+    args = (shapes, np.int32(len(shapes)), *tables, *place, boxes, out, *_ints(*area.shape))
     launch("ring", "draw", _line(len(shapes), _ROWS), _BLOCK, *args)
-    grid = _grid(area.shape, _ROWS, 32)
-    launch("ring", "clear_strays", grid, _BLOCK, claims, *_ints(*area.shape), out)
+    args = (boxes, np.int32(len(shapes)), out, np.int32(area.shape[1]))
+    launch("ring", "prune", _line(4 * len(shapes), _RUN), (_RUN,), *args)
     return out
 
 

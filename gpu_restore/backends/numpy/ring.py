@@ -14,14 +14,14 @@ from gpu_restore.backends.protocol.segment import (
 from gpu_restore.window import Window
 
 LABEL = (1 << LABEL_BITS) - 1
-DEEPEST = (1 << (32 - LABEL_BITS)) - 1
 FAR = WIDEST_RING + 1
 
 
 def draw(shapes: np.ndarray, polar: np.ndarray, area: Window, step: int) -> np.ndarray:
     out = np.zeros(area.shape, np.uint32)
-    _draw(shapes, polar, area.y0, area.x0, step, np.empty(TURN + 1, np.int32), out)
-    _clear_strays(out, np.empty(out.shape[1], np.uint32))
+    boxes = np.zeros((len(shapes), 6), np.int32)
+    _draw(shapes, polar, area.y0, area.x0, step, np.empty(TURN + 1, np.int32), boxes, out)
+    _prune(boxes, out)
     return out
 
 
@@ -46,6 +46,7 @@ def _draw(
     left: int,
     step: int,
     radii: np.ndarray,
+    boxes: np.ndarray,
     out: np.ndarray,
 ) -> None:
     height, width = out.shape
@@ -64,29 +65,41 @@ def _draw(
             dx = first * step * DIRECTIONS[ray, 1] + (1 << 15) >> 16
             up, down, back, forth = min(up, dy), max(down, dy), min(back, dx), max(forth, dx)
         radii[TURN] = radii[0]
-        for dy in range(max(up, -y), min(down + 1, height - y)):
-            for dx in range(max(back, -x), min(forth + 1, width - x)):
+        y0, y1 = max(y + up, 0), min(y + down + 1, height)
+        x0, x1 = max(x + back, 0), min(x + forth + 1, width)
+        box = boxes[index]
+        box[0], box[1], box[2], box[3], box[4], box[5] = y, x, y0, y1, x0, x1
+        for dy in range(y0 - y, y1 - y):
+            for dx in range(x0 - x, x1 - x):
                 entry = polar[np.uint64(abs(dy)), np.uint64(abs(dx))]
                 angle = entry & 255 if dx >= 0 else TURN // 2 - (entry & 255)
-                depth = radii[np.uint64(angle if dy >= 0 else TURN - angle)] - (entry >> 8)
-                claim = (min(depth >> 2, DEEPEST) << LABEL_BITS | index + 1) & ~(depth >> 63)
+                room = radii[np.uint64(angle if dy >= 0 else TURN - angle)] - (entry >> 8 & 0xFFFF)
+                claim = (entry >> 24 << LABEL_BITS | index + 1) & ~(room >> 63)
                 row, column = np.uint64(y + dy), np.uint64(x + dx)
                 out[row, column] = max(out[row, column], np.uint32(claim))
 
 
 @kernel
-def _clear_strays(labels: np.ndarray, kept: np.ndarray) -> None:
-    """In place: a stray is no other pixel's neighbour. The outermost pixels are left alone."""
-    for y in range(1, len(labels) - 1):
-        up, down = labels[y - 1, 1:], labels[y + 1, 1:]
-        left, own, right = labels[y], labels[y, 1:], labels[y, 2:]
-        for x in range(len(right)):
-            label = own[x]
-            column = min(np.uint32((label ^ up[x]) & LABEL), np.uint32((label ^ down[x]) & LABEL))
-            row = min(np.uint32((label ^ left[x]) & LABEL), np.uint32((label ^ right[x]) & LABEL))
-            kept[x] = label * (min(column, row) == 0)
-        for x in range(len(right)):
-            own[x] = kept[x]
+def _prune(boxes: np.ndarray, out: np.ndarray) -> None:
+    """Work outwards from each middle, a quadrant at a time."""
+    for index in range(len(boxes)):
+        box, label = boxes[index], index + 1
+        y0, y1, x0, x1 = box[2], box[3], box[4], box[5]
+        if y0 >= y1 or x0 >= x1:
+            continue
+        y, x = min(max(box[0], y0), y1 - 1), min(max(box[1], x0), x1 - 1)
+        for quadrant in range(4):
+            down, right = (quadrant & 2) - 1, 2 * (quadrant & 1) - 1
+            for dy in range(y1 - y if down > 0 else y - y0 + 1):
+                row, inner = out[y + down * dy], out[y + down * max(dy - 1, 0)]
+                linked = dy == 0
+                for dx in range(x1 - x if right > 0 else x - x0 + 1):
+                    column = np.uint64(x + right * dx)
+                    own = row[column] & LABEL == label
+                    linked |= (dy > 0) & (inner[column] & LABEL == label)
+                    if own > linked:
+                        row[column] = 0
+                    linked &= own
 
 
 @kernel

@@ -19,7 +19,7 @@ ONE = 256
 RAYS = 32  # a nucleus is a centre and this many radii
 TURN = 256  # angles in a full turn, when a nucleus is drawn
 WIDEST_RING = 126
-LABEL_BITS = 26  # of a drawn pixel; the bits above say how deep in its nucleus it lies
+LABEL_BITS = 26  # of a drawn pixel; the bits above say how strong its claim is
 
 _ANGLES = 2 * np.pi * np.arange(RAYS) / RAYS
 DIRECTIONS = np.rint(ONE * np.stack([np.sin(_ANGLES), np.cos(_ANGLES)], axis=1)).astype(np.int32)
@@ -110,9 +110,10 @@ class SegmentOps(Protocol):
     def draw(self, shapes: Array, polar: Array, area: Window, step: int) -> Array:
         """The nuclei in `area`, which is in slide pixels from the working image's corner.
 
-        `polar[|dy|, |dx|]` is 256 * (distance in 16ths) + angle. Returns uint32, with 1 + the
-        shape's index in the low LABEL_BITS. Where two overlap, a pixel goes to the one it is
-        deeper in. A pixel that then has no neighbour of its own label is cleared.
+        `polar[|dy|, |dx|]` is claim << 24 | distance in 16ths << 8 | angle. Returns uint32, with
+        1 + the shape's index in the low LABEL_BITS. Where two overlap, the stronger claim wins.
+        A pixel is then cleared unless steps towards its shape's middle lead there on its own label,
+        so each nucleus is in one piece.
         """
 
     def ring(self, nuclei: Array, core: Window, width: int, count: int) -> tuple[Array, Array]:
