@@ -34,12 +34,15 @@ def measure(data: Path | None) -> dict:
     for name, (side, diameters, kind, camera) in DRAWN.items():
         light, truth = draw_nuclei(side, diameters, seed=100, **kind)
         figures["simulated"][name] = _score(expose(light, *camera), truth, whole_cells=False)
-    slide = cohort_slide(2, size=2048, channels=4, seed=100)
-    image = slide.render()[0]
-    figures["simulated"]["tissue"] = _score(image, slide.labels()[1], whole_cells=False)
+    images = {}
+    for name, index in (("tumour", 0), ("lymphocytes", 2)):
+        slide = cohort_slide(index, size=2048, channels=4, seed=100)
+        images[name] = slide.render()[0]
+        figures["simulated"][name] = _score(images[name], slide.labels()[1], whole_cells=False)
+    image = images["tumour"]
     figures["cpu_ns_per_pixel"] = {
-        "tissue": _cost(image, image),
-        "tissue enlarged 8 times": _cost(*[transform.rescale(image[:256, :256], 8)] * 2),
+        **{name: _cost(pixels, pixels) for name, pixels in images.items()},
+        "tumour enlarged 8 times": _cost(*[transform.rescale(image[:256, :256], 8)] * 2),
         "glass": _cost(image, np.zeros_like(image)),
     }
     if data:

@@ -58,7 +58,8 @@ extern "C" __global__ void despeckle(const unsigned short* pixels, int height, i
 }
 
 // One output of the filter, from the pixel at `middle` and those `stride` apart on either side.
-__device__ inline int filter(const unsigned short* middle, int stride, const int* taps, int radius) {
+__device__ inline int filter(const unsigned short* middle, int stride, const int* taps,
+                             int radius) {
     int sum = taps[0] * middle[0] + (1 << (TAP_BITS - 1));
     for (int k = 1; k <= radius; ++k) sum += taps[k] * (middle[-k * stride] + middle[k * stride]);
     return sum >> TAP_BITS;

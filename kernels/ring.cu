@@ -118,7 +118,8 @@ extern "C" __global__ void nearest_in_row(const unsigned* __restrict__ nuclei,
 }
 
 // `ranks` is the running sum of `present`.
-extern "C" __global__ void renumber(unsigned* codes, long long size, const int* __restrict__ ranks) {
+extern "C" __global__ void renumber(unsigned* codes, long long size,
+                                    const int* __restrict__ ranks) {
     const long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= size) return;
     const unsigned code = codes[i];

@@ -20,7 +20,8 @@ struct Plane {
 
     // These two take fixed-point places.
     __device__ int nearest(int y, int x) const {
-        return at(clamp((y + ONE / 2) >> 8, 0, height - 1), clamp((x + ONE / 2) >> 8, 0, width - 1));
+        return at(clamp((y + ONE / 2) >> 8, 0, height - 1),
+                  clamp((x + ONE / 2) >> 8, 0, width - 1));
     }
 
     __device__ int between(int y, int x) const {

@@ -26,7 +26,9 @@ extern "C" __global__ void point_uphill(const unsigned short* __restrict__ smoot
     __syncthreads();
     for (int i = thread; i < SIDE * SIDE; i += WARP * ROWS) {
         const unsigned short* centre = light + (i / SIDE + SPAN) * PITCH + i % SIDE + SPAN;
-        auto bend = [=](int way) { return 2 * centre[0] - centre[-way * span] - centre[way * span]; };
+        auto bend = [=](int way) {
+            return 2 * centre[0] - centre[-way * span] - centre[way * span];
+        };
         const int down = bend(PITCH), across = bend(1);
         const int flattest = min(min(down, across), min(bend(PITCH + 1), bend(PITCH - 1)) >> 1);
         roundness[i] = (down + across + flattest + (flattest >> 1)) * 16;  // room for a move

@@ -57,7 +57,7 @@ class Recipe:
         """The blur that gives the fine image, and the one from that to the smooth image."""
         # With the bends' own span they smooth by a quarter of a nucleus; a little less where the
         # grid's own squares already blur it.
-        fine, share = (0.4, 0.235) if self.step > 1 and self.size < 6.8 else (0.6, 0.245)
+        fine, share = (0.4, 0.235) if self.step > 1 and self.size < 6.4 else (0.6, 0.245)
         variance = (share * self.size) ** 2 - fine**2 - self.span**2 / 6
         return gaussian(fine), gaussian(math.sqrt(max(variance, 0.3)))
 

@@ -27,11 +27,11 @@ def draw(shapes: np.ndarray, polar: np.ndarray, area: Window, step: int) -> np.n
 
 def ring(nuclei: np.ndarray, core: Window, width: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     codes = np.empty(core.shape, np.uint32)
-    present = np.zeros(2 * count + 2, np.bool_)
+    present = np.zeros(count + 1, np.bool_)
     below = np.empty(nuclei.shape, np.uint8)
     rows = np.full((3, nuclei.shape[1] + 2 * width), FAR * FAR << 16, np.int32)
     _ring(nuclei, nuclei.ravel(), core.y0, core.x0, width, below, rows, codes, present)
-    kept = np.flatnonzero(present[2::2] | present[3::2])
+    kept = np.flatnonzero(present[1:])
     table = np.zeros((count + 1, 2), np.uint32)
     table[kept + 1] = np.arange(2, 2 * len(kept) + 2).reshape(-1, 2)
     _renumber(codes.ravel(), table.ravel())
@@ -127,7 +127,7 @@ def _ring(
         row, under, gaps = nuclei[y + 1], below[y + 1], below[y]
         for x in range(columns):
             gaps[x] = min(np.uint8(under[x] * (row[x] == 0) + 1), np.uint8(FAR))
-    beyond = (width * width + 1) << 16
+    beyond = np.int32((width * width + 1) << 16)
     for y in range(top + len(codes)):
         row, gaps = nuclei[y], below[y]
         for x in range(columns):
@@ -144,15 +144,16 @@ def _ring(
             shifted, extra = rows[1, left + k :], ((k - width) ** 2 << 16) + (128 + k - width << 8)
             for x in range(size):
                 best[x] = min(best[x], np.int32(shifted[x] + extra))
-        start = y * columns + left
+        start, stride = np.int32(y * columns + left), np.int32(columns)
         for x in range(size):
-            offset = ((best[x] & 255) - 128) * columns + (best[x] >> 8 & 255) - 128
-            best[x] = start + x + offset * (best[x] < beyond)
+            offer = best[x] if best[x] < beyond else np.int32(128 << 8 | 128)
+            best[x] = start + x + ((offer & 255) - 128) * stride + (offer >> 8 & 255) - 128
         target, own = codes[y - top], row[left:]
         for x in range(size):
-            code = 2 * (flat[np.uint32(best[x])] & LABEL) + (own[x] != 0)
-            target[x] = code
-            present[np.uint32(code)] = True
+            label = flat[np.uint32(best[x])] & LABEL
+            target[x], present[np.uint32(label)] = label, True
+        for x in range(size):
+            target[x] = 2 * target[x] + (own[x] != 0)
 
 
 @kernel
