@@ -6,12 +6,10 @@ one in the nucleus; 0 is outside every cell.
 
 import numpy as np
 from numba import njit
-from numpy.typing import DTypeLike
 
 from gpu_restore.backends.numpy.device import to_device
 from gpu_restore.backends.numpy.runs import count_runs, flagged, row_of_flags
 from gpu_restore.backends.protocol import Array
-from gpu_restore.errors import InputError
 
 
 def compact(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -20,24 +18,18 @@ def compact(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     unsigned = mask.view(f"u{mask.itemsize}")
     starts, columns, places, labels = _tops(unsigned)
     ids, locals_ = np.unique(labels.view(mask.dtype), return_inverse=True)
-    if ids.size and ids[0] < 0:
-        raise InputError(
-            f"The mask holds the label {ids[0]}. Save it with 0 outside cells and positive ids."
-        )
     top_codes = (2 * locals_ + 2).astype(np.uint32).take(places[: starts[-1]])
     codes = np.empty(mask.shape, np.uint32)  # here, since NumPy asks for huge pages and Numba not
     _fill_down(unsigned, starts, columns, top_codes, codes)
     return codes, ids
 
 
-def final_labels(
-    codes: Array, ids: np.ndarray, out_dtype: DTypeLike
-) -> tuple[np.ndarray, np.ndarray]:
+def final_labels(codes: Array, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The label images of cells and of nuclei, where local `i` becomes `ids[i - 1]`."""
     codes = to_device(codes)
-    table = np.zeros(2 * len(ids) + 2, out_dtype)
+    table = np.zeros(2 * len(ids) + 2, np.uint32)
     table[2::2] = table[3::2] = ids
-    cells, nuclei = np.empty(codes.shape, out_dtype), np.zeros(codes.shape, out_dtype)
+    cells, nuclei = np.empty_like(codes), np.empty_like(codes)
     _look_up(codes.ravel(), table, cells.ravel(), nuclei.ravel())
     return cells, nuclei
 
@@ -118,10 +110,7 @@ def _fill_down(
 
 @njit(nogil=True, cache=True)
 def _look_up(codes: np.ndarray, table: np.ndarray, cells: np.ndarray, nuclei: np.ndarray) -> None:
-    bits = np.uint32(0)
     for i in range(codes.size):
         cells[i] = table[codes[i]]
-        bits |= codes[i]
-    if bits & 1:  # a mask has no nuclei, and zeros that are never touched cost nothing
-        for i in range(codes.size):
-            nuclei[i] = cells[i] * np.uint32(codes[i] & 1)
+    for i in range(codes.size):  # apart, so that it is vectorized
+        nuclei[i] = cells[i] * np.uint32(codes[i] & 1)

@@ -41,7 +41,7 @@ def fitted_tile(backend: Backend, shape: Shape, workers: int, halo: int) -> int:
     """Large enough that the halo costs little, small enough to fit and keep all workers busy."""
     share = backend.device.free_memory() / workers / _DEVICE_BYTES_PER_PIXEL
     fits = math.sqrt(share) - 2 * halo
-    wanted = max(2048, 8 * halo) if halo else _WINDOW
+    wanted = max(2048, 8 * halo)
     busy = math.sqrt(shape[0] * shape[1] / (2 * workers))
     side = min(fits, wanted, max(busy, 1024, 4 * halo))
     return 2 ** int(math.log2(max(side, 256)))

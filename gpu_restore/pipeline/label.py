@@ -1,4 +1,4 @@
-"""The labelling pass: which pixels are which cell, by watershed, user's segmenter or mask."""
+"""The labelling pass: which pixels are which cell, by watershed or a user's segmenter."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -10,10 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.backends import Backend
-from gpu_restore.cells.measure import compact
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import segment_tile
-from gpu_restore.errors import InputError
 from gpu_restore.io.images import Image
 from gpu_restore.pipeline import pieces
 from gpu_restore.pipeline.grid import Grid
@@ -26,7 +24,7 @@ Segmenter = Callable[[np.ndarray], np.ndarray]
 
 class Labelled(NamedTuple):
     pieces: dict[Window, list[Window]]  # of each measuring window that has cells
-    seeds: np.ndarray  # sorted, one per cell; for a mask, its ids
+    seeds: np.ndarray  # sorted, one per cell
 
 
 class _Stored(NamedTuple):
@@ -38,15 +36,15 @@ class _Stored(NamedTuple):
 class Job:
     """What every task of one slide's labelling needs."""
 
-    source: Image
+    image: Image
     channel: int
     grid: Grid
     work: Path
     backend: Backend
 
     def read(self, window: Window) -> np.ndarray:
-        out = self.backend.device.host_buffer((1, *window.shape), self.source.dtype)
-        return self.source.read([self.channel], window, out)[0]
+        out = self.backend.device.host_buffer((1, *window.shape), self.image.dtype)
+        return self.image.read([self.channel], window, out)[0]
 
     def tiles(self) -> list[Window]:
         return list(tiles(self.grid.shape, (self.grid.tile, self.grid.tile)))
@@ -63,10 +61,6 @@ def by_watershed(job: Job, recipe: Recipe, runner: Runner, advance: Advance) -> 
     return _gather(runner.map(partial(_watershed_tile, job, recipe), job.tiles(), advance))
 
 
-def by_mask(job: Job, runner: Runner, advance: Advance) -> Labelled:
-    return _gather(runner.map(partial(_mask_tile, job), job.tiles(), advance))
-
-
 def by_segmenter(
     job: Job, recipe: Recipe, segmenter: Segmenter, runner: Runner, advance: Advance
 ) -> Labelled:
@@ -80,14 +74,6 @@ def by_segmenter(
 def _watershed_tile(job: Job, recipe: Recipe, tile: Window) -> _Stored:
     window = tile.grow(recipe.halo, job.grid.shape)
     return job.store(tile, *segment_tile(job.read(window), window, tile, recipe, job.backend))
-
-
-def _mask_tile(job: Job, tile: Window) -> _Stored:
-    mask = job.read(tile)
-    try:
-        return job.store(tile, *compact(mask))
-    except InputError as error:
-        raise InputError(f"{job.source.source}: {error}") from None
 
 
 def _nuclei_path(job: Job, block: Window) -> Path:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gpu_restore.backends import Backend
-from gpu_restore.cells.measure import Sums, features, final_labels, measure_tile, merge
+from gpu_restore.cells.measure import Sums, compact, features, final_labels, measure_tile, merge
 from gpu_restore.io.images import Image
+from gpu_restore.io.zarr_writer import LabelWriter
 from gpu_restore.pipeline import pieces
 from gpu_restore.window import Window, tiles
 
@@ -22,9 +22,8 @@ class Job:
     """What every task of one slide's measuring needs."""
 
     image: Image
-    labels: Any  # the writer of the label images
-    label_dtype: np.dtype
-    segmented: bool  # else the seeds are a mask's own ids, and there are no nuclei
+    labels: LabelWriter
+    segmented: bool  # else the cells are a mask's, and have no nuclei
     work: Path
     backend: Backend
 
@@ -33,19 +32,34 @@ def seeds_path(work: Path) -> Path:
     return work / "seeds.npy"
 
 
-def measure_window(job: Job, task: tuple[Window, list[Window]]) -> list[int]:
+def measure_pieces(job: Job, task: tuple[Window, list[Window]]) -> list[int]:
     """Write a window's labels and sums. Returns the channels with absent chunks under cells."""
     window, window_pieces = task
-    codes, ids = pieces.load(job.work, window, window_pieces)
-    if job.segmented:
-        ids = 1 + np.searchsorted(np.load(seeds_path(job.work), mmap_mode="r"), ids)
+    codes, seeds = pieces.load(job.work, window, window_pieces)
+    ids = 1 + np.searchsorted(np.load(seeds_path(job.work), mmap_mode="r"), seeds)
+    cells, nuclei = final_labels(codes, ids)
+    job.labels.write("cells", window, cells)
+    job.labels.write("nuclei", window, nuclei)
+    return _measure(job, window, codes, ids)
+
+
+def measure_mask(job: Job, mask: Image, window: Window) -> list[int] | None:
+    """The same for a window of a user's mask; None if it has no cells."""
+    cells = mask.read([0], window)[0]
+    if not cells.any():
+        return None
+    job.labels.write("cells", window, cells)
+    return _measure(job, window, *compact(cells))
+
+
+def largest_id(mask: Image, window: Window) -> int:
+    return int(mask.read([0], window).max())
+
+
+def _measure(job: Job, window: Window, codes: np.ndarray, ids: np.ndarray) -> list[int]:
     blocks = channel_blocks(job.image, window, job.backend)
     sums = measure_tile(codes, len(ids), blocks, window, job.backend)
     _save(job.work, window, *merge([ids], [sums]))
-    cells, nuclei = final_labels(codes, ids, job.label_dtype)
-    job.labels.write("cells", window, cells)
-    if job.segmented:
-        job.labels.write("nuclei", window, nuclei)
     return _absent_under_cells(job.image, window, codes)
 
 

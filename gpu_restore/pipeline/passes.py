@@ -1,7 +1,7 @@
 """One slide from pixels to labels and a cell table: survey, label, measure."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from gpu_restore.cells.survey import survey
 from gpu_restore.channel import Channel
 from gpu_restore.io.cell_files import Batch, numbers
 from gpu_restore.io.folder import remove
+from gpu_restore.io.images import Image
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.zarr_writer import create_labels
 from gpu_restore.pipeline import label, measure
@@ -23,7 +24,7 @@ from gpu_restore.pipeline.sampling import write_cells
 from gpu_restore.pipeline.slides import Slide
 from gpu_restore.pipeline.store import Record
 from gpu_restore.pipeline.tasks import Runner
-from gpu_restore.window import Window
+from gpu_restore.window import Window, tiles
 
 
 @dataclass(frozen=True)
@@ -38,27 +39,82 @@ class Segmentation:
         check_tile(self.tile)
 
 
+@dataclass(frozen=True)
+class _Passes:
+    slide: Slide
+    work: Path
+    runner: Runner
+    advance: Advance
+    timings: dict[str, float] = field(default_factory=dict)
+
+    def segmented(self, recipe: Recipe, segmenter: label.Segmenter | None, tile: int) -> Record:
+        slide, runner, grid = self.slide, self.runner, self._grid(tile)
+        first = label.Job(slide.image, slide.nuclear, grid, self.work, runner.backend)
+        with timed(self.timings, "label"):
+            if segmenter:
+                found = label.by_segmenter(first, recipe, segmenter, runner, self._half)
+            else:
+                found = label.by_watershed(first, recipe, runner, self._half)
+            np.save(measure.seeds_path(self.work), found.seeds)
+        with timed(self.timings, "measure"):
+            job = self._job(grid, len(found.seeds))
+            tasks = sorted(found.pieces.items())
+            absent = runner.map(partial(measure.measure_pieces, job), tasks, self._half)
+        return self._table(job, dict(zip(sorted(found.pieces), absent, strict=True)), np.int64)
+
+    def masked(self, mask: Image, tile: int) -> Record:
+        grid, largest = self._grid(tile), 0
+        windows = list(tiles(grid.shape, grid.window))
+        with timed(self.timings, "measure"):
+            if mask.dtype.itemsize > 4:  # only then can an id be too large for uint32
+                largest = max(self.runner.map(partial(measure.largest_id, mask), windows))
+            job = self._job(grid, largest)
+            found = self.runner.map(partial(measure.measure_mask, job, mask), windows, self.advance)
+        absent = {w: own for w, own in zip(windows, found, strict=True) if own is not None}
+        return self._table(job, absent, np.int64 if largest < 2**63 else np.uint64)
+
+    def _half(self, share: float) -> None:
+        self.advance(share / 2)
+
+    def _grid(self, tile: int) -> Grid:
+        return make_grid(self.slide.image.shape, self.slide.image.chunks[1:], tile)
+
+    def _job(self, grid: Grid, largest: int) -> measure.Job:
+        image, segmented = self.slide.image, self.slide.mask is None
+        kinds = ("cells", "nuclei") if segmented else ("cells",)
+        dtype = np.uint32 if largest < 2**32 else np.uint64
+        path = slide_path(self.work, "labels", self.slide.name)
+        remove(path)  # of a try with a larger tile
+        labels = create_labels(path, grid.shape, dtype, grid.label_chunks, kinds, image.pixel_size)
+        return measure.Job(image, labels, segmented, self.work, self.runner.backend)
+
+    def _table(self, job: measure.Job, absent: dict[Window, list[int]], ids: type) -> Record:
+        """`absent` has every window with cells."""
+        slide = self.slide
+        rows = partial(_rows, job, list(absent), slide.channels, ids)
+        with timed(self.timings, "table"):
+            arguments = rows, slide.name, slide.channels, slide.sampling, self.work
+            table = self.runner.call(write_cells, *arguments)
+        lacking = sorted(set().union(*absent.values()))
+        return {**table, "labels": list(job.labels.kinds), "absent_channels": lacking}
+
+
 def quantify_slide(
     slide: Slide, how: Segmentation, work: Path, runner: Runner, advance: Advance
 ) -> Record:
     """Write a slide's outputs into a work folder, and describe them."""
-    timings: dict[str, float] = {}
-    with timed(timings, "survey"):
-        recipe = None if slide.mask else runner.call(_survey, slide, how, runner.backend)
-    shape, halo = slide.image.shape, recipe.halo if recipe else 0
-
-    def passes(tile: int) -> Record:
-        remove(slide_path(work, "labels", slide.name))  # of a try with a larger tile
-        grid = make_grid(shape, slide.image.chunks[1:], tile)
-        first = label.Job(slide.mask or slide.image, slide.nuclear, grid, work, runner.backend)
-        with timed(timings, "label"):
-            found = _label(first, recipe, how, runner, lambda share: advance(share / 2))
-        return _measure(slide, found, grid, work, runner, advance, timings)
-
+    passes = _Passes(slide, work, runner, advance)
+    if slide.mask:
+        with_tile, halo, segmentation = partial(passes.masked, slide.mask), 0, None
+    else:
+        with timed(passes.timings, "survey"):
+            recipe = runner.call(_survey, slide, how, runner.backend)
+        with_tile, halo = partial(passes.segmented, recipe, how.segmenter), recipe.halo
+        segmentation = {"nuclear": slide.nuclear, **asdict(recipe)}
+    shape = slide.image.shape
     tile = how.tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, halo)
-    record, tile = shrinking_tile(passes, int(tile))
-    segmentation = recipe and {"nuclear": slide.nuclear, **asdict(recipe)}
-    return {**record, "segmentation": segmentation, "tile": tile, "timings": timings}
+    record, tile = shrinking_tile(with_tile, int(tile))
+    return {**record, "segmentation": segmentation, "tile": tile, "timings": passes.timings}
 
 
 def _survey(slide: Slide, how: Segmentation, backend: Backend) -> Recipe:
@@ -68,46 +124,8 @@ def _survey(slide: Slide, how: Segmentation, backend: Backend) -> Recipe:
     return survey(read, slide.image.shape, backend, how.diameter, how.expand)
 
 
-def _label(
-    job: label.Job, recipe: Recipe | None, how: Segmentation, runner: Runner, advance: Advance
-) -> label.Labelled:
-    if recipe is None:
-        return label.by_mask(job, runner, advance)
-    if how.segmenter:
-        return label.by_segmenter(job, recipe, how.segmenter, runner, advance)
-    return label.by_watershed(job, recipe, runner, advance)
-
-
-def _measure(
-    slide: Slide,
-    found: label.Labelled,
-    grid: Grid,
-    work: Path,
-    runner: Runner,
-    advance: Advance,
-    timings: dict[str, float],
-) -> Record:
-    segmented = slide.mask is None
-    kinds = ("cells", "nuclei") if segmented else ("cells",)
-    largest = len(found.seeds) if segmented else int(found.seeds.max(initial=0))
-    dtype = np.dtype(np.uint32 if largest < 2**32 else np.uint64)
-    id_dtype = np.dtype(np.int64 if largest < 2**63 else np.uint64)
-    windows = sorted(found.pieces.items())
-    with timed(timings, "measure"):
-        np.save(measure.seeds_path(work), found.seeds)
-        path, pixel_size = slide_path(work, "labels", slide.name), slide.image.pixel_size
-        writer = create_labels(path, grid.shape, dtype, grid.label_chunks, kinds, pixel_size)
-        job = measure.Job(slide.image, writer, dtype, segmented, work, runner.backend)
-        task = partial(measure.measure_window, job)
-        absent = runner.map(task, windows, lambda share: advance(share / 2))
-    with timed(timings, "table"):
-        rows = partial(_rows, job, [window for window, _ in windows], slide.channels, id_dtype)
-        table = runner.call(write_cells, rows, slide.name, slide.channels, slide.sampling, work)
-    return {**table, "labels": list(kinds), "absent_channels": sorted(set().union(*absent))}
-
-
 def _rows(
-    job: measure.Job, windows: list[Window], channels: list[Channel], id_dtype: np.dtype
+    job: measure.Job, windows: list[Window], channels: list[Channel], id_dtype: type
 ) -> Iterator[Batch]:
     for batch in measure.rows(job, windows, [channel.name for channel in channels]):
         batch["CellID"] = batch["CellID"].astype(id_dtype)

@@ -69,7 +69,7 @@ def _answers(backend: Backend) -> Iterator[tuple[str, np.ndarray]]:
     seeds = backend.device.to_host(seeds)
     order = np.argsort(seeds)  # a backend may number a tile's cells in any order
     yield "seeds", seeds[order]
-    yield "labels", np.stack(final_labels(codes, np.argsort(order) + 1, np.uint32))
+    yield "labels", np.stack(final_labels(codes, np.argsort(order) + 1))
 
     block = backend.device.host_buffer(image.shape, image.dtype)
     block[:] = image

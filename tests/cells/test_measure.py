@@ -5,7 +5,6 @@ from skimage.segmentation import expand_labels
 
 from gpu_restore.backends import get_backend
 from gpu_restore.cells.measure import compact, features, final_labels, measure_tile, merge
-from gpu_restore.errors import InputError
 from gpu_restore.window import Window, tiles
 
 NAMES = ["a", "b", "c"]
@@ -151,16 +150,11 @@ def test_a_mask_survives_the_round_trip_with_its_largest_ids(dtype):
     mask[cells > 0] = np.iinfo(dtype).max - mask[cells > 0] + 1
     codes, ids = compact(mask[:, ::-1])
     assert np.array_equal(ids, np.unique(mask)[1:])
-    assert np.array_equal(final_labels(codes, ids, np.uint64)[0], mask[:, ::-1].astype(np.uint64))
-
-
-def test_a_negative_label_is_refused():
-    with pytest.raises(InputError, match="label -1"):
-        compact(np.array([[0, -1, 4]], np.int16))
+    assert np.array_equal(np.insert(ids, 0, 0)[codes // 2], mask[:, ::-1])
 
 
 def test_final_labels_split_cells_and_nuclei(backend):
     codes = backend.device.to_device(np.array([[0, 2, 3, 5, 4]], np.uint32))
-    cells, nuclei = final_labels(codes, np.array([70, 9]), np.uint32)
+    cells, nuclei = final_labels(codes, np.array([70, 9]))
     assert cells.tolist() == [[0, 70, 70, 9, 9]]
     assert nuclei.tolist() == [[0, 0, 70, 9, 0]]

@@ -86,13 +86,13 @@ def test_refusals(client, slides, tmp_path, monkeypatch):
 
 def test_the_embedded_scheduler_opens_no_port(slides, monkeypatch):
     before, during = listening(psutil.Process()), set()
-    real = measure.measure_window
+    real = measure.measure_pieces
 
     def looking(*arguments):
         during.update(listening(psutil.Process()))
         return real(*arguments)
 
-    monkeypatch.setattr(measure, "measure_window", looking)
+    monkeypatch.setattr(measure, "measure_pieces", looking)
     assert len(gpu_restore.quantify(slides[0], backend="numpy").cells()) and during == before
 
 
