@@ -117,8 +117,8 @@ def attention_section(findings: list[Finding], samples: list[str], markers: list
         return section("Needs attention", guide)
     rows = [(badge(finding.kind), subject(finding), finding.text) for finding in findings]
     kinds = Counter(finding.kind for finding in findings)
-    counted = ", ".join(f"{kind} ({count})" for kind, count in kinds.items())
-    guide = f"Start here. The list holds: {counted}."
+    counted = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+    guide = f"Findings by kind: {counted}."
     if samples:
         guide += " A name leads to its evidence, and the N key steps through the flagged squares."
     return section(

@@ -84,7 +84,7 @@ def brightness(pixels: np.ndarray, means: np.ndarray, threshold: float) -> np.nd
     """The dimmest cells' `means` are black and every threshold is the same grey."""
     black = min(np.quantile(np.append(means[np.isfinite(means)], threshold), 0.02), 0.8 * threshold)
     signal = np.nan_to_num((pixels - black) / (threshold - black), posinf=0).clip(0)
-    return np.tanh(0.45 * signal**0.9)
+    return np.tanh(0.36 * signal**0.8)
 
 
 def strip(channels: Sequence[np.ndarray], masks: np.ndarray) -> dict[str, Any]:

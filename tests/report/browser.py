@@ -12,13 +12,17 @@ FLAGS = ["--disable-gpu", "--disable-webgl", "--disable-quic", "--disable-backgr
 
 @contextmanager
 def chromium():
+    """A window of the browser, to open pages in."""
     path = shutil.which("chromium")
     if path is None:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop("chromium is not on the PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
-        yield browser
+        # The blank page keeps it open between tests: a new window costs more than most do.
+        window = browser.new_context(viewport={"width": 1440, "height": 960}, offline=True)
+        window.new_page()
+        yield window
         browser.close()
 
 
@@ -34,8 +38,7 @@ def open_page(path, browser=None):
         if request.url != url and not request.url.startswith(("data:", "blob:")):
             faults.append(request.url)
 
-    with browser.new_context(viewport={"width": 1440, "height": 960}, offline=True) as context:
-        page = context.new_page()
+    with browser.new_page() as page:
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("request", requested)

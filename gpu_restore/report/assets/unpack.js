@@ -48,7 +48,7 @@ function outlined(image, labels, column = 0, row = 0) {
   const canvas = element("canvas", { width: side * zoom, height: side * zoom });
   const pen = canvas.getContext("2d");
   pen.drawImage(image, column * side, row * side, side, side, 0, 0, side * zoom, side * zoom);
-  pen.fillStyle = "#f0e442";
+  pen.fillStyle = "#e69f00";
   const line = zoom > 3 ? 3 : 2;
   const at = (x, y) => codeAt(labels, column * side + x, y);
   for (let y = 0; y < side; y++) {
