@@ -14,7 +14,7 @@ from typing import Any
 
 import gpu_restore
 from gpu_restore.cli.arguments import make_parser
-from gpu_restore.errors import GpuRestoreError, InputWarning
+from gpu_restore.errors import DeviceMemoryError, GpuRestoreError, InputWarning
 
 DONE, SOME_FAILED, REFUSED, INTERRUPTED = 0, 1, 2, 130
 _GRACE_SECONDS = 2
@@ -42,12 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("always", InputWarning)
             warnings.showwarning = lambda message, *_: _tell(f"warning: {message}")  # type: ignore[assignment]
             return _show(command, getattr(gpu_restore, command)(**options))
+    except (OSError, MemoryError, DeviceMemoryError) as error:
+        cause = str(error).rstrip(".") or "Out of memory"
+        _tell(f"{cause}. Mend that and give the command again; finished slides are kept.")
+        return SOME_FAILED
     except GpuRestoreError as error:
         _tell(str(error))
         return REFUSED
-    except OSError as error:
-        _tell(f"{error}. Mend that and give the command again; finished slides are kept.")
-        return SOME_FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
     finally:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from gpu_restore.channel import Channel
 
 Batch = dict[str, pa.Array]
+GROUP_ROWS = 131_072  # the most in a row group, which is the least that can be read
 
 
 def numbers(values: np.ndarray) -> pa.Array:
@@ -47,7 +48,7 @@ def write_table(
         path, schema, compression="none", use_dictionary=others, write_statistics=others
     ) as writer:
         for table in chain([first], tables):
-            writer.write_table(table)
+            writer.write_table(table, GROUP_ROWS)
             count += table.num_rows
     return count
 
@@ -69,10 +70,20 @@ def read_column(path: Path, name: str) -> pa.ChunkedArray:
         return file.read([name], use_threads=False).column(name)
 
 
-def read_values(path: Path, names: Sequence[str]) -> np.ndarray:
-    """Columns as a cells-by-names array of float64; each column is contiguous."""
+def read_values(path: Path, names: Sequence[str | None], rows: np.ndarray) -> np.ndarray:
+    """Those rows and columns as float64, each column contiguous; NaN where the name is None."""
+    values = np.empty((len(rows), len(names)), order="F")
+    if not len(rows):
+        return values
     with pq.ParquetFile(path) as file:
-        values = np.empty((file.metadata.num_rows, len(names)), order="F")
+        sizes = (file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))
+        starts = np.cumsum([0, *sizes])
+        first, last = np.searchsorted(starts, [rows.min(), rows.max()], "right") - 1
+        rows = rows - starts[first]
         for column, name in enumerate(names):
-            values[:, column] = file.read([name], use_threads=False).column(name).to_numpy()
+            if name is None:
+                values[:, column] = np.nan
+            else:
+                table = file.read_row_groups(range(first, last + 1), [name], use_threads=False)
+                values[:, column] = table.column(name).to_numpy()[rows]
     return values

@@ -12,6 +12,7 @@ import pandas as pd
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.numerals import is_missing
+from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets import Sheet, SheetSource, read_sheet
 from gpu_restore.names import key, lookup, matches
 
@@ -134,7 +135,7 @@ def read_sample_sheet(source: SheetSource) -> pd.DataFrame:
     sheet = read_sheet(source, ["image"], ["sample", "pattern", *paths], aliases=_SAMPLE)
     if sheet.filled("image").empty:
         raise InputError(f"{sheet.where}: lists no images; add a row for each.")
-    folder = Path() if isinstance(source, pd.DataFrame) else Path(source).parent
+    folder = Path() if isinstance(source, pd.DataFrame) else local_path(source).parent
     frame = sheet.frame[_named(sheet)].reset_index(drop=True)
     for column in ("image", *paths):
         if column in sheet:

@@ -6,13 +6,14 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from gpu_restore.errors import InputError
+from gpu_restore.io.paths import local_path
 
 FORMAT_VERSION = 1
 _LOCK, _WORK, _PARTIAL = ".lock", ".work", ".partial-"
@@ -98,13 +99,13 @@ def read_info(out: Path, kind: str) -> dict[str, Any]:
 @contextmanager
 def claim(out: str | Path, kind: str) -> Iterator[Path]:
     """Hold a folder for writing: a new one, an empty one, or an earlier one of this kind."""
-    out = Path(out).absolute()
-    is_new = not out.exists()
-    if not is_new and (not out.is_dir() or _contents(out)):
-        read_info(out, kind)
+    out = local_path(out).absolute()
     # The system drops this lock when its process dies, so a killed run blocks nothing.
     lock = FileLock(out / _LOCK, timeout=0)
     try:
+        made = [folder for folder in (out, *out.parents) if not folder.exists()]
+        if not made and (not out.is_dir() or _contents(out)):
+            read_info(out, kind)
         out.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
@@ -121,7 +122,11 @@ def claim(out: str | Path, kind: str) -> Iterator[Path]:
     finally:
         shutil.rmtree(out / _WORK, ignore_errors=True)
         if _contents(out) == {"run.json"} and read_info(out, kind)["state"] == "new":
-            remove(out if is_new else out / "run.json")
+            remove(out / "run.json")
+            with suppress(OSError):  # something else has been put there since
+                remove(out / _LOCK)
+                for folder in made:
+                    folder.rmdir()
         lock.release()
 
 

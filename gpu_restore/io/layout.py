@@ -13,6 +13,10 @@ COHORT_OUTPUTS = (
     "evaluation",
     "report.html",
 )
+EVALUATION_TABLES = (
+    *("summary", "positive_counts", "core_correlation"),
+    *("marker_correlation", "variation", "cluster_correlation"),
+)
 _SUFFIXES = {
     "cells": ".parquet",
     "labels": ".ome.zarr",
@@ -20,6 +24,8 @@ _SUFFIXES = {
     "normalized": ".parquet",
 }
 SLIDE_OUTPUTS = ("cells", "labels", "regions")
+# Every name in the folder that a run may replace.
+RESERVED = ("run.json", ".resume", ".work", ".lock", *COHORT_OUTPUTS, *SLIDE_OUTPUTS)
 
 
 def slide_path(out: Path, part: str, slide: str) -> Path:

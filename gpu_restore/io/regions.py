@@ -12,6 +12,7 @@ from shapely.geometry import mapping, shape
 
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.folder import atomic
+from gpu_restore.io.paths import local_path
 from gpu_restore.names import distinct
 from gpu_restore.phenotype.regions import Region
 
@@ -22,7 +23,7 @@ _NOT_REGIONS = {"cell", "detection", "root"}  # exported along with the annotati
 
 def read_regions(path: str | Path) -> list[Region]:
     """Every drawn area, in the file's order. A core marked as missing is not one."""
-    features = _features(Path(path))
+    features = _features(local_path(path))
     names: list[str] = []
     areas = []
     without_area = 0

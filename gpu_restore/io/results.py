@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpu_restore.channel import Channel
+import numpy as np
+
+from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError
+from gpu_restore.io.cell_files import read_values
 from gpu_restore.io.folder import read_info
 from gpu_restore.io.images import Image, open_image, open_mask
 from gpu_restore.io.layout import slide_path
+from gpu_restore.io.paths import local_path
 from gpu_restore.names import lookup
 
 if TYPE_CHECKING:
@@ -30,7 +35,7 @@ class Results:
     def __init__(
         self, path: str | Path, images: Mapping[str, Any] | None = None, *, keep: object = None
     ) -> None:
-        self.path = Path(path).absolute()
+        self.path = local_path(path).absolute()
         self.info = read_info(self.path, "results")
         if self.info["state"] != "done":
             raise InputError(f"The run in {path} has not finished; give its command again.")
@@ -104,22 +109,29 @@ class Results:
         self._require_thresholds()
         return self._table("normalized", slide, columns)
 
-    def raw(self, slide: str) -> pd.DataFrame:
-        """The same rows again: every marker in the compartment where it was judged.
+    def raw(self, slide: str, rows: np.ndarray | None = None) -> pd.DataFrame:
+        """The same rows again, or some: every marker in the compartment where it was judged.
 
         A marker that this slide's panel lacks is NaN.
         """
+        import pandas as pd
+
         self._require_thresholds()
-        judged = self.info["normalization"]["compartments"][slide]
-        names = {c.column(judged[c.name]): c.name for c in self.channels(slide) if c.marker}
-        return self.cells(slide, list(names)).rename(columns=names).reindex(columns=self.markers)
+        record = self._record(slide)
+        judged = self.info["normalization"]["compartments"][record["name"]]
+        columns = [m + SUFFIXES[judged[m]] if m in judged else None for m in self.markers]
+        rows = np.arange(record["cells"]) if rows is None else np.asarray(rows)
+        values = read_values(slide_path(self.path, "cells", record["name"]), columns, rows)
+        return pd.DataFrame(values, rows, self.markers, copy=False)
 
     def labels(self, slide: str, kind: str = "cells") -> Image | None:
         """The `cells` or `nuclei` label image; None if the slide has none."""
         record = self._record(slide)
         if kind not in record.get("labels", ()):
             return None
-        return open_mask(slide_path(self.path, "labels", slide) / kind, tuple(record["shape"]))
+        return open_mask(
+            slide_path(self.path, "labels", record["name"]) / kind, tuple(record["shape"])
+        )
 
     def image(self, slide: str) -> Image | None:
         """The pixels as they were measured; None for a slide that came as a table."""
@@ -128,21 +140,24 @@ class Results:
         record = self._record(slide)
         if "labels" not in record:
             return None
-        if slide in self._images:
-            given = self._images[slide]
-            image = given if isinstance(given, Image) else open_image(given)
-        else:
-            image = open_image(record["source"])
+        given = self._images.get(record["name"])
+        image = self._unchanged_image(slide) if given is None else open_image(given)
         expected = (tuple(record["shape"]), len(record["channels"]))
         if (tuple(image.shape), len(image.channels)) != expected:
             raise InputError(f"{image.source} is not the image that {slide} was measured in.")
         return subtract_background(image, self.channels(slide))
 
+    def places(self, slide: str) -> list[str]:
+        """Where a slide's image was, and where it is if it has moved along with this folder."""
+        record = self._record(slide)
+        beside = record.get("relative_source")
+        return [record["source"], *([os.path.normpath(self.path / beside)] if beside else [])]
+
     def regions(self, slide: str) -> list[Region]:
         """The cores or drawn regions of a slide, each named as its sample."""
         from gpu_restore.io.regions import read_regions
 
-        path = slide_path(self.path, "regions", slide)
+        path = slide_path(self.path, "regions", self._record(slide)["name"])
         return read_regions(path) if path.exists() else []
 
     def summary(self) -> str:
@@ -173,6 +188,17 @@ class Results:
 
     def _record(self, slide: str) -> dict[str, Any]:
         return self.info["slides"][lookup(slide, self.slides, str(self.path), "slide")]
+
+    def _unchanged_image(self, slide: str) -> Image:
+        places = self.places(slide)
+        present = [place for place in places if Path(place).exists()] or places[:1]
+        for image in map(open_image, dict.fromkeys(present)):
+            if image.fingerprint() == self._record(slide)["fingerprint"]:
+                return image
+        raise InputError(
+            f"{present[0]} has changed since {slide} was measured, or was copied without its "
+            "file times; give the run's command again."
+        )
 
     def _require_thresholds(self) -> None:
         if not self.is_normalized:

@@ -15,6 +15,7 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.delimited import SEPARATORS, Record, check_file, read_lines, split, unreadable
 from gpu_restore.io.folder import atomic
 from gpu_restore.io.numerals import Notation, is_missing
+from gpu_restore.io.paths import local_path
 from gpu_restore.names import key
 
 SheetSource: TypeAlias = str | Path | pd.DataFrame
@@ -91,7 +92,7 @@ def read_sheet(
     if isinstance(source, pd.DataFrame):
         where, unit, readings = "The DataFrame", "row", {",": _frame_records(source)}
     else:
-        where, unit, readings = str(source), "line", _file_records(Path(source))
+        where, unit, readings = str(source), "line", _file_records(local_path(source))
     found = _find_header(readings, ours) or _find_header(readings, theirs, guessed=True)
     if found is None:
         rows = [record.cells for records in readings.values() for record in records[:5]]

@@ -9,9 +9,9 @@ import pandas as pd
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.choices import read_gates, read_pairs, read_rules
-from gpu_restore.names import key, lookup, matches
+from gpu_restore.names import lookup, matches
 from gpu_restore.pipeline.inputs import is_path
-from gpu_restore.pipeline.sampling import sample_name
+from gpu_restore.pipeline.sampling import may_belong
 from gpu_restore.restore import Settings
 
 SCOPES = ("local", "global")
@@ -42,7 +42,7 @@ class Choices:
         samples = list(markers)
         found: Gates = {}
         for (typed, marker), threshold in self.gates.items():
-            if any(_may_belong(typed, slide) for slide in unknown) and not matches(typed, samples):
+            if any(may_belong(typed, slide) for slide in unknown) and not matches(typed, samples):
                 continue
             sample = lookup(typed, samples, where, "sample")
             if marker not in markers[sample]:
@@ -78,10 +78,4 @@ def read_choices(
         {(row.sample, row.marker): float(row.threshold) for row in rows},
         str(gates) if is_path(gates) else "gates",
         None if cell_types is None else read_rules(cell_types, markers),
-    )
-
-
-def _may_belong(sample: str, slide: str) -> bool:
-    return key(sample) == key(slide) or sample.casefold().startswith(
-        sample_name(slide, "").casefold()
     )

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from distributed import Client
+from distributed import Client, KilledWorker
 
 from gpu_restore.backends import Backend, get_backend
 from gpu_restore.errors import BackendError
@@ -50,7 +50,13 @@ class _Distributed(Runner):
                         raise BackendError("The Dask scheduler is gone; run again.") from None
                     width = 3 * self._threads()  # the cluster may have grown
                     continue
-                results[running.pop(future)] = future.result()
+                try:
+                    results[running.pop(future)] = future.result()
+                except KilledWorker as error:
+                    raise ChildProcessError(
+                        f"Workers died on one task, last {error.last_worker.address}; "
+                        "see their logs, and give them more memory"
+                    ) from None
                 done()
         finally:
             for future in running:

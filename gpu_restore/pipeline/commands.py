@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gpu_restore.errors import InputError
 from gpu_restore.io.results import Results
 from gpu_restore.pipeline.inputs import as_names
 from gpu_restore.pipeline.job import Job, open_job
@@ -92,6 +93,7 @@ def run(
     """Images to cells, thresholds, clusters and a report: `quantify`, then `normalize`."""
     settings = dict(locals())
     from gpu_restore.pipeline.choices import read_choices
+    from gpu_restore.pipeline.normalize import check_samples
 
     how = Segmentation(nucleus_diameter, expand, segmenter, tile)
     slides = open_slides(
@@ -101,6 +103,12 @@ def run(
     _check_known_samples(slides, choices)
     with open_job("run", settings, slides) as job:
         records = quantify_slides(slides, how, job.store, job.runner, progress)
+        try:
+            check_samples(records, choices)
+        except InputError:  # a gate for a core that was not found; the cells are good
+            if job.store.changed:
+                job.finish(records)
+            raise
         return _normalize(job, records, choices)
 
 

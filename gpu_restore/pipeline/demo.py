@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gpu_restore.backends import get_backend
+from gpu_restore.errors import InputError
 from gpu_restore.io.folder import claim
 from gpu_restore.io.results import Results
 from gpu_restore.pipeline.commands import run
@@ -15,5 +16,7 @@ def demo(
     """Simulate three slides of very different brightness in `out/simulated`, and `run` them."""
     get_backend(backend)  # refuse before anything is written
     with claim(out, "results") as folder:
+        if (folder / "cells").exists() and not (folder / "simulated").exists():
+            raise InputError(f"{out} holds results that the demo would replace; name another.")
         sheet = simulate(folder / "simulated", progress=progress)
     return run(sheet, out, backend=backend, progress=progress)

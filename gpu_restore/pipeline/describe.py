@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gpu_restore.io.paths import public
 from gpu_restore.pipeline.doctor import versions
-from gpu_restore.pipeline.inputs import is_path, public
+from gpu_restore.pipeline.inputs import is_path
 from gpu_restore.pipeline.tasks import Runner
 
 FILE_SETTINGS = (

@@ -11,13 +11,17 @@ import pandas as pd
 from gpu_restore.backends import Backend
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.choices import read_replicates
-from gpu_restore.io.folder import atomic, claim
+from gpu_restore.io.folder import claim, remove
+from gpu_restore.io.layout import EVALUATION_TABLES
 from gpu_restore.io.results import Results
 from gpu_restore.io.sheets import SheetSource, write_sheet
-from gpu_restore.names import lookup
+from gpu_restore.names import lookup, matches
 from gpu_restore.phenotype import replicates as measures
 from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
+from gpu_restore.pipeline.describe import some
+from gpu_restore.pipeline.inputs import refuse_overwriting
 from gpu_restore.pipeline.report import write_report
+from gpu_restore.pipeline.sampling import may_belong
 from gpu_restore.pipeline.tasks import Runner, runner
 from gpu_restore.restore import Sample, Settings, find_thresholds, representative
 
@@ -35,14 +39,16 @@ def evaluate(
     and share theirs. The tables are also written to `out/evaluation` and drawn in the report.
     """
     path = out.path if isinstance(out, Results) else Results(out).path
+    refuse_overwriting(path, [f"evaluation/{name}.csv" for name in EVALUATION_TABLES], [replicates])
     with claim(path, "results"), runner(backend, local=True) as tasks:
         results = Results(path)
         if isinstance(out, Results) and out.info == results.info:
             results = out  # it may hold images that the report cannot find on disk
         tables = _tables(results, _samples(results, replicates), tasks)
-        with atomic(path / "evaluation") as folder:
-            for name, table in tables.items():
-                write_sheet(table, folder / f"{name}.csv")
+        # The summary goes first and comes last: where it is, the other tables are its own.
+        remove(path / "evaluation/summary.csv")
+        for name in reversed(EVALUATION_TABLES):
+            write_sheet(tables[name], path / "evaluation" / f"{name}.csv")
         write_report(results, tasks)
     return tables
 
@@ -52,6 +58,15 @@ def _samples(results: Results, replicates: SheetSource) -> pd.DataFrame:
     where = "The replicates" if isinstance(replicates, pd.DataFrame) else str(replicates)
     slides = results.samples
     listed = read_replicates(replicates)
+    lost = [
+        name
+        for name in listed["sample"]
+        if any(may_belong(name, s) for s in results.failed) and not matches(name, list(slides))
+    ]
+    if lost:
+        message = f"{where}: samples of slides that failed are left out: {some(lost)}."
+        warnings.warn(message, InputWarning, stacklevel=3)
+        listed = listed[~listed["sample"].isin(lost)].copy()
     listed["sample"] = [lookup(name, list(slides), where, "sample") for name in listed["sample"]]
     listed = listed.drop_duplicates()
     for name in listed["sample"][listed["sample"].duplicated()]:
@@ -60,9 +75,7 @@ def _samples(results: Results, replicates: SheetSource) -> pd.DataFrame:
     if alone.all():
         raise InputError(f"{where}: no group has two samples; give replicates the same group.")
     if alone.any():
-        groups = listed["group"][alone]
-        shown = ", ".join(groups[:5]) + (f" and {len(groups) - 5} more" if len(groups) > 5 else "")
-        message = f"{where}: groups of one sample are left out: {shown}."
+        message = f"{where}: groups of one sample are left out: {some([*listed['group'][alone]])}."
         warnings.warn(message, InputWarning, stacklevel=3)
     samples = listed[~alone].reset_index(drop=True)
     slide = samples["sample"].map(slides)
@@ -100,7 +113,7 @@ def _cells(results: Results, samples: pd.DataFrame) -> Iterator[tuple[int, np.nd
         labels = results.normalized(slide, ["Sample", "Excluded"])
         usable = labels["Sample"].where(labels["Excluded"] == "")
         rows = usable.groupby(usable, observed=True).indices
-        values = results.raw(slide).to_numpy(np.float64, na_value=np.nan)
+        values = results.raw(slide).to_numpy()
         for row, name in listed["sample"].items():
             yield row, values[rows.get(name, [])]
 

@@ -12,6 +12,7 @@ from gpu_restore.io.exports.geojson import write_geojson
 from gpu_restore.io.exports.ome_zarr import write_ome_zarr
 from gpu_restore.io.exports.text import write_cells, write_gates
 from gpu_restore.io.folder import file_name
+from gpu_restore.io.paths import local_path
 from gpu_restore.io.results import Results
 from gpu_restore.pipeline.progress import bar
 from gpu_restore.pipeline.tasks import runner
@@ -43,7 +44,7 @@ def export(
     if to not in ("csv", "geojson") and not results.is_normalized:
         raise InputError(f"{results.path} has no thresholds yet; use `run` or `normalize` first.")
     # Following a link keeps it a link, and shows what would really be replaced.
-    target = Path(out).expanduser().resolve()
+    target = local_path(out).resolve()
     per_image = to in ("geojson", "ome-zarr")
     slides = _with_pixels(results, to) if per_image else results.slides
     single = Path(out).name.lower().endswith(_SUFFIXES.get(to, ""))
@@ -65,7 +66,7 @@ def export(
     if results.failed:
         message = f"{out} lacks the slides that failed: {', '.join(results.failed)}."
         warnings.warn(message, InputWarning, stacklevel=2)
-    return Path(out).expanduser()
+    return local_path(out)
 
 
 def _with_pixels(results: Results, to: str) -> list[str]:

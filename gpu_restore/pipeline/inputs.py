@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote
 
 from gpu_restore.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.folder import file_name
 from gpu_restore.io.images import default_name
 from gpu_restore.io.panel import join_names
+from gpu_restore.io.paths import local_path, public
 from gpu_restore.names import lookup
 
 
@@ -22,14 +23,6 @@ def is_path(source: Any) -> bool:
 
 def as_names(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
-
-
-def public(source: str) -> str:
-    """Where an input is, fit to be stored and shared: a URL loses its password and token."""
-    if "://" in source:
-        url = urlsplit(source)
-        return url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="").geturl()
-    return str(Path(source).absolute()) if Path(source).exists() else source
 
 
 def listed(sources: Any) -> tuple[list[Any], list[str | None]]:
@@ -50,7 +43,7 @@ def name_slides(sources: Sequence[Any], given: Sequence[str | None]) -> list[str
         if count > 1:
             raise InputError(f"{path} is given {count} times; give it once, or name each use.")
     names = [
-        name or (default_name(paths[i]) if i in paths else f"slide{i + 1}")
+        name or (_own_name(paths[i]) if i in paths else f"slide{i + 1}")
         for i, name in enumerate(given)
     ]
     folders = {i: list(Path(path).parent.parts[1:]) for i, path in paths.items()}
@@ -86,11 +79,20 @@ def refuse_overwriting(out: Path, outputs: Sequence[str], sources: Sequence[Any]
     """Inputs are never modified, so none may be among the files that a run replaces."""
     ours = [out.resolve() / name for name in outputs]
     for source in filter(is_path, sources):
-        path = Path(source).resolve()
+        if "://" in str(source):
+            continue
+        path = local_path(source).resolve()
         if any(path.is_relative_to(part) for part in ours):
             raise InputError(f"{source} would be overwritten by this run; copy it elsewhere first.")
         if path.is_dir() and out.resolve().is_relative_to(path):
             raise InputError(f"{out} lies inside the input {source}; write the results elsewhere.")
+
+
+def _own_name(source: str) -> str:
+    """A cell table in a results folder is called as its slide was, whatever characters that had."""
+    path = Path(source)
+    ours = path.parent.name == "cells" and (path.parent.parent / "run.json").is_file()
+    return unquote(path.stem) if ours and path.suffix == ".parquet" else default_name(source)
 
 
 def _clashing(names: Sequence[str]) -> list[int]:

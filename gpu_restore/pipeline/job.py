@@ -10,7 +10,8 @@ from typing import Any, Protocol
 
 from gpu_restore.errors import InputWarning
 from gpu_restore.io.folder import TemporaryFolder, claim, remove, scratch, write_info
-from gpu_restore.io.layout import COHORT_OUTPUTS, SLIDE_OUTPUTS
+from gpu_restore.io.layout import RESERVED
+from gpu_restore.io.paths import local_path
 from gpu_restore.io.results import Results
 from gpu_restore.names import matches
 from gpu_restore.pipeline.describe import FILE_SETTINGS, describe_run, some
@@ -50,7 +51,7 @@ class Job:
         """Write `run.json`, tell the user what deserves a look, and open the results."""
         store = self.store
         if normalization is None:
-            if store.changed or list(records) != list(store.previous.get("slides", ())):
+            if store.changed or _panels(records) != _panels(store.previous.get("slides", {})):
                 store.replace_cohort(None)
             else:  # the cells are as they were, so what was derived from them still holds
                 normalization = store.previous.get("normalization")
@@ -58,7 +59,7 @@ class Job:
             remove(store.out / "report.html")
         for name, found in normalization["slides"].items() if normalization else ():
             records[name] = {**records[name], **found}
-            records[name]["notes"] = [*records[name]["notes"], *found["warnings"]]
+            records[name]["notes"] = [*records[name].get("notes", ()), *found["warnings"]]
         notes = [
             f"{name}: {n}" for name, record in records.items() for n in record.get("notes", ())
         ]
@@ -106,10 +107,10 @@ def open_job(command: str, settings: dict[str, Any], slides: Sequence[Input]) ->
     """`settings` are the command's arguments."""
     metadata = _read_metadata(settings["metadata"])
     temporary = TemporaryFolder() if settings["out"] is None else None
-    out = temporary.path if temporary else Path(settings["out"])
+    out = temporary.path if temporary else local_path(settings["out"])
     files = [settings.get(name) for name in FILE_SETTINGS]
     files += [file for slide in slides for file in slide.files(out)]
-    refuse_overwriting(out, (*COHORT_OUTPUTS, *SLIDE_OUTPUTS), files)
+    refuse_overwriting(out, RESERVED, files)
     local = any(slide.in_memory for slide in slides)
     with (
         claim(out, "results") as out,
@@ -118,6 +119,10 @@ def open_job(command: str, settings: dict[str, Any], slides: Sequence[Input]) ->
     ):
         workers.require_access(work)
         yield Job(command, settings, slides, metadata, Store(out), work, workers, temporary)
+
+
+def _panels(records: dict[str, Record]) -> list[tuple[str, Any]]:
+    return [(name, record.get("channels")) for name, record in records.items()]
 
 
 def _read_metadata(source: Any) -> dict[str, dict[str, str]]:

@@ -1,6 +1,5 @@
 """Stored cells to thresholds, normalized values and clusters, a few slides in memory at a time."""
 
-from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -10,13 +9,13 @@ import pandas as pd
 import pyarrow as pa
 
 from gpu_restore.backends import Backend
-from gpu_restore.errors import InputError
-from gpu_restore.io.cell_files import numbers, read_column, text, write_table
+from gpu_restore.io.cell_files import GROUP_ROWS, numbers, read_column, text, write_table
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.sheets import write_sheet
 from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
 from gpu_restore.pipeline.choices import Choices, Gates
 from gpu_restore.pipeline.progress import bar
+from gpu_restore.pipeline.sampling import require_distinct
 from gpu_restore.pipeline.store import Record, Store, make_key
 from gpu_restore.pipeline.stored_cells import REASONS, StoredCells
 from gpu_restore.pipeline.tasks import Runner
@@ -25,7 +24,6 @@ from gpu_restore.restore import Sample, representative
 
 _SUBSAMPLE, _LEAST_PER_SAMPLE = 100_000, 50  # cells that k-means is fitted on
 _MEMORY, _BYTES_PER_VALUE = 2 << 30, 32  # a task holds about four copies of a slide's values
-_ROWS = 131_072
 
 
 @dataclass(frozen=True)
@@ -38,9 +36,7 @@ class _Job:
 def check_samples(records: dict[str, Record], choices: Choices) -> Gates:
     """Refuse samples that share a name and gates that fit none; return the gates."""
     done = [record for record in records.values() if "error" not in record]
-    for sample, count in Counter(s for record in done for s in record["samples"]).items():
-        if count > 1:
-            raise InputError(f"{count} slides have a sample called {sample!r}; rename a slide.")
+    require_distinct(sample for record in done for sample in record["samples"])
     panels = {
         sample: {channel["name"] for channel in record["channels"] if channel["marker"]}
         for record in done
@@ -157,29 +153,30 @@ def _write(numbering: np.ndarray, rules: pd.DataFrame | None, job: _Job) -> None
     # An index of -1, for no cluster or no sample, picks what is appended here.
     clusters = np.append(numbering, -1).astype(np.int32)[np.load(cells.scratch_path("clusters"))]
     levels = np.vstack([job.thresholds, np.full(len(job.markers), np.nan)])
-    values = _spread(cells.values(cells.markers), cells.markers, job.markers)
-    for column in range(len(job.markers)):
-        values[:, column] /= levels[index, column]
 
     def batch(first: int) -> dict[str, pa.Array]:
-        rows = slice(first, first + _ROWS)
+        rows = slice(first, first + GROUP_ROWS)
+        values = cells.values(cells.markers, np.arange(*rows.indices(cells.count)))
+        values = _spread(values, cells.markers, job.markers)
+        for column in range(len(job.markers)):
+            values[:, column] /= levels[index[rows], column]
         columns = {
             "CellID": ids[rows],
             "Sample": text(cells.samples, index[rows]),
-            **{marker: numbers(values[rows, i]) for i, marker in enumerate(job.markers)},
+            **{marker: numbers(values[:, i]) for i, marker in enumerate(job.markers)},
             "Cluster": numbers(clusters[rows]),
             "Excluded": text(REASONS, reasons[rows]),
         }
         if rules is not None:
             from gpu_restore.phenotype.cell_types import name_cells
 
-            positive = np.where(np.isnan(values[rows]), np.nan, values[rows] > 1)
+            positive = np.where(np.isnan(values), np.nan, values > 1)
             types = name_cells(positive, job.markers, rules)
             codes = np.where(reasons[rows] == 0, types.codes, -1)
             columns["CellType"] = text(list(types.categories), codes)
         return columns
 
-    firsts = range(0, max(1, cells.count), _ROWS)
+    firsts = range(0, max(1, cells.count), GROUP_ROWS)
     write_table(map(batch, firsts), slide_path(cells.work, "normalized", cells.slide))
 
 

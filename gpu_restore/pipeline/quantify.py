@@ -1,5 +1,6 @@
 """A cohort of images to labels and cell tables, redoing only what has changed."""
 
+import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -10,8 +11,8 @@ from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.io.cell_files import Batch, read_batches
 from gpu_restore.io.folder import scratch
 from gpu_restore.io.layout import slide_path
+from gpu_restore.io.paths import public
 from gpu_restore.pipeline.driver import attempt_each
-from gpu_restore.pipeline.inputs import public
 from gpu_restore.pipeline.passes import Segmentation, quantify_slide
 from gpu_restore.pipeline.progress import Advance
 from gpu_restore.pipeline.sampling import write_cells
@@ -37,9 +38,12 @@ def quantify_slides(
 def _update(
     how: Segmentation, store: Store, runner: Runner, slide: Slide, advance: Advance
 ) -> Record:
-    measure_key = _measure_key(slide, how)
+    source, fingerprint = public(slide.image.source), slide.opened.fingerprint()
+    measure_key = _measure_key(slide, fingerprint, how)
     described = {
-        "source": public(slide.image.source),
+        "source": source,
+        "relative_source": None if slide.held_image else _relative(source, store.out),
+        "fingerprint": fingerprint,
         "mask": slide.mask and public(slide.mask.source),
         "shape": list(slide.image.shape),
         "pixel_size": slide.image.pixel_size,
@@ -50,7 +54,7 @@ def _update(
     saved = store.saved(slide.name)
     if saved.get("table_key") == described["table_key"]:
         advance(1)
-        return {**saved, **described, "reused": True}
+        return store.describe(slide.name, described) | {"reused": True}
     reused = saved.get("measure_key") == measure_key
     with scratch(store.out) as work:
         if reused:
@@ -66,7 +70,12 @@ def _update(
     return {**record, "reused": reused}
 
 
-def _measure_key(slide: Slide, how: Segmentation) -> str:
+def _relative(source: str, out: Path) -> str | None:
+    """On Windows there is no such path from one drive to another."""
+    return os.path.relpath(source, out) if Path(source).drive == out.drive else None
+
+
+def _measure_key(slide: Slide, fingerprint: str, how: Segmentation) -> str:
     """Everything that the labels and the means depend on. Tile, workers and backend do not."""
     if slide.mask:
         cells: object = slide.mask.fingerprint()
@@ -78,7 +87,7 @@ def _measure_key(slide: Slide, how: Segmentation) -> str:
     subtracted = [
         c.background and (index[c.background], c.background_scale) for c in slide.channels
     ]
-    return make_key(slide.image.fingerprint(), subtracted, cells)
+    return make_key(fingerprint, subtracted, cells)
 
 
 def _renamed(path: Path, before: list[Channel], after: list[Channel]) -> Iterator[Batch]:

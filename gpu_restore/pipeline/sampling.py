@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from gpu_restore.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.cell_files import Batch, text, write_table
 from gpu_restore.io.layout import slide_path
+from gpu_restore.names import key
 
 if TYPE_CHECKING:
     from gpu_restore.phenotype.regions import Region
@@ -51,6 +53,18 @@ def open_sampling(tma: bool, regions: Any, ignore_regions: Any) -> Sampling:
 
 def sample_name(slide: str, part: str) -> str:
     return f"{slide}_{part}"
+
+
+def may_belong(sample: str, slide: str) -> bool:
+    """Whether a name that a user typed could be a sample of that slide."""
+    prefix = sample_name(slide, "").casefold()
+    return key(sample) == key(slide) or sample.casefold().startswith(prefix)
+
+
+def require_distinct(samples: Iterable[str]) -> None:
+    for sample, count in Counter(samples).items():
+        if count > 1:
+            raise InputError(f"{count} slides have a sample called {sample!r}; rename a slide.")
 
 
 def write_cells(

@@ -11,7 +11,7 @@ from gpu_restore.io.background import subtract_background
 from gpu_restore.io.images import Image, open_image, open_mask
 from gpu_restore.io.panel import make_panel, nuclear_channel
 from gpu_restore.pipeline.inputs import is_path, join_panels, listed, name_slides
-from gpu_restore.pipeline.sampling import Sampling, open_sampling
+from gpu_restore.pipeline.sampling import Sampling, open_sampling, require_distinct
 
 _ONE_SLIDE = ("mask", "regions", "ignore_regions")
 _INPUT_COLUMNS = ("image", "markers", *_ONE_SLIDE)
@@ -27,11 +27,16 @@ class Slide:
     sampling: Sampling
     metadata: dict[str, str]
     sources: list[Any]  # every file that it was opened from
-    held_image: Image | None  # as opened, if `run.json` cannot say where to find it again
+    opened: Image  # before backgrounds are subtracted
 
     @property
     def in_memory(self) -> bool:
         return self.image.in_memory or bool(self.mask and self.mask.in_memory)
+
+    @property
+    def held_image(self) -> Image | None:
+        """The image, if `run.json` cannot say where to find it again."""
+        return self.opened if self.opened.in_memory or "://" in self.opened.source else None
 
     def files(self, out: Path) -> list[Any]:
         return self.sources
@@ -66,6 +71,7 @@ def open_slides(
         _open(name, {**options, **row}, nuclear, exclude, tma)
         for name, row in zip(names, rows, strict=True)
     ]
+    require_distinct(s for slide in slides for s in slide.sampling.known_samples(slide.name))
     panels = join_panels([slide.channels for slide in slides], exclude)
     return [replace(slide, channels=panel) for slide, panel in zip(slides, panels, strict=True)]
 
@@ -107,5 +113,5 @@ def _open(
         open_sampling(tma, row["regions"], row["ignore_regions"]),
         {k: v for k, v in row.items() if k not in (*_INPUT_COLUMNS, "sample")},
         [row[column] for column in _INPUT_COLUMNS if is_path(row[column])],
-        image if image.in_memory or "://" in image.source else None,
+        image,
     )

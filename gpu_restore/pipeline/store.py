@@ -7,12 +7,13 @@ describes whole files. `run.json` says "running" from the first change to the la
 import hashlib
 import json
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gpu_restore import __version__
 from gpu_restore.io.folder import file_name, publish, read_info, remove, write_info, write_json
-from gpu_restore.io.layout import COHORT_OUTPUTS, SLIDE_OUTPUTS, slide_path
+from gpu_restore.io.layout import COHORT_OUTPUTS, EVALUATION_TABLES, SLIDE_OUTPUTS, slide_path
 
 Record = dict[str, Any]
 
@@ -51,6 +52,14 @@ class Store:
             return {}
         return record
 
+    def describe(self, slide: str, changes: Record) -> Record:
+        """Update what is said of a finished slide, such as where its input is now."""
+        saved = self.read_note("slide", slide)
+        record = {**saved, **changes}
+        if record != saved:
+            write_json(record, self.note_path("slide", slide))
+        return record
+
     def others(self, slides: list[str]) -> list[str]:
         """Slides finished earlier that this command does not name."""
         records = (json.loads(p.read_bytes()) for p in self.out.glob(".resume/*.slide.json"))
@@ -69,22 +78,46 @@ class Store:
             else:
                 remove(path)
         record = {**record, "name": slide, "status": "done", "parts": sorted(parts)}
+        remove(self._aside(slide))
         write_json(record, self.note_path("slide", slide))
         return record
 
     def fail(self, slide: str, source: str, error: Exception | str) -> Record:
-        """Leave a failed slide no rows, not even those of an earlier input or setting."""
+        """Leave a failed slide no rows, not even those of an earlier input or setting.
+
+        Those are set aside until it succeeds: its input may be damaged for good.
+        """
         self.begin_change()
         remove(self.note_path("slide", slide))
+        remove(slide_path(self.out, "normalized", slide))
+        aside = self._aside(slide)
         for part in SLIDE_OUTPUTS:
-            remove(slide_path(self.out, part, slide))
-        return {"name": slide, "status": "failed", "source": source, "error": str(error)}
+            if (path := slide_path(self.out, part, slide)).exists():
+                publish(path, aside / path.name)
+        notes = [f"Its earlier results are set aside in {aside}."] if aside.exists() else []
+        failed = {"status": "failed", "source": source, "error": str(error), "notes": notes}
+        return {"name": slide, **failed}
 
     def replace_cohort(self, work: Path | None) -> None:
-        """Move in the cohort's outputs, and drop whatever was derived from the old ones."""
+        """Move in the cohort's outputs, and drop whatever was derived from the old ones.
+
+        What a user has saved among them stays.
+        """
         self.begin_change()
+        slides = {path.name for path in self.out.glob("cells/*.parquet")}
+        slides |= {slide_path(self.out, "cells", s).name for s in self.previous.get("slides", ())}
+        ours = {"normalized": slides, "evaluation": {f"{name}.csv" for name in EVALUATION_TABLES}}
         for name in COHORT_OUTPUTS:
-            if work and (work / name).exists():
-                publish(work / name, self.out / name)
+            if name in ours:
+                for file in ours[name]:
+                    remove(self.out / name / file)
+                with suppress(OSError):  # absent, or not empty
+                    (self.out / name).rmdir()
             else:
                 remove(self.out / name)
+        if work:
+            for path in [*work.glob("*.csv"), *work.glob("normalized/*")]:
+                publish(path, self.out / path.relative_to(work))
+
+    def _aside(self, slide: str) -> Path:
+        return self.out / ".resume" / f"{file_name(slide)}.earlier"

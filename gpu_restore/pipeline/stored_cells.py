@@ -18,6 +18,7 @@ from gpu_restore.restore import compartment_of, lost_cells, scale_warning
 # Why a cell is left out; a cell's reason is an index into this.
 REASONS = ("", "outside every sample", IGNORED, "lost in a cycle")
 _OUTSIDE, _IGNORED, _LOST = 1, 2, 3
+_HELD_VALUES = 25_000_000
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,10 @@ class StoredCells:
     def markers(self) -> list[str]:
         return [channel.name for channel in self.channels if channel.marker]
 
-    def values(self, names: list[str]) -> np.ndarray:
+    def values(self, names: list[str], rows: np.ndarray) -> np.ndarray:
         """Cells by channels, each in the compartment where it is judged."""
-        return read_values(self.path, [name + SUFFIXES[self.compartments[name]] for name in names])
+        columns = [name + SUFFIXES[self.compartments[name]] for name in names]
+        return read_values(self.path, columns, rows)
 
     def sample_index(self) -> np.ndarray:
         """Each cell's place in `samples`, or -1."""
@@ -87,11 +89,16 @@ class StoredCells:
     def _by_sample(
         self, index: np.ndarray, reasons: np.ndarray, names: list[str]
     ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        values = self.values(names)
+        """Samples are read a few at a time, so a table of many is never whole in memory."""
         index = np.where(reasons == 0, index, -1)
         order = np.argsort(index, kind="stable")
         edges = np.searchsorted(index[order], np.arange(len(self.samples) + 1))
-        for sample, first, last in zip(self.samples, edges, edges[1:], strict=False):
-            rows = order[first:last]
-            # Picking from the transpose keeps each column contiguous.
-            yield sample, rows, values if len(rows) == len(values) else values.T.take(rows, 1).T
+        first = 0
+        while first < len(self.samples):
+            fitting = np.searchsorted(edges, edges[first] + _HELD_VALUES // len(names), "right")
+            end = max(first + 1, int(fitting) - 1)
+            values = self.values(names, order[edges[first] : edges[end]])
+            parts = np.split(values, edges[first + 1 : end] - edges[first])
+            for i, part in enumerate(parts, first):
+                yield self.samples[i], order[edges[i] : edges[i + 1]], np.asfortranarray(part)
+            first = end

@@ -13,15 +13,15 @@ import pyarrow.compute as pc
 from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.layout import slide_path
+from gpu_restore.io.paths import local_path, public
 from gpu_restore.io.tables import Table, open_table
 from gpu_restore.pipeline.driver import attempt
-from gpu_restore.pipeline.inputs import is_path, join_panels, listed, name_slides, public
+from gpu_restore.pipeline.inputs import is_path, join_panels, listed, name_slides
 from gpu_restore.pipeline.progress import bar
 from gpu_restore.pipeline.sampling import Sampling, sample_name, write_cells
 from gpu_restore.pipeline.store import Record, Store, make_key
 from gpu_restore.pipeline.tasks import Runner
 
-_REUSED: Record = {"notes": [], "reused": True}
 _AT_ONCE = 3  # a table is whole in memory while it is read
 
 
@@ -75,7 +75,7 @@ def open_tables(
                 "export the table in pixels, or with a column of samples."
             )
         key = make_key(table.fingerprint(), sample_column, panel, sampling.identity())
-        file = Path(source).resolve() if is_path(source) else None
+        file = local_path(source).resolve() if is_path(source) else None
         slides.append(TableSlide(name, table, panel, sampling, key, file))
     return slides
 
@@ -106,7 +106,7 @@ def read_tables(
 def keep_tables(records: dict[str, Record], store: Store, work: Path) -> None:
     for name, record in records.items():
         if "error" in record:
-            store.fail(name, record["source"], record["error"])
+            records[name] = store.fail(name, record["source"], record["error"])
         elif not record["reused"]:
             store.replace(name, record, work)
 
@@ -118,17 +118,20 @@ def _reusable(slide: TableSlide, store: Store) -> Record:
         if (
             not saved
             or slide.sampling.needs_centroids
+            or slide.table.sample_column != "Sample"
             or stored != [c.name for c in slide.channels]
         ):
             raise InputError(f"{slide.file} would be rewritten by this run; name another folder.")
         channels = [asdict(channel) for channel in slide.channels]
-        return {**saved, "channels": channels, "own_samples": [], "prefixed": False, **_REUSED}
-    if "labels" in saved:
+        return {**saved, "channels": channels, "own_samples": [], "prefixed": False, "reused": True}
+    if slide_path(store.out, "labels", slide.name).exists():
         raise InputError(
             f"{store.out} holds the measured slide {slide.name!r}, which the table of that name "
             "would replace; name another folder."
         )
-    return {**saved, **_REUSED} if saved.get("input_key") == slide.key else {}
+    if saved.get("input_key") != slide.key:
+        return {}
+    return {**saved, "source": public(slide.table.source), "reused": True}
 
 
 def _attempt_read(work: Path, slide: TableSlide) -> Record:
@@ -168,6 +171,6 @@ def _read(work: Path, slide: TableSlide) -> Record:
         "prefixed": slide.prefixed,
         "input_key": slide.key,
         "table_key": make_key(slide.key, slide.prefixed),
-        "notes": [],
+        "notes": [] if record["cells"] else ["The table has no cells."],
         "reused": False,
     }

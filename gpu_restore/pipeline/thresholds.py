@@ -108,9 +108,9 @@ def _batches(slides: list[StoredCells], workers: int) -> Iterator[list[StoredCel
 
 
 def _find(choices: Choices, backend: Backend, batch: list[StoredCells]) -> Tables:
-    samples = [
+    samples = (
         Sample(name, slide.markers, values) for slide in batch for name, _, values in slide.usable()
-    ]
+    )
     return find_thresholds(samples, choices.pairs, choices.settings, backend)
 
 

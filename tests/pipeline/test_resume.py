@@ -34,7 +34,9 @@ def work_done(monkeypatch):
         quantify, "quantify_slide", lambda s, *a: measured.append(s.name) or measure(s, *a)
     )
     monkeypatch.setattr(
-        thresholds, "find_thresholds", lambda s, *a: found.extend(x.name for x in s) or find(s, *a)
+        thresholds,
+        "find_thresholds",
+        lambda samples, *a: find((found.append(s.name) or s for s in samples), *a),
     )
 
     def look():
@@ -193,11 +195,18 @@ def test_a_second_run_on_a_folder_is_refused(slides, tmp_path):
 
 def test_a_slide_that_fails_midway_gets_no_rows(slides, tmp_path):
     bad = small_slide(tmp_path, 4)
-    gpu_restore.run([slides[0], bad], tmp_path / "out")
+    earlier = gpu_restore.run([slides[0], bad], tmp_path / "out").cells("s4")
+    before = files(tmp_path / "out")
     (bad / "0/c/2/1/1").write_bytes(b"not a chunk")
-    with pytest.warns(InputWarning, match="s4 failed: .*damaged"):
-        results = gpu_restore.run([slides[0], bad], tmp_path / "out")
-    assert list(results.failed) == ["s4"] and not list(results.path.rglob("s4.parquet"))
+    for _ in range(2):
+        with pytest.warns(InputWarning) as told:
+            results = gpu_restore.run([slides[0], bad], tmp_path / "out")
+        assert "set aside in" in str(told[0].message) and "damaged" in str(told[1].message)
+    assert list(results.failed) == ["s4"] and not list(results.path.glob("[!.]*/s4.*"))
+    aside = pd.read_parquet(results.path / ".resume/s4.earlier/s4.parquet")
+    pd.testing.assert_frame_equal(aside, earlier)
     assert json.loads((results.path / "run.json").read_text())["slides"]["s4"]["status"] == "failed"
     clean = gpu_restore.run(slides[0])
     assert_same_results(results.path, clean.path)
+    gpu_restore.run([slides[0], small_slide(tmp_path, 4)], tmp_path / "out")
+    assert files(tmp_path / "out") == before

@@ -8,7 +8,7 @@ from pathlib import Path
 from gpu_restore.errors import InputError
 from gpu_restore.io.exports.geojson import HEAD as GEOJSON_HEAD
 from gpu_restore.io.folder import atomic, read_info
-from gpu_restore.io.layout import COHORT_OUTPUTS, SLIDE_OUTPUTS
+from gpu_restore.io.layout import RESERVED
 from gpu_restore.io.results import Results
 
 # Lists what an export put in a folder, so that the next replaces that and nothing added since.
@@ -20,7 +20,6 @@ _BEGINNINGS = {
     "scimap-gates": b"markers,",
     "geojson": GEOJSON_HEAD.encode(),
 }
-_RESERVED = ("run.json", ".resume", ".work", ".lock", *COHORT_OUTPUTS, *SLIDE_OUTPUTS)
 
 
 @contextmanager
@@ -45,7 +44,7 @@ def _check(results: Results, out: Path, to: str, is_folder: bool) -> None:
         if used.is_relative_to(out) or out.is_relative_to(used):
             raise InputError(f"Writing {out} would change {used}, an input; name another path.")
     for path in (out, *out.parents):
-        if path.name in _RESERVED and _is_results(path.parent):
+        if path.name in RESERVED and _is_results(path.parent):
             raise InputError(f"{out} is part of the results in {path.parent}; name another path.")
     if not out.exists():
         return
@@ -82,6 +81,7 @@ def _entries(folder: Path) -> set[str]:
 def _inputs(results: Results) -> set[Path]:
     records = results.info["slides"].values()
     named = [record.get(key) for record in records for key in ("source", "mask")]
+    named += [place for slide in results.slides for place in results.places(slide)]
     # The other small inputs begin unlike any export, but gates may be an edited one.
     named.append(results.info["settings"].get("gates"))
     return {Path(name).resolve() for name in named if name}

@@ -10,6 +10,7 @@ import numpy as np
 import tifffile
 
 from gpu_restore.errors import InputError
+from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.readers import codecs
 from gpu_restore.io.readers.axes import Axes
 from gpu_restore.io.readers.chunked import Chunked, Index, Stream, owner_of
@@ -19,11 +20,6 @@ from gpu_restore.io.readers.tiff_checks import quietly
 from gpu_restore.window import Window
 
 _STREAMED = {1: "raw", 8: "zlib", 32946: "zlib", 50000: "zstd"}  # by TIFF's compression code
-
-
-def _stamp(path: Path) -> str:
-    status = path.stat()
-    return f"{status.st_size}-{status.st_mtime_ns}"
 
 
 class Uncompressed(Image):
@@ -46,7 +42,7 @@ class Uncompressed(Image):
             raise InputError(f"{self.source} cannot be read: {error}") from error
 
     def fingerprint(self) -> str:
-        return _stamp(self.path)
+        return file_fingerprint(self.path)
 
 
 class Page(Chunked):
@@ -103,7 +99,7 @@ class Page(Chunked):
         return Stream(pieces, (rows, *row), dtype, Axes(2, 0, 1))
 
     def fingerprint(self) -> str:
-        return _stamp(self.path)
+        return file_fingerprint(self.path)
 
 
 class RowPages(Chunked):
@@ -123,7 +119,7 @@ class RowPages(Chunked):
         return pixels.reshape(1, self.shape[1], -1).transpose(2, 0, 1)
 
     def fingerprint(self) -> str:
-        return _stamp(self.path)
+        return file_fingerprint(self.path)
 
 
 class Stack(Image):

@@ -13,9 +13,9 @@ from scipy import sparse
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.delimited import check_file, unreadable
+from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.tables.bookkeeping import ID_NAMES, X_NAMES, find_column
 from gpu_restore.io.tables.frames import FrameSource
-from gpu_restore.io.tables.source import file_fingerprint
 
 
 class AnnDataSource:

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from gpu_restore.channel import Channel
 from gpu_restore.io.delimited import check_file, unreadable
 from gpu_restore.io.numerals import Notation, is_missing
+from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.sheets import as_text
-from gpu_restore.io.tables.source import HEAD_ROWS, file_fingerprint, is_call, mostly_numbers
+from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
 
 
 class FrameSource:

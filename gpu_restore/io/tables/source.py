@@ -1,7 +1,6 @@
 """What every kind of stored table offers, and the column types that come out of it."""
 
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -31,11 +30,6 @@ class Source(Protocol):
         """Where the row with this index label stands, for a refusal."""
 
     def fingerprint(self) -> str: ...
-
-
-def file_fingerprint(path: Path) -> str:
-    status = path.stat()
-    return f"{status.st_size}-{status.st_mtime_ns}"
 
 
 def mostly_numbers(texts: Sequence[str]) -> bool:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.markers import read_markers
+from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets import as_text
 from gpu_restore.io.tables.frames import FrameSource, ParquetSource
 from gpu_restore.io.tables.layout import Layout, find_layout
@@ -39,6 +39,11 @@ class Table:
     @property
     def channels(self) -> list[Channel]:
         return self._layout.channels
+
+    @property
+    def sample_column(self) -> str | None:
+        index = self._layout.sample
+        return None if index is None else self._source.names[index]
 
     @property
     def positions(self) -> dict[str, int]:
@@ -159,7 +164,7 @@ def open_table(
 
 
 def _open(source: Any, layer: str | None) -> Source:
-    path = Path(source) if isinstance(source, str | PathLike) else None
+    path = local_path(source) if isinstance(source, str | PathLike) else None
     suffix = path.suffix.lower() if path else ""
     if suffix == ".h5ad" or (not isinstance(source, pd.DataFrame) and hasattr(source, "obs")):
         from gpu_restore.io.tables.annotated import AnnDataSource  # anndata is slow to load

@@ -13,7 +13,8 @@ from gpu_restore.errors import InputError
 from gpu_restore.io import delimited
 from gpu_restore.io.delimited import Record
 from gpu_restore.io.numerals import MISSING, Notation, is_missing, is_number
-from gpu_restore.io.tables.source import HEAD_ROWS, file_fingerprint, is_call, mostly_numbers
+from gpu_restore.io.paths import file_fingerprint
+from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
 
 _NULLS = sorted({form for text in MISSING for form in (text, text.upper())} | {"NaN", "None"})
 _SUMMARY = {"total", "totals", "grand total", "sum", "mean", "average", "median"}

@@ -1,0 +1,38 @@
+"""Paths as users give them, and telling whether a file is the one that was seen before."""
+
+import hashlib
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from gpu_restore.errors import InputError
+
+_PROBES, _PROBE_BYTES = 16, 1 << 14
+
+
+def local_path(given: str | os.PathLike) -> Path:
+    """`Path` alone would make a folder called `s3:` of a URL, and one called `~` of home."""
+    text = os.fspath(given)
+    if "://" in text:
+        raise InputError(f"{public(text)}: only OME-Zarr images may be URLs; use a path on disk.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises at Excel's `~$a.csv`)
+
+
+def public(source: str) -> str:
+    """Where an input is, fit to be stored and shared: a URL loses its password and token."""
+    if "://" in source:
+        url = urlsplit(source)
+        return url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="").geturl()
+    path = local_path(source)
+    return str(path.absolute()) if path.exists() else source
+
+
+def file_fingerprint(path: Path) -> str:
+    """Size, time and some bytes: two files out of one archive can share the first two."""
+    status = path.stat()
+    digest = hashlib.sha256(f"{status.st_size}-{status.st_mtime_ns}".encode())
+    with path.open("rb") as file:
+        for start in range(0, status.st_size, max(_PROBE_BYTES, status.st_size // _PROBES)):
+            file.seek(start)
+            digest.update(file.read(_PROBE_BYTES))
+    return digest.hexdigest()
