@@ -159,7 +159,7 @@ def _embedding(results: Results, slides: list[Gathered], runner: tasks.Runner) -
 
 
 def _evaluation(folder: Path) -> list[Html]:
-    if not folder.is_dir():
+    if not (folder / "summary.csv").exists():
         return []
     tables = {n: read_written(folder / f"{n}.csv", evaluation.TEXT) for n in evaluation.TABLES}
     return [evaluation.evaluation_section(tables)]

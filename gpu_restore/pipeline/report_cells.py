@@ -1,6 +1,8 @@
 """What the report takes from one slide's tables: little, however many cells the slide has."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from gpu_restore.report.tissue import tissue_map
 from gpu_restore.restore import Sample, Settings, negative_controls
 
 CENTROID = ["X_centroid", "Y_centroid"]
+_BATCH_VALUES = 20_000_000
 
 
 class Job(NamedTuple):
@@ -44,18 +47,15 @@ def gather(results: Results, detail: Detail, clusters: int, backend: Backend, jo
     def controls(markers: list[str], values: np.ndarray, pairs: list) -> list[np.ndarray]:
         return negative_controls(Sample("", markers, values), pairs, settings, backend)
 
-    raw = {marker: column.to_numpy(float) for marker, column in results.raw(job.slide).items()}
     calls = _read(results, "normalized", job.slide, ["Sample", "Excluded", "Cluster", "CellType"])
     members = rows_by_sample(results, job.slide, calls)
-    found = Gathered(np.zeros((len(raw), 3, clusters)))
+    found = Gathered(np.zeros((len(results.markers), 3, clusters)))
     found.maps = _maps(results, job.slide, calls["Cluster"].to_numpy(), members)
     limit = cells_per_sample(len(results.samples))
-    for sample, rows in members.items():
-        own = calls.iloc[rows]
-        usable = (own["Excluded"] == "").to_numpy()
-        cluster = own["Cluster"].to_numpy()[usable]
-        rows = rows[usable]
-        values = raw if len(rows) == len(calls) else {m: column[rows] for m, column in raw.items()}
+    usable = usable_rows(members, calls)
+    for sample, values in _values(results, job.slide, usable):
+        own, rows = calls.iloc[members[sample]], usable[sample]
+        cluster = calls["Cluster"].to_numpy()[rows]
         thresholds, pairs, scores = (table[table["sample"] == sample] for table in job[1:])
         row = sample_row(values, thresholds, pairs, scores, controls, detail)
         described = {"name": sample, "cells": len(rows), "excluded": _counts(own["Excluded"])}
@@ -77,6 +77,11 @@ def rows_by_sample(results: Results, slide: str, calls: pd.DataFrame) -> dict[st
     return {sample: np.asarray(groups.get(sample, ()), np.intp) for sample in samples}
 
 
+def usable_rows(members: dict[str, np.ndarray], calls: pd.DataFrame) -> dict[str, np.ndarray]:
+    usable = (calls["Excluded"] == "").to_numpy()
+    return {sample: rows[usable[rows]] for sample, rows in members.items()}
+
+
 def nuclear_channel(results: Results, slide: str) -> int:
     """The channel that was segmented; for a user's mask, the first DNA channel or the first."""
     segmentation = results.info["slides"][slide].get("segmentation")
@@ -87,6 +92,20 @@ def nuclear_channel(results: Results, slide: str) -> int:
 
 def cell_diameter(areas: pd.Series) -> float:
     return float(2 * np.sqrt(areas.median() / np.pi)) if len(areas) else 1.0
+
+
+def _values(
+    results: Results, slide: str, members: dict[str, np.ndarray]
+) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    """Each sample's markers. Small samples share a read, and a large slide is not held whole."""
+    ends = dict(zip(members, accumulate(map(len, members.values())), strict=True))
+    for _, group in groupby(members, lambda s: ends[s] * len(results.markers) // _BATCH_VALUES):
+        samples = list(group)
+        table = results.raw(slide, np.concatenate([members[sample] for sample in samples]))
+        columns, start = {marker: column.to_numpy() for marker, column in table.items()}, 0
+        for sample in samples:
+            rows = slice(start, start := start + len(members[sample]))
+            yield sample, {marker: column[rows] for marker, column in columns.items()}
 
 
 def _maps(

@@ -14,6 +14,7 @@ from gpu_restore.pipeline.report_cells import (
     cell_diameter,
     nuclear_channel,
     rows_by_sample,
+    usable_rows,
 )
 from gpu_restore.report import crops
 from gpu_restore.report.packing import pack
@@ -67,9 +68,8 @@ class SlideCrops:
         self.values = {name: cells[column].to_numpy(float) for name, column in columns.items()}
         self.ids, self.xy = cells["CellID"].to_numpy(), cells[CENTROID].to_numpy(float)
         calls = results.normalized(order.slide, ["Sample", "Excluded"])
-        usable = (calls["Excluded"] == "").to_numpy()
-        members = rows_by_sample(results, order.slide, calls)
-        self.members = {s: rows[usable[rows]] for s, rows in members.items() if usable[rows].any()}
+        members = usable_rows(rows_by_sample(results, order.slide, calls), calls)
+        self.members = {sample: rows for sample, rows in members.items() if len(rows)}
 
         self.zoom = crops.Zoom.fit(cell_diameter(cells["Area"]))
         least = max(_TILE_SIDE, _TILE_CROPS * self.zoom.side * self.zoom.step)

@@ -40,7 +40,7 @@ def flag_squares(thresholds: pd.DataFrame) -> pd.DataFrame:
     reasons = [
         status == "failed",
         thresholds["uncertain"].astype(bool),
-        far.reindex(index, fill_value=False).to_numpy(bool),
+        index.isin(list(far.index[far.to_numpy(bool)])),
         status == "unpaired",
     ]
     order = np.select([np.asarray(reason) for reason in reasons], list(range(len(KINDS))), -1)

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import gpu_restore
+from gpu_restore.pipeline import report_cells
+from gpu_restore.pipeline.report import write_report
 from gpu_restore.report import attention, embedding, phenotypes
 from gpu_restore.report.distributions import Distribution, density
 from gpu_restore.report.squares import Detail
@@ -32,6 +34,15 @@ def test_the_negative_control_lies_along_the_partners_axis(backend, tmp_path):
     assert (y + 1 > places[1]).mean() > 0.9
     scores = results.pair_scores.set_index(["marker", "partner"])["svd_ratio"]
     assert unpack(row["pairs"])["scores"][0] == [-1, round(100 * scores["PanCK", "CD45"])]
+
+
+def test_reading_samples_in_batches_changes_nothing(tmp_path, monkeypatch):
+    cells = table(0, 900).assign(Sample=np.resize(list("abc"), 900))
+    results = gpu_restore.normalize({"s": cells}, tmp_path / "o", clusters=2)
+    together = page_data(results)
+    monkeypatch.setattr(report_cells, "_BATCH_VALUES", 4000)
+    write_report(results)
+    assert page_data(results) == together
 
 
 def test_a_density_plot_marks_every_occupied_bin():
