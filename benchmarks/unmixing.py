@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,7 +18,8 @@ from benchmarks.common import main
 from gpu_restore import InputWarning, unmix
 from gpu_restore.backends import get_backend
 from gpu_restore.simulation.organelles import PATTERNS, simulate_organelles
-from gpu_restore.unmixing.object_types import fit_types, training_set
+from gpu_restore.unmixing.census import Census, take_census
+from gpu_restore.unmixing.object_types import fit_types, most_types, training_set
 from gpu_restore.unmixing.objects import MIN_SIZE, Plane, join_tiles, survey_field, tile_objects
 from gpu_restore.unmixing.patterns import Patterns, find_patterns, known_patterns
 from gpu_restore.window import Window
@@ -37,6 +39,7 @@ SIMULATED: dict[str, tuple[np.ndarray, dict]] = {
     "8x8_large_objects": (7 * DESIGN, {"scale": 1.8}),
     "no_pure_samples": (12 * NO_PURE, {}),
 }
+SCALES: dict[str, Callable] = {"mean": np.mean, "max": np.max, "p99": partial(np.percentile, q=99)}
 
 
 def score(shares: np.ndarray, truth: np.ndarray, examples: Sequence[int] = ()) -> dict:
@@ -56,14 +59,14 @@ def score(shares: np.ndarray, truth: np.ndarray, examples: Sequence[int] = ()) -
     return figures
 
 
-def compare_methods(counts: np.ndarray, truth: np.ndarray) -> dict:
+def compare_methods(census: Census, truth: np.ndarray) -> dict:
     def scored(model: Patterns) -> dict:
-        return score(model.unmix(counts, counts).shares, truth, model.examples)
+        return score(model.unmix(census).shares, truth, model.examples)
 
-    figures = {m: scored(find_patterns(counts, truth.shape[1], m)) for m in ("lda", "basis")}
+    figures = {m: scored(find_patterns(census, truth.shape[1], m)) for m in ("lda", "basis")}
     pure = [np.flatnonzero((own > 0) & (own == truth.sum(axis=1))) for own in truth.T]
     if all(map(len, pure)):
-        figures["supervised"] = scored(known_patterns(counts, pure))
+        figures["supervised"] = scored(known_patterns(census, pure))
     return figures
 
 
@@ -78,11 +81,13 @@ def simulated(design: np.ndarray, settings: dict) -> dict:
     result = unmix(images, markers=["Tag", "DAPI"], backend="numpy")
     shares = result.fractions.drop(columns="sample").to_numpy()
     objects = pd.read_parquet(result.path / "objects.parquet")
-    counts = pd.crosstab(objects["sample"].astype(int), objects["type"])
-    counts = counts.reindex(range(len(design)), fill_value=0).to_numpy()
+    most = most_types(len(objects), objects["sample"].nunique(), None)
+    types = fit_types(training_set(objects), BACKEND, most)
+    objects["type"] = types.assign(objects)
+    census = take_census(objects, objects["sample"].astype(int).to_numpy(), len(design), types)
     examples = result.patterns["example_sample"].astype(int).tolist()
     default = {"patterns": shares.shape[1], **score(shares, design, examples)}
-    return {"default": default, **compare_methods(counts, design)}
+    return {"default": default, **compare_methods(census, design)}
 
 
 def per_cell() -> dict:
@@ -109,36 +114,46 @@ def real_objects(data: Path) -> dict:
     objects = pd.read_csv(data / "organelles" / "objects.csv.gz").query(f"size >= {MIN_SIZE}")
     types = fit_types(training_set(objects[objects["image"] % 2 == 1]), BACKEND)
     held_out = objects[objects["image"] % 2 == 0]
-    pools = [types.assign(pool) for _, pool in held_out.groupby("pattern")]
+    pools = [pool.assign(type=types.assign(pool)) for _, pool in held_out.groupby("pattern")]
     rng, design = np.random.default_rng(0), 100 * DESIGN
-    drawn = [np.concatenate(list(map(rng.choice, pools, row))) for row in design]
-    counts = np.array([np.bincount(sample, minlength=len(types.centres)) for sample in drawn])
-    estimated = len(find_patterns(counts).profiles)
-    return {"types": len(types.centres), "patterns": estimated, **compare_methods(counts, design)}
+    drawn = pd.concat(
+        pool.sample(size, replace=True, random_state=rng).assign(row=row)
+        for row, sizes in enumerate(design)
+        for pool, size in zip(pools, sizes, strict=True)
+    )
+    census = take_census(drawn, drawn["row"].to_numpy(), len(design), types)
+    estimated = len(find_patterns(census).profiles)
+    return {"types": len(types.centres), "patterns": estimated, **compare_methods(census, design)}
 
 
 def _hela(data: Path) -> np.ndarray:
     return np.ascontiguousarray(np.moveaxis(tifffile.imread(data / "organelles/hela.tif"), 2, 0))
 
 
-def hela_blend(data: Path) -> dict:
+def hela_blend(data: Path, scale: Callable = np.mean, steps: int = 11, method: str = "lda") -> dict:
     """The lysosome pattern's share as its channel's weight goes from 0 to 1."""
-    lysosomes, mitochondria, dna = _hela(data)
-    weights = np.linspace(0, 1, 11)
-    images = {f"{w:.1f}": np.stack([w * lysosomes + (1 - w) * mitochondria, dna]) for w in weights}
-    figures = {}
-    for method in ("lda", "basis"):
-        result = unmix(images, markers=["Tag", "DAPI"], method=method, backend="numpy")
-        shares = result.fractions.drop(columns="sample").to_numpy()
-        rising = shares[:, np.argmax(shares[-1] - shares[0])]
-        figures[method] = {
-            "patterns": shares.shape[1],
-            "shares": rising.round(2).tolist(),
-            "rank_correlation": round(spearmanr(weights, rising)[0], 3),
-            "largest_fall": round(max(-np.diff(rising).min(), 0), 3),
-            "bases": result.patterns["example_sample"].tolist(),
-        }
-    return figures
+    lysosomes, mitochondria, dna = (channel / scale(channel) for channel in _hela(data))
+    weights = np.linspace(0, 1, steps)
+    images = {f"{w:.2f}": np.stack([w * lysosomes + (1 - w) * mitochondria, dna]) for w in weights}
+    result = unmix(images, markers=["Tag", "DAPI"], method=method, backend="numpy")
+    shares = result.fractions.drop(columns="sample").to_numpy()
+    rising = shares[:, np.argmax(shares[-1] - shares[0])]
+    return {
+        "patterns": shares.shape[1],
+        "shares": rising.round(2).tolist(),
+        "rank_correlation": round(spearmanr(weights, rising)[0], 3),
+        "largest_fall": round(max(-np.diff(rising).min(), 0), 3),
+        "bases": result.patterns["example_sample"].tolist(),
+    }
+
+
+def hela_blends(data: Path) -> dict:
+    """Whatever the channels are divided by, and however many steps there are."""
+    return {
+        f"{name}_{steps}": hela_blend(data, scale, steps)
+        for name, scale in SCALES.items()
+        for steps in (5, 7, 11)
+    } | {"basis": hela_blend(data, method="basis")}
 
 
 def features(pixels: np.ndarray, dna: np.ndarray) -> dict:
@@ -175,7 +190,7 @@ def measure(data: Path | None) -> dict:
         crowd = simulate_organelles(dict.fromkeys(PATTERNS, 450), grid=8).pixels
         figures |= {"per_cell": per_cell(), "features": features(*crowd)}
         if data:
-            figures |= {"real_objects": real_objects(data), "hela_blend": hela_blend(data)}
+            figures |= {"real_objects": real_objects(data), "hela_blends": hela_blends(data)}
             figures["features_hela"] = features(*_hela(data)[1:])
     return figures
 

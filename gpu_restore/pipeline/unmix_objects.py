@@ -79,6 +79,12 @@ def _scan(
         notes.append(
             f"Objects over {MAX_SPAN} pixels long were left out; bin the image to keep them."
         )
+    used = [channel for channel in (micrograph.tagged, nuclear) if channel is not None]
+    if runner.call(image.absent, used, Window.whole(image.shape)):
+        notes.append(
+            "Chunks are absent and were read as the fill value; unless they are blank, "
+            "copy the image again."
+        )
     if field.nuclear and objects["nucleus_distance"].isna().any():
         notes.append("No nucleus was found, so its objects are typed without the DNA features.")
     cells = np.unique(np.concatenate([ids for _, ids in parts]))

@@ -9,12 +9,13 @@ from gpu_restore.errors import InputError
 from gpu_restore.pipeline.tasks import Runner
 from gpu_restore.pipeline.unmix_inputs import Study
 from gpu_restore.pipeline.unmix_objects import Scan
+from gpu_restore.unmixing.census import Census, take_census
 from gpu_restore.unmixing.features import FEATURES
 from gpu_restore.unmixing.object_types import (
     ObjectTypes,
     fit_types,
     group_types,
-    sum_by_type,
+    most_types,
     training_set,
 )
 from gpu_restore.unmixing.patterns import (
@@ -53,27 +54,28 @@ def make_tables(study: Study, scans: list[Scan], runner: Runner) -> Tables:
     types, count = None, 1
     objects["type"] = np.zeros(len(objects), np.int32)
     if len(objects):
-        types = runner.call(fit_types, training_set(objects), runner.backend)
+        most = most_types(len(objects), objects["sample"].nunique(), study.patterns)
+        types = runner.call(fit_types, training_set(objects), runner.backend, most)
         objects["type"], count = types.assign(objects), len(types.centres)
 
-    by_sample = _sums(objects, objects["sample"].cat.codes.to_numpy(), len(samples), count)
+    by_sample = take_census(objects, objects["sample"].cat.codes.to_numpy(), len(samples), types)
     units, by_unit = pd.DataFrame({"sample": samples}), by_sample
     if study.per_cell and scans:
         units, rows = _cells(scans)
-        by_unit = _sums(objects, rows, len(units), count)
+        by_unit = take_census(objects, rows, len(units), types)
     if study.pure:
         names, notes = list(study.pure), list[str]()
-        model = _supervised(study, units["sample"], by_unit[0])
+        model = _supervised(study, units["sample"], by_unit)
     else:
-        model, notes = _unsupervised(study, by_unit[0], objects, types, runner)
+        model, notes = _unsupervised(study, by_unit, objects, types, runner)
         names = [f"pattern_{i + 1}" for i in range(len(model.profiles))]
     objects["type"] += 1
 
-    mixed, sizes = model.unmix(*by_sample), by_sample[0].sum(axis=1)
+    mixed, sizes = model.unmix(by_sample), by_sample.counts.sum(axis=1)
     first = pd.DataFrame({"sample": samples})
     cells = None
     if study.per_cell and scans:
-        each, held = model.unmix(*by_unit), by_unit[0].sum(axis=1)
+        each, held = model.unmix(by_unit), by_unit.counts.sum(axis=1)
         cells = pd.concat([units, pd.DataFrame(each.shares, columns=names)], axis=1)
         cells = cells.rename(columns={"sample": "Sample"}).assign(**_quality(each, held))
     examples = units.iloc[model.examples].reset_index(drop=True).add_prefix("example_")
@@ -122,42 +124,35 @@ def _cells(scans: list[Scan]) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame(cells), np.concatenate(rows)
 
 
-def _sums(
-    objects: pd.DataFrame, rows: np.ndarray, height: int, types: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The number of objects and their fluorescence, by row and type."""
-    table = rows, objects["type"].to_numpy(), (height, types)
-    return sum_by_type(*table), sum_by_type(*table, objects["fluorescence"].to_numpy())
-
-
-def _supervised(study: Study, samples: pd.Series, counts: np.ndarray) -> Patterns:
+def _supervised(study: Study, samples: pd.Series, census: Census) -> Patterns:
     pure = [np.flatnonzero(samples.isin(names)) for names in study.pure.values()]
     for (pattern, names), rows in zip(study.pure.items(), pure, strict=True):
-        if not counts[rows].any():
+        if not census.counts[rows].any():
             raise InputError(
                 f"The pure samples of {pattern!r} ({', '.join(names[:5])}) are unreadable or "
                 "have no objects; check them and --channel, or name others."
             )
-    return known_patterns(counts, pure)
+    return known_patterns(census, pure)
 
 
 def _unsupervised(
     study: Study,
-    counts: np.ndarray,
+    census: Census,
     objects: pd.DataFrame,
     types: ObjectTypes | None,
     runner: Runner,
 ) -> tuple[Patterns, list[str]]:
     """The patterns, and what to know about them."""
     if types is None:
-        return find_patterns(counts, study.patterns), []
+        return find_patterns(census, study.patterns), []
+    counts = census.counts
     clear, wanted = clear_patterns(counts), study.patterns or 2
     # Patterns show in which types occur together, so cells of one object each cannot show them.
     if study.per_cell and clear == 1 and len(objects) < _SPARSE * counts.any(axis=1).sum():
         groups = runner.call(group_types, types, training_set(objects), wanted, runner.backend)
         note = "The cells hold too few objects to show mixtures, so patterns are kinds of object."
         return grouped_patterns(counts, groups), [note]
-    model = find_patterns(counts, study.patterns, study.method)
+    model = find_patterns(census, study.patterns, study.method)
     if clear >= wanted:
         return model, []
     which = "one pattern stands" if clear == 1 else f"{clear} patterns stand"

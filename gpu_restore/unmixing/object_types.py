@@ -24,25 +24,25 @@ class ObjectTypes:
     mean: np.ndarray
     spread: np.ndarray
     centres: np.ndarray  # in z-scores, from the smallest objects to the largest
+    scatter: float  # the mean squared distance from an object to its centre
     engine: str
 
     def assign(self, objects: pd.DataFrame) -> np.ndarray:
         """Each object's nearest type, judged by the features that it has."""
         types = np.empty(len(objects), np.int32)
         for start in range(0, len(objects), _CHUNK):
-            values = _values(objects.iloc[start : start + _CHUNK], self.features)
-            types[start : start + _CHUNK] = _nearest(
-                (values - self.mean) / self.spread, self.centres
-            )
+            points = self.points(objects.iloc[start : start + _CHUNK])
+            types[start : start + _CHUNK] = _nearest(points, self.centres)
         return types
 
+    def likeness(self, objects: pd.DataFrame) -> np.ndarray:
+        """How much each object resembles each type; a row sums to one."""
+        distances = _distances(self.points(objects), self.centres)
+        likeness = np.exp(2 * (distances.min(axis=1, keepdims=True) - distances) / self.scatter)
+        return likeness / likeness.sum(axis=1, keepdims=True)
 
-def sum_by_type(
-    rows: np.ndarray, types: np.ndarray, shape: tuple[int, int], weights: np.ndarray | None = None
-) -> np.ndarray:
-    """A table of samples by types, given each object's row and type."""
-    places = rows.astype(np.int64) * shape[1] + types
-    return np.bincount(places, weights, shape[0] * shape[1]).reshape(shape)
+    def points(self, objects: pd.DataFrame) -> np.ndarray:
+        return (_values(objects, self.features) - self.mean) / self.spread
 
 
 def training_set(objects: pd.DataFrame) -> pd.DataFrame:
@@ -55,27 +55,33 @@ def training_set(objects: pd.DataFrame) -> pd.DataFrame:
     return complete.iloc[order]
 
 
-def fit_types(training: pd.DataFrame, backend: Backend) -> ObjectTypes:
-    """Learn types from a `training_set` of at least one object."""
+def most_types(objects: int, samples: int, patterns: int | None) -> int:
+    """Spread over more types than this, a sample's few objects would all look like noise."""
+    return max(objects // samples // 2, 2 * (patterns or 3))
+
+
+def fit_types(training: pd.DataFrame, backend: Backend, most: int = CHOICES[-1]) -> ObjectTypes:
+    """Learn types from a `training_set` of at least one object; at `most` so many."""
     features = list(training.columns)
     values = _values(training, features)
     mean, spread = values.mean(axis=0), values.std(axis=0)
     spread[spread < 1e-9] = 1.0
     points = ((values - mean) / spread).astype(np.float32)
 
-    most = min(max(len(points) // _PER_TYPE, 2), len(np.unique(points.round(4), axis=0)))
+    most = min(most, max(len(points) // _PER_TYPE, 2), len(np.unique(points.round(4), axis=0)))
     choices = sorted({min(k, most) for k in CHOICES})
     fits = [backend.kmeans.fit(points, k, 0, starts=RESTARTS) for k in choices]
     centres, engine = min(fits, key=lambda fit: bic(points, fit[0]))
     centres = centres[np.argsort(centres[:, 0], kind="stable")].astype(np.float64)
-    return ObjectTypes(features, mean, spread, centres, engine)
+    scatter = float(((points - centres[_nearest(points, centres)]) ** 2).sum(axis=1).mean())
+    return ObjectTypes(features, mean, spread, centres, max(scatter, 1e-9), engine)
 
 
 def group_types(
     types: ObjectTypes, training: pd.DataFrame, groups: int, backend: Backend
 ) -> np.ndarray:
     """Each type's group, when the objects are sorted into a few broad kinds by their features."""
-    points = ((_values(training, types.features) - types.mean) / types.spread).astype(np.float32)
+    points = types.points(training).astype(np.float32)
     broad, _ = backend.kmeans.fit(points, min(groups, len(types.centres)), 0, starts=RESTARTS)
     return _nearest(types.centres, broad[np.argsort(broad[:, 0], kind="stable")])
 
@@ -102,5 +108,10 @@ def _values(objects: pd.DataFrame, features: list[str]) -> np.ndarray:
 
 
 def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return np.argmin(_distances(points, centres), axis=1)
+
+
+def _distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Squared distances over the known features, less a constant for each point."""
     known = ~np.isnan(points)
-    return np.argmin(known @ (centres**2).T - 2 * np.where(known, points, 0) @ centres.T, axis=1)
+    return known @ (centres**2).T - 2 * np.where(known, points, 0) @ centres.T

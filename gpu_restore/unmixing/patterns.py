@@ -8,8 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.unmixing.basis import fit_basis
+from gpu_restore.unmixing.census import Census
 from gpu_restore.unmixing.space import count_patterns
-from gpu_restore.unmixing.topics import fit_topics, likeliest_shares, to_profiles
+from gpu_restore.unmixing.topics import (
+    anchor_topics,
+    fit_topics,
+    likeliest_profiles,
+    likeliest_shares,
+    to_profiles,
+)
 
 _TRAINING = 20_000  # samples, at most
 _ENOUGH = 30  # objects that always qualify a sample to shape the patterns
@@ -30,17 +37,17 @@ class Mixtures(NamedTuple):
 class Patterns:
     profiles: np.ndarray  # type fractions, a row for each pattern
     examples: list[int]  # the purest sample of each
-    solve: Callable[[np.ndarray], np.ndarray]  # counts -> shares
+    solve: Callable[[Census], np.ndarray]  # the shares of the objects
 
-    def unmix(self, counts: np.ndarray, light: np.ndarray) -> Mixtures:
-        """`light` is the fluorescence in each sample's objects of each type."""
+    def unmix(self, census: Census) -> Mixtures:
+        counts, _, light = census
         shares = np.full((len(counts), len(self.profiles)), np.nan)
         fluorescence, residual = shares.copy(), np.full(len(counts), np.nan)
         sizes = counts.sum(axis=1)
         filled = np.flatnonzero(sizes)
         for start in range(0, len(filled), _CHUNK):
             rows = filled[start : start + _CHUNK]
-            shares[rows] = self.solve(counts[rows])
+            shares[rows] = self.solve(census.take(rows))
             # A type's light goes to the patterns in the proportions that its objects do.
             profiles = self.profiles + 1e-9
             fitted = shares[rows] @ profiles
@@ -51,28 +58,33 @@ class Patterns:
         return Mixtures(shares.round(12), fluorescence.round(12), residual, ~misfit)
 
 
-def find_patterns(counts: np.ndarray, patterns: int | None = None, method: str = "lda") -> Patterns:
+def find_patterns(census: Census, patterns: int | None = None, method: str = "lda") -> Patterns:
     """Patterns from unlabelled samples, by "lda" or "basis"."""
-    if not counts.any():
-        unknown = np.full((patterns or 1, counts.shape[1]), np.nan)
-        return Patterns(unknown, [], partial(likeliest_shares, profiles=unknown))
-    rows = _without_strays(counts, _training_rows(counts), patterns)
-    training = counts[rows].astype(np.float64)
-    basis = fit_basis(training, patterns or count_patterns(training))
+    if not census.counts.any():
+        return _counted(np.full((patterns or 1, census.counts.shape[1]), np.nan), [])
+    rows = _without_strays(census.counts, _training_rows(census.counts), patterns)
+    training = census.take(rows)
+    counts, votes, _ = training
+    basis = fit_basis(votes, patterns or count_patterns(counts))
+    purest, topics, split = np.array(basis.rows), basis.profiles, basis.shares
+    if method == "lda":
+        purest, topics = anchor_topics(votes, fit_topics(votes, topics, split(votes)), purest)
+        split = partial(likeliest_shares, profiles=topics)
+    worth = topics @ (counts.sum(axis=0) / np.maximum(votes.sum(axis=0), 1e-9))
+    solve = partial(_object_shares, split, worth)
+    profiles = likeliest_profiles(counts, solve(training))
     # Numbering by the objects' sizes, which order the types, keeps names from run to run.
-    order = np.argsort(basis.profiles @ np.arange(counts.shape[1]), kind="stable")
-    examples = [int(rows[basis.rows[pattern]]) for pattern in order]
-    if method == "basis":
-        return Patterns(basis.profiles[order], examples, lambda c: basis.shares(c)[:, order])
-    profiles = fit_topics(training, basis.profiles, basis.shares(training))[order]
-    return Patterns(profiles, examples, partial(likeliest_shares, profiles=profiles))
+    order = np.argsort(profiles @ np.arange(counts.shape[1]), kind="stable")
+    return Patterns(profiles[order], rows[purest[order]].tolist(), lambda c: solve(c)[:, order])
 
 
-def known_patterns(counts: np.ndarray, pure: Sequence[np.ndarray]) -> Patterns:
+def known_patterns(census: Census, pure: Sequence[np.ndarray]) -> Patterns:
     """Patterns from the rows that are pure examples of each; every pattern must have objects."""
-    profiles = to_profiles(np.array([counts[rows].sum(axis=0) for rows in pure]))
-    examples = [int(rows[np.argmax(counts[rows].sum(axis=1))]) for rows in pure]
-    return Patterns(profiles, examples, partial(likeliest_shares, profiles=profiles))
+    counts, votes = (np.array([table[rows].sum(axis=0) for rows in pure]) for table in census[:2])
+    examples = [int(rows[np.argmax(census.counts[rows].sum(axis=1))]) for rows in pure]
+    split = partial(likeliest_shares, profiles=to_profiles(votes))
+    worth = counts.sum(axis=1) / votes.sum(axis=1)
+    return Patterns(to_profiles(counts), examples, partial(_object_shares, split, worth))
 
 
 def grouped_patterns(counts: np.ndarray, groups: np.ndarray) -> Patterns:
@@ -81,13 +93,24 @@ def grouped_patterns(counts: np.ndarray, groups: np.ndarray) -> Patterns:
     own = counts @ members.T
     examples = np.argmax(own / (counts.sum(axis=1, keepdims=True) + 1), axis=0).tolist()
     profiles = members * (counts.sum(axis=0) + 1e-9)
-    profiles /= profiles.sum(axis=1, keepdims=True)
-    return Patterns(profiles, examples, partial(likeliest_shares, profiles=profiles))
+    return _counted(profiles / profiles.sum(axis=1, keepdims=True), examples)
 
 
 def clear_patterns(counts: np.ndarray) -> int:
     """How many patterns stand above the noise of counting."""
     return count_patterns(counts[_training_rows(counts)])
+
+
+def _counted(profiles: np.ndarray, examples: list[int]) -> Patterns:
+    return Patterns(profiles, examples, lambda census: likeliest_shares(census.counts, profiles))
+
+
+def _object_shares(
+    split: Callable[[np.ndarray], np.ndarray], worth: np.ndarray, census: Census
+) -> np.ndarray:
+    """From shares of the votes, given how many objects a vote stands for in each pattern."""
+    objects = split(census.votes) * worth
+    return objects / objects.sum(axis=1, keepdims=True)
 
 
 def _training_rows(counts: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 
 _SHARE_PRIOR = 1.0  # every mixture is as likely as any other
 _TYPE_PRIOR = 0.1
+_PURER = 0.005  # a smaller difference in shares may be no more than unfinished steps
 _FIT_STEPS, _SHARE_STEPS = 500, 200
 
 
@@ -18,6 +19,34 @@ def fit_topics(counts: np.ndarray, profiles: np.ndarray, shares: np.ndarray) -> 
         ratio = counts / (weights @ profiles)
         posterior = _SHARE_PRIOR + weights * (ratio @ profiles.T)
         profiles = to_profiles(profiles * (weights.T @ ratio))
+    return profiles
+
+
+def anchor_topics(
+    counts: np.ndarray, profiles: np.ndarray, bases: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each topic's purest sample, and the topics moved in to meet those samples.
+
+    The prior spreads shares evenly, so where many samples lie near one end it puts a topic beyond
+    them all, and a pure sample would read as a mixture. The `bases` that the topics started from
+    stay the purest unless another sample is purer, also after allowing for chance.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    shares, sizes = likeliest_shares(counts, profiles), counts.sum(axis=1, keepdims=True)
+    purity = (shares * sizes + _SHARE_PRIOR) / (sizes + _SHARE_PRIOR * len(profiles))
+    topics = np.arange(len(profiles))
+    eligible = shares > shares[bases, topics] + _PURER
+    eligible[bases, topics] = True
+    rows = linear_sum_assignment(np.where(eligible, -purity, np.inf).T)[1]
+    return rows, shares[rows] @ profiles
+
+
+def likeliest_profiles(counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The patterns' type fractions, given the samples' shares."""
+    profiles = to_profiles(shares.T @ counts)
+    for _ in range(_SHARE_STEPS):
+        profiles = to_profiles(profiles * (shares.T @ (counts / (shares @ profiles))))
     return profiles
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+import zarr
 
 from benchmarks.unmixing import score
 from gpu_restore import InputError, InputWarning, quantify, unmix
@@ -124,6 +125,22 @@ def test_a_damaged_image_is_reported_and_the_rest_finish(sheet, tmp_path):
         "001",
         "e",
     ]
+
+
+def test_absent_chunks_get_a_warning(tmp_path):
+    for name in ("whole", "torn"):
+        zarr.create_array(tmp_path / f"{name}.zarr", data=picture(9, 9).pixels[0], chunks=(64, 64))
+    (tmp_path / "torn.zarr/c/1/1").unlink()
+    with pytest.warns(InputWarning, match="^torn: Chunks are absent"):
+        unmix({name: tmp_path / f"{name}.zarr" for name in ("whole", "torn")}, backend="numpy")
+
+
+def test_samples_with_few_objects_get_few_types():
+    design = [(n, 12 - n) for n in range(0, 13, 2)] * 3
+    images = {str(seed): picture(*row, seed, grid=1).pixels[0] for seed, row in enumerate(design)}
+    found = unmix(images, backend="numpy")
+    assert found.patterns.filter(like="type_").shape == (2, 6)
+    assert score(found.fractions.iloc[:, 1:].to_numpy(), np.array(design))["correlation"] > 0.95
 
 
 def test_every_image_may_fail(tmp_path):
