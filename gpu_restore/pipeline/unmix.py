@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpu_restore.errors import InputWarning
 from gpu_restore.io.folder import TemporaryFolder, claim, publish, remove, scratch, write_info
+from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets import write_sheet
 from gpu_restore.pipeline.describe import describe_run, some
 from gpu_restore.pipeline.grid import check_tile
@@ -76,7 +77,7 @@ def unmix(
     check_tile(tile)
     study = open_study(sheet, channel, nuclear, markers, patterns, method, per_cell)
     temporary = TemporaryFolder() if out is None else None
-    folder = temporary.path if temporary else Path(str(out))
+    folder = temporary.path if temporary else local_path(str(out))
     sources = [sheet, *(source for m in study.micrographs for source in m.sources)]
     refuse_overwriting(folder, _OUTPUTS, sources)
     local = any(micrograph.in_memory for micrograph in study.micrographs)

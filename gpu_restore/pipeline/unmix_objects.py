@@ -9,9 +9,9 @@ import pandas as pd
 
 from gpu_restore.backends import Backend
 from gpu_restore.io.images import Image
+from gpu_restore.io.paths import public
 from gpu_restore.pipeline.driver import attempt_each, shrinking_tile
 from gpu_restore.pipeline.grid import fitted_tile
-from gpu_restore.pipeline.inputs import public
 from gpu_restore.pipeline.progress import Advance
 from gpu_restore.pipeline.store import Record
 from gpu_restore.pipeline.tasks import Runner

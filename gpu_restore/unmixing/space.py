@@ -12,6 +12,7 @@ _COMMON = 0.9  # the paper's filter: types that appear in more than this share o
 _REAL = 1.6
 _FAINT, _STRONG = 0.2, 0.4  # shares of the first direction's strength above noise
 _GAP = 3.0
+_ASTRAY = 4.0  # how far an arc may swing between samples, as a multiple of their own reach
 _SLIGHT = 0.01  # a variance; samples with no type in common give about 1
 
 
@@ -78,9 +79,16 @@ def _is_bend(places: np.ndarray, sizes: np.ndarray) -> bool:
 
     Objects of two patterns merge where they overlap, so mixtures lie on an arc between the two.
     """
-    *earlier, last = np.column_stack([np.ones(len(places)), places]).T
-    terms = np.column_stack([a * b for a, b in combinations_with_replacement(earlier, 2)])
-    terms, last = terms * np.sqrt(sizes)[:, None], last * np.sqrt(sizes)
-    rest = last - terms @ np.linalg.lstsq(terms, last)[0]
+    earlier, last, roots = places[:, :-1], places[:, -1], np.sqrt(sizes)
+    terms = _quadratic(earlier)
+    slopes = np.linalg.lstsq(terms * roots[:, None], last * roots)[0]
+    # Beside one far sample, a steep parabola fits the others too, but runs far from them all.
+    if np.abs(_quadratic(earlier / 2) @ slopes).max() > _ASTRAY * np.abs(last).max():
+        return False
     spare = max(1 - terms.shape[1] / len(terms), 0.5)  # many terms would fit anything
-    return bool(rest @ rest < 0.5 * spare * (last @ last))
+    return bool(sizes @ (last - terms @ slopes) ** 2 < 0.5 * spare * (sizes @ last**2))
+
+
+def _quadratic(places: np.ndarray) -> np.ndarray:
+    columns = [np.ones(len(places)), *places.T]
+    return np.column_stack([a * b for a, b in combinations_with_replacement(columns, 2)])

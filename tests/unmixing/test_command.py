@@ -223,3 +223,10 @@ def test_a_pure_sample_without_objects_is_refused(sheet, tmp_path):
     with pytest.raises(InputError, match=r"pure samples of '2' \(blank\)"):
         unmix(rows, tmp_path / "out", backend="numpy")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_url_is_no_output_folder(sheet, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError):
+        unmix(sheet, "s3://bucket/patterns", backend="numpy")
+    assert not list(tmp_path.iterdir())

@@ -68,6 +68,17 @@ def test_a_sample_of_another_pattern_stands_out_and_spoils_nothing(method, patte
     assert score(mixed.shares[:-1], design)["correlation"] > 0.98
 
 
+@pytest.mark.parametrize("overlap", [0.02, 0.05, 0.1])
+def test_a_far_sample_does_not_make_the_true_mixtures_look_like_an_arc(overlap):
+    share = np.linspace(0.1, 0.9, 15)
+    design = np.column_stack([share, 1 - share, 0 * share])
+    design = np.vstack([design, [overlap, 0, 1 - overlap]])
+    census = plain(np.repeat(60 * design, 4, axis=1).round().astype(int))
+    mixed = find_patterns(census).unmix(census)
+    assert np.flatnonzero(~mixed.fits).tolist() == [15]
+    np.testing.assert_allclose(mixed.shares[:-1, 0], (share - 0.1) / 0.8, atol=0.03)
+
+
 @METHODS
 def test_the_order_of_the_samples_does_not_matter(method):
     counts = mixtures(30 * DESIGN)
