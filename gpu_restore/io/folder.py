@@ -33,6 +33,8 @@ def file_name(slide: str) -> str:
     name = "".join(f"%{ord(c):02X}" if c in '%/\\:*?"<>|' or c < " " else c for c in slide)
     if name.startswith("."):
         name = "%2E" + name[1:]
+    if name != name.encode(errors="replace").decode():
+        raise InputError(f"The name {slide!r} is not UTF-8; rename the file.")
     if not 0 < len(name.encode()) <= _LONGEST_NAME:
         raise InputError(f"The name {slide[:40]!r} must have 1 to {_LONGEST_NAME} bytes.")
     return name

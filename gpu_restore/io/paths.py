@@ -12,6 +12,8 @@ _PROBES, _PROBE_BYTES = 16, 1 << 14
 
 def local_path(given: str | os.PathLike) -> Path:
     """`Path` alone would make a folder called `s3:` of a URL, and one called `~` of home."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"A {type(given).__name__} is no file; give a path.")
     text = os.fspath(given)
     if "://" in text:
         raise InputError(f"{public(text)}: only OME-Zarr images may be URLs; use a path on disk.")

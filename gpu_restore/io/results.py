@@ -17,6 +17,7 @@ from gpu_restore.io.folder import read_info
 from gpu_restore.io.images import Image, open_image, open_mask
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.paths import local_path
+from gpu_restore.io.readers.arrays import IN_MEMORY
 from gpu_restore.names import lookup
 
 if TYPE_CHECKING:
@@ -191,6 +192,10 @@ class Results:
 
     def _unchanged_image(self, slide: str) -> Image:
         places = self.places(slide)
+        if places == [IN_MEMORY]:
+            raise InputError(
+                f"{slide} was an array in memory; open Results(path, {{slide: array}})."
+            )
         present = [place for place in places if Path(place).exists()] or places[:1]
         for image in map(open_image, dict.fromkeys(present)):
             if image.fingerprint() == self._record(slide)["fingerprint"]:

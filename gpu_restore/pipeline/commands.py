@@ -140,7 +140,8 @@ def normalize(
 ) -> Results | AnnData | None:
     """Cell tables to thresholds, normalized values, clusters and a report.
 
-    `tables` is a path or DataFrame, a list of them, or a mapping from slide names to them.
+    `tables` is a path, a DataFrame or an array of cells by `markers`, a list of them, or a
+    mapping from slide names to them.
 
     One AnnData is annotated in place, or a copy is and is returned if `copy`: its `X` (or
     `layer`) is read, and the results go to `layers`, `obs` and `uns` under `key_added`.
@@ -163,7 +164,7 @@ def normalize(
         results = _normalize(job, records, choices, report=out is not None or not in_place)
     if not in_place:
         return results
-    adata = tables.copy() if copy else tables
+    adata = tables.to_memory(copy=True) if copy else tables
     annotate(adata, results, slides[0].table.positions, key_added)
     return adata if copy else None
 

@@ -25,7 +25,7 @@ def describe_run(command: str, settings: dict[str, Any], runner: Runner) -> dict
         "versions": versions(),
         "backend": runner.backend.name,
         "device": runner.device,
-        "workers": runner.workers,
+        "workers": int(runner.workers),
     }
 
 

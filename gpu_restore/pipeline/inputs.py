@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ def listed(sources: Any) -> tuple[list[Any], list[str | None]]:
     """One source, a list of them or a mapping from names to them, as sources and given names."""
     if isinstance(sources, Mapping):
         return list(sources.values()), [str(name) for name in sources]
-    sources = list(sources) if isinstance(sources, list | tuple) else [sources]
+    sources = list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
     return sources, [None] * len(sources)
 
 

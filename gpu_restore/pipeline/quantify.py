@@ -51,6 +51,7 @@ def _update(
         "measure_key": measure_key,
         "table_key": make_key(measure_key, slide.channels, slide.sampling.identity()),
     }
+    store.bring_back(slide.name)
     saved = store.saved(slide.name)
     if saved.get("table_key") == described["table_key"]:
         advance(1)

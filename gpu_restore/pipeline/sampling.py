@@ -48,7 +48,10 @@ class Sampling:
 def open_sampling(tma: bool, regions: Any, ignore_regions: Any) -> Sampling:
     if tma and regions:
         raise InputError("--tma and --regions both define the samples; give one of them.")
-    return Sampling(tma, _read(regions), _read(ignore_regions))
+    drawn = _read(regions)
+    if regions and not drawn:
+        raise InputError(f"{regions} holds no region; draw one for each sample, or leave it out.")
+    return Sampling(tma, drawn, _read(ignore_regions))
 
 
 def sample_name(slide: str, part: str) -> str:

@@ -69,6 +69,7 @@ class Store:
         """Move a slide's outputs in from a work folder with the same layout."""
         self.begin_change()
         remove(self.note_path("slide", slide))
+        remove(self._aside(slide) / self.note_path("slide", slide).name)
         parts = ["labels"] if keep_labels else []
         for part in sorted(set(SLIDE_OUTPUTS) - set(parts)):
             finished, path = slide_path(work, part, slide), slide_path(self.out, part, slide)
@@ -85,18 +86,27 @@ class Store:
     def fail(self, slide: str, source: str, error: Exception | str) -> Record:
         """Leave a failed slide no rows, not even those of an earlier input or setting.
 
-        Those are set aside until it succeeds: its input may be damaged for good.
+        Those are set aside: the fault may pass, or the input may be damaged for good.
         """
         self.begin_change()
-        remove(self.note_path("slide", slide))
         remove(slide_path(self.out, "normalized", slide))
         aside = self._aside(slide)
-        for part in SLIDE_OUTPUTS:
-            if (path := slide_path(self.out, part, slide)).exists():
+        for path in self._files(slide):
+            if path.exists():
                 publish(path, aside / path.name)
         notes = [f"Its earlier results are set aside in {aside}."] if aside.exists() else []
         failed = {"status": "failed", "source": source, "error": str(error), "notes": notes}
         return {"name": slide, **failed}
+
+    def bring_back(self, slide: str) -> None:
+        """Undo `fail`, so that what is still good of a slide is used again."""
+        aside = self._aside(slide)
+        if aside.exists():
+            self.begin_change()
+            for path in reversed(self._files(slide)):
+                if (aside / path.name).exists():
+                    publish(aside / path.name, path)
+            remove(aside)
 
     def replace_cohort(self, work: Path | None) -> None:
         """Move in the cohort's outputs, and drop whatever was derived from the old ones.
@@ -118,6 +128,11 @@ class Store:
         if work:
             for path in [*work.glob("*.csv"), *work.glob("normalized/*")]:
                 publish(path, self.out / path.relative_to(work))
+
+    def _files(self, slide: str) -> list[Path]:
+        """The record first: it leaves before the files that it describes, and comes back last."""
+        parts = [slide_path(self.out, part, slide) for part in SLIDE_OUTPUTS]
+        return [self.note_path("slide", slide), *parts]
 
     def _aside(self, slide: str) -> Path:
         return self.out / ".resume" / f"{file_name(slide)}.earlier"

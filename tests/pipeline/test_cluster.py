@@ -5,6 +5,7 @@ import threading
 import time
 import types
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -71,6 +72,19 @@ def test_a_dead_worker_changes_nothing(client, slides, tmp_path):
     assert_same_results(out, clean.path)
     client.wait_for_workers(2)
     assert victim not in client.run(os.getpid).values()
+
+
+def test_a_task_that_kills_its_workers_is_explained():
+    def die():
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(n_workers=1, dashboard_address="127.0.0.1:0", **LOOPBACK) as cluster,
+        cluster_module.connect(cluster, "numpy") as workers,
+        pytest.raises(ChildProcessError, match="give them more memory"),
+    ):
+        workers.call(die)
 
 
 def test_refusals(client, slides, tmp_path, monkeypatch):

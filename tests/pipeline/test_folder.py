@@ -4,11 +4,14 @@ import json
 import os
 import shutil
 
+import anndata
+import dask.array
 import numpy as np
 import pandas as pd
 import pytest
 import shapely
 import tifffile
+import zarr
 
 import gpu_restore
 from gpu_restore import InputError, InputWarning, Results
@@ -183,3 +186,39 @@ def test_a_table_of_many_samples_is_read_a_few_at_a_time(monkeypatch, shuffled):
     assert max(held) == table["Sample"].value_counts().max()
     rows = np.array([len(table) - 1, 199, 200, 3])
     np.testing.assert_array_equal(parts.raw("slide1", rows), table[parts.markers].iloc[rows])
+
+
+@pytest.mark.parametrize("kind", [np.asarray, dask.array.asarray, zarr.array])
+def test_an_array_of_cells_is_a_table(kind):
+    table = small_table(0).drop(columns="CellID")
+    found = gpu_restore.normalize(kind(table.to_numpy()), markers=list(table), workers=np.int64(1))
+    pd.testing.assert_frame_equal(found.thresholds, gpu_restore.normalize(table).thresholds)
+
+
+def test_a_copy_of_a_backed_anndata_is_annotated(tmp_path):
+    table = small_table(0).drop(columns="CellID").rename(index=str)
+    anndata.AnnData(table).write_h5ad(tmp_path / "a.h5ad")
+    backed = anndata.read_h5ad(tmp_path / "a.h5ad", backed="r")
+    found = gpu_restore.normalize(backed, copy=True)
+    expected = gpu_restore.normalize(table).normalized()["CD3"]
+    np.testing.assert_array_equal(found[:, "CD3"].layers["restore"].ravel(), expected)
+    assert "restore" not in backed.layers
+
+
+def test_an_array_that_is_gone_is_asked_for(tmp_path):
+    pixels = np.zeros((40, 40), np.uint16)
+    with pytest.warns(InputWarning, match="No cells"):
+        gpu_restore.quantify(iter([pixels]), tmp_path / "out")
+    with pytest.raises(InputError, match="was an array in memory"):
+        Results(tmp_path / "out").image("slide1")
+    assert Results(tmp_path / "out", {"slide1": pixels}).image("slide1").shape == (40, 40)
+
+
+def test_odd_arguments_are_refused(tmp_path):
+    table = small_table(0)
+    with pytest.raises(InputError, match="holds no region"):
+        gpu_restore.normalize(table, regions=write_regions(tmp_path / "none.geojson"))
+    with pytest.raises(InputError, match="dict is no file"):
+        gpu_restore.normalize(table, pairs={"CD3": ["PanCK"]})
+    with pytest.raises(InputError, match="not UTF-8"):
+        gpu_restore.normalize({os.fsdecode(b"caf\xe9"): table})

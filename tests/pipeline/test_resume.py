@@ -193,6 +193,18 @@ def test_a_second_run_on_a_folder_is_refused(slides, tmp_path):
     assert second.returncode == 2 and "Another run" in second.stderr
 
 
+def test_a_passing_fault_costs_no_finished_slide(slides, tmp_path, work_done, monkeypatch):
+    out = tmp_path / "out"
+    before = shutil.copytree(gpu_restore.run(slides[0], out).path, tmp_path / "before")
+    with monkeypatch.context() as patch, pytest.warns(InputWarning):
+        patch.setattr(quantify, "quantify_slide", lambda *_: (tmp_path / "gone").read_bytes())
+        assert gpu_restore.run(slides[0], out, expand=1).failed
+    work_done()
+    gpu_restore.run(slides[0], out)
+    assert work_done() == ([], []) and files(out) == files(before)
+    assert_same_results(out, before)
+
+
 def test_a_slide_that_fails_midway_gets_no_rows(slides, tmp_path):
     bad = small_slide(tmp_path, 4)
     earlier = gpu_restore.run([slides[0], bad], tmp_path / "out").cells("s4")

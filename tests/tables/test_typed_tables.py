@@ -167,5 +167,5 @@ def test_a_layer_in_place_of_x(opened):
 
 
 def test_other_objects_are_refused():
-    with pytest.raises(InputError, match="not ndarray"):
-        open_table(VALUES)
+    with pytest.raises(InputError, match="not list"):
+        open_table(VALUES.tolist())

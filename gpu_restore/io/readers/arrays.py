@@ -10,6 +10,8 @@ from gpu_restore.io.readers.chunked import DECODE_ERRORS
 from gpu_restore.io.readers.image import Image, damaged
 from gpu_restore.window import Window
 
+IN_MEMORY = "the array"  # stands where a file has its path
+
 
 class ArrayImage(Image):
     in_memory = True
@@ -17,7 +19,7 @@ class ArrayImage(Image):
     def __init__(self, array: Any) -> None:
         if not hasattr(array, "shape") or not hasattr(array, "dtype"):
             raise InputError(f"A {type(array).__name__} is no image; give a path or an array.")
-        source, shape, names = "the array", tuple(array.shape), []
+        source, shape, names = IN_MEMORY, tuple(array.shape), []
         letters = guess_letters(shape)
         if hasattr(array, "dims"):  # xarray, as SpatialData holds its images
             declared = "".join(d.upper() if len(d) == 1 else "Q" for d in map(str, array.dims))

@@ -9,13 +9,12 @@ import anndata
 import h5py
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.delimited import check_file, unreadable
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.tables.bookkeeping import ID_NAMES, X_NAMES, find_column
-from gpu_restore.io.tables.frames import FrameSource
+from gpu_restore.io.tables.frames import FrameSource, dense
 
 
 class AnnDataSource:
@@ -67,7 +66,7 @@ class AnnDataSource:
     def _frame(self) -> FrameSource:
         with self._open() as data:
             matrix, columns = self._matrix(data)
-            values = pd.DataFrame(_dense(matrix)[:, columns], columns=self.variables, copy=False)
+            values = pd.DataFrame(dense(matrix)[:, columns], columns=self.variables, copy=False)
             return FrameSource(pd.concat([values, _annotations(data)], axis=1), self.where)
 
     def first(self, column: int) -> str:
@@ -98,13 +97,3 @@ def _annotations(data: anndata.AnnData) -> pd.DataFrame:
         if points.ndim == 2 and points.shape[1] >= 2:
             obs["X_centroid"], obs["Y_centroid"] = points[:, 0], points[:, 1]
     return obs
-
-
-def _dense(matrix: Any) -> np.ndarray:
-    if hasattr(matrix, "to_memory"):  # sparse, on disk
-        matrix = matrix.to_memory()
-    if hasattr(matrix, "compute"):  # Dask
-        matrix = matrix.compute()
-    if type(matrix).__module__.startswith("cupy"):
-        matrix = matrix.get()
-    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)

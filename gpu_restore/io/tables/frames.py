@@ -5,6 +5,7 @@ import json
 from collections.abc import Collection, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -104,6 +105,16 @@ class ParquetSource(FrameSource):
 
     def fingerprint(self) -> str:
         return file_fingerprint(self.path)
+
+
+def dense(matrix: Any) -> np.ndarray:
+    if hasattr(matrix, "to_memory"):  # sparse, on disk
+        matrix = matrix.to_memory()
+    if hasattr(matrix, "compute"):  # Dask
+        matrix = matrix.compute()
+    if type(matrix).__module__.startswith("cupy"):
+        matrix = matrix.get()
+    return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:

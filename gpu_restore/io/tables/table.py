@@ -16,7 +16,7 @@ from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.markers import read_markers
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets import as_text
-from gpu_restore.io.tables.frames import FrameSource, ParquetSource
+from gpu_restore.io.tables.frames import FrameSource, ParquetSource, dense
 from gpu_restore.io.tables.layout import Layout, find_layout
 from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.text import TextSource
@@ -137,12 +137,11 @@ class Table:
         return samples
 
     def _check_ids(self, frame: pd.DataFrame) -> None:
-        if frame["CellID"].is_unique:
-            return
-        repeats = frame.duplicated([name for name in ("CellID", "Sample") if name in frame])
-        if repeats.any():
+        ids = frame["CellID"]
+        groups = ids.groupby(frame["Sample"], dropna=False) if "Sample" in frame else [("", ids)]
+        if repeats := sum(own.duplicated().sum() for _, own in groups):
             warnings.warn(
-                f"{self.source}: {repeats.sum():,} ids repeat within a sample; if the table "
+                f"{self.source}: {repeats:,} ids repeat within a sample; if the table "
                 "holds several samples, name their column with --sample-column.",
                 InputWarning,
                 stacklevel=3,
@@ -176,7 +175,11 @@ def _open(source: Any, layer: str | None) -> Source:
         return ParquetSource(path) if suffix in (".parquet", ".pq") else TextSource(path)
     if isinstance(source, pd.DataFrame):
         return FrameSource(source)
-    raise InputError(f"A table is a path, a DataFrame or an AnnData, not {type(source).__name__}.")
+    if len(getattr(source, "shape", ())) == 2:
+        names = [f"Channel {number + 1}" for number in range(source.shape[1])]
+        return FrameSource(pd.DataFrame(dense(source), columns=names, copy=False), "The array")
+    kinds = "a path, a DataFrame, an AnnData or an array of cells by markers"
+    raise InputError(f"A table is {kinds}, not {type(source).__name__}.")
 
 
 def _text(column: pd.Series) -> pa.Array | pa.ChunkedArray:
