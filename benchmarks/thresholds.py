@@ -46,6 +46,8 @@ def gate_agreement(slides: list[GatedSlide]) -> dict:
         nameless = ours([f"m{i}" for i in range(len(slide.markers))], slide.usable, {})
         found = dict(zip(slide.markers, nameless["threshold"], strict=True))
         scores["no_pairs_or_names"].append(slide.agreement(found))
+        for zeros in (0.1, 0.3, 0.6):
+            scores[f"clipped_at_{zeros:.0%}"].append(clipped_agreement(slide, zeros))
         for name, settings in VARIANTS.items():
             scores[name].append(agreement(slide, slide.pairs, settings))
         columns = dict(zip(slide.markers, slide.usable.T, strict=True))
@@ -55,6 +57,16 @@ def gate_agreement(slides: list[GatedSlide]) -> dict:
         name: {"mean": round(np.mean(each), 3), "slides": np.round(each, 3).tolist()}
         for name, each in scores.items()
     }
+
+
+def clipped_agreement(slide: GatedSlide, zeros: float) -> float:
+    """Subtract so much that a share of the negative cells falls to zero, and clip there."""
+    offsets = [
+        np.quantile(column[column <= slide.gates.get(marker, np.inf)], zeros)
+        for marker, column in zip(slide.markers, slide.usable.T, strict=True)
+    ]
+    found = ours(slide.markers, (slide.usable - offsets).clip(0), slide.pairs)
+    return slide.agreement(found["threshold"] + offsets)
 
 
 def leave_one_slide_out(slides: list[GatedSlide]) -> dict:

@@ -13,6 +13,8 @@ _WIDE = 0.3  # a spread of this share of the level leaves the dim side squeezed 
 _GROUNDED = 0.45  # and of this share, a background that begins at zero
 _TAIL_SCORE = 3.0  # a skewed background is followed this many normal scores up
 _MOST_SKEW, _GROUNDED_SKEW = 0.6, 0.9  # the widest log-normals that are taken for a background
+_TAIL_SHARE = 0.04  # of a background's cells, the most that lie beyond its first threshold
+_FALL = 0.7  # the density has begun to fall where a stretch holds this share of the one before
 _LOG_BANDWIDTH = 0.45  # for data with a floor: wide enough to blend single counts with double
 _POINTS = 256  # quantiles that stand for the cells under the kernel
 
@@ -27,6 +29,11 @@ class Background(NamedTuple):
     def least(self) -> float:
         """The threshold if the background had no spread at all."""
         return FOLD * max(self.level, 0)
+
+    @property
+    def wide(self) -> bool:
+        """Then the threshold is many times the level, and may lie among the positive cells."""
+        return self.spread > _WIDE * self.level
 
     @property
     def error(self) -> float:
@@ -51,6 +58,8 @@ def fit_background(
         # The density may fall all the way from the floor, but that of the logs has a mode.
         logs, skip = np.log(above - floor), max(skip, count // 50)
         height = math.exp(_lowest_mode(logs, skip, _LOG_BANDWIDTH, True)[0])
+        if on_floor:
+            height = min(height, _decay(above, floor, height))
         level = floor + height
         side = int(0.317 * (_count_below(ordered, level + least) + on_floor)) - on_floor
         spread = min(0.6 * height, level - ordered[side] + least if side >= 0 else height)
@@ -60,11 +69,29 @@ def fit_background(
     # positive cells, so it is believed only if it explains all but the top cells.
     tail = upper_tail(ordered[:cells], _TAIL_SCORE, _GROUNDED_SKEW if grounded else _MOST_SKEW)
     top = ordered[int(0.995 * count) :][:2].mean()
+    # Positive cells stretch the fitted tail, but a true tail holds few cells.
+    last = int(cells + _TAIL_SHARE * cells + math.sqrt(cells) / 2)
     if spread > _WIDE * level:
-        threshold = max(threshold, tail)
-    elif cells > 0.95 * count and top < tail:
+        threshold = max(threshold, min(tail, ordered[last]) if last < count else tail)
+    elif last >= count and top < tail:
         threshold = max(threshold, top)
     return Background(level, float(spread), float(threshold), cells)
+
+
+def _decay(ordered: np.ndarray, floor: float, mode: float) -> float:
+    """The scale on which the density falls away from the floor, or `mode` if none is seen.
+
+    Many dim positive cells hide the background's mode in the logs, but hardly change this.
+    """
+    widths = mode * 2 ** np.arange(-7, 1.1, 0.25)
+    counts = ordered.searchsorted(floor + widths)
+    near, far = _FALL * counts[:-4], counts[4:] - counts[:-4]
+    first = int(np.argmax(near - far > 3 * np.sqrt(_FALL * near + far + 1)))
+    # A density that falls at every scale, as in a spike, has no scale of its own.
+    # Six widths back is about a third of the distance.
+    if first < 6 or far[first - 6] <= near[first - 6]:
+        return mode
+    return float(widths[first]) / -math.log(_FALL)
 
 
 def upper_tail(ordered: np.ndarray, score: float, most_skew: float = _MOST_SKEW) -> float:

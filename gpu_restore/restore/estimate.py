@@ -30,7 +30,7 @@ def estimate(
     """`fits` describe the controls; `groups` hold the marker in all of each partner's cells."""
     if own.floor_is_background:
         return Estimate(own.threshold, [own.threshold / 1.5, own.threshold * 1.5], {})
-    base, valleys, doubts = _base(own, fits), own.valleys, {}
+    base, valleys, doubts = _base(column, own, fits, groups), own.valleys, {}
     if base is not own.background:
         valleys = find_valleys(own.grain.smooth(sort_finite(column))[0], base)
 
@@ -62,18 +62,22 @@ def estimate(
     return Estimate(threshold, others, doubts)
 
 
-def _base(own: Profile, fits: list[Background]) -> Background:
+def _base(
+    column: np.ndarray, own: Profile, fits: list[Background], groups: list[np.ndarray]
+) -> Background:
     """The marker's lowest clear mode, unless the controls show that it is not the background."""
-    ranked = sorted(fits)
-    if ranked and ranked[-1].level > own.threshold:
+    if not fits:
+        return own.background
+    ranked, level = sorted(fits), own.background.level
+    if ranked[-1].level > own.threshold:
         return ranked[-1]
-    if ranked and ranked[0].threshold < own.background.level:
-        return ranked[0]
-    if ranked:
-        middle = ranked[(len(ranked) - 1) // 2]
-        if middle.level + 3 * middle.spread < own.background.level:
-            return middle
-    return own.background
+    dimmer = ranked[0] if ranked[0].threshold < level else ranked[(len(ranked) - 1) // 2]
+    if dimmer.level + 3 * dimmer.spread >= level:
+        return own.background
+    # A small control has dim clusters by chance. The partner's cells must be dim more often.
+    group, halfway = groups[fits.index(dimmer)], (dimmer.level + level) / 2
+    chance = _count(column, -np.inf, halfway) / own.cells * _count(group, -np.inf, np.inf)
+    return dimmer if _count(group, -np.inf, halfway) > chance + 2 * chance**0.5 else own.background
 
 
 def _overlap(

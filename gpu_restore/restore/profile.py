@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_restore.restore.background import SPREADS, Background
 from gpu_restore.restore.grain import Grain, find_grain, sort_finite
-from gpu_restore.restore.valleys import Valley, find_valleys, positive_valleys, settle
+from gpu_restore.restore.valleys import Valley, count_dip, find_valleys, positive_valleys, settle
 
 MIN_CELLS = 100
 MIN_GROUP = 20  # the fewest cells that are taken for a population
@@ -62,13 +62,15 @@ def profile(column: np.ndarray, floor_is_background: bool = False) -> Profile | 
     if floor_is_background:
         edge = max(grain.floor + height / 4, (grain.floor + smooth[0]) / 2, least / 2)
         background = Background(grain.floor, (edge - grain.floor) / SPREADS, edge, on_floor)
+    elif grain.grounded and (dip := count_dip(ordered, grain.floor, grain.step, background)):
+        background, detached = _refit(smooth, on_floor, grain, dip, dip), False
     elif detached and np.count_nonzero(smooth > background.threshold) < 0.01 * cells:
         # A trickle of noise just off the floor shows that the one clear mode is the signal.
-        noise = smooth[: smooth.searchsorted(grain.floor + height / 4)]
-        if len(noise) >= max(3, 0.02 * on_floor):
-            background, detached = grain.fit(noise, on_floor, 0), False
-            limit = min(background.threshold, max(grain.floor + height / 3, least / 2))
-            background = background._replace(threshold=limit, cells=len(noise) + on_floor)
+        end, limit = grain.floor + height / 4, max(grain.floor + height / 3, least / 2)
+        noise, more = smooth.searchsorted([end, limit])
+        # If the density is already rising steeply, the trickle is that mode's own dim side.
+        if noise >= max(3, 0.02 * on_floor, 1.5 * (more - noise)):
+            background, detached = _refit(smooth, on_floor, grain, end, limit), False
     valleys = [] if floor_is_background else find_valleys(smooth, background)
     apart = positive_valleys(valleys, background.level)
     threshold = settle(background.threshold, apart[-1] if apart else None)
@@ -89,6 +91,13 @@ def profile(column: np.ndarray, floor_is_background: bool = False) -> Profile | 
         bright=bright,
         brightest=brightest,
     )
+
+
+def _refit(smooth: np.ndarray, on_floor: int, grain: Grain, end: float, limit: float) -> Background:
+    """The background of the cells below `end`, with a threshold of at most `limit`."""
+    noise = smooth[: smooth.searchsorted(end)]
+    fit = grain.fit(noise, on_floor, 0)
+    return fit._replace(threshold=min(fit.threshold, limit), cells=len(noise) + on_floor)
 
 
 def _detached(smooth: np.ndarray, on_floor: int, grain: Grain, height: float) -> bool:

@@ -15,8 +15,9 @@ _SMOOTHING = 0.13
 _KERNEL = np.exp(-0.5 * (np.arange(-14, 15) * _BIN / _SMOOTHING) ** 2)
 # A valley's depth is its height as a share of the lower peak beside it.
 _DEPTH, _DEEP, _EMPTY = 0.6, 0.25, 0.02  # it counts at all; it counts in full; it is a true gap
-_LAST_SCORE = 4.5  # hardly a background cell lies beyond this normal score
 _ROOT_GAP = 2.0  # and it is this far below both in square roots of counts: 3 standard errors
+_LAST_SCORE = 4.5  # hardly a background cell lies beyond this normal score
+_FEW_COUNTS = 20  # a level above this many counts is as good as continuous
 
 
 class Valley(NamedTuple):
@@ -26,6 +27,7 @@ class Valley(NamedTuple):
     depth: float
     passed: int  # cells between the background's threshold and its floor
     beyond: int  # cells above its floor
+    binding: bool  # however shallow, it is better evidence than a wide background's threshold
 
     @property
     def deep(self) -> bool:
@@ -60,10 +62,23 @@ def find_valleys(ordered: np.ndarray, background: Background) -> list[Valley]:
             # ...unless they are the end of the background's own tail, before a true gap.
             enough = max(enough, upper_tail(ordered[:under], _LAST_SCORE))
         low, depth = min(low, enough), lowest / brim
-        valleys.append(
-            Valley(low, high, float(edges[right]), depth, first - under, len(ordered) - last)
-        )
+        counts = first - under, len(ordered) - last
+        valleys.append(Valley(low, high, float(edges[right]), depth, *counts, background.wide))
     return valleys
+
+
+def count_dip(ordered: np.ndarray, floor: float, step: float, fit: Background) -> float | None:
+    """In a histogram of small counts, the first dip, if the fit took the cells on both sides.
+
+    Zeros take part here, as they cannot on a log axis. A dip right after them shows only that
+    there are many, which is as true of a background with dropouts.
+    """
+    if fit.level - floor >= _FEW_COUNTS * step:
+        return None
+    edges = floor + step * (np.arange(min((fit.threshold - floor) / step, 2 * _FEW_COUNTS)) - 0.5)
+    dips = _dips(np.diff(ordered.searchsorted(edges)).tolist())
+    ends = [edges[bottom + 1] for _, bottom, peak in dips if bottom > 1 and peak < len(edges) - 2]
+    return next((float(end) for end in ends if end > 0), None)
 
 
 def _gap(distances: np.ndarray, origin: float) -> tuple[float, float] | None:
@@ -123,4 +138,6 @@ def settle(threshold: float, valley: Valley | None) -> float:
     if valley is None or valley.high <= 0:
         return threshold
     move = min(max(threshold, valley.low), valley.high) - threshold
+    if move < 0 and valley.binding:
+        return valley.high
     return threshold + move * min(1, (_DEPTH - valley.depth) / (_DEPTH - _DEEP))

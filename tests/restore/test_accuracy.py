@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.gated_slides import drift_cases, read_slides
 from benchmarks.threshold_models import MARKERS, READOUTS, SHAPES, Model, random_model
+from benchmarks.thresholds import clipped_agreement
 from gpu_restore.restore import METHODS
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
@@ -71,6 +72,48 @@ def test_very_wide_backgrounds_that_begin_at_zero(share):
         assert wrong_share(values, positive, thresholds(values)) < 0.01
 
 
+@pytest.mark.parametrize("share", [0.5, 0.85])
+def test_positive_cells_are_not_taken_for_a_wide_backgrounds_tail(share):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        positive = rng.random((5000, 1)) < share
+        values = rng.lognormal(0, 0.47, positive.shape) * np.where(positive, 8, 1)
+        assert wrong_share(values, positive, thresholds(values)) < 0.04
+
+
+def test_dim_positive_cells_do_not_hide_a_clipped_background():
+    rng = np.random.default_rng(0)
+    signal = (rng.random((10_000, 1)) < 0.6) * rng.lognormal(2, 1, (10_000, 1))
+    values = (rng.normal(size=signal.shape) + signal).clip(0)
+    assert 2.5 < first(values)["threshold"] < 15
+
+
+@pytest.mark.parametrize(("noise", "signal"), [(0.05, 8), (0.05, 15), (0.3, 8)])
+@pytest.mark.parametrize("share", [0.3, 0.7, 0.85])
+def test_a_signal_of_few_counts(noise, signal, share):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        positive = rng.random((4000, 1)) < share
+        values = rng.poisson(noise + signal * positive).astype(float)
+        assert wrong_share(values, positive, thresholds(values)) < 0.05
+
+
+def test_counts_with_dropouts_are_not_positive():
+    rng = np.random.default_rng(0)
+    positive = (rng.random((4000, 1)) < 0.4) & [False, True]
+    values = rng.poisson(5 + 100 * positive) * (rng.random(positive.shape) > 0.3)
+    assert np.mean(values[:, 0] > first(values.astype(float))["threshold"]) < 0.01
+
+
+@pytest.mark.parametrize("cells", [100, 150])
+def test_chance_clusters_in_a_small_control_are_not_the_background(cells):
+    for seed in range(230, 380):
+        rng = np.random.default_rng(seed)
+        values = rng.lognormal(0, rng.uniform(0.1, 0.5), (cells, 2))
+        values[rng.random(cells) < 0.4, 1] *= 15
+        assert np.mean(values[:, 0] > first(values)["threshold"]) < 0.06
+
+
 def test_negative_cells_that_are_all_exactly_zero():
     for share in (0.05, 0.7):
         values, positive = Model(share=share).draw(0)
@@ -128,6 +171,11 @@ def test_the_published_rules(rule, expected):
     values, positive = Model(cv=0.1, signal=20).draw(0)
     found = first(values, pairs={"PanCK": ["CD45"]}, rule=rule)
     assert found["threshold"] == pytest.approx(expected(values[positive[:, 1], 0]))
+
+
+@pytest.mark.parametrize(("zeros", "floor"), [(0.1, 0.68), (0.3, 0.62), (0.6, 0.56)])
+def test_gated_slides_after_subtracting_and_clipping(data, zeros, floor):
+    assert np.mean([clipped_agreement(slide, zeros) for slide in read_slides(data)]) > floor
 
 
 def test_gated_slides(data):
