@@ -16,7 +16,7 @@ import zarr
 import gpu_restore
 from gpu_restore import InputError, InputWarning, Results
 from gpu_restore.io import cell_files
-from gpu_restore.pipeline import evaluate, normalize, stored_cells
+from gpu_restore.pipeline import normalize, stored_cells
 from tests.exports.conftest import write_regions
 from tests.pipeline.helpers import assert_same_results, files, small_slide, small_table
 
@@ -25,8 +25,7 @@ REPLICATES = pd.DataFrame({"sample": ["a", "b"], "group": ["g", "g"]})
 
 
 @pytest.fixture
-def tables(monkeypatch):
-    monkeypatch.setattr(evaluate, "write_report", lambda *_: None)
+def tables():
     return {"a": small_table(0), "b": small_table(1)}
 
 
