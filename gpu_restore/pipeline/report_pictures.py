@@ -49,12 +49,15 @@ def add_pictures(
     row_of = {row["name"]: row for row in rows}
     results_by_slide = runner.map(partial(_cut, results), list(orders.values()))
     for slide, found in zip(orders, results_by_slide, strict=True):
-        for sample in records[slide]["samples"]:
-            row_of[sample] |= {"noPictures": found} if isinstance(found, str) else {"strips": {}}
+        own = [row_of[sample] for sample in records[slide]["samples"]]
         if isinstance(found, str):
             troubles[found].append(slide)
+            for row in own:
+                row["noPictures"] = found
         else:
             pictures |= found
+            for row in own:
+                row["strips"] = {}
 
     columns = {marker: column for column, marker in enumerate(results.markers)}
     for key in [*slide_of, *squares]:
