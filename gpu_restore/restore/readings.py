@@ -21,11 +21,13 @@ class Reading:
 def shunned(in_group: tuple[int, int], in_all: tuple[int, int]) -> bool:
     """Given counts of two kinds of cell: are the odds of the first clearly lower in the group?
 
-    Clearly means under a quarter of those in the other cells, beyond chance.
+    Clearly means under a quarter of those in the other cells, beyond chance. A group that holds
+    most cells of the first kind does not shun them, whatever the odds in the few that are left.
     """
     (hits, misses), (all_hits, all_misses) = in_group, in_all
     elsewhere = (all_hits - hits) / (all_misses - misses + 1)
-    return misses >= MIN_GROUP / 2 and hits + 2 * hits**0.5 + 2 < misses * elsewhere / 4
+    rarer = hits + 2 * hits**0.5 + 2 < misses * elsewhere / 4
+    return rarer and misses >= MIN_GROUP / 2 and hits < all_hits / 2
 
 
 def _avoids(rows: np.ndarray, cells: np.ndarray, others: np.ndarray) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,7 +33,7 @@ _SCORES = {"sample": object, "marker": object, "partner": object, "svd_ratio": f
 
 
 def find_thresholds(
-    samples: Sequence[Sample],
+    samples: Iterable[Sample],
     pairs: Mapping[str, Sequence[str]],
     settings: Settings,
     backend: Backend,
@@ -92,7 +92,7 @@ def _splits(
     return iter(split_angles(angles, settings.method, backend) if pairs else [])
 
 
-def _batches(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+def _batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     batch: list[Sample] = []
     size = 0
     for sample in samples:

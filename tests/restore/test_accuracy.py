@@ -105,6 +105,17 @@ def test_counts_with_dropouts_are_not_positive():
     assert np.mean(values[:, 0] > first(values.astype(float))["threshold"]) < 0.01
 
 
+@pytest.mark.parametrize("share", [0.05, 0.3])
+def test_sparse_noise_in_a_partner_that_covers_all_other_cells(share):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        positive = (rng.random((4000, 1)) < share) == [True, False]
+        noise = rng.lognormal(0, 0.4, positive.shape) * (rng.random(positive.shape) > 0.9)
+        values = np.where(positive, rng.lognormal(2.7, 0.4, positive.shape), noise)
+        called = values[:, 0] > first(values)["threshold"]
+        assert np.mean(called != positive[:, 0]) < 0.02
+
+
 @pytest.mark.parametrize("cells", [100, 150])
 def test_chance_clusters_in_a_small_control_are_not_the_background(cells):
     for seed in range(230, 380):

@@ -105,3 +105,21 @@ def test_logged_and_scored_tables_are_noticed_and_small_values_are_not():
     counts = Model(readout="counts").draw(0)[0]
     for linear in (values, values / 300, values / 65535, counts, values - 400):
         assert scale_warning(linear, MARKERS) is None
+
+
+@pytest.mark.parametrize(
+    ("dimmed", "partners", "note"),
+    [
+        (np.s_[:60, 0], (0, 0), "a few cells are far dimmer"),
+        (np.s_[:400], (0, 0), "taken for debris"),
+        (np.s_[:400, 0], (0.5, 0.3), "the partner's cells are brighter"),
+    ],
+)
+def test_dim_cells_that_could_be_the_background_widen_the_interval(dimmed, partners, note):
+    values, _ = Model(share=0, cv=0.15, partners=partners).draw(0)
+    values[dimmed] /= 10
+    found = first(values)
+    assert np.mean(values[:, 0] > found["threshold"]) < 0.01
+    assert note in found["note"]
+    assert found["uncertain"]
+    assert np.mean(values[:, 0] > found["lower"]) > 0.85
