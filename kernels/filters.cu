@@ -11,18 +11,19 @@ constexpr int TILE_W = 64;
 // `top` and `left` say where the pixels begin in the area that `out` covers.
 template <typename Value>
 __device__ inline void shrink(const Value* __restrict__ pixels, int rows, int columns, int top,
-                              int left, int step, float floor, float gain, unsigned short* out,
-                              int height, int width) {
+                              int left, int step, float floor, float gain, float ceiling,
+                              unsigned short* out, int height, int width) {
     const int y = blockIdx.y * ROWS + threadIdx.y, x = blockIdx.x * WARP + threadIdx.x;
     if (y >= height || x >= width) return;
     const int row_end = min((y + 1) * step - top, rows);
     const int column_end = min((x + 1) * step - left, columns);
+    const float limit = (ceiling - floor) * gain;
     int total = 0;
     for (int row = max(y * step - top, 0); row < row_end; ++row) {
         for (int column = max(x * step - left, 0); column < column_end; ++column) {
             float value = ((float)pixels[(long long)row * columns + column] - floor) * gain;
             value = value > 0.0f ? value : 0.0f;  // NaN too
-            total += value < (float)BRIGHTEST ? (int)value : BRIGHTEST;
+            total += value < limit && value < (float)BRIGHTEST ? (int)value : BRIGHTEST;
         }
     }
     out[(long long)y * width + x] = total / (step * step);
@@ -30,14 +31,16 @@ __device__ inline void shrink(const Value* __restrict__ pixels, int rows, int co
 
 extern "C" __global__ void shrink_uint16(const unsigned short* pixels, int rows, int columns,
                                          int top, int left, int step, float floor, float gain,
-                                         unsigned short* out, int height, int width) {
-    shrink(pixels, rows, columns, top, left, step, floor, gain, out, height, width);
+                                         float ceiling, unsigned short* out, int height,
+                                         int width) {
+    shrink(pixels, rows, columns, top, left, step, floor, gain, ceiling, out, height, width);
 }
 
 extern "C" __global__ void shrink_float32(const float* pixels, int rows, int columns, int top,
                                           int left, int step, float floor, float gain,
-                                          unsigned short* out, int height, int width) {
-    shrink(pixels, rows, columns, top, left, step, floor, gain, out, height, width);
+                                          float ceiling, unsigned short* out, int height,
+                                          int width) {
+    shrink(pixels, rows, columns, top, left, step, floor, gain, ceiling, out, height, width);
 }
 
 extern "C" __global__ void despeckle(const unsigned short* pixels, int height, int width,

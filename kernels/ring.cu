@@ -4,6 +4,7 @@
 
 constexpr int ROWS = 8;  // blocks are WARP x ROWS threads, or one line
 constexpr int TURN = 256;
+constexpr int GOLDEN = 158;
 constexpr int LABEL_BITS = 26;
 constexpr unsigned LABEL = (1u << LABEL_BITS) - 1;
 constexpr int FAR = 127;  // further than any ring is wide
@@ -64,10 +65,12 @@ extern "C" __global__ void prune(const int* __restrict__ boxes, int count, unsig
     const unsigned label = index + 1;
     for (int dy = 0; dy < rows; ++dy) {
         unsigned* pixel = out + (long long)(y + down * dy) * width + x;
-        bool linked = dy == 0;
+        bool linked = true;
         for (int dx = 0; dx < columns; ++dx, pixel += right) {
             const bool own = (*pixel & LABEL) == label;
-            linked = own && (linked || (dy > 0 && (pixel[-down * width] & LABEL) == label));
+            const bool sideways = dx * 256 > ((dy + dx) * GOLDEN & 255) * (dy + dx);
+            if (!sideways) linked = dy == 0 || (pixel[-down * width] & LABEL) == label;
+            linked = linked && own;
             if (own && !linked) *pixel = 0;
         }
     }

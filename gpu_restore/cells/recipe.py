@@ -41,6 +41,7 @@ class Recipe:
     least_area: float = 0.125  # of a nucleus, as a share of a typical one's
     anchor_y: int = 0  # a corner of the working grid. It is a landmark of the tissue,
     anchor_x: int = 0  # so the cells are the same however much glass was scanned round it.
+    ceiling: float | None = None  # the value of saturated pixels, if they are debris
 
     @property
     def step(self) -> int:

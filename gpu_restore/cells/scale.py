@@ -25,7 +25,7 @@ def loudest_size(sample: Sample, dark: float, light: float, backend: Backend) ->
             step = max(1, int(size / 3.9))
             if step not in images:
                 area = relative(working_grid(piece.window, step, sample.anchor, 0), piece.window)
-                images[step] = ops.shrink(pixels, area, step, dark, gain)
+                images[step] = ops.shrink(pixels, area, step, dark, gain, np.inf)
             blurs, skip = [], 2 if size < 8 else 1  # the largest images need not be read whole
             for taps in (gaussian(0.25 * size / step), gaussian(0.4 * size / step)):
                 blurred = device.to_host(ops.blur(images[step], device.to_device(taps)))

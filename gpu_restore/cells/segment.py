@@ -50,10 +50,13 @@ def find_shapes(
     pixels: Array, window: Window, wanted: Window, recipe: Recipe, backend: Backend
 ) -> Nuclei | None:
     """The nuclei that can touch `wanted`; None on blank glass."""
+    if recipe.gain == 0:
+        return None
     ops, step, rules = backend.segment, recipe.step, recipe.rules
     grid = working_grid(window, step, (recipe.anchor_y, recipe.anchor_x), RIM)
     pixels = plain(pixels, backend)
-    image = ops.shrink(pixels, relative(grid, window), step, recipe.floor, recipe.gain)
+    ceiling = np.inf if recipe.ceiling is None else recipe.ceiling
+    image = ops.shrink(pixels, relative(grid, window), step, recipe.floor, recipe.gain, ceiling)
     first, second = map(backend.device.to_device, recipe.taps)
     fine = ops.blur(ops.despeckle(image, recipe.speck), first)
     if int(fine.max()) < rules.contrast:

@@ -29,9 +29,10 @@ def test_shrink_gives_means_of_the_cut_levels(backend, step, dtype):
     if dtype is np.float32:
         pixels[3, :3] = np.nan, np.inf, -np.inf
     levels = np.clip(np.nan_to_num((pixels.astype(float) - 100) * 2), 0, BRIGHTEST)
+    levels[pixels >= 9000] = BRIGHTEST
     padded = np.pad(levels, ((4, 1), (2, 3)))
     expected = padded.reshape(42 // step, step, -1, step).sum(axis=(1, 3)) // step**2
-    found = call(backend, "shrink", pixels, Window(-4, 38, -2, 73), step, 100.0, 2.0)
+    found = call(backend, "shrink", pixels, Window(-4, 38, -2, 73), step, 100.0, 2.0, 9000.0)
     assert np.array_equal(found, expected)
 
 

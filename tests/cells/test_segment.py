@@ -7,7 +7,10 @@ from skimage import measure, morphology
 
 from benchmarks.nuclei import draw_nuclei, expose, f1
 from benchmarks.segmentation import public_images, rescaled
+from gpu_restore.backends.protocol.segment import LABEL_BITS, ONE, RAYS
+from gpu_restore.cells.segment import polar_table
 from gpu_restore.simulation.cohort import cohort_slide
+from gpu_restore.window import Window
 from tests.cells.tiling import CPU, recipe_of, segment
 
 
@@ -38,6 +41,19 @@ def test_any_tiling_gives_the_same_labels(diameter, expand, tile):
     assert whole[0].max() > 100
     assert measure.label(whole[1], connectivity=1).max() == whole[1].max()
     assert np.array_equal(segment(image, recipe, tile), whole)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_ragged_nuclei_have_no_holes(backend, step):
+    rng = np.random.default_rng(step)
+    shapes = np.column_stack([rng.integers(20, 180, (150, 2)), rng.integers(1, 9, (150, RAYS))])
+    device = backend.device
+    arrays = (shapes * ONE).astype(np.int32), polar_table(10, step)
+    drawn = backend.segment.draw(*map(device.to_device, arrays), Window(0, 200, 0, 200), step)
+    labels = device.to_host(drawn) % 2**LABEL_BITS
+    regions = measure.regionprops(labels)
+    assert len(regions) == measure.label(labels, connectivity=1).max() > 30
+    assert all(region.euler_number == 1 for region in regions)
 
 
 @pytest.mark.parametrize(("diameter", "dtype"), [(6, "u2"), (12, "f4"), (30, "u2")])
@@ -108,6 +124,35 @@ def test_specks_and_debris_are_no_cells(radius, value):
     cells, nuclei = segment(np.where(debris, value, expose(light)).astype(np.uint16))
     assert not cells[410:].any()
     assert f1(nuclei, truth) > 0.98
+
+
+@pytest.mark.parametrize(("top", "photons"), [(255, 100), (4095, 1500), (65535, 600)])
+@pytest.mark.parametrize(("diameter", "width"), [(6, 2), (16, 4), (16, 50)])
+def test_saturated_debris_is_known_at_any_depth(top, photons, diameter, width):
+    light, truth = (np.pad(a, ((0, 90), (0, 0))) for a in draw_nuclei(250, (diameter,), seed=15))
+    image = expose(light, photons, 10)
+    for x in range(20, 230 - width, 3 * width + 9):
+        image[270 : 270 + width, x : x + width] = top
+    cells, nuclei = segment(image)
+    assert not cells[260:].any()
+    assert f1(nuclei, truth) > 0.97
+
+
+@pytest.mark.parametrize("diameter", [6, 16])
+@pytest.mark.parametrize("share", [0.2, 1])
+def test_saturated_nuclei_are_cells(diameter, share):
+    light, truth = draw_nuclei(250, (diameter,), seed=16)
+    gains = np.where(np.random.default_rng(0).random(truth.max() + 1) < share, 3, 1)
+    light = (truth > 0) * gains[truth]
+    image = np.random.default_rng(0).poisson(1000 + 25000 * light).clip(0, 65535).astype(np.uint16)
+    assert f1(segment(image)[1], truth) > 0.97
+
+
+def test_dim_tissue_is_not_given_up_for_bright_debris():
+    light, truth = (np.pad(a, ((0, 60), (0, 0))) for a in draw_nuclei(400, (16,), seed=17))
+    for k, width in enumerate((6, 9, 13, 18, 25)):
+        light[420 : 420 + width, 30 + 70 * k : 30 + 70 * k + width] = 12 + k
+    assert f1(segment(expose(light, 500, 1000))[1], truth) > 0.97
 
 
 def test_hot_pixels_inside_nuclei_lose_none():

@@ -9,8 +9,8 @@ from scipy import ndimage
 
 from benchmarks.nuclei import draw_nuclei, expose, f1
 from gpu_restore.cells.recipe import Recipe
-from gpu_restore.cells.sample import noise_of
 from gpu_restore.cells.segment import segment_tile
+from gpu_restore.cells.structure import noise_of
 from gpu_restore.cells.survey import survey
 from gpu_restore.errors import InputError
 from gpu_restore.window import Window
@@ -37,15 +37,49 @@ def test_faint_fibres_are_not_taken_for_the_nuclei(cover):
     assert f1(segment(image)[1], truth) > 0.97
 
 
+@pytest.mark.parametrize("kind", ["blotches", "threads"])
+def test_a_few_nuclei_set_the_size_on_a_patterned_ground(kind):
+    light, _ = draw_nuclei(600, (18,), cover=0.005, seed=4)
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=light.shape), (3, 5))
+    field /= field.std()
+    ground = 0.015 * field if kind == "blotches" else 0.05 * np.exp(-((4 * field) ** 2))
+    image = expose(light + ground + 0.1, 20000)
+    assert recipe_of(image).diameter == pytest.approx(18, rel=0.15)
+    assert segment(image)[0].max() < 15
+
+
+@pytest.mark.parametrize(("diameter", "height"), [(60, 2), (120, 3)])
+def test_large_nuclei_are_found_in_heavy_noise(diameter, height):
+    light, truth = draw_nuclei(7 * diameter, (diameter,), seed=5)
+    assert f1(segment(np.random.default_rng(0).normal(height * light))[1], truth) > 0.9
+
+
+@pytest.mark.parametrize("offset", [-500, 30000, 1e8])
+def test_small_crowded_nuclei_are_not_taken_for_noise(offset):
+    light, truth = draw_nuclei(150, (6,), cover=0.5, seed=6)
+    assert f1(segment(expose(light) + float(offset))[1], truth) > 0.95
+
+
+def test_large_nuclei_of_ones_on_zeros():
+    truth = draw_nuclei(400, (40,), seed=7)[1]
+    assert f1(segment(truth > 0)[1], truth) > 0.95
+
+
+def test_the_brightest_nucleus_is_no_ceiling():
+    light, _ = draw_nuclei(300, (12,), seed=8)
+    assert recipe_of(np.rint(5 * light).astype(np.uint8)).ceiling is None
+    assert recipe_of(np.kron(expose(light), np.ones((3, 3)))).ceiling is None
+
+
 def test_noise_is_measured_and_edges_are_not():
     shapes = 1000.0 * (draw_nuclei(500, (20,))[1] > 0)
     assert noise_of(shapes) == 0
     assert noise_of(np.random.default_rng(0).normal(shapes, 7)) == pytest.approx(7, rel=0.15)
 
 
-def specks(rng):
+def specks(rng, top):
     spots = ndimage.binary_dilation(rng.random(SHAPE) < 1e-4, iterations=2)
-    return np.where(spots, 65535, rng.poisson(100, SHAPE)).astype(np.uint16)
+    return np.where(spots, top, rng.poisson(100, SHAPE)).astype(np.uint16)
 
 
 BLANK = {
@@ -58,7 +92,11 @@ BLANK = {
     "striped": lambda rng: rng.normal(100, 3, SHAPE) + rng.normal(0, 5, SHAPE[1]),
     "shaded": lambda rng: rng.poisson(2000 * np.outer(*(np.hanning(n) + 1 for n in SHAPE))),
     "partly scanned": lambda rng: np.pad(rng.poisson(100, (400, 500)), 101),
-    "specks": specks,
+    "8-bit specks": lambda rng: specks(rng, 255),
+    "12-bit specks": lambda rng: specks(rng, 4095),
+    "16-bit specks": lambda rng: specks(rng, 65535),
+    "blotchy round zero": lambda rng: ndimage.gaussian_filter(rng.normal(size=SHAPE), 2),
+    "enlarged": lambda rng: ndimage.zoom(rng.normal(size=(300, 350)), 2, order=1),
     "tiny": lambda rng: rng.poisson(9, (3, 5)),
 }
 

@@ -16,10 +16,12 @@ _BLOCK = (32, _ROWS)
 _RUN = 256  # threads in a block that is one line
 
 
-def shrink(pixels: Array, area: Window, step: int, floor: float, gain: float) -> Array:
+def shrink(
+    pixels: Array, area: Window, step: int, floor: float, gain: float, ceiling: float
+) -> Array:
     out = cupy.empty((area.shape[0] // step, area.shape[1] // step), np.uint16)
     place = _ints(*pixels.shape, -area.y0, -area.x0, step)
-    args = (pixels, *place, np.float32(floor), np.float32(gain), out, *_ints(*out.shape))
+    args = (pixels, *place, *map(np.float32, (floor, gain, ceiling)), out, *_ints(*out.shape))
     launch("filters", f"shrink_{pixels.dtype.name}", _grid(out.shape, _ROWS, 32), _BLOCK, *args)
     return out
 

@@ -11,10 +11,14 @@ from gpu_restore.backends.protocol.segment import BRIGHTEST, DEBRIS, DIRECTIONS,
 from gpu_restore.window import Window
 
 
-def shrink(pixels: np.ndarray, area: Window, step: int, floor: float, gain: float) -> np.ndarray:
+def shrink(
+    pixels: np.ndarray, area: Window, step: int, floor: float, gain: float, ceiling: float
+) -> np.ndarray:
     out = np.empty((area.shape[0] // step, area.shape[1] // step), np.uint16)
     sums = np.empty(area.shape[1], np.int32)
-    _shrink(pixels, -area.y0, -area.x0, step, np.float32(floor), np.float32(gain), sums, out)
+    low, scale = np.float32(floor), np.float32(gain)
+    limit = min((np.float32(ceiling) - low) * scale, np.float32(BRIGHTEST))
+    _shrink(pixels, -area.y0, -area.x0, step, low, scale, limit, sums, out)
     return out
 
 
@@ -44,6 +48,7 @@ def _shrink(
     step: int,
     floor: np.float32,
     gain: np.float32,
+    limit: np.float32,
     sums: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -57,7 +62,7 @@ def _shrink(
             for x in range(len(row)):
                 value = (np.float32(row[x]) - floor) * gain
                 value = value if value > zero else zero  # NaN too
-                covered[x] += np.int32(value if value < brightest else brightest)
+                covered[x] += np.int32(value if value < limit else brightest)
         target = out[y]
         if step == 1:
             for x in range(len(target)):

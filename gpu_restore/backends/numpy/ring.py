@@ -5,6 +5,7 @@ import numpy as np
 from gpu_restore.backends.numpy.jit import kernel
 from gpu_restore.backends.protocol.segment import (
     DIRECTIONS,
+    GOLDEN,
     LABEL_BITS,
     ONE,
     RAYS,
@@ -21,7 +22,8 @@ def draw(shapes: np.ndarray, polar: np.ndarray, area: Window, step: int) -> np.n
     out = np.zeros(area.shape, np.uint32)
     boxes = np.zeros((len(shapes), 6), np.int32)
     _draw(shapes, polar, area.y0, area.x0, step, np.empty(TURN + 1, np.int32), boxes, out)
-    _prune(boxes, out)
+    paces = np.arange(2 * len(polar) + 2 * step)
+    _prune(boxes, (paces * GOLDEN & 255) * paces >> 8, out)
     return out
 
 
@@ -80,8 +82,11 @@ def _draw(
 
 
 @kernel
-def _prune(boxes: np.ndarray, out: np.ndarray) -> None:
-    """Work outwards from each middle, a quadrant at a time."""
+def _prune(boxes: np.ndarray, forks: np.ndarray, out: np.ndarray) -> None:
+    """Work outwards from each middle, a quadrant at a time.
+
+    A pixel's path goes sideways if `dx > forks[dy + dx]`, and else up or down.
+    """
     for index in range(len(boxes)):
         box, label = boxes[index], index + 1
         y0, y1, x0, x1 = box[2], box[3], box[4], box[5]
@@ -92,14 +97,15 @@ def _prune(boxes: np.ndarray, out: np.ndarray) -> None:
             down, right = (quadrant & 2) - 1, 2 * (quadrant & 1) - 1
             for dy in range(y1 - y if down > 0 else y - y0 + 1):
                 row, inner = out[y + down * dy], out[y + down * max(dy - 1, 0)]
-                linked = dy == 0
+                beside = True
                 for dx in range(x1 - x if right > 0 else x - x0 + 1):
                     column = np.uint64(x + right * dx)
                     own = row[column] & LABEL == label
-                    linked |= (dy > 0) & (inner[column] & LABEL == label)
+                    sideways = dx > forks[np.uint64(dy + dx)]
+                    linked = (sideways & beside) | (~sideways & (inner[column] & LABEL == label))
                     if own > linked:
                         row[column] = 0
-                    linked &= own
+                    beside = own & linked
 
 
 @kernel

@@ -19,6 +19,7 @@ ONE = 256
 RAYS = 32  # a nucleus is a centre and this many radii
 TURN = 256  # angles in a full turn, when a nucleus is drawn
 WIDEST_RING = 126
+GOLDEN = 158  # 256 over the golden ratio: spreads the places where `draw`'s paths fork
 LABEL_BITS = 26  # of a drawn pixel; the bits above say how strong its claim is
 
 _ANGLES = 2 * np.pi * np.arange(RAYS) / RAYS
@@ -62,11 +63,14 @@ class Rules(NamedTuple):
 
 
 class SegmentOps(Protocol):
-    def shrink(self, pixels: Array, area: Window, step: int, floor: float, gain: float) -> Array:
+    def shrink(
+        self, pixels: Array, area: Window, step: int, floor: float, gain: float, ceiling: float
+    ) -> Array:
         """Means of `(pixels - floor) * gain`, cut to 0..BRIGHTEST, over squares of `step` pixels.
 
         `pixels` is uint16 or float32. `area` is the part of it to cover, whole squares, and may
-        overhang it. Pixels outside, and NaN, count as 0. Returns uint16.
+        overhang it. Pixels outside, and NaN, count as 0, and those that reach `ceiling` as
+        BRIGHTEST. Returns uint16.
         """
 
     def despeckle(self, image: Array, radius: int) -> Array:
@@ -112,8 +116,8 @@ class SegmentOps(Protocol):
 
         `polar[|dy|, |dx|]` is claim << 24 | distance in 16ths << 8 | angle. Returns uint32, with
         1 + the shape's index in the low LABEL_BITS. Where two overlap, the stronger claim wins.
-        A pixel is then cleared unless steps towards its shape's middle lead there on its own label,
-        so each nucleus is in one piece.
+        A pixel is then cleared unless its path to its shape's middle is all of its own label. The
+        paths are nearly straight and each goes on outwards, so a nucleus is one piece with no hole.
         """
 
     def ring(self, nuclei: Array, core: Window, width: int, count: int) -> tuple[Array, Array]:
