@@ -99,4 +99,5 @@ def _inspect(window: Window, pixels: np.ndarray) -> Piece | None:
             return None
         pixels = np.where(finite, pixels, pixels[finite].min())
     bins, tissue, noise = find_structure(pixels)
-    return Piece(window, pixels.copy(), bins, tissue, bins != 0, noise)
+    kept = pixels.copy() if tissue.any() else pixels  # so as not to hold the whole read
+    return Piece(window, kept, bins, tissue, bins != 0, noise)

@@ -13,21 +13,23 @@ ROUNDING = 0.4  # the least noise of whole counts
 
 def find_structure(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The means of the bins, which of them hold structure, and the noise of a pixel."""
-    lowest, highest = float(pixels.min()), float(pixels.max())
-    # In an image of zeros and ones, the ones are no rounding.
-    rounding = 0.0 if pixels.dtype.kind == "f" else ROUNDING * min(1, (highest - lowest) / 3)
-    noise, bins = max(noise_of(pixels), rounding), binned(pixels)
-    slack = 1e-6 * max(abs(lowest), abs(highest))  # segmentation reads float32
+    noise, bins = noise_of(pixels), binned(pixels)
+    if noise < ROUNDING and pixels.dtype.kind != "f":
+        # In an image of zeros and ones, the ones are no rounding.
+        noise = max(noise, ROUNDING * min(1, (float(pixels.max()) - float(pixels.min())) / 3))
+    slack = 1e-6 * float(np.abs(bins).max())  # segmentation reads float32
     found = _bumps(bins, LAG) > 5 * WHITE * noise + slack
     if found.any() and (grain := _grain(pixels, bins) / WHITE) > 1.2 * noise:
         found, noise = found & stands_out(bins, grain), grain
-    if min(bins.shape) >= 2 * BIN * LAG and found.mean() < 0.01 and not _is_smooth(pixels):
+    if min(bins.shape) >= 2 * BIN * LAG and 100 * np.count_nonzero(found) < found.size:
         # Large faint nuclei show only from further off. Shading bends ever more with distance.
         wide = binned(bins)
         bump = _bumps(wide, LAG, "odd")
-        large = (bump > 1.5 * noise + slack) & (_bumps(wide, 2 * LAG, "odd") < 3 * bump)
-        if large.sum() >= LAG**2:
-            found[: BIN * len(wide) : BIN, : BIN * wide.shape[1] : BIN] |= large
+        large = bump > 1.5 * noise + slack
+        if large.any() and not _is_smooth(pixels):
+            large &= _bumps(wide, 2 * LAG, "odd") < 3 * bump
+            if large.sum() >= LAG**2:
+                found[: BIN * len(wide) : BIN, : BIN * wide.shape[1] : BIN] |= large
     return bins, found, noise
 
 
@@ -89,11 +91,12 @@ def _grain(pixels: np.ndarray, bins: np.ndarray) -> float:
     From afar dense tissue looks the same, but close up it has more bumps than hollows.
     """
     # A small piece cannot tell, and white noise on top hides the difference close up.
-    if min(bins.shape) <= 4 * LAG or bins.size < (32 if _is_smooth(pixels) else 64) ** 2:
+    small = bins.size < 32**2 or (bins.size < 64**2 and not _is_smooth(pixels))
+    if small or min(bins.shape) <= 4 * LAG:
         return 0.0
     # Sparse nuclei may lie on it. They and their rims are left out.
-    middle = np.median(bins)
-    bright = np.pad(bins > middle + 5 * _spread(bins - middle), 1)
+    middle = np.median(some := bins[::3, ::3])
+    bright = np.pad(bins > middle + 5 * _spread(some - middle), 1)
     bright = bright[:-2] | bright[1:-1] | bright[2:]
     bright = bright[:, :-2] | bright[:, 1:-1] | bright[:, 2:]
     if bright.mean() > 0.1:
@@ -107,7 +110,7 @@ def _grain(pixels: np.ndarray, bins: np.ndarray) -> float:
     clear = pixels[: gaps.shape[0], : gaps.shape[1]] + gaps
     if not all(_is_even(np.add(*_bends(clear, lag, skip)), most_kurtosis=1) for lag in (2, 5)):
         return 0.0
-    spread = _spread(down)
+    spread = _spread(down[np.isfinite(down)])
     # Blotches as strong as the background need more proof: the levels too must be Gaussian.
     faint = spread < 0.2 * middle
     return spread if faint or _is_even(clear[::6, ::6] - middle, most_kurtosis=0.5) else 0.0
@@ -134,4 +137,4 @@ def _is_smooth(pixels: np.ndarray) -> bool:
 
 
 def _spread(bends: np.ndarray) -> float:
-    return 1.48 * float(np.nanmedian(np.abs(bends)))
+    return 1.48 * float(np.median(np.abs(bends)))
