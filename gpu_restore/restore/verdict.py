@@ -57,7 +57,7 @@ def judge(
     doubts |= survey.markers[marker].doubts
     share = np.count_nonzero(column > np.float64(threshold)) / own.cells
     if share < 0.01 and not own.present and fits:
-        notes.append("marker absent or rare")
+        notes.append("hardly a cell is called" if doubts else "marker absent or rare")
     elif share < 0.01 and not own.present:
         doubts["marker absent, or else on nearly every cell"] = own.least
     elif share > 0.95 and fits:

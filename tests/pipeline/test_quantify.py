@@ -11,8 +11,9 @@ from skimage.measure import regionprops_table
 
 import gpu_restore
 from gpu_restore import InputWarning
+from gpu_restore.backends import get_backend
 from gpu_restore.io.images import open_image
-from gpu_restore.pipeline import measure
+from gpu_restore.pipeline import measure, passes
 from gpu_restore.pipeline.grid import make_grid
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.window import tiles
@@ -182,7 +183,10 @@ def test_own_segmenter_gives_whole_cells_at_any_tile(tmp_path):
     assert len(first.cells()) == count == len(np.unique(truth * 2**20 + nuclei)) - 1
 
 
-def test_a_gpu_out_of_memory_gets_a_smaller_tile(card):
+def test_a_gpu_out_of_memory_gets_a_smaller_tile(card, monkeypatch):
+    # The survey's windows are as large as this whole slide, and no real card is too small for them.
+    survey = passes._survey
+    monkeypatch.setattr(passes, "_survey", lambda s, how, _: survey(s, how, get_backend("numpy")))
     pixels = cohort_slide(0, size=512, channels=2).render()
     options = {"markers": ["DAPI", "CD3"], "tile": 512, "workers": 1, "nucleus_diameter": 14}
     expected = gpu_restore.quantify(pixels, backend="numpy", **options)
