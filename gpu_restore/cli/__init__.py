@@ -18,7 +18,7 @@ from gpu_restore.errors import DeviceMemoryError, GpuRestoreError, InputWarning
 
 DONE, SOME_FAILED, REFUSED, INTERRUPTED = 0, 1, 2, 130
 _GRACE_SECONDS = 2
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_MALLOC = {-1: 256 << 20, -2: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD
 
 
 def script() -> int:
@@ -26,7 +26,7 @@ def script() -> int:
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
     if platform.libc_ver()[0] == "glibc":
         # Keep freed tiles for the next ones: faulting their pages in again costs a fifth of a run.
-        for setting, size in ((_M_TRIM_THRESHOLD, 256 << 20), (_M_MMAP_THRESHOLD, 32 << 20)):
+        for setting, size in _MALLOC.items():
             ctypes.CDLL(None).mallopt(setting, size)
     status = main()
     gc.freeze()  # the last collection would only delay the exit

@@ -1,20 +1,21 @@
-"""The measuring pass: final labels and partial sums per window, then the sums as table rows."""
+"""The measuring pass: final labels and partial sums per window."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from gpu_restore.backends import Backend
-from gpu_restore.cells.measure import Sums, compact, features, final_labels, measure_tile, merge
+from gpu_restore.cells.measure import compact, final_labels, measure_tile, merge
 from gpu_restore.io.images import Image
 from gpu_restore.io.zarr_writer import LabelWriter
 from gpu_restore.pipeline import pieces
+from gpu_restore.pipeline.table_rows import store_sums
 from gpu_restore.window import Window, tiles
 
 _BLOCK_BYTES = 4 << 20  # pixels held at once by a task, unless one chunk holds more
-_ROWS = 65536  # cells held at once while the table is written
 
 
 @dataclass(frozen=True)
@@ -23,17 +24,23 @@ class Job:
 
     image: Image
     labels: LabelWriter
-    segmented: bool  # else the cells are a mask's, and have no nuclei
     work: Path
     backend: Backend
+
+
+class Measured(NamedTuple):
+    """What a window held."""
+
+    ids: np.ndarray
+    absent: list[int]  # the channels with absent chunks under its cells
 
 
 def seeds_path(work: Path) -> Path:
     return work / "seeds.npy"
 
 
-def measure_pieces(job: Job, task: tuple[Window, list[Window]]) -> list[int]:
-    """Write a window's labels and sums. Returns the channels with absent chunks under cells."""
+def measure_pieces(job: Job, task: tuple[Window, list[Window]]) -> Measured:
+    """Write a window's labels and sums."""
     window, window_pieces = task
     codes, seeds = pieces.load(job.work, window, window_pieces)
     ids = 1 + np.searchsorted(np.load(seeds_path(job.work), mmap_mode="r"), seeds)
@@ -43,7 +50,7 @@ def measure_pieces(job: Job, task: tuple[Window, list[Window]]) -> list[int]:
     return _measure(job, window, codes, ids)
 
 
-def measure_mask(job: Job, mask: Image, window: Window) -> list[int] | None:
+def measure_mask(job: Job, mask: Image, window: Window) -> Measured | None:
     """The same for a window of a user's mask; None if it has no cells."""
     cells = mask.read([0], window)[0]
     if not cells.any():
@@ -56,41 +63,12 @@ def largest_id(mask: Image, window: Window) -> int:
     return int(mask.read([0], window).max())
 
 
-def _measure(job: Job, window: Window, codes: np.ndarray, ids: np.ndarray) -> list[int]:
+def _measure(job: Job, window: Window, codes: np.ndarray, ids: np.ndarray) -> Measured:
     blocks = channel_blocks(job.image, window, job.backend)
     sums = measure_tile(codes, len(ids), blocks, window, job.backend)
-    _save(job.work, window, *merge([ids], [sums]))
-    return _absent_under_cells(job.image, window, codes)
-
-
-def rows(
-    job: Job, windows: Sequence[Window], names: Sequence[str]
-) -> Iterator[dict[str, np.ndarray]]:
-    """The cell table in order of CellID, a batch at a time; one empty batch if it has no cells."""
-    if not windows:
-        yield _columns(job, np.empty(0, np.int64), _no_sums(job), names)
-        return
-    ids = [np.load(_path(job.work, "ids", window)) for window in windows]
-    firsts = np.unique(np.concatenate(ids))[::_ROWS]
-    bounds = [[*np.searchsorted(own, firsts), len(own)] for own in ids]
-    for batch in range(len(firsts)):
-        batch_ids, parts = [], []
-        for window, own, edges in zip(windows, ids, bounds, strict=True):
-            part = slice(edges[batch], edges[batch + 1])
-            if part.start < part.stop:
-                stored = np.load(_path(job.work, "sums", window), mmap_mode="r")[part]
-                batch_ids.append(own[part])
-                parts.append(Sums(*(np.array(stored[field]) for field in Sums._fields)))
-        yield _columns(job, *merge(batch_ids, parts), names)
-
-
-def _columns(job: Job, ids: np.ndarray, sums: Sums, names: Sequence[str]) -> dict[str, np.ndarray]:
-    return {"CellID": ids, **features(sums, names, job.segmented)}
-
-
-def _no_sums(job: Job) -> Sums:
-    pixels = np.zeros((len(job.image.channels), 1, 1), job.image.dtype)
-    return measure_tile(np.zeros((1, 1), np.uint32), 0, [pixels], Window(0, 1, 0, 1), job.backend)
+    ids, sums = merge([ids], [sums])
+    store_sums(job.work, window, ids, sums)
+    return Measured(ids, _absent_under_cells(job.image, window, codes))
 
 
 def channel_blocks(image: Image, window: Window, backend: Backend) -> Iterator[np.ndarray]:
@@ -110,17 +88,3 @@ def _absent_under_cells(image: Image, window: Window, codes: np.ndarray) -> list
         if codes[chunk.within(window)].any():
             found.update(image.absent(suspects, chunk))
     return sorted(found)
-
-
-def _save(work: Path, window: Window, ids: np.ndarray, sums: Sums) -> None:
-    """One record per cell, so that any range of cells can be read without the rest."""
-    fields = sums._asdict()
-    records = np.empty(len(ids), [(name, a.dtype, a.shape[1:]) for name, a in fields.items()])
-    for name, array in fields.items():
-        records[name] = array
-    np.save(_path(work, "ids", window), ids)
-    np.save(_path(work, "sums", window), records)
-
-
-def _path(work: Path, kind: str, window: Window) -> Path:
-    return work / f"{kind}-{window.y0}-{window.x0}.npy"

@@ -1,6 +1,5 @@
 """One slide from pixels to labels and a cell table: survey, label, measure."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,8 +9,6 @@ import numpy as np
 from gpu_restore.backends import Backend
 from gpu_restore.cells.recipe import Recipe, check_sizes
 from gpu_restore.cells.survey import survey
-from gpu_restore.channel import Channel
-from gpu_restore.io.cell_files import Batch, numbers
 from gpu_restore.io.folder import remove
 from gpu_restore.io.images import Image
 from gpu_restore.io.layout import slide_path
@@ -23,6 +20,7 @@ from gpu_restore.pipeline.progress import Advance, timed
 from gpu_restore.pipeline.sampling import write_cells
 from gpu_restore.pipeline.slides import Slide
 from gpu_restore.pipeline.store import Record
+from gpu_restore.pipeline.table_rows import load_rows, plan_ranges, store_rows
 from gpu_restore.pipeline.tasks import Runner
 from gpu_restore.window import Window, tiles
 
@@ -59,8 +57,8 @@ class _Passes:
         with timed(self.timings, "measure"):
             job = self._job(grid, len(found.seeds))
             tasks = sorted(found.pieces.items())
-            absent = runner.map(partial(measure.measure_pieces, job), tasks, self._half)
-        return self._table(job, dict(zip(sorted(found.pieces), absent, strict=True)), np.int64)
+            measured = runner.map(partial(measure.measure_pieces, job), tasks, self._half)
+        return self._table(job, dict(zip(sorted(found.pieces), measured, strict=True)), np.int64)
 
     def masked(self, mask: Image, tile: int) -> Record:
         grid, largest = self._grid(tile), 0
@@ -70,8 +68,8 @@ class _Passes:
                 largest = max(self.runner.map(partial(measure.largest_id, mask), windows))
             job = self._job(grid, largest)
             found = self.runner.map(partial(measure.measure_mask, job, mask), windows, self.advance)
-        absent = {w: own for w, own in zip(windows, found, strict=True) if own is not None}
-        return self._table(job, absent, np.int64 if largest < 2**63 else np.uint64)
+        measured = {window: own for window, own in zip(windows, found, strict=True) if own}
+        return self._table(job, measured, np.int64 if largest < 2**63 else np.uint64)
 
     def _half(self, share: float) -> None:
         self.advance(share / 2)
@@ -80,23 +78,24 @@ class _Passes:
         return make_grid(self.slide.image.shape, self.slide.image.chunks[1:], tile)
 
     def _job(self, grid: Grid, largest: int) -> measure.Job:
-        image, segmented = self.slide.image, self.slide.mask is None
-        kinds = ("cells", "nuclei") if segmented else ("cells",)
+        image = self.slide.image
+        kinds = ("cells",) if self.slide.mask else ("cells", "nuclei")
         dtype = np.uint32 if largest < 2**32 else np.uint64
         path = slide_path(self.work, "labels", self.slide.name)
         remove(path)  # of a try with a larger tile
         labels = create_labels(path, grid.shape, dtype, grid.label_chunks, kinds, image.pixel_size)
-        return measure.Job(image, labels, segmented, self.work, self.runner.backend)
+        return measure.Job(image, labels, self.work, self.runner.backend)
 
-    def _table(self, job: measure.Job, absent: dict[Window, list[int]], ids: type) -> Record:
-        """`absent` has every window with cells."""
-        slide = self.slide
-        rows = partial(_rows, job, list(absent), slide.channels, ids)
+    def _table(self, job: measure.Job, found: dict[Window, measure.Measured], ids: type) -> Record:
+        slide, names = self.slide, [channel.name for channel in self.slide.channels]
         with timed(self.timings, "table"):
+            ranges = plan_ranges({window: own.ids for window, own in found.items()})
+            self.runner.map(partial(store_rows, self.work, names, not slide.mask, ids), ranges)
+            rows = partial(load_rows, self.work, len(ranges))
             arguments = rows, slide.name, slide.channels, slide.sampling, self.work
             table = self.runner.call(write_cells, *arguments)
-        lacking = sorted(set().union(*absent.values()))
-        return {**table, "labels": list(job.labels.kinds), "absent_channels": lacking}
+        absent = sorted({channel for own in found.values() for channel in own.absent})
+        return {**table, "labels": list(job.labels.kinds), "absent_channels": absent}
 
 
 def quantify_slide(
@@ -122,11 +121,3 @@ def _survey(slide: Slide, how: Segmentation, backend: Backend) -> Recipe:
         return slide.image.read([slide.nuclear], window)[0]
 
     return survey(read, slide.image.shape, backend, how.diameter, how.expand)
-
-
-def _rows(
-    job: measure.Job, windows: list[Window], channels: list[Channel], id_dtype: type
-) -> Iterator[Batch]:
-    for batch in measure.rows(job, windows, [channel.name for channel in channels]):
-        batch["CellID"] = batch["CellID"].astype(id_dtype)
-        yield {name: numbers(values) for name, values in batch.items()}

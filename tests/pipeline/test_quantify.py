@@ -13,7 +13,7 @@ import gpu_restore
 from gpu_restore import InputWarning
 from gpu_restore.backends import get_backend
 from gpu_restore.io.images import open_image
-from gpu_restore.pipeline import measure, passes
+from gpu_restore.pipeline import measure, passes, table_rows
 from gpu_restore.pipeline.grid import make_grid
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.window import tiles
@@ -56,7 +56,7 @@ def test_tiles_workers_and_backends_change_nothing(image, untiled, backend, tile
 
 
 def test_small_batches_of_rows_change_nothing(image, untiled, monkeypatch):
-    monkeypatch.setattr(measure, "_ROWS", 7)
+    monkeypatch.setattr(table_rows, "_ROWS", 7)
     monkeypatch.setattr(measure, "_BLOCK_BYTES", 1)
     batched = gpu_restore.quantify(image, tile=64)
     assert_same_results(untiled.path, batched.path)
