@@ -1,8 +1,8 @@
 """Cohorts: many slides, many cells, worker processes, and a plane past 2**31 pixels."""
 
 import tempfile
-import time
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 import gpu_restore
 from benchmarks.common import main
 from benchmarks.processes import mosaic, timed_command
+from gpu_restore.pipeline.progress import timed
 from gpu_restore.simulation.cohort import GAINS, MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
 from gpu_restore.window import Window
@@ -38,10 +39,12 @@ def ten_million_cells(folder: Path) -> dict:
 
 
 def worker_processes(folder: Path) -> dict:
-    """One slide of 8192 x 8192 x 20 on single-threaded worker processes; best of five."""
+    """Slides of 8192 x 8192 x 20 on single-threaded worker processes; medians of three."""
     sheet = gpu_restore.simulate(folder / "large", slides=1, size=8192, channels=20)
     embedded = gpu_restore.run(sheet, backend="numpy")
-    seconds, same = {}, True
+    image = sheet.with_name("slide1.ome.zarr")
+    cohorts = {"one_slide": {"a": image}, "four_slides": dict.fromkeys("abcd", image)}
+    seconds, same = {name: {} for name in cohorts}, True
     for count in (1, 2):
         with (
             LocalCluster(
@@ -56,15 +59,16 @@ def worker_processes(folder: Path) -> dict:
             same &= remote.cells().equals(embedded.cells())
             same &= remote.thresholds.equals(embedded.thresholds)
             same &= remote.normalized().equals(embedded.normalized())
-            times = []
-            for _ in range(5):
-                started = time.perf_counter()
-                results = gpu_restore.quantify(sheet, scheduler=client, backend="numpy")
-                times.append(time.perf_counter() - started)
-                del results
-            seconds[count] = round(min(times), 2)
-    speed_up = round(seconds[1] / seconds[2], 2)
-    return {"seconds": seconds, "speed_up": speed_up, "same_as_embedded": same}
+            for name, images in cohorts.items():
+                seconds[name][count] = median(_seconds(images, client) for _ in range(3))
+    figures = {n: {"seconds": s, "speed_up": round(s[1] / s[2], 2)} for n, s in seconds.items()}
+    return {**figures, "same_as_embedded": same}
+
+
+def _seconds(images: dict[str, Path], client: Client) -> float:
+    with tempfile.TemporaryDirectory() as out, timed(seconds := {}, "quantify"):
+        gpu_restore.quantify(images, out, scheduler=client, backend="numpy")
+    return seconds["quantify"]
 
 
 def far_corner(folder: Path) -> dict:

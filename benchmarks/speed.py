@@ -7,12 +7,14 @@ import shutil
 import tempfile
 from itertools import product
 from pathlib import Path
+from statistics import median
 
 import gpu_restore
 from benchmarks.common import main
 from benchmarks.processes import median_run, mosaic, timed_command, timed_python
 from gpu_restore.io.images import open_image
 from gpu_restore.pipeline.bench import read_floor
+from gpu_restore.pipeline.progress import timed
 
 SIZE, CHANNELS, REPEATS = 8192, 20, 5
 PEER = """
@@ -38,8 +40,22 @@ def quantify(image: Path, out: Path, *options: object, repeats: int = REPEATS) -
     return median_run(runs[1:])
 
 
-def floor(image: Path) -> float:
-    return sorted(read_floor(open_image(image)) for _ in range(REPEATS))[REPEATS // 2]
+def against_the_floor(image: Path, mask: Path) -> dict:
+    """In this process, so without start-up on either side. Medians, taken in turn."""
+    times = []
+    for _ in range(REPEATS + 1):
+        seconds = {"floor": read_floor(open_image(image))}
+        seconds["floor_with_mask"] = seconds["floor"] + read_floor(open_image(mask))
+        for name, options in (("quantify", {}), ("given_mask", {"mask": mask})):
+            with timed(seconds, name):
+                results = gpu_restore.quantify(image, backend="numpy", **options)
+            del results
+        times.append(seconds)
+    medians = {name: median(seconds[name] for seconds in times[1:]) for name in times[0]}
+    return medians | {
+        "quantify_ratio": round(medians["quantify"] / medians["floor"], 2),
+        "given_mask_ratio": round(medians["given_mask"] / medians["floor_with_mask"], 2),
+    }
 
 
 def measure(data: Path | None) -> dict:
@@ -48,12 +64,12 @@ def measure(data: Path | None) -> dict:
         options = {"slides": 1, "size": SIZE, "channels": CHANNELS}
         image = gpu_restore.simulate(folder / "tissue", **options).with_name("slide1.ome.zarr")
         ours = quantify(image, folder / "out")
-        reading = floor(image)
         recipe = gpu_restore.Results(folder / "out").info["slides"]["slide1"]["segmentation"]
         sizes = recipe["diameter"], recipe["expand"]
         peer = timed_python("-c", PEER, image, *sizes, folder / "peer.parquet")
         mask = folder / "out/labels/slide1.ome.zarr/cells"
         masked = quantify(image, folder / "masked", "--mask", mask)
+        floor = against_the_floor(image, mask)
         tenfold = mosaic(image, folder / "ten.ome.zarr", (2, 5), list(product(range(2), range(5))))
         larger = quantify(tenfold, folder / "ten", repeats=1)
         shutil.rmtree(folder / "ten")
@@ -63,10 +79,8 @@ def measure(data: Path | None) -> dict:
         "quantify": ours,
         "peer": peer,
         "times_faster_than_peer": round(peer["seconds"] / ours["seconds"], 1),
-        "floor_seconds": reading,
-        "times_the_floor": round(sum(ours["stages"].values()) / reading, 2),
         "given_mask": masked,
-        "given_mask_times_the_floor": round(sum(masked["stages"].values()) / reading, 2),
+        "against_the_floor": floor,
         "ten_times_the_pixels": larger,
         "ten_times_the_pixels_time_ratio": round(larger["seconds"] / ours["seconds"], 1),
         "99_percent_glass": glass,

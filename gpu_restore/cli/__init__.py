@@ -1,10 +1,8 @@
 """The `gpu-restore` command: parse, call the function of the same name, print."""
 
-import ctypes
 import gc
 import json
 import os
-import platform
 import signal
 import sys
 import threading
@@ -15,19 +13,16 @@ from typing import Any
 import gpu_restore
 from gpu_restore.cli.arguments import make_parser
 from gpu_restore.errors import DeviceMemoryError, GpuRestoreError, InputWarning
+from gpu_restore.heap import keep_freed_memory
 
 DONE, SOME_FAILED, REFUSED, INTERRUPTED = 0, 1, 2, 130
 _GRACE_SECONDS = 2
-_MALLOC = {-1: 256 << 20, -2: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD
 
 
 def script() -> int:
     """The command as a process of its own, which may tune that process as a library must not."""
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
-    if platform.libc_ver()[0] == "glibc":
-        # Keep freed tiles for the next ones: faulting their pages in again costs a fifth of a run.
-        for setting, size in _MALLOC.items():
-            ctypes.CDLL(None).mallopt(setting, size)
+    keep_freed_memory()
     status = main()
     gc.freeze()  # the last collection would only delay the exit
     return status

@@ -40,7 +40,12 @@ def write_table(
     tables = (pa.Table.from_arrays(list(b.values()), names=list(b)) for b in batches)
     first = next(tables)
     described = json.dumps({"channels": [asdict(channel) for channel in channels]})
-    schema = first.schema.with_metadata({"gpu_restore": described} if channels else {})
+    # A missing measurement is NaN, and a column that cannot be null is written twice as fast.
+    fields = [
+        field.with_nullable(column.null_count > 0 or not pa.types.is_floating(field.type))
+        for field, column in zip(first.schema, first.columns, strict=True)
+    ]
+    schema = pa.schema(fields, {"gpu_restore": described} if channels else {})
     # Measurements neither repeat nor compress; trying would take ten times as long.
     others = [field.name for field in schema if not pa.types.is_floating(field.type)]
     count = 0
@@ -48,7 +53,7 @@ def write_table(
         path, schema, compression="none", use_dictionary=others, write_statistics=others
     ) as writer:
         for table in chain([first], tables):
-            writer.write_table(table, GROUP_ROWS)
+            writer.write_table(pa.Table.from_arrays(table.columns, schema=schema), GROUP_ROWS)
             count += table.num_rows
     return count
 
@@ -79,11 +84,13 @@ def read_values(path: Path, names: Sequence[str | None], rows: np.ndarray) -> np
         sizes = (file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))
         starts = np.cumsum([0, *sizes])
         first, last = np.searchsorted(starts, [rows.min(), rows.max()], "right") - 1
-        rows = rows - starts[first]
+        picked: np.ndarray | slice = rows - starts[first]
+        if (np.diff(rows) == 1).all():  # the usual case, and twice as fast
+            picked = slice(rows[0] - starts[first], rows[-1] + 1 - starts[first])
         for column, name in enumerate(names):
             if name is None:
                 values[:, column] = np.nan
             else:
                 table = file.read_row_groups(range(first, last + 1), [name], use_threads=False)
-                values[:, column] = table.column(name).to_numpy()[rows]
+                values[:, column] = table.column(name).to_numpy()[picked]
     return values

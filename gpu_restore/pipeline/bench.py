@@ -64,8 +64,9 @@ def bench(
         (slide,) = results.slides
         record = results.info["slides"][slide]
         shown.update()
+        mask = slide_path(results.path, "labels", slide) / "cells"
+        masked_floor = seconds["floor"] + read_floor(open_image(mask), workers)
         with timed(seconds, "given_mask"):
-            mask = slide_path(results.path, "labels", slide) / "cells"
             quantify(image, folder / "masked", mask=mask, **options)
         shown.update()
         later = run(image, folder / "out", nuclear=nuclear, **options).info["timings"]
@@ -95,7 +96,7 @@ def bench(
             pixels / 1e6 / seconds["quantify"] / peer["megapixels_per_second"], 1
         ),
         "times_the_floor": round(seconds["quantify"] / seconds["floor"], 2),
-        "times_the_floor_given_a_mask": round(seconds["given_mask"] / seconds["floor"], 2),
+        "times_the_floor_given_a_mask": round(seconds["given_mask"] / masked_floor, 2),
     }
 
 

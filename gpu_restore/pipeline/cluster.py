@@ -10,9 +10,11 @@ from distributed import Client, KilledWorker
 
 from gpu_restore.backends import Backend, get_backend
 from gpu_restore.errors import BackendError
+from gpu_restore.heap import keep_freed_memory
 from gpu_restore.pipeline.tasks import Runner
 
 _CONNECT_SECONDS = 10
+_MOST_TOGETHER = 8
 _LOOPBACK = "127.0.0.1"
 
 
@@ -30,6 +32,8 @@ class _Distributed(Runner):
         # Tasks go out a few at a time, so the scheduler's graph stays small for any slide.
         # `at_once` guards one process's memory; a cluster's workers have their own.
         width = 3 * self._threads()
+        # A task costs the scheduler as much as a small window costs a worker, so calls share them.
+        together = min(max(1, len(calls) // (2 * width)), _MOST_TOGETHER)
         results: list = [None] * len(calls)
         finished: SimpleQueue = SimpleQueue()
         running: dict[Any, int] = {}
@@ -39,10 +43,10 @@ class _Distributed(Runner):
                 if self.stopping.is_set():
                     raise CancelledError
                 while sent < len(calls) and len(running) < width:
-                    future = self._client.submit(_call, calls[sent], pure=False)
+                    future = self._client.submit(_call, calls[sent : sent + together], pure=False)
                     running[future] = sent
                     future.add_done_callback(finished.put)
-                    sent += 1
+                    sent += together
                 try:
                     future = finished.get(timeout=1)
                 except Empty:
@@ -51,13 +55,15 @@ class _Distributed(Runner):
                     width = 3 * self._threads()  # the cluster may have grown
                     continue
                 try:
-                    results[running.pop(future)] = future.result()
+                    values = future.result()
                 except KilledWorker as error:
                     raise ChildProcessError(
                         f"Workers died on one task, last {error.last_worker.address}; "
                         "see their logs, and give them more memory"
                     ) from None
-                done()
+                for index, value in enumerate(values, running.pop(future)):
+                    results[index] = value
+                    done()
         finally:
             for future in running:
                 future.release()
@@ -102,5 +108,6 @@ def one_worker_per_gpu(backend: Backend, threads: int) -> Iterator[Runner]:
         yield workers
 
 
-def _call(function: Callable) -> Any:
-    return function()
+def _call(functions: Sequence[Callable]) -> list:
+    keep_freed_memory()
+    return [function() for function in functions]

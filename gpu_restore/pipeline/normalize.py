@@ -20,7 +20,7 @@ from gpu_restore.pipeline.store import Record, Store, make_key
 from gpu_restore.pipeline.stored_cells import REASONS, StoredCells
 from gpu_restore.pipeline.tasks import Runner
 from gpu_restore.pipeline.thresholds import complete, global_thresholds, local_thresholds
-from gpu_restore.restore import Sample, representative
+from gpu_restore.restore import representative
 
 _SUBSAMPLE, _LEAST_PER_SAMPLE = 100_000, 50  # cells that k-means is fitted on
 _MEMORY, _BYTES_PER_VALUE = 2 << 30, 32  # a task holds about four copies of a slide's values
@@ -80,13 +80,11 @@ def normalize_cohort(
     limit = max(_LEAST_PER_SAMPLE, _SUBSAMPLE // max(1, len(samples)))
     with bar("Thresholds", 3, progress) as shown:
         screened = runner.map(StoredCells.screen, slides, shown.update, at_once)
-        picked = runner.map(partial(_subsample, markers, limit), slides, shown.update, at_once)
-        subsamples = [values for slide in picked for values in slide]
+        runner.map(partial(_store_subsample, markers, limit), slides, shown.update, at_once)
         if choices.scope == "local":
             tables = local_thresholds(slides, choices, store, runner, shown.update, at_once)
         else:
-            pooled = np.concatenate([np.empty((0, len(markers))), *subsamples])
-            tables = global_thresholds(slides, Sample("all", markers, pooled), choices, runner)
+            tables = runner.call(global_thresholds, slides, markers, choices, runner.backend)
             shown.update(1)
     thresholds, scores = complete(tables, slides, markers, gates)
 
@@ -94,8 +92,7 @@ def normalize_cohort(
     by_slide = np.split(levels, np.cumsum([len(slide.samples) for slide in slides])[:-1])
     jobs = [_Job(slide, markers, own) for slide, own in zip(slides, by_slide, strict=True)]
     with bar("Clusters", 3, progress) as shown:
-        normalized = [values / level for values, level in zip(subsamples, levels, strict=True)]
-        model = runner.call(fit_clusters, normalized, choices.clusters, runner.backend)
+        model = runner.call(_fit, slides, levels, choices.clusters, runner.backend)
         shown.update(1)
         counted = runner.map(partial(_count, model, runner.backend), jobs, shown.update, at_once)
         fractions, sizes = (np.concatenate(part) for part in zip(*counted, strict=True))
@@ -125,9 +122,18 @@ def _spread(values: np.ndarray, own: list[str], markers: list[str]) -> np.ndarra
     return spread
 
 
-def _subsample(markers: list[str], limit: int, cells: StoredCells) -> list[np.ndarray]:
+def _store_subsample(markers: list[str], limit: int, cells: StoredCells) -> None:
     picked = (values[representative(values, limit)] for _, _, values in cells.usable())
-    return [_spread(values, cells.markers, markers) for values in picked]
+    with cells.scratch_path("subsample").open("wb") as file:
+        for values in picked:
+            np.save(file, _spread(values, cells.markers, markers))
+
+
+def _fit(slides: list[StoredCells], levels: np.ndarray, k: int, backend: Backend) -> Model:
+    subsamples = (values for slide in slides for values in slide.subsamples())
+    return fit_clusters(
+        [v / level for v, level in zip(subsamples, levels, strict=True)], k, backend
+    )
 
 
 def _count(model: Model, backend: Backend, job: _Job) -> tuple[np.ndarray, np.ndarray]:

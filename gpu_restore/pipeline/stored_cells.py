@@ -18,6 +18,7 @@ from gpu_restore.restore import compartment_of, lost_cells, scale_warning
 # Why a cell is left out; a cell's reason is an index into this.
 REASONS = ("", "outside every sample", IGNORED, "lost in a cycle")
 _OUTSIDE, _IGNORED, _LOST = 1, 2, 3
+_LOOK = 20_000  # cells that are enough to tell a logged table
 _HELD_VALUES = 25_000_000
 
 
@@ -64,6 +65,11 @@ class StoredCells:
         """What `screen` found."""
         return np.load(self.scratch_path("reasons"))
 
+    def subsamples(self) -> list[np.ndarray]:
+        """The cells that were stored to stand for each sample, in the cohort's markers."""
+        with self.scratch_path("subsample").open("rb") as file:
+            return [np.load(file) for _ in self.samples]
+
     def usable(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Each sample's name, its usable rows and their marker values."""
         return self._by_sample(self.sample_index(), self.reasons(), self.markers)
@@ -80,7 +86,7 @@ class StoredCells:
         note = None
         for _, rows, values in self._by_sample(index, reasons.copy(), names):
             reasons[rows[lost_cells(values, self.channels)]] = _LOST
-            note = note or scale_warning(values[:, is_marker], self.markers)
+            note = note or scale_warning(values[:: 1 + len(rows) // _LOOK, is_marker], self.markers)
         np.save(self.scratch_path("reasons"), reasons)
         counts = np.bincount(reasons, minlength=len(REASONS)).tolist()
         excluded = {reason: n for reason, n in zip(REASONS, counts, strict=True) if reason and n}

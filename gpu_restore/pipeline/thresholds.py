@@ -53,11 +53,12 @@ def local_thresholds(
 
 
 def global_thresholds(
-    slides: list[StoredCells], pooled: Sample, choices: Choices, runner: Runner
+    slides: list[StoredCells], markers: list[str], choices: Choices, backend: Backend
 ) -> Tables:
     """One threshold per marker, from cells of all samples together, given to each sample."""
-    arguments = [pooled], choices.pairs, choices.settings, runner.backend
-    tables = runner.call(find_thresholds, *arguments)
+    subsamples = [values for slide in slides for values in slide.subsamples()]
+    pooled = Sample("all", markers, np.concatenate([np.empty((0, len(markers))), *subsamples]))
+    tables = find_thresholds([pooled], choices.pairs, choices.settings, backend)
     rows = [(sample, m) for slide in slides for sample in slide.samples for m in slide.markers]
     wanted = pd.DataFrame(rows, columns=["sample", "marker"])
     thresholds, scores = (wanted.merge(t.drop(columns="sample"), on="marker") for t in tables)

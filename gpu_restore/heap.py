@@ -1,0 +1,19 @@
+"""Keep the memory of one tile for the next."""
+
+import ctypes
+import platform
+from functools import cache
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
+
+
+@cache
+def keep_freed_memory() -> None:
+    """For the command's process and for cluster workers; never for a user's own program.
+
+    glibc hands large blocks back to the system, and faulting them in again costs a tenth of a
+    run. In a Dask worker, which is set to hand back even small ones, it costs nearly half.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for setting, megabytes in ((_TRIM_THRESHOLD, 256), (_TOP_PAD, 64), (_MMAP_THRESHOLD, 32)):
+            ctypes.CDLL(None).mallopt(setting, megabytes << 20)
