@@ -31,9 +31,8 @@ class _Distributed(Runner):
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
         # Tasks go out a few at a time, so the scheduler's graph stays small for any slide.
         # `at_once` guards one process's memory; a cluster's workers have their own.
-        width = 3 * self._threads()
-        # A task costs the scheduler as much as a small window costs a worker, so calls share them.
-        together = min(max(1, len(calls) // (2 * width)), _MOST_TOGETHER)
+        if len(calls) > 1:
+            self.workers = self._threads()
         results: list = [None] * len(calls)
         finished: SimpleQueue = SimpleQueue()
         running: dict[Any, int] = {}
@@ -42,7 +41,11 @@ class _Distributed(Runner):
             while running or sent < len(calls):
                 if self.stopping.is_set():
                     raise CancelledError
-                while sent < len(calls) and len(running) < width:
+                while sent < len(calls) and len(running) < 2 * self.workers:
+                    # Neighbours share a task, which spares the scheduler and lets them share
+                    # chunks; fewer towards the end, so that the workers finish together.
+                    share = (len(calls) - sent) // (2 * self.workers)
+                    together = min(max(1, share), _MOST_TOGETHER)
                     future = self._client.submit(_call, calls[sent : sent + together], pure=False)
                     running[future] = sent
                     future.add_done_callback(finished.put)
@@ -52,7 +55,7 @@ class _Distributed(Runner):
                 except Empty:
                     if self._client.status != "running":
                         raise BackendError("The Dask scheduler is gone; run again.") from None
-                    width = 3 * self._threads()  # the cluster may have grown
+                    self.workers = self._threads()  # the cluster may have grown
                     continue
                 try:
                     values = future.result()
