@@ -69,7 +69,7 @@ def binned(pixels: np.ndarray) -> np.ndarray:
     height, width = (side // BIN * BIN for side in pixels.shape)
     exact = np.float32 if pixels.dtype.itemsize <= 2 else np.float64
     rows = pixels[:height, :width].reshape(-1, BIN, width).sum(axis=1, dtype=exact)
-    return np.sum([rows[:, k::BIN] for k in range(BIN)], axis=0) / BIN**2
+    return np.stack([rows[:, k::BIN] for k in range(BIN)]).sum(axis=0) / BIN**2
 
 
 def _bumps(bins: np.ndarray, lag: int, mirror: Literal["even", "odd"] = "even") -> np.ndarray:

@@ -78,13 +78,12 @@ def complete(tables: Tables, slides: list[StoredCells], markers: list[str], gate
                 if (sample, marker) in gates:
                     row = _manual(gates[sample, marker], row["threshold"])
                 compartment = slide.compartments.get(marker, "")
-                completed.append({**row, "sample": sample, "marker": marker})
-                completed[-1]["compartment"] = compartment
+                place = {"sample": sample, "marker": marker, "compartment": compartment}
+                completed.append({"partners": "", **row, **place})
     if gates:
         overridden = pd.MultiIndex.from_frame(scores[["sample", "marker"]]).isin(list(gates))
         scores = scores.assign(used=scores["used"] & ~overridden)
-    table = pd.DataFrame(completed, columns=COLUMNS).astype({"threshold": float})
-    return table.fillna({"partners": "", "note": ""}), scores
+    return pd.DataFrame(completed, columns=COLUMNS).astype({"threshold": float}), scores
 
 
 def _manual(threshold: float, ours: float) -> Record:

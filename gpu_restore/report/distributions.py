@@ -85,6 +85,6 @@ def density(x: np.ndarray, y: np.ndarray, control: np.ndarray, side: int) -> dic
     place = y.astype(np.intp) * side + x
     counts = np.bincount(place[known], minlength=side * side)
     controls = np.bincount(place[control[known[control]]], minlength=side * side)
-    shade = np.log(np.maximum(counts, 1)) / np.log(max(counts.max(), 16))
+    shade = np.log(np.maximum(counts, 1)) / np.log(counts.max(initial=16))
     codes = 1 + np.rint(shade * (_LEVELS - 1)) + _LEVELS * (2 * controls >= counts)
     return raster(np.where(counts > 0, codes, 0).reshape(side, side))

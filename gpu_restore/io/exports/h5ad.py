@@ -51,12 +51,13 @@ def in_memory(results: Results) -> anndata.AnnData:
     matrices: dict[str, Any] = {name: np.empty(shape, dtype) for name, dtype in _MATRICES.items()}
     _fill(cohort, index, matrices)
     columns = {name: _column(cohort, note) for name, note in cohort.notes(clean=safe_key).items()}
+    obsm: Any = {"spatial": _spatial(columns)} if set(CENTROIDS) <= set(columns) else {}
     return anndata.AnnData(
         matrices["X"],
         obs=pd.DataFrame(columns, index),
         var=_var(cohort),
         uns=uns,
-        obsm={"spatial": _spatial(columns)} if set(CENTROIDS) <= set(columns) else {},
+        obsm=obsm,
         layers={"raw": matrices["layers/raw"], "positive": matrices["layers/positive"]},
         raw={"X": matrices["layers/raw"].copy(), "var": _var(cohort)},
     )

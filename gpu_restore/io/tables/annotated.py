@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import anndata
 import h5py
@@ -88,12 +88,12 @@ class AnnDataSource:
 
 
 def _annotations(data: anndata.AnnData) -> pd.DataFrame:
-    obs = data.obs.reset_index(drop=True)
+    obs = cast(pd.DataFrame, data.obs).reset_index(drop=True)
     names = [str(name) for name in obs.columns]
     if find_column(ID_NAMES, names) is None:
         obs["CellID"] = data.obs_names.to_numpy()
     if find_column(X_NAMES, names) is None and "spatial" in data.obsm:
-        points = np.asarray(data.obsm["spatial"])
+        points: np.ndarray = np.asarray(data.obsm["spatial"])
         if points.ndim == 2 and points.shape[1] >= 2:
             obs["X_centroid"], obs["Y_centroid"] = points[:, 0], points[:, 1]
     return obs
