@@ -1,5 +1,6 @@
 """One measured channel, as every stage sees it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 # The cell table's column for a channel is its name and one of these.
@@ -18,3 +19,9 @@ class Channel:
 
     def column(self, compartment: str) -> str:
         return self.name + SUFFIXES[compartment]
+
+
+def renamed_columns(before: Sequence[Channel], after: Sequence[Channel]) -> dict[str, str]:
+    """Each intensity column's new name, when a panel's channels are renamed in place."""
+    pairs = zip(before, after, strict=True)
+    return {old.column(part): new.column(part) for old, new in pairs for part in SUFFIXES}

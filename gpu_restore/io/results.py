@@ -165,10 +165,11 @@ class Results:
         """The few lines that end a command."""
         info = self.info
         records = [info["slides"][slide] for slide in self.slides]
-        cells = _count(sum(record["cells"] for record in records), "cell")
+        cells = counted(sum(record["cells"] for record in records), "cell")
+        samples = counted(len(self.samples), "sample")
         reused = sum(record["reused"] for record in records)
         lines = [
-            f"{cells} in {_count(len(self.samples), 'sample')} from {_count(len(records), 'slide')}"
+            f"{cells} in {samples} from {counted(len(records), 'slide')}"
             + (f" ({reused} finished earlier)" if reused else "")
             + f", {info['timings']['total']:.1f} s on {info['backend']} ({info['device']})"
         ]
@@ -226,5 +227,5 @@ class Results:
         return pd.read_parquet(path, columns=None if columns is None else list(columns))
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

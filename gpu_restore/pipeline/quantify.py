@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.channel import Channel, renamed_columns
 from gpu_restore.io.cell_files import Batch, read_batches
 from gpu_restore.io.folder import scratch
 from gpu_restore.io.layout import slide_path
@@ -93,8 +93,7 @@ def _measure_key(slide: Slide, fingerprint: str, how: Segmentation) -> str:
 
 def _renamed(path: Path, before: list[Channel], after: list[Channel]) -> Iterator[Batch]:
     """A stored table under new channel names, without its samples."""
-    pairs = list(zip(before, after, strict=True))
-    renamed = {old.column(part): new.column(part) for old, new in pairs for part in SUFFIXES}
+    renamed = renamed_columns(before, after)
     for batch in read_batches(path):
         yield {renamed.get(n, n): v for n, v in batch.items() if n not in ("Sample", "Excluded")}
 

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.channel import Channel, renamed_columns
 from gpu_restore.errors import InputError
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.paths import local_path, public
@@ -142,8 +142,7 @@ def _attempt_read(work: Path, slide: TableSlide) -> Record:
 
 def _read(work: Path, slide: TableSlide) -> Record:
     table = pa.Table.from_pandas(slide.table.read(), preserve_index=False, nthreads=1)
-    pairs = list(zip(slide.table.channels, slide.channels, strict=True))
-    renamed = {old.column(part): new.column(part) for old, new in pairs for part in SUFFIXES}
+    renamed = renamed_columns(slide.table.channels, slide.channels)
     batch = {renamed.get(name, name): table[name] for name in table.column_names}
     if slide.sampling.needs_centroids and not {"X_centroid", "Y_centroid"} <= set(batch):
         raise InputError(f"{slide.table.source} has no cell positions, so it cannot have regions.")

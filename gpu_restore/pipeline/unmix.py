@@ -11,6 +11,7 @@ import pandas as pd
 from gpu_restore.errors import InputWarning
 from gpu_restore.io.folder import TemporaryFolder, claim, publish, remove, scratch, write_info
 from gpu_restore.io.paths import local_path
+from gpu_restore.io.results import counted
 from gpu_restore.io.sheets import write_sheet
 from gpu_restore.pipeline.describe import describe_run, some
 from gpu_restore.pipeline.grid import check_tile
@@ -123,7 +124,7 @@ def unmix(
 
 def _headline(samples: pd.DataFrame, patterns: pd.DataFrame) -> str:
     counts = {"sample": len(samples), "object": samples["objects"].sum(), "pattern": len(patterns)}
-    return ", ".join(f"{n:,} {word}{'' if n == 1 else 's'}" for word, n in counts.items()) + "."
+    return ", ".join(counted(n, word) for word, n in counts.items()) + "."
 
 
 def _notes(study: Study, tables: Tables, records: dict[str, Record]) -> list[str]:
