@@ -36,6 +36,11 @@ class Background(NamedTuple):
         return self.spread > _WIDE * self.level
 
     @property
+    def ambiguous(self) -> bool:
+        """With nothing clearly above it, so wide a population may be the positive cells."""
+        return self.spread > 0.25 * self.level
+
+    @property
     def error(self) -> float:
         """The threshold's standard error, as a share of it. Checked by repeated draws."""
         return 2 * SPREADS * self.spread / math.sqrt(self.cells) / self.threshold

@@ -28,7 +28,7 @@ def estimate(
     column: np.ndarray, own: Profile, fits: list[Background], groups: list[np.ndarray]
 ) -> Estimate:
     """`fits` describe the controls; `groups` hold the marker in all of each partner's cells."""
-    if own.floor_is_background:
+    if own.floor_is_background or own.between_controls:
         return Estimate(own.threshold, [own.threshold / 1.5, own.threshold * 1.5], {})
     base, valleys, doubts = _base(column, own, fits, groups), own.valleys, {}
     if base is not own.background:
@@ -86,8 +86,7 @@ def _overlap(
     """Without a deep valley, the signs that the threshold may lie among positive cells."""
     doubts = {}
     low, high = base.level - 3.5 * base.spread, base.level + 3 * base.spread
-    if not valley and base.spread > 0.25 * base.level:
-        # With nothing clearly above it, a wide population may be the positive cells themselves.
+    if not valley and base.ambiguous:
         doubts[_NO_GAP] = max(base.level, base.spread)
     elif _count(column, high, threshold) > 0.1 * cells:
         doubts[_NO_GAP] = high

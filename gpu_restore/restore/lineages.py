@@ -69,6 +69,8 @@ _STATE_MARKERS = (
     " pstat1 pstat3 h3k27me3 h3k4me3 h3k27ac histoneh3 laminac lamina laminb1 laminb2"
     " hlaa|hlaabc|mhci hlae b2m pdl1|cd274 cd44 nakatpase"
 )
+# A marker -> those whose cells nearly all carry it too.
+_SUBSETS = {"cd45": "cd3 cd8 foxp3 cd20 cd19", "cd3": "cd8 foxp3", "cd4": "foxp3", "cd20": "pax5"}
 _NUCLEAR = (
     "foxp3 pax5 sox10 neun olig2 tbet eomes cdx2 ttf1 pax8 p63 er pr ar mitf ki67 pcna phh3 p53"
     " p21 p27 prb cyclind1 gh2ax cparp pstat1 pstat3 h3k27me3 h3k4me3 h3k27ac histoneh3 laminac"
@@ -128,6 +130,12 @@ def exclusive(marker: str, partner: str) -> bool | None:
     if first is None or second is None:
         return None
     return second.defines_control and first.lineages.isdisjoint(second.lineages)
+
+
+def implies(subset: str, marker: str) -> bool:
+    """Whether cells that express `subset` are known to be a positive control for `marker`."""
+    first, second = recognize(subset), recognize(marker)
+    return bool(first and second and first.name in _SUBSETS.get(second.name, "").split())
 
 
 def compartment_of(channel: Channel, available: Collection[str]) -> str:

@@ -1,6 +1,6 @@
 """One marker in one sample, judged without partners."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,22 @@ class Profile:
     present: bool  # the bright cells are a population, and not just the background's tail
     bright: np.ndarray  # rows above the threshold
     brightest: np.ndarray  # the same, or the top rows where there are next to none
+    between_controls: bool = False  # the threshold comes from other markers, not the histogram
+
+    def cut_at(self, column: np.ndarray, level: float, threshold: float) -> "Profile":
+        """The same marker with the background and threshold that its controls show."""
+        bright = _rows(column > np.float64(threshold), column)
+        return replace(
+            self,
+            background=Background(
+                level, self.background.spread, threshold, self.cells - len(bright)
+            ),
+            threshold=threshold,
+            present=True,
+            bright=bright,
+            brightest=bright,
+            between_controls=True,
+        )
 
     @property
     def span(self) -> float:

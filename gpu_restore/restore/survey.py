@@ -7,6 +7,7 @@ import numpy as np
 
 from gpu_restore.restore.profile import profile
 from gpu_restore.restore.readings import Reading, ignore_debris, read_floors
+from gpu_restore.restore.subsets import read_subsets
 from gpu_restore.restore.zeros import lost_zeros
 
 _CHUNK = 1 << 13  # cells whose markers are held in float64 at one time
@@ -34,6 +35,7 @@ def survey(names: Sequence[str], values: np.ndarray) -> Survey:
             markers.append(Reading(name, column, found))
     read_floors(markers)
     ignore_debris(markers)
+    read_subsets(markers)
     return Survey(failures, markers, *_compare(markers))
 
 
