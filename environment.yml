@@ -4,7 +4,7 @@ channels:
   - rapidsai
   - conda-forge
 dependencies:
-  - python>=3.11
+  - python>=3.12
   - cuda-version>=12.2,<14
   - cupy>=14
   - cucim>=26.10

@@ -9,3 +9,10 @@ def require(lack):
         pytest.fail(f"{lack}, and CI may not skip the CUDA tests")
     if lack:
         pytest.skip(lack)
+
+
+def validate_zarr_store(path):
+    # Not at the top: the GPU check collects every module on nodes that have only pytest.
+    import yaozarrs
+
+    yaozarrs.validate_zarr_store(path)

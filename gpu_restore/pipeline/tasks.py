@@ -124,5 +124,7 @@ def _task(backend: Backend, function: Callable[..., Result], *arguments: Any) ->
         with backend.device.task():
             return function(*arguments)
     except backend.device.out_of_memory as error:
-        # Our own class, because the driver of a cluster may have no CuPy to unpickle theirs.
-        raise DeviceMemoryError(f"Out of memory on {backend.device.describe()}: {error}") from None
+        reason = str(error)
+    # Our own class, because the driver of a cluster may have no CuPy to unpickle theirs. Not
+    # chained to theirs, whose traceback holds the very arrays that the next try needs room for.
+    raise DeviceMemoryError(f"Out of memory on {backend.device.describe()}: {reason}")

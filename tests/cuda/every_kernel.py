@@ -64,8 +64,9 @@ def on_the_emulator(path):
 
 def on_the_gpu():
     cuda, cpu = get_backend("cuda"), get_backend("numpy")
-    cuda.device.xp.cuda.set_allocator(None)  # the pool's large blocks would hide an overrun
-    with cucim_on_the_cpu(cuda, cpu):
+    runtime = cuda.device.xp.cuda
+    runtime.set_allocator(None)  # for good: the pool's large blocks would hide an overrun
+    with mock.patch.object(runtime, "set_allocator"), cucim_on_the_cpu(cuda, cpu):
         answers(cuda)
 
 

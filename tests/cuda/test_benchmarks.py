@@ -52,3 +52,13 @@ def test_the_gpu_check_runs_every_step_and_fails_if_one_does(cuda, monkeypatch, 
     assert gpu_check.main() == 1
     steps = json.loads((tmp_path / "benchmark-results" / "gpu_check.json").read_text())
     assert list(steps) == ["doctor", "on_device", "end_to_end", *gpu_check.SANITIZERS, "tests"]
+
+
+def test_the_gpu_tests_are_collected_with_only_pytest_installed():
+    script = (
+        "import sys, pytest\n"
+        "sys.modules.update(playwright=None, yaozarrs=None, matplotlib=None)\n"
+        "sys.exit(pytest.main(['--collect-only', '-q', '-m', 'gpu']))"
+    )
+    outcome = gpu_check.run([sys.executable, "-c", script], 300)
+    assert outcome["status"] == "passed", outcome["output"]

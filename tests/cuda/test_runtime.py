@@ -2,6 +2,7 @@ import inspect
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib import import_module
 
 import numpy as np
@@ -9,7 +10,9 @@ import pytest
 
 from gpu_restore.backends import get_backend, select
 from gpu_restore.cells.measure import measure_tile
-from gpu_restore.errors import BackendError, InputError
+from gpu_restore.errors import BackendError, DeviceMemoryError, InputError
+from gpu_restore.host import on_host
+from gpu_restore.pipeline.tasks import runner
 from gpu_restore.window import Window
 
 CODES = np.arange(40 * 50, dtype=np.uint32).reshape(40, 50) // 9 % 20
@@ -125,6 +128,50 @@ def test_running_out_of_memory_is_the_backends_own_error_and_passes(cuda, card):
         with pytest.raises(cuda.device.out_of_memory):
             measure(cuda, 2)
     assert measure(cuda, 2).area.sum() == (CODES > 1).sum()
+
+
+def test_a_task_that_ran_out_of_memory_holds_none_of_it(cuda, card):
+    def greedy():
+        held = []
+        while True:
+            held.append(cuda.device.to_device(CODES))
+
+    with runner("cuda", workers=1) as workers:
+        before = card.used
+        with card.memory_limit(5 * CODES.nbytes), pytest.raises(DeviceMemoryError) as raised:
+            workers.call(greedy)
+        assert "Out of memory" in str(raised.value)
+        assert card.used <= before
+
+
+def test_tasks_use_the_pool_and_leave_the_callers_allocator_as_it_was(cuda):
+    xp = cuda.device.xp
+    before, theirs = xp.cuda.get_allocator(), lambda size: None
+    xp.cuda.set_allocator(theirs)
+    try:
+        with cuda.device.task():
+            with cuda.device.task():
+                pass
+            assert xp.cuda.get_allocator() == xp.get_default_memory_pool().malloc
+        assert xp.cuda.get_allocator() is theirs
+    finally:
+        xp.cuda.set_allocator(before)
+
+
+def test_an_array_is_fetched_with_its_own_gpu_current():
+    class Elsewhere:
+        current = False
+
+        @property
+        @contextmanager
+        def device(self):
+            self.current = True
+            yield
+
+        def get(self):
+            return CODES if self.current else None
+
+    assert on_host(Elsewhere()) is CODES
 
 
 def test_a_strided_array_is_not_launched_on(cuda):

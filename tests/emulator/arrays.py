@@ -4,6 +4,7 @@ names and keywords exist. Host and device arrays never mix."""
 import inspect
 import operator
 import re
+from contextlib import nullcontext
 from functools import cache, partial
 
 import cupy as real
@@ -23,6 +24,7 @@ PLAIN = {"shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "fla
 class ndarray:
     __array_priority__ = 100
     __hash__ = None
+    device = nullcontext()
 
     def __init__(self, host):
         if host.dtype.kind not in "biufc":

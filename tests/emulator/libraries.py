@@ -30,6 +30,13 @@ class MemoryPool:
     def free_bytes(self):
         return 0
 
+    def free_all_blocks(self):
+        pass
+
+    @staticmethod
+    def malloc(size):
+        raise NotImplementedError("NumPy allocates for the stand-in")
+
 
 def _properties(device):
     return {"name": b"Emulated GPU", "major": 9, "minor": 0, "totalGlobalMem": card.total_memory}
@@ -47,7 +54,8 @@ cupy = mirror(
     cuda=mirror(
         real.cuda,
         Stream=Stream,
-        set_allocator=lambda allocator: None,
+        get_allocator=real.cuda.get_allocator,
+        set_allocator=real.cuda.set_allocator,
         get_current_stream=lambda: card.stream,
         memory=mirror(real.cuda.memory, OutOfMemoryError=real.cuda.memory.OutOfMemoryError),
         compiler=mirror(real.cuda.compiler, CompileException=real.cuda.compiler.CompileException),

@@ -6,12 +6,12 @@ import shapely
 import tifffile
 import zarr
 from scipy import ndimage
-from yaozarrs import validate_zarr_store
 
 import gpu_restore
 from gpu_restore import export
 from gpu_restore.io.exports import ome_zarr, outlines
 from gpu_restore.window import tiles
+from tests.tools import validate_zarr_store
 
 
 def inside(geometry, shape):

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import zarr
 from skimage.measure import block_reduce
-from yaozarrs import validate_zarr_store
 
 from gpu_restore.io.images import open_image
 from gpu_restore.io.zarr_writer import create_image, create_labels, pyramid_levels
 from gpu_restore.window import Window, tiles
 from tests.images.helpers import NAMES, pixels
+from tests.tools import validate_zarr_store
 
 SHAPE = (71, 90)
 

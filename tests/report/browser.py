@@ -5,7 +5,6 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 FLAGS = ["--disable-gpu", "--disable-webgl", "--disable-quic", "--disable-background-networking"]
 
@@ -17,6 +16,9 @@ def chromium():
     if path is None:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop("chromium is not on the PATH")
+    # Not at the top: the GPU check collects these modules on nodes that have only pytest.
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
         # The blank page keeps it open between tests: a new window costs more than most do.

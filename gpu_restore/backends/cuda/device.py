@@ -1,5 +1,6 @@
 """Device memory, pinned host memory and streams. CuPy pools both kinds of memory."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +14,14 @@ from numpy.typing import DTypeLike
 from gpu_restore.backends.protocol import Array
 
 xp = cupy
-out_of_memory = cupy.cuda.memory.OutOfMemoryError
+out_of_memory = MemoryError  # CuPy raises a subclass, and cuML the class itself
 
 _WORTH_PINNING = 1 << 20  # bytes; a download into ordinary memory is copied twice
 
 # By device. CuPy reuses freed memory only on the stream that took it, so tasks reuse streams.
 _idle_streams: defaultdict[int, list] = defaultdict(list)
+_allocators: list = []  # one for each running task, with the caller's at the bottom
+_allocators_lock = threading.Lock()
 
 
 def to_device(array: Array) -> Array:
@@ -47,11 +50,27 @@ def task() -> Iterator[None]:
         # arrays that it gave us. It does not wait for the streams of other tasks.
         stream = cupy.cuda.Stream(non_blocking=False)
     try:
-        with stream:
+        with _pooled(), stream:
             yield
     finally:
         stream.synchronize()
         idle.append(stream)
+
+
+@contextmanager
+def _pooled() -> Iterator[None]:
+    """Importing cuML or cuDF, as dask-cuda's workers do, swaps the pool for plain cudaMalloc.
+
+    CuPy's `using_allocator` would make that import fail.
+    """
+    with _allocators_lock:
+        _allocators.append(cupy.cuda.get_allocator())
+        cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    try:
+        yield
+    finally:
+        with _allocators_lock:
+            cupy.cuda.set_allocator(_allocators.pop())
 
 
 def free_memory() -> int:

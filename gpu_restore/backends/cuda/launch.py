@@ -32,5 +32,6 @@ def _kernel(source: str, kernel: str) -> Any:
     except cupy.cuda.compiler.CompileException as error:
         raise BackendError(
             f"{source}.cu does not compile for this GPU ({str(error).strip().splitlines()[0]}). "
-            "Install the CUDA extra that matches the driver, or use --backend numpy."
+            "Install the CUDA extra that matches the driver (cuda12 for cards before sm_75), "
+            "or use --backend numpy."
         ) from error

@@ -10,6 +10,7 @@ import psutil
 from numpy.typing import DTypeLike
 
 from gpu_restore.backends.protocol import Array
+from gpu_restore.host import on_host
 
 xp = np
 out_of_memory = MemoryError
@@ -20,8 +21,7 @@ def to_device(array: Array) -> np.ndarray:
 
 
 def to_host(array: Array) -> np.ndarray:
-    # A user may hand CuPy arrays to the CPU backend, and NumPy does not convert those.
-    return array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+    return on_host(array)  # a user may hand CuPy arrays to the CPU backend
 
 
 def host_buffer(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

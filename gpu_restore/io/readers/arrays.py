@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpu_restore.errors import InputError
+from gpu_restore.host import on_host
 from gpu_restore.io.readers.axes import find_axes, guess_letters
 from gpu_restore.io.readers.chunked import DECODE_ERRORS
 from gpu_restore.io.readers.image import Image, damaged
@@ -47,9 +48,7 @@ class ArrayImage(Image):
             block = self.array[selection]
         except DECODE_ERRORS as error:
             raise damaged(self.source, error) from error
-        if hasattr(block, "compute"):  # on this thread: the pipeline has one for each core
-            block = block.compute(scheduler="synchronous")
-        return block.get() if hasattr(block, "get") else np.asarray(block)
+        return on_host(block)
 
     def fingerprint(self) -> str:
         # An array can change without a trace, so no two openings count as the same.

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_restore.channel import Channel
+from gpu_restore.host import on_host
 from gpu_restore.io.delimited import check_file, unreadable
 from gpu_restore.io.numerals import Notation, is_missing
 from gpu_restore.io.paths import file_fingerprint
@@ -108,13 +109,8 @@ class ParquetSource(FrameSource):
 
 
 def dense(matrix: Any) -> np.ndarray:
-    if hasattr(matrix, "to_memory"):  # sparse, on disk
-        matrix = matrix.to_memory()
-    if hasattr(matrix, "compute"):  # Dask
-        matrix = matrix.compute()
-    if type(matrix).__module__.startswith("cupy"):
-        matrix = matrix.get()
-    return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
+    sparse_on_disk = hasattr(matrix, "to_memory")
+    return on_host(matrix.to_memory() if sparse_on_disk else matrix)
 
 
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
