@@ -55,7 +55,8 @@ def make_tables(study: Study, scans: list[Scan], runner: Runner) -> Tables:
     objects["type"] = np.zeros(len(objects), np.int32)
     if len(objects):
         most = most_types(len(objects), objects["sample"].nunique(), study.patterns)
-        types = runner.call(fit_types, training_set(objects), runner.backend, most)
+        wanted = len(study.pure) or study.patterns or 2
+        types = runner.call(fit_types, training_set(objects), runner.backend, most, wanted)
         objects["type"], count = types.assign(objects), len(types.centres)
 
     by_sample = take_census(objects, objects["sample"].cat.codes.to_numpy(), len(samples), types)

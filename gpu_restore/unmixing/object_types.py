@@ -13,6 +13,11 @@ CHOICES = (2, 3, 4, 6, 8, 12, 16, 24)  # of k
 
 _TRAINING = 5000  # objects, at most
 _PER_TYPE = 20  # objects for each type, at least
+# Objects are near copies if under this share of the variance is left within their types. Real
+# ones leave 0.08 to 0.15.
+_COPIES = 0.02
+_COARSE = 0.6  # the variance that types of copies are taken to have
+_GRAIN, _ECCENTRICITY_GRAIN = 0.25, 0.4  # how far a few pixels move a small object's features
 _CHUNK = 1 << 16
 # These span orders of magnitude; as they are, a few giant objects would take most of the types.
 _LOGGED = ("size", "skeleton_length", "shape_factor", "nucleus_distance")
@@ -60,21 +65,33 @@ def most_types(objects: int, samples: int, patterns: int | None) -> int:
     return max(objects // samples // 2, 2 * (patterns or 3))
 
 
-def fit_types(training: pd.DataFrame, backend: Backend, most: int = CHOICES[-1]) -> ObjectTypes:
-    """Learn types from a `training_set` of at least one object; at `most` so many."""
+def fit_types(
+    training: pd.DataFrame, backend: Backend, most: int = CHOICES[-1], patterns: int = 2
+) -> ObjectTypes:
+    """Learn at `most` so many types from a `training_set` of at least one object."""
     features = list(training.columns)
     values = _values(training, features)
     mean, spread = values.mean(axis=0), values.std(axis=0)
     spread[spread < 1e-9] = 1.0
-    points = ((values - mean) / spread).astype(np.float32)
+    distinct = len(np.unique(((values - mean) / spread).astype(np.float32).round(4), axis=0))
+    most = min(most, max(len(values) // _PER_TYPE, 2), distinct)
 
-    most = min(most, max(len(points) // _PER_TYPE, 2), len(np.unique(points.round(4), axis=0)))
-    choices = sorted({min(k, most) for k in CHOICES})
-    fits = [backend.kmeans.fit(points, k, 0, starts=RESTARTS) for k in choices]
-    centres, engine = min(fits, key=lambda fit: bic(points, fit[0]))
-    centres = centres[np.argsort(centres[:, 0], kind="stable")].astype(np.float64)
-    scatter = float(((points - centres[_nearest(points, centres)]) ** 2).sum(axis=1).mean())
-    return ObjectTypes(features, mean, spread, centres, max(scatter, 1e-9), engine)
+    def fit(spread: np.ndarray, fewest: int, least_variance: float) -> ObjectTypes:
+        points = ((values - mean) / spread).astype(np.float32)
+        choices = sorted({min(max(k, fewest), most) for k in CHOICES})
+        fits = [backend.kmeans.fit(points, k, 0, starts=RESTARTS) for k in choices]
+        centres, engine = min(fits, key=lambda fit: bic(points, fit[0], least_variance))
+        centres = centres[np.argsort(centres[:, 0], kind="stable")].astype(np.float64)
+        scatter = max(_variance(points, centres) * len(features), 1e-9)
+        return ObjectTypes(features, mean, spread, centres, scatter, engine)
+
+    types = fit(spread, 1, 1e-12)
+    if types.scatter >= _COPIES * len(features):
+        return types
+    # An image's threshold cuts all copies of an object alike, so fine types would tell the
+    # images apart, and not the patterns.
+    grain = [_ECCENTRICITY_GRAIN if name == "eccentricity" else _GRAIN for name in features]
+    return fit(np.maximum(spread, grain), patterns, _COARSE)
 
 
 def group_types(
@@ -86,15 +103,20 @@ def group_types(
     return _nearest(types.centres, broad[np.argsort(broad[:, 0], kind="stable")])
 
 
-def bic(points: np.ndarray, centres: np.ndarray) -> float:
-    """-2 log L + parameters x log n, for spherical Gaussians that share one variance."""
+def bic(points: np.ndarray, centres: np.ndarray, least: float = 1e-12) -> float:
+    """-2 log L + parameters x log n, for spherical Gaussians with one variance of at `least`."""
     (n, dimensions), k = points.shape, len(centres)
     types = _nearest(points, centres)
-    variance = max(float(np.mean((points - centres[types]) ** 2)), 1e-12)
+    observed = _variance(points, centres)
+    variance = max(observed, least)
     sizes = np.bincount(types)
-    misfit = n * dimensions * (np.log(2 * np.pi * variance) + 1)
+    misfit = n * dimensions * (np.log(2 * np.pi * variance) + observed / variance)
     misfit -= 2 * np.log(sizes[types] / n).sum()
     return float(misfit + k * (dimensions + 1) * np.log(n))
+
+
+def _variance(points: np.ndarray, centres: np.ndarray) -> float:
+    return float(np.mean((points - centres[_nearest(points, centres)]) ** 2))
 
 
 def _values(objects: pd.DataFrame, features: list[str]) -> np.ndarray:

@@ -230,3 +230,29 @@ def test_a_url_is_no_output_folder(sheet, tmp_path, monkeypatch):
     with pytest.raises(InputError):
         unmix(sheet, "s3://bucket/patterns", backend="numpy")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("other", ["filament", "ring"])
+@pytest.mark.parametrize("spots", [(0, 12, 30, 48, 60), range(0, 61, 6)])
+def test_copies_of_one_object_are_one_pattern_at_any_threshold(other, spots):
+    """The brighter pattern raises an image's threshold, which halves every spot in it."""
+    rng = np.random.default_rng(0)
+    y, x = np.mgrid[-16:16, -16:16]
+
+    def stamp(is_spot):
+        if is_spot:
+            return 800 * np.exp(-(y**2 + x**2) / 5.5)
+        if other == "ring":
+            return 1200 * np.exp(-((np.hypot(y, x) - 7) ** 2) / 3)
+        angle = rng.uniform(0, np.pi)
+        along, across = y * np.sin(angle) + x * np.cos(angle), y * np.cos(angle) - x * np.sin(angle)
+        return 1200 * np.exp(-(across**2) / 3) * (abs(along) < 12)
+
+    def image(count):
+        stamps = [stamp(i < count) for i in range(60)]
+        pixels = np.block([stamps[row : row + 10] for row in range(0, 60, 10)])
+        return rng.poisson(50 + pixels).astype(np.uint16)
+
+    found = unmix({f"i{count}": image(count) for count in spots}, backend="numpy").fractions
+    assert list(found) == ["sample", "pattern_1", "pattern_2"]
+    np.testing.assert_allclose(found["pattern_1"], np.array(spots) / 60, atol=0.03)
