@@ -13,7 +13,7 @@ from gpu_restore.io.cell_files import column_names, read_column, read_values
 from gpu_restore.io.folder import file_name
 from gpu_restore.pipeline.sampling import IGNORED
 from gpu_restore.pipeline.store import Record
-from gpu_restore.restore import compartment_of, lost_cells, scale_warning
+from gpu_restore.restore import compartment_of, dna_ratios, lost_cells, scale_warning
 
 # Why a cell is left out; a cell's reason is an index into this.
 REASONS = ("", "outside every sample", IGNORED, "lost in a cycle")
@@ -83,9 +83,14 @@ class StoredCells:
             reasons[ignored.fill_null(False).to_numpy() & (index >= 0)] = _IGNORED
         names = [channel.name for channel in self.channels]
         is_marker = [channel.marker for channel in self.channels]
+        ratios, dna = None, [channel.name for channel in self.channels if channel.dna]
+        if len(self.samples) > 1 and len(dna) > 1:
+            # A core that came off whole can be told only by the rest of its slide.
+            kept = np.flatnonzero(reasons == 0)
+            ratios = dna_ratios(self.values([name], kept)[:, 0] for name in dna)
         note = None
         for _, rows, values in self._by_sample(index, reasons.copy(), names):
-            reasons[rows[lost_cells(values, self.channels)]] = _LOST
+            reasons[rows[lost_cells(values, self.channels, ratios)]] = _LOST
             note = note or scale_warning(values[:: 1 + len(rows) // _LOOK, is_marker], self.markers)
         np.save(self.scratch_path("reasons"), reasons)
         counts = np.bincount(reasons, minlength=len(REASONS)).tolist()

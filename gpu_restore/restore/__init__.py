@@ -2,7 +2,7 @@
 
 from gpu_restore.restore.inputs import METHODS, RULES, Sample, Settings
 from gpu_restore.restore.lineages import compartment_of
-from gpu_restore.restore.loss import lost_cells
+from gpu_restore.restore.loss import dna_ratios, lost_cells
 from gpu_restore.restore.scale import scale_warning
 from gpu_restore.restore.subsample import representative
 from gpu_restore.restore.thresholds import find_thresholds, negative_controls
@@ -13,6 +13,7 @@ __all__ = [
     "Sample",
     "Settings",
     "compartment_of",
+    "dna_ratios",
     "find_thresholds",
     "lost_cells",
     "negative_controls",

@@ -79,7 +79,9 @@ def ignore_debris(markers: list[Reading]) -> None:
     nearly every cell positive. True negative cells are positive for something else.
     """
     suspects = [marker for marker in markers if len(marker.own.bright) > 0.65 * marker.own.cells]
-    needed = max(2, min(3, len(markers)))
+    # Two exclusive lineages cannot both be that common, so they need no third.
+    clash = any(exclusive(one.name, other.name) for one in suspects for other in suspects)
+    needed = 2 if clash else max(2, min(3, len(markers)))
     if len(suspects) < needed:
         return
     lows = [marker.column <= np.float64(marker.own.threshold) for marker in suspects]
@@ -95,3 +97,17 @@ def ignore_debris(markers: list[Reading]) -> None:
                 reason = "cells that are dim in several markers were taken for debris"
                 marker.doubts[reason] = marker.own.threshold
             marker.column, marker.own = column, found
+
+
+def doubt_double_positives(markers: list[Reading], bright: np.ndarray) -> None:
+    """Exclusive lineages that are common and mostly coincide are two levels of background.
+
+    So it is with slides pooled in one sample, or a bright part of a mosaic.
+    """
+    own, cells = np.diag(bright), max((marker.own.cells for marker in markers), default=1)
+    least = np.maximum(2 / 3 * np.maximum.outer(own, own), np.outer(own, own) / cells)
+    for marker, coincide in zip(markers, bright > least.clip(0.1 * cells), strict=True):
+        others = (markers[j].name for j in np.flatnonzero(coincide))
+        if other := next((name for name in others if exclusive(marker.name, name)), None):
+            reason = f"most of its cells are {other} cells too, as with two backgrounds"
+            marker.doubts[reason] = 2 * float(np.median(marker.column[marker.own.bright]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpu_restore.restore.profile import profile
-from gpu_restore.restore.readings import Reading, ignore_debris, read_floors
+from gpu_restore.restore.readings import Reading, doubt_double_positives, ignore_debris, read_floors
 from gpu_restore.restore.subsets import read_subsets
 from gpu_restore.restore.zeros import lost_zeros
 
@@ -36,7 +36,9 @@ def survey(names: Sequence[str], values: np.ndarray) -> Survey:
     read_floors(markers)
     ignore_debris(markers)
     read_subsets(markers)
-    return Survey(failures, markers, *_compare(markers))
+    ratios, bright, dim = _compare(markers)
+    doubt_double_positives(markers, bright)
+    return Survey(failures, markers, ratios, bright, dim)
 
 
 def _transpose(values: np.ndarray) -> np.ndarray:

@@ -1,9 +1,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.threshold_models import MARKERS, READOUTS, Model, random_model
+from gpu_restore import normalize
 from gpu_restore.channel import Channel
 from gpu_restore.restore import lost_cells
 from tests.restore.helpers import NAMELESS, thresholds
@@ -83,3 +85,50 @@ def test_zero_backgrounds_and_dead_channels_are_not_loss():
     twins = (values * positive)[:, [0, 0, 0, 1, 1, 2]]
     assert not lost_cells(twins, SIX).any()
     assert not lost_cells(np.zeros((0, 6)), SIX).any()
+
+
+def cycles_of_dna(cells=5000):
+    rng = np.random.default_rng(0)
+    dna = rng.lognormal(8, 0.4, (cells, 1)) * rng.lognormal(0, 0.08, (cells, 2)) * [1, 0.7]
+    return dna, [Channel(f"DNA{i}", marker=False, dna=True) for i in range(2)]
+
+
+@pytest.mark.parametrize("share", [0.8, 0.9, 0.98])
+@pytest.mark.parametrize("glass", [False, True])
+def test_a_few_cells_that_stayed_show_that_the_rest_are_lost(share, glass):
+    dna, channels = cycles_of_dna()
+    lost = some(len(dna), share)
+    dna[lost, 1] = (
+        np.random.default_rng(1).normal(30, 3, lost.sum()) if glass else dna[lost, 1] / 10
+    )
+    assert np.array_equal(lost_cells(dna, channels), lost)
+
+
+@pytest.mark.parametrize("stain", [0.05, 1])
+def test_bright_debris_does_not_make_the_other_cells_lost(stain):
+    dna, channels = cycles_of_dna()
+    debris = some(len(dna), 0.05)
+    dna[:, 1] *= stain
+    dna[debris, 1] *= np.random.default_rng(1).lognormal(np.log(15), 0.7, debris.sum())
+    assert not lost_cells(dna, channels).any()
+
+
+def test_a_core_that_came_off_whole_is_told_by_the_others():
+    dna, _ = cycles_of_dna()
+    cells = pd.DataFrame(np.c_[dna, Model().draw(0)[0]], columns=["DNA1", "DNA2", *MARKERS])
+    cells["Sample"] = np.repeat(["gone", "zeros", "dim", "a", "b"], 1000)
+    for sample, left in {"gone": 0.02, "zeros": 0, "dim": 0.3}.items():
+        cells.loc[cells["Sample"] == sample, ["DNA2", *MARKERS[1:]]] *= left
+    results = normalize(cells, backend="numpy")
+    lost = cells["Sample"].isin(["gone", "zeros"])
+    assert (results.normalized()["Excluded"] == np.where(lost, "lost in a cycle", "")).all()
+    failed = results.thresholds.query("status == 'failed'")
+    assert set(failed["sample"]) == {"gone", "zeros"}
+
+
+def test_cells_that_are_dim_in_two_exclusive_markers_are_not_their_background():
+    values = Model(share=0.2, partners=(0.3, 0.3)).draw(0)[0]
+    lost = some(len(values), 0.2)
+    expected = thresholds(values[~lost])["threshold"]
+    values[lost, :2] = np.random.default_rng(1).normal(10, 1, (lost.sum(), 2))
+    np.testing.assert_allclose(thresholds(values)["threshold"], expected, rtol=0.05)

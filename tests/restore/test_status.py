@@ -59,8 +59,16 @@ def test_a_given_partner_that_is_on_the_same_cells_is_refused():
     values, positive = Model().draw(0)
     values[:, 1] = values[:, 0] * np.random.default_rng(0).lognormal(0, 0.1, len(values))
     found = first(values, pairs={"PanCK": ["CD45"]})
-    assert (found["status"], found["note"]) == ("unpaired", "not exclusive here: CD45")
+    assert (found["status"], found["uncertain"]) == ("unpaired", True)
+    assert found["note"].startswith("not exclusive here: CD45")
     assert np.mean((values[:, 0] > found["threshold"]) != positive[:, 0]) < 0.002
+
+
+def test_two_slides_pooled_in_one_sample_get_no_confident_threshold():
+    model = Model(cells=2000, share=0.2, partners=(0.2, 0.2))
+    found = thresholds(np.vstack([model.draw(0)[0], 4 * model.draw(1)[0]]))
+    assert found["uncertain"].all()
+    assert found["note"].str.contains("two backgrounds").all()
 
 
 @pytest.mark.parametrize("name", ["Ki67", "unheard-of"])
