@@ -124,7 +124,9 @@ def read_metadata(source: SheetSource) -> pd.DataFrame:
 def read_replicates(source: SheetSource) -> pd.DataFrame:
     """A sample whose group is blank has no replicate, and is left out."""
     sheet = read_sheet(source, ["sample", "group"], aliases=_SAMPLE)
-    rows = zip(sheet.frame.index, sheet.filled("sample"), sheet.text("group"), strict=True)
+    spelling: dict[str, str] = {}
+    names = [spelling.setdefault(_plain(name), name) for name in sheet.text("group")]
+    rows = zip(sheet.frame.index, sheet.filled("sample"), names, strict=True)
     groups = _agreeing(sheet, (row for row in rows if row[2]))
     return pd.DataFrame(list(groups.items()), columns=["sample", "group"])
 

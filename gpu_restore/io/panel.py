@@ -1,12 +1,13 @@
 """Which channels there are, and which of them are markers."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from gpu_restore.channel import SUFFIXES, Channel
-from gpu_restore.errors import InputError
+from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.markers import Listing, read_markers
 from gpu_restore.names import RENAMED, distinct, key, lookup, matches, words
 
@@ -50,6 +51,10 @@ def is_dye(name: str) -> bool:
     return bool(_DYE.fullmatch(" ".join(words(name))))
 
 
+def is_numbered(name: str) -> bool:
+    return bool(re.fullmatch(r"(dye|channel|ch|c)?\d+", key(name)))
+
+
 def _is_blank(name: str, cyclic: bool) -> bool:
     """In a cyclic panel a bare dye is a cycle with no antibody; elsewhere it is all we know."""
     if is_dye(name):
@@ -65,7 +70,29 @@ def make_panel(
         return finish_panel([Channel(name) for name in names], exclude)
     listing = read_markers(markers)
     check_length(listing, len(names), where)
-    return finish_panel(listing.channels, exclude)
+    channels = finish_panel(listing.channels, exclude)
+    return [channels[row] for row in _rows(listing, names, where)]
+
+
+def _rows(listing: Listing, names: Sequence[str], where: str) -> list[int]:
+    """Each channel's row in the list: its own place, unless the image has the names elsewhere."""
+    own, listed = [key(name) for name in names], [key(c.name) for c in listing.channels]
+    moved = [
+        row
+        for row, name in enumerate(listed)
+        if own.count(name) == listed.count(name) == 1 and own[row] != name and not is_numbered(name)
+    ]
+    if not moved:
+        return list(range(len(names)))
+    name, row = listing.channels[moved[0]].name, moved[0]
+    conflict = (
+        f"{name} is channel {row + 1} in {listing.where} "
+        f"but channel {own.index(listed[row]) + 1} in {where}"
+    )
+    if sorted(own) != sorted(listed) or len(set(own)) < len(own):
+        raise InputError(f"{conflict}; list the names in the image's order.")
+    warnings.warn(f"{conflict}, so they were joined by name.", InputWarning, stacklevel=3)
+    return [listed.index(name) for name in own]
 
 
 def check_length(listing: Listing, count: int, where: str) -> None:

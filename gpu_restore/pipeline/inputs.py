@@ -52,7 +52,7 @@ def name_slides(sources: Sequence[Any], given: Sequence[str | None]) -> list[str
         if not movable or len({paths.get(i, "").rpartition("/")[0] for i in clashing}) == 1:
             raise InputError(
                 f"Two inputs would both be called {names[clashing[0]]!r}; rename one, "
-                "or give them different names in a sample sheet."
+                "or, for images, give them different names in a sample sheet."
             )
         for i in movable:
             names[i] = f"{folders[i].pop()}_{names[i]}"

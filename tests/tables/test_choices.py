@@ -161,3 +161,8 @@ def test_rules(write, save):
 def test_bad_rules(write, text, cause):
     with pytest.raises(InputError, match=cause):
         choices.read_rules(write(text), MARKERS)
+
+
+def test_letter_case_does_not_part_replicates():
+    listed = pd.DataFrame({"sample": ["s1", "s2"], "group": ["Core A", "core a"]})
+    assert list(choices.read_replicates(listed)["group"]) == ["Core A", "Core A"]

@@ -23,6 +23,7 @@ BOOKKEEPING = [
     *("label", "class", "cell_type", "UMAP1", "tSNE_2", "PC1", "Unnamed: 0", "index", "z", "row"),
     *("CD3_positive", "CD3+", "is_tumor", "CD3_intensity_median", "Area_nucleus", "cellSize"),
     *("n_counts", "x_um", "Time", "age", "Distance to edge", "__index_level_0__", "level_0"),
+    *("centroid-0", "weighted_centroid_x"),
 ]
 MARKERS = [
     *("MHC class II", "HLA class I", "H2A.X", "Collagen type IV", "Mast cell tryptase", "ID2"),
@@ -34,7 +35,8 @@ MARKERS = [
 def test_bookkeeping_is_carried_and_markers_are_not_mistaken_for_it():
     table = table_of(BOOKKEEPING + MARKERS)
     assert markers(table) == MARKERS
-    cells = table.read()
+    with pytest.warns(InputWarning, match="one sample, though batch has 2.*--sample-column batch"):
+        cells = table.read()
     assert list(cells) == ["CellID", *MARKERS, *BOOKKEEPING]
     assert list(cells.CellID) == [1, 2]
 
@@ -189,3 +191,17 @@ def test_a_chosen_sample_column_and_columns_named_like_ours():
 def test_a_table_without_markers_is_refused():
     with pytest.raises(InputError, match="no column holds marker intensities"):
         table_of(["CellID", "Area"])
+
+
+@pytest.mark.parametrize(("word", "numbers"), [("<LOD", 2), ("n.d.", 0), ("low", 30)])
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_marker_that_is_mostly_words_is_refused_and_not_dropped(word, numbers, saved, tmp_path):
+    cells = pd.DataFrame({"CD8": 1.5, "CD3": [word] * 100 + [f"{i}.5" for i in range(numbers)]})
+    cells.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match=f"column CD3: '{word}' is not a number"):
+        open_table(tmp_path / "a.csv" if saved else cells).read()
+
+
+def test_an_image_is_sent_to_run():
+    with pytest.raises(InputError, match="give it to `run`"):
+        open_table("slide.ome.tif")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpu_restore.channel import SUFFIXES, Channel
-from gpu_restore.errors import InputError
+from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.panel import OWN_COLUMNS, join_names, make_panel, nuclear_channel
 from tests.tables.saved import SAVED
 
@@ -157,3 +157,27 @@ def test_a_panel_without_a_file_does_not_load_pandas():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert "pandas" not in loaded.stdout.split()
+
+
+def test_a_list_in_another_order_is_joined_by_name(tmp_path):
+    (tmp_path / "m.csv").write_text("marker_name,compartment\nDAPI,\nPanCK,ring\ncd3,nucleus\n")
+    with pytest.warns(InputWarning, match="DAPI is channel 1 in .* but channel 2 in slide.tif"):
+        found = panel(["CD3", "DAPI", "PanCK"], tmp_path / "m.csv")
+    expected = [("cd3", "nucleus"), ("DAPI", None), ("PanCK", "ring")]
+    assert [(channel.name, channel.compartment) for channel in found] == expected
+
+
+def test_a_list_that_contradicts_some_of_the_images_names_is_refused():
+    with pytest.raises(InputError, match="in the image's order"):
+        panel(["aSMA", "CD3", "DAPI"], ["DAPI", "CD3", "SMA"])
+
+
+@pytest.mark.parametrize(
+    ("own", "listed"),
+    [
+        (["DAPI", "FITC", "DAPI", "FITC"], ["DNA1", "CD3", "DAPI", "CD8"]),
+        (["Channel 1", "Channel 2"], ["Channel 0", "Channel 1"]),
+    ],
+)
+def test_repeated_and_numbered_names_contradict_nothing(own, listed):
+    assert [channel.name for channel in panel(own, listed)] == listed

@@ -11,6 +11,12 @@ SAMPLE_NAMES = (
     *("Sample", "Sample Name", "imageid", "sample_id", "Image", "Image Location"),
     *("Image File Name", "scene", "ImageNumber", "library_id"),
 )
+# These may part a table into samples, or be regions of one.
+GROUP_NAMES = tuple(
+    name + end
+    for name in ("slide", "core", "roi", "fov", "image", "file", "batch", "patient", "specimen")
+    for end in ("", "id", "name")
+)
 X_NAMES = (
     *("X_centroid", "Centroid X px", "Centroid X \xb5m", "Centroid X", "Cell X Position"),
     *("Cell X", "centroid-1", "column_centroid", "X_position", "Pos_X", "Location_Center_X", "x"),
@@ -64,7 +70,7 @@ def find_column(wanted: Sequence[str], names: Sequence[str]) -> int | None:
 def is_descriptive(name: str) -> bool:
     """Whether the name has a word, such as area or batch, that no marker's has."""
     # Akoya calls its autofluorescence channel `Sample AF`.
-    return key(name) != "sampleaf" and any(word in _ANYWHERE for word in _stems(name))
+    return key(name) != "sampleaf" and any(w in _ANYWHERE for w in (*words(name), *_stems(name)))
 
 
 def is_bookkeeping(name: str) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.markers import Listing
-from gpu_restore.io.panel import check_length, finish_panel, is_dna, is_dye, without
+from gpu_restore.io.panel import check_length, finish_panel, is_dna, is_dye, is_numbered, without
 from gpu_restore.io.tables import bookkeeping
 from gpu_restore.io.tables.bookkeeping import find_column, is_bookkeeping
 from gpu_restore.io.tables.source import Source
@@ -144,7 +144,7 @@ def _apply(listing: Listing, found: list[_Found], where: str) -> list[Channel]:
         for column, one in zip(columns, found, strict=True)
     ]
     if all(row is None for row in rows):
-        if not all(re.fullmatch(r"(dye|channel|ch|c)?\d+", key(name)) for name in columns):
+        if not all(map(is_numbered, columns)):
             raise InputError(
                 f"{where}: none of its {len(found)} channels ({', '.join(columns)[:60]}) is among "
                 f"the {len(names)} in {listing.where}; use the table's own names."

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.io.numerals import is_missing, is_number
+from gpu_restore.names import key
 
 HEAD_ROWS = 200
+_UNDETECTED = {"lod", "loq", "lloq", "bdl", "nd"}  # as in `<LOD` and `n.d.`
 
 
 class Source(Protocol):
@@ -33,9 +35,11 @@ class Source(Protocol):
 
 
 def mostly_numbers(texts: Sequence[str]) -> bool:
-    """A stray word must not make labels of a marker: it is refused when the column is read."""
+    """Words among numbers must not make labels of a marker: they are refused when it is read."""
     filled = [text for text in texts if not is_missing(text)]
-    return 2 * sum(map(is_number, filled)) >= len(filled)
+    words = [text for text in filled if not is_number(text) and key(text) not in _UNDETECTED]
+    numbers = {text for text in filled if is_number(text)}
+    return 2 * len(words) <= len(filled) or len(numbers) > max(10, len(set(words)))
 
 
 def is_call(values: np.ndarray) -> bool:

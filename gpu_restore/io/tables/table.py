@@ -16,6 +16,7 @@ from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.markers import read_markers
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets import as_text
+from gpu_restore.io.tables.bookkeeping import GROUP_NAMES
 from gpu_restore.io.tables.frames import FrameSource, ParquetSource, dense
 from gpu_restore.io.tables.layout import Layout, find_layout
 from gpu_restore.io.tables.source import Source
@@ -94,6 +95,7 @@ class Table:
                 result[name] = column.array
         frame = pd.DataFrame(result, copy=False)
         self._check_ids(frame)
+        self._check_pooled(frame)
         return frame
 
     def _ids(self, column: pd.Series, name: str) -> Any:
@@ -147,6 +149,16 @@ class Table:
                 stacklevel=3,
             )
 
+    def _check_pooled(self, frame: pd.DataFrame) -> None:
+        groups = (name for name in frame if key(name) in GROUP_NAMES and "Sample" not in frame)
+        if name := next((name for name in groups if frame[name].nunique() > 1), None):
+            warnings.warn(
+                f"{self.source} is taken as one sample, though {name} has {frame[name].nunique()} "
+                f"values; if they were stained or imaged apart, give --sample-column {name}.",
+                InputWarning,
+                stacklevel=3,
+            )
+
 
 def open_table(
     source: Any,
@@ -165,6 +177,8 @@ def open_table(
 def _open(source: Any, layer: str | None) -> Source:
     path = local_path(source) if isinstance(source, str | PathLike) else None
     suffix = path.suffix.lower() if path else ""
+    if suffix in (".tif", ".tiff", ".qptiff", ".btf"):
+        raise InputError(f"{path} is an image, not a cell table; give it to `run`.")
     if suffix == ".h5ad" or (not isinstance(source, pd.DataFrame) and hasattr(source, "obs")):
         from gpu_restore.io.tables.annotated import AnnDataSource  # anndata is slow to load
 
