@@ -58,6 +58,15 @@ def write_table(
     return count
 
 
+def is_whole(path: Path) -> bool:
+    """False for a table that is missing, or that a copy cut short: Parquet ends in its index."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(max(4, path.stat().st_size - 4))
+        return file.read() == b"PAR1"
+
+
 def read_batches(path: Path) -> Iterator[Batch]:
     """A table by its row groups; even an empty one has one."""
     with pq.ParquetFile(path) as file:

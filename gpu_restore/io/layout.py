@@ -5,14 +5,8 @@ from pathlib import Path
 from gpu_restore.io.folder import file_name
 
 # Everything that is derived from the cell tables of the whole cohort.
-COHORT_OUTPUTS = (
-    "thresholds.csv",
-    "pair_scores.csv",
-    "composition.csv",
-    "normalized",
-    "evaluation",
-    "report.html",
-)
+COHORT_SHEETS = ("thresholds.csv", "pair_scores.csv", "composition.csv")
+COHORT_OUTPUTS = (*COHORT_SHEETS, "normalized", "evaluation", "report.html")
 EVALUATION_TABLES = (
     *("summary", "positive_counts", "core_correlation"),
     *("marker_correlation", "variation", "cluster_correlation"),

@@ -29,6 +29,11 @@ def public(source: str) -> str:
     return str(path.absolute()) if path.exists() else source
 
 
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def file_fingerprint(path: Path) -> str:
     """Size, time and some bytes: two files out of one archive can share the first two."""
     status = path.stat()

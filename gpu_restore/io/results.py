@@ -12,11 +12,11 @@ import numpy as np
 
 from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError
-from gpu_restore.io.cell_files import read_values
+from gpu_restore.io.cell_files import is_whole, read_values
 from gpu_restore.io.folder import read_info
 from gpu_restore.io.images import Image, open_image, open_mask
 from gpu_restore.io.layout import slide_path
-from gpu_restore.io.paths import local_path
+from gpu_restore.io.paths import checksum, local_path
 from gpu_restore.io.readers.arrays import IN_MEMORY
 from gpu_restore.names import lookup
 
@@ -122,7 +122,7 @@ class Results:
         judged = self.info["normalization"]["compartments"][record["name"]]
         columns = [m + SUFFIXES[judged[m]] if m in judged else None for m in self.markers]
         rows = np.arange(record["cells"]) if rows is None else np.asarray(rows)
-        values = read_values(slide_path(self.path, "cells", record["name"]), columns, rows)
+        values = read_values(self.table_path("cells", record["name"]), columns, rows)
         return pd.DataFrame(values, rows, self.markers, copy=False)
 
     def labels(self, slide: str, kind: str = "cells") -> Image | None:
@@ -160,6 +160,13 @@ class Results:
 
         path = slide_path(self.path, "regions", self._record(slide)["name"])
         return read_regions(path) if path.exists() else []
+
+    def table_path(self, part: str, slide: str) -> Path:
+        """The Parquet file of a slide's `cells` or `normalized` values."""
+        path = slide_path(self.path, part, slide)
+        if not is_whole(path):
+            raise InputError(f"{path} is missing or cut short; give the run's command again.")
+        return path
 
     def summary(self) -> str:
         """The few lines that end a command."""
@@ -214,6 +221,11 @@ class Results:
         from gpu_restore.io.sheets import read_written
 
         self._require_thresholds()
+        if name in edited_sheets(self.path, self.info):
+            raise InputError(
+                f"{self.path / name} has been edited, and no longer fits the other results; "
+                "give the run's command again, with any corrections as --gates."
+            )
         return read_written(self.path / name, text_columns)
 
     def _table(self, part: str, slide: str | None, columns: Sequence[str] | None) -> pd.DataFrame:
@@ -223,8 +235,14 @@ class Results:
             parts = [self._table(part, name, columns) for name in self.slides]
             return pd.concat(parts or [pd.DataFrame()], ignore_index=True)
         name = lookup(slide, self.slides, str(self.path), "slide")
-        path = slide_path(self.path, part, name)
+        path = self.table_path(part, name)
         return pd.read_parquet(path, columns=None if columns is None else list(columns))
+
+
+def edited_sheets(out: Path, info: dict[str, Any]) -> list[str]:
+    """The CSV files that are there, but not as the run wrote them."""
+    written = info.get("normalization", {}).get("checksums", {})
+    return [n for n, was in written.items() if (out / n).is_file() and checksum(out / n) != was]
 
 
 def counted(number: int, noun: str) -> str:

@@ -64,6 +64,10 @@ class Job:
             f"{name}: {n}" for name, record in records.items() for n in record.get("notes", ())
         ]
         notes += [f"{name} failed: {r['error']}" for name, r in records.items() if "error" in r]
+        notes += [
+            f"{name} had been edited, and is kept as {copy}; corrections count only as --gates."
+            for name, copy in store.kept.items()
+        ]
         metadata, unmatched = self._metadata(records)
         if unmatched:
             notes.append(f"--metadata names samples that this run lacks: {some(unmatched)}.")

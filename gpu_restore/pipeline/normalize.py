@@ -9,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 
 from gpu_restore.backends import Backend
-from gpu_restore.io.cell_files import GROUP_ROWS, numbers, read_column, text, write_table
-from gpu_restore.io.layout import slide_path
+from gpu_restore.io.cell_files import GROUP_ROWS, is_whole, numbers, read_column, text, write_table
+from gpu_restore.io.layout import COHORT_SHEETS, slide_path
+from gpu_restore.io.paths import checksum
 from gpu_restore.io.sheets import write_sheet
 from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
 from gpu_restore.pipeline.choices import Choices, Gates
@@ -69,9 +70,9 @@ def normalize_cohort(
         inputs, list(records), how, choices.pairs, sorted(gates.items()), rules, runner.backend.name
     )
     before = store.previous.get("normalization", {})
-    outputs = [slide_path(store.out, "normalized", slide.slide) for slide in slides]
-    outputs += [store.out / f"{name}.csv" for name in ("thresholds", "pair_scores", "composition")]
-    if before.get("key") == key and all(path.exists() for path in outputs):
+    intact = [is_whole(slide_path(store.out, "normalized", slide.slide)) for slide in slides]
+    intact += [(store.out / name).exists() and name not in store.edited for name in COHORT_SHEETS]
+    if before.get("key") == key and all(intact):
         return before
 
     markers = list(dict.fromkeys(marker for slide in slides for marker in slide.markers))
@@ -109,6 +110,7 @@ def normalize_cohort(
         "kmeans": model.engine,
         "compartments": {s.slide: {m: s.compartments[m] for m in s.markers} for s in slides},
         "slides": {slide.slide: found for slide, found in zip(slides, screened, strict=True)},
+        "checksums": {name: checksum(store.out / name) for name in COHORT_SHEETS},
         "key": key,
     }
 

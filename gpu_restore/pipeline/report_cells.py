@@ -10,7 +10,6 @@ import pandas as pd
 
 from gpu_restore.backends import Backend
 from gpu_restore.io.cell_files import column_names
-from gpu_restore.io.layout import slide_path
 from gpu_restore.io.results import Results
 from gpu_restore.report.embedding import cells_per_sample
 from gpu_restore.report.phenotypes import profile_sums
@@ -138,7 +137,7 @@ def _maps(
 
 def _read(results: Results, part: str, slide: str, wanted: list[str]) -> pd.DataFrame:
     """Those of the wanted columns that the table has."""
-    present = column_names(slide_path(results.path, part, slide))
+    present = column_names(results.table_path(part, slide))
     read = results.cells if part == "cells" else results.normalized
     return read(slide, [name for name in wanted if name in present])
 

@@ -6,14 +6,18 @@ describes whole files. `run.json` says "running" from the first change to the la
 
 import hashlib
 import json
+import shutil
 import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gpu_restore import __version__
+from gpu_restore.io.cell_files import is_whole
 from gpu_restore.io.folder import file_name, publish, read_info, remove, write_info, write_json
 from gpu_restore.io.layout import COHORT_OUTPUTS, EVALUATION_TABLES, SLIDE_OUTPUTS, slide_path
+from gpu_restore.io.paths import checksum
+from gpu_restore.io.results import edited_sheets
 
 Record = dict[str, Any]
 
@@ -28,12 +32,18 @@ class Store:
     def __init__(self, out: Path) -> None:
         self.out = out
         self.previous = read_info(out, "results")
+        self.edited = edited_sheets(out, self.previous)
+        self.kept: dict[str, str] = {}  # the copies made of those, before they are replaced
         self.changed = False
         self._lock = threading.Lock()
 
     def begin_change(self) -> None:
         with self._lock:
             if not self.changed:
+                for name in self.edited:
+                    path = self.out / name
+                    self.kept[name] = f"{path.stem}-edited-{checksum(path)[:6]}.csv"
+                    shutil.copyfile(path, self.out / self.kept[name])
                 write_info(self.out, "results", state="running")
                 self.changed = True
 
@@ -47,10 +57,8 @@ class Store:
     def saved(self, slide: str) -> Record:
         """The record of a finished slide whose files are all still here; else empty."""
         record = self.read_note("slide", slide)
-        parts = record.get("parts", ())
-        if not all(slide_path(self.out, part, slide).exists() for part in parts):
-            return {}
-        return record
+        there = all(slide_path(self.out, part, slide).exists() for part in record.get("parts", ()))
+        return record if there and is_whole(slide_path(self.out, "cells", slide)) else {}
 
     def describe(self, slide: str, changes: Record) -> Record:
         """Update what is said of a finished slide, such as where its input is now."""

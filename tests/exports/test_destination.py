@@ -3,6 +3,7 @@ import pytest
 from gpu_restore import InputError, export, normalize
 from gpu_restore.cli import main
 from gpu_restore.pipeline import export as export_module
+from tests.pipeline.helpers import small_table
 
 
 def contents(folder):
@@ -77,3 +78,29 @@ def test_command_line(cohort, tmp_path, capsys):
     assert out.read_text().startswith("markers,a,")
     assert main(["export", str(tmp_path), "--to", "csv", "-o", str(out)]) == 2
     assert "not a gpu_restore folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("to", ["h5ad", "csv", "scimap-gates"])
+def test_a_file_in_the_same_format_is_not_taken_for_an_export(cohort, tmp_path, to):
+    theirs = tmp_path / "theirs.csv"
+    theirs.write_bytes(export(cohort, to, tmp_path / "ours.csv").read_bytes())
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=f"nor an earlier {to} export"):
+        export(cohort, to, theirs)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(("out", "file"), [("all.csv", "all.csv"), ("tables", "tables/a.csv")])
+def test_an_export_that_was_edited_is_kept(cohort, tmp_path, out, file):
+    export(cohort, "csv", tmp_path / out)
+    with (tmp_path / file).open("a") as edited:
+        edited.write("my own row")
+    with pytest.raises(InputError, match="has changed since it was exported"):
+        export(cohort, "csv", tmp_path / out)
+    assert (tmp_path / file).read_text().endswith("my own row")
+
+
+def test_a_sample_named_as_scimaps_first_column_is_refused(tmp_path):
+    results = normalize({"markers": small_table(0)}, backend="numpy")
+    with pytest.raises(InputError, match="called 'markers'"):
+        export(results, "scimap-gates", tmp_path / "gates.csv")

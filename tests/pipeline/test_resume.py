@@ -222,3 +222,27 @@ def test_a_slide_that_fails_midway_gets_no_rows(slides, tmp_path):
     assert_same_results(results.path, clean.path)
     gpu_restore.run([slides[0], small_slide(tmp_path, 4)], tmp_path / "out")
     assert files(tmp_path / "out") == before
+
+
+def test_edited_thresholds_are_not_believed_and_not_lost(tmp_path):
+    table, out = small_table(0), tmp_path / "out"
+    clean = gpu_restore.normalize(table, out).thresholds
+    clean.assign(threshold=777).to_csv(out / "thresholds.csv", index=False, sep=";")
+    with pytest.raises(InputError, match=r"has been edited.*--gates"):
+        gpu_restore.export(out, "scimap-gates", tmp_path / "gates.csv")
+    with pytest.warns(InputWarning, match="is kept as thresholds-edited-"):
+        pd.testing.assert_frame_equal(gpu_restore.normalize(table, out).thresholds, clean)
+    (kept,) = out.glob("thresholds-edited-*.csv")
+    assert (gpu_restore.normalize(table, out, gates=kept).thresholds["threshold"] == 777).all()
+
+
+@pytest.mark.parametrize("part", ["cells", "normalized"])
+def test_a_table_that_a_copy_cut_short_is_refused_and_made_again(part, tmp_path):
+    slide, out = small_slide(tmp_path, 0), tmp_path / "out"
+    clean = gpu_restore.run(slide, out).normalized()
+    os.truncate(out / part / "s0.parquet", 1000)
+    with pytest.raises(InputError, match="cut short; give the run's command again"):
+        gpu_restore.export(out, "h5ad", tmp_path / "a.h5ad")
+    again = gpu_restore.run(slide, out)
+    pd.testing.assert_frame_equal(again.normalized(), clean)
+    assert len(again.cells()) == len(clean)

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_restore.channel import SUFFIXES
-from gpu_restore.io.layout import slide_path
 from gpu_restore.io.results import Results
 
 ROWS = 65536
@@ -32,7 +31,7 @@ class Cohort:
         self.markers = results.markers
         self._parts = ("cells", "normalized") if results.is_normalized else ("cells",)
         self._stored = {
-            (part, slide): pq.read_schema(slide_path(results.path, part, slide)).names
+            (part, slide): pq.read_schema(results.table_path(part, slide)).names
             for part in self._parts
             for slide in results.slides
         }
@@ -67,7 +66,7 @@ class Cohort:
         part, name = self._source(note)
         if name not in self._stored[part, slide]:
             part, name = "cells", "Sample"
-        table = pq.read_table(slide_path(self.results.path, part, slide), columns=[name])
+        table = pq.read_table(self.results.table_path(part, slide), columns=[name])
         return self.note_in({part: _frame(table)}, slide, note)
 
     def note_in(self, batch: dict[str, pd.DataFrame], slide: str, note: Note) -> pd.Series:
@@ -91,7 +90,7 @@ class Cohort:
 
     def batches(self, slide: str) -> Iterator[dict[str, pd.DataFrame]]:
         """The same rows of the slide's `cells` and, if it has them, `normalized` tables."""
-        tables = (_tables(slide_path(self.results.path, part, slide)) for part in self._parts)
+        tables = (_tables(self.results.table_path(part, slide)) for part in self._parts)
         for frames in zip(*tables, strict=True):
             yield dict(zip(self._parts, map(_frame, frames), strict=True))
 

@@ -6,20 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.exports.geojson import HEAD as GEOJSON_HEAD
-from gpu_restore.io.folder import atomic, read_info
+from gpu_restore.io.folder import atomic, read_info, write_json
 from gpu_restore.io.layout import RESERVED
+from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.results import Results
 
-# Lists what an export put in a folder, so that the next replaces that and nothing added since.
+# Lists what an export wrote, so that the next replaces that and nothing added or edited since.
+# It lies inside a folder, and hidden beside a file: a lab's own gates look just like ours.
 MANIFEST = ".gpu_restore-export.json"
-# How each format's file begins. A file that begins otherwise is not replaced.
-_BEGINNINGS = {
-    "h5ad": b"\x89HDF",
-    "csv": b"CellID,",
-    "scimap-gates": b"markers,",
-    "geojson": GEOJSON_HEAD.encode(),
-}
 
 
 @contextmanager
@@ -31,10 +25,12 @@ def destination(results: Results, out: Path, to: str, is_folder: bool) -> Iterat
             if is_folder:
                 partial.mkdir()
             yield partial
+            listed = {"to": to, "entries": _entries(partial)}
             if is_folder:
-                listed = {"to": to, "entries": sorted(_entries(partial))}
-                (partial / MANIFEST).write_text(json.dumps(listed), encoding="utf-8")
+                write_json(listed, _manifest(partial))
             _check(results, out, to, is_folder)  # an export can take long
+        if not is_folder:
+            write_json(listed, _manifest(out))
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}; name another.") from None
 
@@ -51,30 +47,33 @@ def _check(results: Results, out: Path, to: str, is_folder: bool) -> None:
     if out.is_dir() != is_folder:
         kinds = ("file", "folder") if is_folder else ("folder", "file")
         raise InputError(f"{out} is a {kinds[0]}, and this export is a {kinds[1]}; name another.")
-    if not is_folder:
-        if not out.is_file() or _beginning(out, len(_BEGINNINGS[to])) not in (b"", _BEGINNINGS[to]):
-            raise InputError(f"{out} exists and is not an earlier {to} export; name another.")
-    elif held := _entries(out):
-        try:
-            listed = json.loads((out / MANIFEST).read_bytes())
-        except (FileNotFoundError, ValueError):
-            listed = {}
-        if listed.get("to") != to:
-            raise InputError(f"{out} is not empty, nor an earlier {to} export; name another.")
-        if added := held - set(listed["entries"]):
-            raise InputError(f"{out} holds {min(added)}, which no export wrote; name another.")
+    held = _entries(out)
+    if not held or (out.is_file() and not out.stat().st_size):
+        return
+    try:
+        listed = json.loads(_manifest(out).read_bytes())
+    except (FileNotFoundError, ValueError):
+        listed = {}
+    if listed.get("to") != to:
+        raise InputError(f"{out} is not empty, nor an earlier {to} export; name another.")
+    for name, fingerprint in sorted(held.items()):
+        if name not in listed["entries"]:
+            raise InputError(f"{out} holds {name}, which no export wrote; name another.")
+        if fingerprint != listed["entries"][name]:
+            raise InputError(f"{out / name} has changed since it was exported; name another.")
 
 
-def _beginning(path: Path, length: int) -> bytes:
-    with path.open("rb") as file:
-        return file.read(length)
+def _manifest(out: Path) -> Path:
+    return out / MANIFEST if out.is_dir() else out.with_name(f".{out.name}{MANIFEST}")
 
 
-def _entries(folder: Path) -> set[str]:
+def _entries(out: Path) -> dict[str, str]:
     """As deep as a viewer would save a new label image: <slide>.ome.zarr/labels/<name>."""
-    paths = (path for depth in ("*", "*/*", "*/*/*") for path in folder.glob(depth))
+    inside = [path for depth in ("*", "*/*", "*/*/*") for path in out.glob(depth)]
     return {
-        p.relative_to(folder).as_posix() for p in paths if p.name not in (MANIFEST, ".DS_Store")
+        path.relative_to(out).as_posix(): file_fingerprint(path) if path.is_file() else ""
+        for path in (inside if out.is_dir() else [out])
+        if not path.name.endswith((MANIFEST, ".DS_Store"))
     }
 
 
@@ -82,7 +81,7 @@ def _inputs(results: Results) -> set[Path]:
     records = results.info["slides"].values()
     named = [record.get(key) for record in records for key in ("source", "mask")]
     named += [place for slide in results.slides for place in results.places(slide)]
-    # The other small inputs begin unlike any export, but gates may be an edited one.
+    # Of the small inputs, only gates can be an earlier export.
     named.append(results.info["settings"].get("gates"))
     return {Path(name).resolve() for name in named if name}
 

@@ -16,7 +16,7 @@ from gpu_restore.io.exports.cohort import Cohort
 from gpu_restore.io.exports.labels import Rows, label_windows
 from gpu_restore.io.images import Image
 
-HEAD = '{"type":"FeatureCollection","generator":"gpu_restore","features":['
+_HEAD = '{"type":"FeatureCollection","generator":"gpu_restore","features":['
 _OURS = ("CellID", "Sample", "Cluster", "CellType", "Excluded")
 _GREY = [128, 128, 128]
 _GOLDEN = 0.618034  # steps of hue that keep neighbouring numbers far apart
@@ -31,7 +31,7 @@ def write_geojson(cohort: Cohort, slide: str, labels: Image, path: Path) -> None
     table = pd.DataFrame(notes)
     areas = cohort.results.cells(slide, ["Area"])["Area"].to_numpy()
     with path.open("w", encoding="utf-8") as file:
-        file.write(HEAD)
+        file.write(_HEAD)
         comma = ""
         for rows, shapes in _shapes(labels, Rows(table["CellID"].to_numpy()), areas):
             records = table.iloc[rows].to_dict("records")

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from gpu_restore.errors import InputError
 from gpu_restore.io.exports.cohort import Cohort
 from gpu_restore.io.results import Results
 from gpu_restore.io.sheets import guarded, write_sheet
@@ -41,6 +42,8 @@ def write_cells(cohort: Cohort, slides: Sequence[str], path: Path) -> None:
 
 def write_gates(results: Results, path: Path) -> None:
     """`markers`, then a column per sample, on the log1p scale. A failed threshold is blank."""
+    if "markers" in results.samples:
+        raise InputError("scimap's gates cannot have a sample called 'markers'; rename it.")
     wide = results.thresholds.pivot(index="marker", columns="sample", values="threshold")
     gates = np.log1p(wide.reindex(index=results.markers, columns=list(results.samples)))
     write_sheet(gates.rename_axis(index="markers", columns=None).reset_index(), path)
