@@ -60,10 +60,13 @@ class FrameSource:
         return not is_call(self.column(index).to_numpy(float, na_value=np.nan))
 
     def load(self, numbers: Collection[int], texts: Collection[int]) -> dict[int, pd.Series]:
-        return {
-            i: self._floats(i) if i in numbers else _storable(self.column(i))
-            for i in range(len(self.names))
-        }
+        # Text first: its conversion takes the most room, and the numbers do not yet fill it.
+        order = sorted(range(len(self.names)), key=lambda i: i in numbers)
+        columns = {}
+        for i in order:
+            columns[i] = self._floats(i) if i in numbers else _storable(self.column(i))
+            pa.default_memory_pool().release_unused()
+        return dict(sorted(columns.items()))
 
     def _floats(self, index: int) -> pd.Series:
         column = self.column(index)

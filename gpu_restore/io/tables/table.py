@@ -121,10 +121,10 @@ class Table:
                     continue
         return texts.to_numpy(zero_copy_only=False)
 
-    def _samples(self, column: pd.Series) -> np.ndarray | None:
+    def _samples(self, column: pd.Series) -> pd.Categorical | None:
         """Text, None where blank. Another tool's column that is blank throughout is none."""
         codes, levels = pd.factorize(column)
-        samples = np.array([as_text(level) or None for level in levels] + [None], object)[codes]
+        samples = pd.Categorical([as_text(level) or None for level in levels] + [None])[codes]
         blank = pd.isna(samples)
         if self._ours or not blank.any():
             return samples
@@ -140,8 +140,12 @@ class Table:
 
     def _check_ids(self, frame: pd.DataFrame) -> None:
         ids = frame["CellID"]
-        groups = ids.groupby(frame["Sample"], dropna=False) if "Sample" in frame else [("", ids)]
-        if repeats := sum(own.duplicated().sum() for _, own in groups):
+        groups: Sequence[Any] = [slice(None)]
+        if "Sample" in frame:  # `groupby` would copy the column several times over
+            codes = frame["Sample"].cat.codes.to_numpy()
+            ends = np.cumsum(np.unique(codes, return_counts=True)[1])
+            groups = np.split(np.argsort(codes, kind="stable"), ends[:-1])
+        if repeats := sum(ids.iloc[rows].duplicated().sum() for rows in groups):
             warnings.warn(
                 f"{self.source}: {repeats:,} ids repeat within a sample; if the table "
                 "holds several samples, name their column with --sample-column.",
