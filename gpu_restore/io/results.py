@@ -221,7 +221,7 @@ class Results:
         from gpu_restore.io.sheets import read_written
 
         self._require_thresholds()
-        if name in edited_sheets(self.path, self.info):
+        if is_edited(self.path / name, self.info):
             raise InputError(
                 f"{self.path / name} has been edited, and no longer fits the other results; "
                 "give the run's command again, with any corrections as --gates."
@@ -239,10 +239,10 @@ class Results:
         return pd.read_parquet(path, columns=None if columns is None else list(columns))
 
 
-def edited_sheets(out: Path, info: dict[str, Any]) -> list[str]:
-    """The CSV files that are there, but not as the run wrote them."""
-    written = info.get("normalization", {}).get("checksums", {})
-    return [n for n, was in written.items() if (out / n).is_file() and checksum(out / n) != was]
+def is_edited(sheet: Path, info: dict[str, Any]) -> bool:
+    """Whether a CSV file is there, but not as the run wrote it."""
+    written = info.get("normalization", {}).get("checksums", {}).get(sheet.name)
+    return written is not None and sheet.is_file() and checksum(sheet) != written
 
 
 def counted(number: int, noun: str) -> str:

@@ -40,7 +40,7 @@ def doctor() -> dict:
         check_backend(backend)
     except BackendError as error:
         ok, verdict = False, str(error)
-    except backend.device.out_of_memory:
+    except MemoryError:
         ok, verdict = False, "The GPU has no free memory; see what nvidia-smi lists as using it."
     return {
         "ok": ok,

@@ -15,9 +15,15 @@ from typing import Any
 from gpu_restore import __version__
 from gpu_restore.io.cell_files import is_whole
 from gpu_restore.io.folder import file_name, publish, read_info, remove, write_info, write_json
-from gpu_restore.io.layout import COHORT_OUTPUTS, EVALUATION_TABLES, SLIDE_OUTPUTS, slide_path
+from gpu_restore.io.layout import (
+    COHORT_OUTPUTS,
+    COHORT_SHEETS,
+    EVALUATION_TABLES,
+    SLIDE_OUTPUTS,
+    slide_path,
+)
 from gpu_restore.io.paths import checksum
-from gpu_restore.io.results import edited_sheets
+from gpu_restore.io.results import is_edited
 
 Record = dict[str, Any]
 
@@ -32,7 +38,7 @@ class Store:
     def __init__(self, out: Path) -> None:
         self.out = out
         self.previous = read_info(out, "results")
-        self.edited = edited_sheets(out, self.previous)
+        self.edited = [name for name in COHORT_SHEETS if is_edited(out / name, self.previous)]
         self.kept: dict[str, str] = {}  # the copies made of those, before they are replaced
         self.changed = False
         self._lock = threading.Lock()

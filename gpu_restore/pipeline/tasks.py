@@ -123,7 +123,7 @@ def _task(backend: Backend, function: Callable[..., Result], *arguments: Any) ->
         check_backend(backend)
         with backend.device.task():
             return function(*arguments)
-    except backend.device.out_of_memory as error:
+    except MemoryError as error:  # CuPy raises a subclass, and cuML the class itself
         reason = str(error)
     # Our own class, because the driver of a cluster may have no CuPy to unpickle theirs. Not
     # chained to theirs, whose traceback holds the very arrays that the next try needs room for.

@@ -82,8 +82,8 @@ def fit_types(
         fits = [backend.kmeans.fit(points, k, 0, starts=RESTARTS) for k in choices]
         centres, engine = min(fits, key=lambda fit: bic(points, fit[0], least_variance))
         centres = centres[np.argsort(centres[:, 0], kind="stable")].astype(np.float64)
-        scatter = max(_variance(points, centres) * len(features), 1e-9)
-        return ObjectTypes(features, mean, spread, centres, scatter, engine)
+        scatter = float(((points - centres[_nearest(points, centres)]) ** 2).sum(axis=1).mean())
+        return ObjectTypes(features, mean, spread, centres, max(scatter, 1e-9), engine)
 
     types = fit(spread, 1, 1e-12)
     if types.scatter >= _COPIES * len(features):
@@ -107,16 +107,12 @@ def bic(points: np.ndarray, centres: np.ndarray, least: float = 1e-12) -> float:
     """-2 log L + parameters x log n, for spherical Gaussians with one variance of at `least`."""
     (n, dimensions), k = points.shape, len(centres)
     types = _nearest(points, centres)
-    observed = _variance(points, centres)
+    observed = float(np.mean((points - centres[types]) ** 2))
     variance = max(observed, least)
     sizes = np.bincount(types)
     misfit = n * dimensions * (np.log(2 * np.pi * variance) + observed / variance)
     misfit -= 2 * np.log(sizes[types] / n).sum()
     return float(misfit + k * (dimensions + 1) * np.log(n))
-
-
-def _variance(points: np.ndarray, centres: np.ndarray) -> float:
-    return float(np.mean((points - centres[_nearest(points, centres)]) ** 2))
 
 
 def _values(objects: pd.DataFrame, features: list[str]) -> np.ndarray:

@@ -125,7 +125,7 @@ def test_the_host_waits_only_after_the_last_channel_and_blocks_do_not_pile_up(cu
 def test_running_out_of_memory_is_the_backends_own_error_and_passes(cuda, card):
     with card.memory_limit(1000):
         assert cuda.device.free_memory() == 1000
-        with pytest.raises(cuda.device.out_of_memory):
+        with pytest.raises(cuda.device.xp.cuda.memory.OutOfMemoryError):
             measure(cuda, 2)
     assert measure(cuda, 2).area.sum() == (CODES > 1).sum()
 

@@ -60,7 +60,9 @@ def test_a_given_partner_that_is_on_the_same_cells_is_refused():
     values[:, 1] = values[:, 0] * np.random.default_rng(0).lognormal(0, 0.1, len(values))
     found = first(values, pairs={"PanCK": ["CD45"]})
     assert (found["status"], found["uncertain"]) == ("unpaired", True)
-    assert found["note"].startswith("not exclusive here: CD45")
+    assert found["note"] == (
+        "not exclusive here: CD45; most of its cells are CD45 cells too, as with two backgrounds"
+    )
     assert np.mean((values[:, 0] > found["threshold"]) != positive[:, 0]) < 0.002
 
 

@@ -48,15 +48,12 @@ def test_tables(data, name, options, markers, columns):
     theirs = pd.read_csv(data / name, **options)
     assert sum(channel.marker for channel in table.channels) == markers
     assert cells[["X_centroid", "Y_centroid"]].notna().all(axis=None)
+    if "Sample" in columns:
+        theirs = theirs.astype({columns["Sample"]: "category"})
     for ours, other in columns.items():
         # The tolerance is there for pandas, which may round a last digit otherwise.
         pd.testing.assert_series_equal(
-            cells[ours],
-            theirs[other],
-            check_names=False,
-            check_dtype=False,
-            check_categorical=False,
-            rtol=1e-12,
+            cells[ours], theirs[other], check_names=False, check_dtype=False, rtol=1e-12
         )
     cells.to_parquet(io.BytesIO())
 

@@ -90,10 +90,9 @@ def test_our_parquet_keeps_its_panel(tmp_path, rows):
     pq.write_table(pa.table(columns, metadata=metadata)[:rows], tmp_path / "a.parquet")
     table = open_table(tmp_path / "a.parquet")
     assert table.channels == channels
-    expected = pd.read_parquet(tmp_path / "a.parquet").astype({"Sample": "category"})
-    pd.testing.assert_frame_equal(
-        table.read(), expected, check_dtype=False, check_categorical=False
-    )
+    text = {"Sample": "string"}
+    expected = pd.read_parquet(tmp_path / "a.parquet").astype(text)
+    pd.testing.assert_frame_equal(table.read().astype(text), expected, check_dtype=False)
 
 
 def test_fingerprints_follow_the_data(write):

@@ -14,7 +14,6 @@ from numpy.typing import DTypeLike
 from gpu_restore.backends.protocol import Array
 
 xp = cupy
-out_of_memory = MemoryError  # CuPy raises a subclass, and cuML the class itself
 
 _WORTH_PINNING = 1 << 20  # bytes; a download into ordinary memory is copied twice
 

@@ -13,7 +13,6 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.host import on_host
 
 xp = np
-out_of_memory = MemoryError
 
 
 def to_device(array: Array) -> np.ndarray:

@@ -11,7 +11,6 @@ from gpu_restore.backends.protocol import Array
 
 class DeviceOps(Protocol):
     xp: Any  # the array module: numpy or cupy
-    out_of_memory: type[Exception]
 
     def to_device(self, array: Array) -> Array:
         """A C-contiguous array of this backend; no copy if it already is one.

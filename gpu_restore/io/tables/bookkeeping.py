@@ -70,7 +70,7 @@ def find_column(wanted: Sequence[str], names: Sequence[str]) -> int | None:
 def is_descriptive(name: str) -> bool:
     """Whether the name has a word, such as area or batch, that no marker's has."""
     # Akoya calls its autofluorescence channel `Sample AF`.
-    return key(name) != "sampleaf" and any(w in _ANYWHERE for w in (*words(name), *_stems(name)))
+    return key(name) != "sampleaf" and any(word in _ANYWHERE for word in _stems(name))
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -84,5 +84,6 @@ def is_bookkeeping(name: str) -> bool:
 
 
 def _stems(name: str) -> list[str]:
-    """The words without numbers; `slideid` counts as slide."""
-    return [re.sub(r"(?<=...)id$", "", word) for word in words(name) if not word.isdigit()]
+    """The words without numbers; `slideid` counts as slide, but centroid stays whole."""
+    whole = (word for word in words(name) if not word.isdigit())
+    return [word if word in _ANYWHERE else re.sub(r"(?<=...)id$", "", word) for word in whole]

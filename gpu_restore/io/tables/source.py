@@ -37,8 +37,8 @@ class Source(Protocol):
 def mostly_numbers(texts: Sequence[str]) -> bool:
     """Words among numbers must not make labels of a marker: they are refused when it is read."""
     filled = [text for text in texts if not is_missing(text)]
-    words = [text for text in filled if not is_number(text) and key(text) not in _UNDETECTED]
-    numbers = {text for text in filled if is_number(text)}
+    numbers = set(filter(is_number, filled))
+    words = [text for text in filled if text not in numbers and key(text) not in _UNDETECTED]
     return 2 * len(words) <= len(filled) or len(numbers) > max(10, len(set(words)))
 
 

@@ -95,7 +95,8 @@ class Table:
                 result[name] = column.array
         frame = pd.DataFrame(result, copy=False)
         self._check_ids(frame)
-        self._check_pooled(frame)
+        if "Sample" not in frame:
+            self._check_pooled(frame)
         return frame
 
     def _ids(self, column: pd.Series, name: str) -> Any:
@@ -154,14 +155,15 @@ class Table:
             )
 
     def _check_pooled(self, frame: pd.DataFrame) -> None:
-        groups = (name for name in frame if key(name) in GROUP_NAMES and "Sample" not in frame)
-        if name := next((name for name in groups if frame[name].nunique() > 1), None):
-            warnings.warn(
-                f"{self.source} is taken as one sample, though {name} has {frame[name].nunique()} "
-                f"values; if they were stained or imaged apart, give --sample-column {name}.",
-                InputWarning,
-                stacklevel=3,
-            )
+        for name in frame:
+            if key(name) in GROUP_NAMES and (count := frame[name].nunique()) > 1:
+                warnings.warn(
+                    f"{self.source} is taken as one sample, though {name} has {count} values; "
+                    f"if they were stained or imaged apart, give --sample-column {name}.",
+                    InputWarning,
+                    stacklevel=3,
+                )
+                return
 
 
 def open_table(
