@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 NAMES = (
-    *("segmentation", "thresholds", "paper", "unmixing"),
+    *("segmentation", "platforms", "thresholds", "paper", "unmixing"),
     *("speed", "reading", "threshold_speed", "cohort", "report", "kernel_budget"),
 )
 

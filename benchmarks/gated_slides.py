@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.channel import Channel
-from gpu_restore.restore import lost_cells
+from gpu_restore.qc.loss import lost_cells
 
 DRIFT_MARKERS = {
     "exemplar-001": ["ECAD", "CD45", "SMA", "CD16"],

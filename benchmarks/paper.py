@@ -87,6 +87,7 @@ def two_biopsies(folder: Path, cells: int = 10_000, seed: int = 0) -> dict:
         "raw": raw,
         "1st to 99th percentile": _align_percentiles(raw),
         "quantile normalization": _align_quantiles(raw),
+        "gpu_restore, scaled": [results.scaled(name)[markers] for name in samples],
         "gpu_restore": [results.normalized(name, markers) for name in samples],
     }
     paper_figures.two_biopsies(methods, positive, folder / "paper-biopsies.png")
@@ -126,7 +127,7 @@ def signal_ratios(folder: Path) -> dict:
     The paper's model has no spill-over. With it, negative cells brighten with the signal too.
     """
     table = _ratios(spill=0)
-    table["normalized_with_spill"] = _ratios(spill=0.04)["normalized"]
+    table["scaled_with_spill"] = _ratios(spill=0.04)["scaled"]
     paper_figures.signal_ratios(table, folder / "paper-ratios.png")
     return table.round(2).to_dict("list")
 
@@ -148,10 +149,10 @@ def _ratios(spill: float, cells: int = 5000, seed: int = 0) -> pd.DataFrame:
     results = _normalize(samples)
 
     def level(contrast: int, ratio: int) -> np.ndarray:
-        """The truly positive cells' median, raw and normalized."""
+        """The truly positive cells' median, raw and scaled."""
         name = f"contrast{contrast}_times{ratio}"
         raw, truth = samples[name]
-        tables = raw, results.normalized(name)
+        tables = raw, results.scaled(name)
         return np.array([table[marker][truth[marker]].median() for table in tables])
 
     return pd.DataFrame(
@@ -160,7 +161,7 @@ def _ratios(spill: float, cells: int = 5000, seed: int = 0) -> pd.DataFrame:
             for ratio in ratios
             for c in contrasts
         ],
-        columns=["signal_to_background", "true", "raw", "normalized", "equation_13"],
+        columns=["signal_to_background", "true", "raw", "scaled", "equation_13"],
     )
 
 

@@ -6,16 +6,27 @@ import numpy as np
 def otsu(values: np.ndarray) -> float:
     from skimage.filters import threshold_otsu
 
-    return float(np.exp(threshold_otsu(np.log(values))))
+    return float(np.expm1(threshold_otsu(_logs(values))))
+
+
+def triangle(values: np.ndarray) -> float:
+    from skimage.filters import threshold_triangle
+
+    return float(np.expm1(threshold_triangle(_logs(values))))
 
 
 def gaussian_mixture(values: np.ndarray) -> float:
     """Where the brighter of two Gaussians, fitted to the logs, becomes the more likely."""
     from sklearn.mixture import GaussianMixture
 
-    model = GaussianMixture(2, random_state=0).fit(np.log(values)[:, None])
-    grid = np.linspace(model.means_.min(), np.log(values.max()), 1000)
-    return float(np.exp(grid[np.argmax(model.predict(grid[:, None]) == model.means_.argmax())]))
+    logs = _logs(values)
+    model = GaussianMixture(2, random_state=0).fit(logs[:, None])
+    grid = np.linspace(model.means_.min(), logs.max(), 1000)
+    return float(np.expm1(grid[np.argmax(model.predict(grid[:, None]) == model.means_.argmax())]))
+
+
+def _logs(values: np.ndarray) -> np.ndarray:
+    return np.log1p(values[np.isfinite(values)].clip(0))
 
 
 # A normalization is given as the value in `target` that it equates with `value` in `source`.
@@ -64,7 +75,7 @@ def combat(source: np.ndarray, target: np.ndarray, marker: int, value: float) ->
     return float(np.exp((score * new_spread + new_shift) * unit[marker] + centre[marker]))
 
 
-THRESHOLDS = {"otsu": otsu, "gaussian_mixture": gaussian_mixture}
+THRESHOLDS = {"otsu": otsu, "triangle": triangle, "gaussian_mixture": gaussian_mixture}
 NORMALIZATIONS = {
     "mean_division": mean_division,
     "quantile_normalization": quantile_normalization,

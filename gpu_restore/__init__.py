@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpu_restore.pipeline.simulate import simulate
     from gpu_restore.pipeline.unmix import unmix
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BackendError",
     "GpuRestoreError",

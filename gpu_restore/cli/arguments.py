@@ -19,7 +19,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "ignore-regions": {"metavar": "GEOJSON", "help": "folds and bubbles to leave out"},
     "metadata": {"metavar": "CSV", "help": "sample, and any columns to carry into exports"},
     "pairs": {"metavar": "CSV", "help": "marker,partner rows (automatic)"},
-    "gates": {"metavar": "CSV", "help": "sample,marker,threshold rows that override ours"},
+    "gates": {"metavar": "CSV", "help": "your thresholds: marker,threshold[,sample][,carry]"},
     "cell-types": {"metavar": "CSV", "help": "marker rules in scimap's phenotype layout"},
     "clusters": {"metavar": "K", "type": int, "help": "k-means clusters (10)"},
     "method": {"metavar": "ssc|nmf|gmm", "help": "how the negative control is found (ssc)"},

@@ -20,6 +20,7 @@ RULE_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg")
 
 _SAMPLE = dict.fromkeys(["samples", "sample_id", "sample_name", "imageid"], "sample")
 _MARKER = dict.fromkeys(["markers", "marker_name", "target"], "marker")
+_GATE_COLUMNS = {"marker", "threshold", "carry", "note", "notes", "comment", "comments"}
 _LARGEST_LOG_GATE = 23.0  # above log1p of any 32-bit intensity
 
 
@@ -63,28 +64,53 @@ def _several(text: str, markers: Sequence[str]) -> list[str]:
 
 
 def read_gates(source: SheetSource, markers: Sequence[str]) -> pd.DataFrame:
-    """Thresholds in the input's units, from `sample,marker,threshold` rows or scimap's layout."""
-    columns = ["sample", "marker", "threshold"]
-    sheet = read_sheet(source, columns, aliases=_SAMPLE | _MARKER, headed_by=["markers"])
-    if all(column in sheet for column in columns):
-        listed = _listed_gates(sheet)
-    else:
-        listed = _scimap_gates(sheet)
+    """Thresholds in the input's units, from `marker,threshold` rows or scimap's layout.
+
+    The result has `sample`, which is "" for every sample, `marker`, `threshold` and `carry`.
+    """
+    required = ["marker", "threshold"]
+    sheet = read_sheet(
+        source, required, ["sample", "carry"], aliases=_SAMPLE | _MARKER, headed_by=["markers"]
+    )
+    is_listed = all(column in sheet for column in required)
+    carry = sheet.flags("carry")
     rows = []
-    for line, sample, name, threshold in listed:
+    for line, sample, name, threshold in (
+        _listed_gates(sheet) if is_listed else _scimap_gates(sheet)
+    ):
         if not 0 < threshold < math.inf:
             raise InputError(
                 f"{sheet.at(line)}: the threshold of {name} is {threshold:g}; "
                 "write a finite number above 0, or leave it blank."
             )
-        rows.append((line, (sample, lookup(name, markers, sheet.at(line))), threshold))
+        if carry[line] and not sample:
+            raise InputError(
+                f"{sheet.at(line)}: a gate is carried from a sample; name that sample."
+            )
+        rows.append(
+            (line, (sample, lookup(name, markers, sheet.at(line))), (threshold, carry[line]))
+        )
     gates = _agreeing(sheet, rows)
-    frame = pd.DataFrame([(*which, value) for which, value in gates.items()], columns=columns)
-    return frame.astype({"threshold": float})
+    for line, (_, marker), (_, carried) in rows:
+        if carried and ("", marker) in gates:
+            raise InputError(
+                f"{sheet.at(line)}: {marker} is carried and set for every sample; keep one."
+            )
+    frame = pd.DataFrame(
+        [(*which, *how) for which, how in gates.items()], columns=["sample", *required, "carry"]
+    )
+    return frame.astype({"threshold": float, "carry": bool})
 
 
 def _listed_gates(sheet: Sheet) -> Iterator[tuple[int, str, str, float]]:
-    samples, names = sheet.filled("sample"), sheet.filled("marker")
+    # Taking `slide,marker,threshold` for gates of every sample would be a silent mistake.
+    others = [column for column in _named(sheet) if key(column) not in _GATE_COLUMNS]
+    if others and "sample" not in sheet:
+        raise InputError(
+            f"{sheet.where}: has the column {others[0]!r} and none called sample; rename it if it "
+            "holds the samples, or else add an empty sample column."
+        )
+    samples, names = sheet.text("sample"), sheet.filled("marker")
     for line, threshold in sheet.numbers("threshold").dropna().items():
         yield line, samples[line], names[line], threshold
 
@@ -93,7 +119,7 @@ def _scimap_gates(sheet: Sheet) -> Iterator[tuple[int, str, str, float]]:
     first, *samples = sorted(_named(sheet), key=lambda column: key(column) != "markers")
     if not samples or {"threshold", "gate", "gates", "sample"} & set(map(key, samples)):
         raise InputError(
-            f"{sheet.where}: needs the columns sample, marker, threshold; "
+            f"{sheet.where}: needs the columns marker, threshold and, optionally, sample; "
             "or scimap's: markers, then a column named for each sample."
         )
     names = sheet.filled(first)
@@ -224,7 +250,7 @@ def _agreeing(sheet: Sheet, rows: Iterable[tuple[int, Any, Any]]) -> dict[Any, A
     for line, subject, value in rows:
         earlier, known = first.setdefault(subject, (line, value))
         if known != value:
-            shown = subject if isinstance(subject, str) else ", ".join(subject)
+            shown = subject if isinstance(subject, str) else ", ".join(filter(None, subject))
             raise InputError(
                 f"{sheet.at(line)}: {shown} conflicts with {sheet.unit} {earlier}; keep one."
             )

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from gpu_restore.errors import InputError
 from gpu_restore.io.paths import local_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOCK, _WORK, _PARTIAL = ".lock", ".work", ".partial-"
 _LONGEST_NAME = 200  # bytes; leaves room for suffixes within the usual limit of 255
 
@@ -69,9 +69,9 @@ def atomic(path: Path) -> Iterator[Path]:
         remove(partial)
 
 
-def write_json(content: Any, path: Path) -> None:
+def write_json(content: Any, path: Path, indent: int | None = 1) -> None:
     with atomic(path) as partial:
-        partial.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+        partial.write_text(json.dumps(content, indent=indent) + "\n", encoding="utf-8")
 
 
 def write_info(out: Path, kind: str, **fields: Any) -> None:

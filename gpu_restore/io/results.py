@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
     from gpu_restore.phenotype.regions import Region
 
+_DOUBTS_SHOWN = 3
+
 
 class Results:
     """The output of `run`, `quantify` or `normalize`. Tables are read when they are asked for.
@@ -77,7 +79,26 @@ class Results:
     @cached_property
     def thresholds(self) -> pd.DataFrame:
         text = ["sample", "marker", "compartment", "status", "partners", "note"]
-        return self._sheet("thresholds.csv", text)
+        table = self._sheet("thresholds.csv", text)
+        if "background" not in table:  # format 1 had one number for calls and scale, and no ranks
+            table = table.assign(background=table["threshold"], doubt=table["uncertain"] * 1.0)
+        return table
+
+    @property
+    def uncertain(self) -> pd.DataFrame:
+        """The thresholds that deserve a look, the most doubtful first."""
+        table = self.thresholds[self.thresholds["uncertain"].astype(bool)]
+        return table.sort_values("doubt", ascending=False, kind="stable")
+
+    @cached_property
+    def gates(self) -> list[list]:
+        """The rows of `--gates`: sample ("" for all), marker, threshold and carry."""
+        table, how = self.thresholds, self.info["normalization"]
+        if "gates" in how:
+            return how["gates"]
+        # Format 1 listed only the gates of slides that failed.
+        manual = table.loc[table["status"] == "manual", ["sample", "marker", "threshold"]]
+        return [[*row, False] for row in (*manual.to_numpy().tolist(), *how["unused_gates"])]
 
     @cached_property
     def pair_scores(self) -> pd.DataFrame:
@@ -109,6 +130,30 @@ class Results:
         """The same rows, divided by their thresholds: a cell above 1 is positive."""
         self._require_thresholds()
         return self._table("normalized", slide, columns)
+
+    def scaled(self, slide: str | None = None) -> pd.DataFrame:
+        """The same rows and columns, with each marker divided by its background instead.
+
+        These are the values to compare between samples: a threshold rises with the signal.
+        """
+        import pandas as pd
+
+        if slide is None:
+            return pd.concat(
+                [self.scaled(name) for name in self.slides] or [pd.DataFrame()], ignore_index=True
+            )
+        table = self.normalized(slide)
+        table[self.markers] = self.raw(slide).to_numpy() / self.backgrounds(table["Sample"])
+        return table
+
+    def backgrounds(self, samples: pd.Series) -> np.ndarray:
+        """The background of every marker, for each of `samples`; NaN for a cell with no sample."""
+        return self._backgrounds.reindex(samples.astype(object)).to_numpy()
+
+    @cached_property
+    def _backgrounds(self) -> pd.DataFrame:
+        table = self.thresholds.pivot(index="sample", columns="marker", values="background")
+        return table.reindex(columns=self.markers).astype(float)
 
     def raw(self, slide: str, rows: np.ndarray | None = None) -> pd.DataFrame:
         """The same rows again, or some: every marker in the compartment where it was judged.
@@ -187,6 +232,8 @@ class Results:
         table = self.thresholds
         parts = [f"{n} {status}" for status, n in table["status"].value_counts().items()]
         lines.append(f"Thresholds: {', '.join(parts)}; {table['uncertain'].sum()} uncertain")
+        for row in self.uncertain.head(_DOUBTS_SHOWN).itertuples():
+            lines.append(f"  {row.marker} in {row.sample}: {row.note.partition('; ')[0]}")
         return "\n".join([*lines, f"Check them in {self.path / 'report.html'}"])
 
     def to_anndata(self) -> AnnData:

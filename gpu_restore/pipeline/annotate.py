@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gpu_restore.calls import calls
 from gpu_restore.channel import SUFFIXES
 from gpu_restore.io.results import Results
 
@@ -22,11 +23,12 @@ def annotate(adata: AnnData, results: Results, positions: dict[str, int], key: s
     """Variables that are not markers get NaN, and so do markers with no threshold."""
     (slide,) = results.slides
     cells = results.normalized(slide)
-    values = np.full(adata.shape, np.nan)
-    for marker, compartment in results.info["normalization"]["compartments"][slide].items():
-        values[:, positions[marker + SUFFIXES[compartment]]] = cells[marker]
-    adata.layers[key] = values
-    adata.layers[f"{key}_positive"] = values > 1
+    for layer, table in ((key, cells), (f"{key}_scaled", results.scaled(slide))):
+        values = np.full(adata.shape, np.nan)
+        for marker, compartment in results.info["normalization"]["compartments"][slide].items():
+            values[:, positions[marker + SUFFIXES[compartment]]] = table[marker]
+        adata.layers[layer] = values
+    adata.layers[f"{key}_positive"] = calls(np.asarray(adata.layers[key]))
     count = results.composition["cluster"].nunique()
     names = [str(cluster) for cluster in range(count)]
     adata.obs[f"{key}_cluster"] = pd.Categorical.from_codes(cells["Cluster"], names)

@@ -176,7 +176,7 @@ def _check_known_samples(slides: list[Slide], choices: Choices) -> None:
         for slide in slides
         for sample in slide.sampling.known_samples(slide.name)
     }
-    choices.gates_for(panels, [slide.name for slide in slides if slide.sampling.tma])
+    choices.gates.named(panels, [slide.name for slide in slides if slide.sampling.tma])
 
 
 def _normalize(job: Job, records: dict, choices: Choices, report: bool = True) -> Results:

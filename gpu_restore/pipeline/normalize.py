@@ -9,21 +9,22 @@ import pandas as pd
 import pyarrow as pa
 
 from gpu_restore.backends import Backend
+from gpu_restore.calls import calls
 from gpu_restore.io.cell_files import GROUP_ROWS, is_whole, numbers, read_column, text, write_table
 from gpu_restore.io.layout import COHORT_SHEETS, slide_path
 from gpu_restore.io.paths import checksum
 from gpu_restore.io.sheets import write_sheet
 from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
-from gpu_restore.pipeline.choices import Choices, Gates
+from gpu_restore.pipeline.choices import Choices
+from gpu_restore.pipeline.gates import Gates
 from gpu_restore.pipeline.progress import bar
 from gpu_restore.pipeline.sampling import require_distinct
 from gpu_restore.pipeline.store import Record, Store, make_key
 from gpu_restore.pipeline.stored_cells import REASONS, StoredCells
 from gpu_restore.pipeline.tasks import Runner
 from gpu_restore.pipeline.thresholds import complete, global_thresholds, local_thresholds
-from gpu_restore.restore import representative
+from gpu_restore.restore import cells_per_sample, representative
 
-_SUBSAMPLE, _LEAST_PER_SAMPLE = 100_000, 50  # cells that k-means is fitted on
 _MEMORY, _BYTES_PER_VALUE = 2 << 30, 32  # a task holds about four copies of a slide's values
 
 
@@ -43,7 +44,7 @@ def check_samples(records: dict[str, Record], choices: Choices) -> Gates:
         for record in done
         for sample in record["samples"]
     }
-    return choices.gates_for(panels, [name for name in records if "error" in records[name]])
+    return choices.gates.named(panels, [name for name in records if "error" in records[name]])
 
 
 def normalize_cohort(
@@ -63,12 +64,10 @@ def normalize_cohort(
     ]
     samples = [sample for slide in slides for sample in slide.samples]
     how = {**asdict(choices.settings), "scope": choices.scope, "clusters": choices.clusters}
-    how["unused_gates"] = choices.unused_gates(samples)
+    how["gates"] = [list(gate) for gate in gates.rows]
     rules = None if choices.cell_types is None else choices.cell_types.to_dict("list")
     inputs = [(slide.slide, slide.key, slide.channels) for slide in slides]
-    key = make_key(
-        inputs, list(records), how, choices.pairs, sorted(gates.items()), rules, runner.backend.name
-    )
+    key = make_key(inputs, list(records), how, choices.pairs, rules, runner.backend.name)
     before = store.previous.get("normalization", {})
     intact = [is_whole(slide_path(store.out, "normalized", slide.slide)) for slide in slides]
     intact += [(store.out / name).exists() and name not in store.edited for name in COHORT_SHEETS]
@@ -78,12 +77,14 @@ def normalize_cohort(
     markers = list(dict.fromkeys(marker for slide in slides for marker in slide.markers))
     largest = max(slide.count * len(slide.channels) for slide in slides)
     at_once = int(np.clip(_MEMORY // max(1, largest * _BYTES_PER_VALUE), 1, runner.workers))
-    limit = max(_LEAST_PER_SAMPLE, _SUBSAMPLE // max(1, len(samples)))
+    limit = cells_per_sample(len(samples))
     with bar("Thresholds", 3, progress) as shown:
         screened = runner.map(StoredCells.screen, slides, shown.update, at_once)
         runner.map(partial(_store_subsample, markers, limit), slides, shown.update, at_once)
         if choices.scope == "local":
-            tables = local_thresholds(slides, choices, store, runner, shown.update, at_once)
+            tables = local_thresholds(
+                slides, markers, choices, store, runner, shown.update, at_once
+            )
         else:
             tables = runner.call(global_thresholds, slides, markers, choices, runner.backend)
             shown.update(1)
@@ -178,7 +179,7 @@ def _write(numbering: np.ndarray, rules: pd.DataFrame | None, job: _Job) -> None
         if rules is not None:
             from gpu_restore.phenotype.cell_types import name_cells
 
-            positive = np.where(np.isnan(values), np.nan, values > 1)
+            positive = calls(values)
             types = name_cells(positive, job.markers, rules)
             codes = np.where(reasons[rows] == 0, types.codes, -1)
             columns["CellType"] = text(list(types.categories), codes)

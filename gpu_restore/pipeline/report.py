@@ -66,9 +66,8 @@ def _whole_page(results: Results, runner: tasks.Runner) -> str:
         "maps": maps,
         "clusters": names,
         "colours": COLOURS,
-        "unusedGates": [
-            [*_for_sheets([sample, marker]), threshold]
-            for sample, marker, threshold in results.info["normalization"]["unused_gates"]
+        "gates": [
+            [*_for_sheets([sample, marker]), *rest] for sample, marker, *rest in results.gates
         ],
         "sheetNames": {"samples": _for_sheets(samples), "markers": _for_sheets(markers)},
     }

@@ -13,7 +13,9 @@ from gpu_restore.io.cell_files import column_names, read_column, read_values
 from gpu_restore.io.folder import file_name
 from gpu_restore.pipeline.sampling import IGNORED
 from gpu_restore.pipeline.store import Record
-from gpu_restore.restore import compartment_of, dna_ratios, lost_cells, scale_warning
+from gpu_restore.qc.linear import scale_warning
+from gpu_restore.qc.loss import dna_ratios, lost_cells
+from gpu_restore.restore import compartment_of
 
 # Why a cell is left out; a cell's reason is an index into this.
 REASONS = ("", "outside every sample", IGNORED, "lost in a cycle")

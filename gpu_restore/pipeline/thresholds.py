@@ -9,16 +9,17 @@ import pandas as pd
 
 from gpu_restore.backends import Backend
 from gpu_restore.io.folder import write_json
-from gpu_restore.pipeline.choices import Choices, Gates
+from gpu_restore.pipeline.choices import Choices
+from gpu_restore.pipeline.gates import Gates
 from gpu_restore.pipeline.progress import Advance
-from gpu_restore.pipeline.store import Record, Store, make_key
+from gpu_restore.pipeline.store import Store, make_key
 from gpu_restore.pipeline.stored_cells import StoredCells
 from gpu_restore.pipeline.tasks import Runner
-from gpu_restore.restore import Sample, find_thresholds
+from gpu_restore.restore import Estimates, Sample, conclude, estimate_samples, find_thresholds
 
 COLUMNS = [
     *("sample", "marker", "compartment", "threshold", "status", "partners"),
-    *("positive_fraction", "note", "lower", "upper", "uncertain"),
+    *("positive_fraction", "note", "lower", "upper", "uncertain", "background", "doubt"),
 ]
 Tables = tuple[pd.DataFrame, pd.DataFrame]  # thresholds and pair scores
 _BATCH_VALUES = 5_000_000
@@ -26,30 +27,36 @@ _BATCH_VALUES = 5_000_000
 
 def local_thresholds(
     slides: list[StoredCells],
+    markers: list[str],
     choices: Choices,
     store: Store,
     runner: Runner,
     advance: Advance,
     at_once: int,
 ) -> Tables:
-    """Each sample's own. A slide's are kept, so adding a slide or a gate finds none again."""
+    """Each sample's own, as the cohort informs it.
+
+    A slide's estimates are kept, so adding a slide or a gate makes none of them again.
+    """
 
     def key(slide: StoredCells) -> str:
         pairs = {marker: choices.pairs.get(marker) for marker in slide.markers}
         settings = asdict(choices.settings), runner.backend.name
         return make_key(slide.key, slide.channels, slide.samples, pairs, settings)
 
-    due = [s for s in slides if store.read_note("thresholds", s.slide).get("key") != key(s)]
-    batches = list(_batches(due, runner.workers))
-    found = runner.map(partial(_find, choices, runner.backend), batches, advance, at_once)
-    for batch, tables in zip(batches, found, strict=True):
+    kept: dict[str, list[Estimates]] = {}
+    for slide in slides:
+        if (note := store.read_note("thresholds", slide.slide)).get("key") == key(slide):
+            kept[slide.slide] = [Estimates.from_plain(each) for each in note["samples"]]
+    batches = list(_batches([slide for slide in slides if slide.slide not in kept], runner.workers))
+    found = runner.map(partial(_estimate, choices, runner.backend), batches, advance, at_once)
+    for batch, estimates in zip(batches, map(iter, found), strict=True):
         for slide in batch:
-            own = [table[table["sample"].isin(slide.samples)].to_dict("list") for table in tables]
-            note = {"key": key(slide), "tables": own}
-            write_json(note, store.note_path("thresholds", slide.slide))
-    notes = (store.read_note("thresholds", slide.slide) for slide in slides)
-    thresholds, scores = zip(*map(_tables, notes), strict=True)
-    return _joined(thresholds), _joined(scores)
+            kept[slide.slide] = [next(estimates) for _ in slide.samples]
+            note = {"key": key(slide), "samples": [each.to_plain() for each in kept[slide.slide]]}
+            write_json(note, store.note_path("thresholds", slide.slide), indent=None)
+    every = [each for slide in slides for each in kept[slide.slide]]
+    return runner.call(_conclude, every, slides, markers, choices, runner.backend)
 
 
 def global_thresholds(
@@ -68,27 +75,32 @@ def global_thresholds(
 def complete(tables: Tables, slides: list[StoredCells], markers: list[str], gates: Gates) -> Tables:
     """A row for every sample and marker of the cohort, with its compartment and any gate."""
     found, scores = tables
+    if gates.rows:
+        found = gates.applied(found)
+        paired = pd.MultiIndex.from_frame(
+            found.loc[found["status"] == "paired", ["sample", "marker"]]
+        )
+        still = pd.MultiIndex.from_frame(scores[["sample", "marker"]]).isin(paired)
+        scores = scores.assign(used=scores["used"] & still)
     rows = {(row["sample"], row["marker"]): row for row in found.to_dict("records")}
-    absent = {"status": "failed", "note": "not in this slide's panel", "uncertain": False}
-    completed = []
-    for slide in slides:
-        for sample in slide.samples:
-            for marker in markers:
-                row = rows.get((sample, marker), absent)
-                if (sample, marker) in gates:
-                    row = _manual(gates[sample, marker], row["threshold"])
-                compartment = slide.compartments.get(marker, "")
-                place = {"sample": sample, "marker": marker, "compartment": compartment}
-                completed.append({"partners": "", **row, **place})
-    if gates:
-        overridden = pd.MultiIndex.from_frame(scores[["sample", "marker"]]).isin(list(gates))
-        scores = scores.assign(used=scores["used"] & ~overridden)
+    absent = {
+        "status": "failed",
+        "partners": "",
+        "note": "not in this slide's panel",
+        "uncertain": False,
+    }
+    completed = [
+        {
+            **rows.get((sample, marker), absent),
+            "sample": sample,
+            "marker": marker,
+            "compartment": slide.compartments.get(marker, ""),
+        }
+        for slide in slides
+        for sample in slide.samples
+        for marker in markers
+    ]
     return pd.DataFrame(completed, columns=COLUMNS).astype({"threshold": float}), scores
-
-
-def _manual(threshold: float, ours: float) -> Record:
-    note = f"the automatic threshold was {ours:.4g}" if np.isfinite(ours) else ""
-    return {"threshold": threshold, "status": "manual", "note": note, "uncertain": False}
 
 
 def _batches(slides: list[StoredCells], workers: int) -> Iterator[list[StoredCells]]:
@@ -107,16 +119,19 @@ def _batches(slides: list[StoredCells], workers: int) -> Iterator[list[StoredCel
         yield batch
 
 
-def _find(choices: Choices, backend: Backend, batch: list[StoredCells]) -> Tables:
+def _estimate(choices: Choices, backend: Backend, batch: list[StoredCells]) -> list[Estimates]:
     samples = (
         Sample(name, slide.markers, values) for slide in batch for name, _, values in slide.usable()
     )
-    return find_thresholds(samples, choices.pairs, choices.settings, backend)
+    return list(estimate_samples(samples, choices.pairs, choices.settings, backend))
 
 
-def _tables(note: Record) -> list[pd.DataFrame]:
-    return [pd.DataFrame(columns) for columns in note["tables"]]
-
-
-def _joined(tables: tuple[pd.DataFrame, ...]) -> pd.DataFrame:
-    return pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True)
+def _conclude(
+    estimates: list[Estimates],
+    slides: list[StoredCells],
+    markers: list[str],
+    choices: Choices,
+    backend: Backend,
+) -> Tables:
+    subsamples = (Sample("", markers, values) for slide in slides for values in slide.subsamples())
+    return conclude(estimates, subsamples, choices.pairs, choices.settings, backend)

@@ -10,9 +10,14 @@ import pandas as pd
 from gpu_restore.report.page import Html, section, table, tag
 
 # The reasons to look at a threshold, the most pressing first, each with its sign on the map.
-KINDS = {"failed": "\u00d7", "uncertain": "?", "outlying": "!", "unpaired": "\u25cb"}
+KINDS = {
+    "failed": "\u00d7",
+    "uncertain": "?",
+    "outlying": "!",
+    "cohort": "\u2248",
+    "unpaired": "\u25cb",
+}
 _EXPLAINED = {
-    "uncertain": "the evidence allows quite different thresholds",
     "outlying": "far from this marker's threshold in the other samples, allowing for overall gain",
     "unpaired": "no usable partner, so set from the marker's own background",
 }
@@ -41,13 +46,17 @@ def flag_squares(thresholds: pd.DataFrame) -> pd.DataFrame:
         status == "failed",
         thresholds["uncertain"].astype(bool),
         index.isin(list(far.index[far.to_numpy(bool)])),
+        status == "cohort",
         status == "unpaired",
     ]
     order = np.select([np.asarray(reason) for reason in reasons], list(range(len(KINDS))), -1)
     flagged = thresholds.assign(order=order, column=thresholds["marker"].factorize()[0])
     # A marker that a slide lacks has no compartment, and there is nothing to do about it.
-    flagged = flagged[(order >= 0) & (status != "manual") & (flagged["compartment"] != "")]
-    flagged = flagged.sort_values(["order", "column"], kind="stable")
+    flagged = flagged[
+        (order >= 0) & ~status.isin(["manual", "carried"]) & (flagged["compartment"] != "")
+    ]
+    doubt = flagged["doubt"].where(flagged["uncertain"].astype(bool), 0)
+    flagged = flagged.assign(sure=1 - doubt).sort_values(["order", "sure", "column"], kind="stable")
     return flagged.assign(kind=[list(KINDS)[i] for i in flagged["order"]])
 
 
@@ -55,7 +64,8 @@ def threshold_findings(flagged: pd.DataFrame) -> Iterator[Finding]:
     for (kind, marker), rows in flagged.groupby(["kind", "marker"], sort=False):
         samples = list(rows["sample"])
         where = some(samples, "samples")
-        why = _EXPLAINED.get(kind) or rows["note"].mode().iloc[0]
+        # Doubtful rows come in order of doubt, so the first one's note is the one to read.
+        why = _EXPLAINED.get(kind) or rows["note"].iloc[0]
         yield Finding(kind, marker, f"In {where}: {why}.", samples[0], marker)
 
 

@@ -1,22 +1,26 @@
-"""RESTORE: each marker's background, read from the cells that cannot express it."""
+"""RESTORE: each marker's background, read from the cells that cannot express it.
 
+`estimate` takes each sample through `survey`, `partners`, `controls`, `background` and `gate`.
+`thresholds` then joins the samples, through `cohort` and `doubt`.
+"""
+
+from gpu_restore.restore.estimate import Estimates, estimate_samples, negative_controls
 from gpu_restore.restore.inputs import METHODS, RULES, Sample, Settings
 from gpu_restore.restore.lineages import compartment_of
-from gpu_restore.restore.loss import dna_ratios, lost_cells
-from gpu_restore.restore.scale import scale_warning
-from gpu_restore.restore.subsample import representative
-from gpu_restore.restore.thresholds import find_thresholds, negative_controls
+from gpu_restore.restore.subsample import cells_per_sample, representative
+from gpu_restore.restore.thresholds import conclude, find_thresholds
 
 __all__ = [
     "METHODS",
     "RULES",
+    "Estimates",
     "Sample",
     "Settings",
+    "cells_per_sample",
     "compartment_of",
-    "dna_ratios",
+    "conclude",
+    "estimate_samples",
     "find_thresholds",
-    "lost_cells",
     "negative_controls",
     "representative",
-    "scale_warning",
 ]

@@ -1,10 +1,11 @@
-"""A pair's bright cells as angles, and the negative control on the partner's side of a split.
+"""The cells that other markers show to be negative, or positive, for a marker.
 
-Each marker is scaled to be 0 at its background and 1 at its own threshold, which the mix of
-cells does not move. Angles run from the marker's axis (0) to the partner's (a right angle).
+A pair's cells are points in a plane, in which each marker is 0 at its background and 1 at its
+first threshold. Angles run from the marker's axis (0) to the partner's (a right angle).
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -12,84 +13,123 @@ from numba import njit
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol.ssc import LANDMARKS
 from gpu_restore.restore import alternatives, ssc
+from gpu_restore.restore.curves import Controls, first_not_below
+from gpu_restore.restore.partners import Partners
 from gpu_restore.restore.survey import Survey
 
 _BINS = 255
+_SOFT_EDGE = 0.2  # radians over which a cell passes from one side of a split to the other
+Plane = tuple[np.ndarray, np.ndarray, tuple[float, ...]]  # two markers' values, and their scaling
 
 
-def landmarks(survey: Survey, marker: int, partner: int, method: str) -> np.ndarray:
-    """Evenly spaced quantiles of the angles of each marker's bright cells, sorted.
+class Pair(NamedTuple):
+    survey: Survey
+    marker: int
+    partner: int
 
-    Each marker gets half, so the split does not follow the sizes of the two populations.
+    def plane(self) -> Plane:
+        seen, i, j = self
+        scaling = seen.levels[i], 1 / seen.spans[i], seen.levels[j], 1 / seen.spans[j]
+        return seen.columns[i], seen.columns[j], scaling
+
+
+def find_splits(pairs: list[Pair], method: str, backend: Backend) -> np.ndarray:
+    """For each pair, the angle that parts the marker's own cells from the partner's.
+
+    Each marker's bright cells get half of the landmarks, so the mix of cells does not move it.
     """
-    angles = np.empty((2, (LANDMARKS if method == "ssc" else alternatives.LANDMARKS) // 2))
-    sides = survey.markers[marker].own.brightest, survey.markers[partner].own.bright
-    for rows, out in zip(sides, angles, strict=True):
-        _quantiles(*_plane(survey, marker, partner), rows, np.zeros(_BINS), out)
-    return np.sort(angles, axis=None)
-
-
-def split_angles(angles: np.ndarray, method: str, backend: Backend) -> np.ndarray:
-    """The angle that parts the two groups, for each row of landmarks."""
+    if not pairs:
+        return np.empty(0)
+    angles = np.empty(
+        (len(pairs), 2, (LANDMARKS if method == "ssc" else alternatives.LANDMARKS) // 2)
+    )
+    for pair, (own, partners) in zip(pairs, angles, strict=True):
+        _quantiles(pair.plane(), pair.survey.bright[pair.marker], own)
+        _quantiles(pair.plane(), pair.survey.bright[pair.partner], partners)
+    landmarks = np.sort(angles.reshape(len(pairs), -1))
     if method == "ssc":
-        return ssc.split_angles(angles, backend)
-    return alternatives.nmf(angles) if method == "nmf" else alternatives.gmm(angles)
+        return ssc.split_angles(landmarks, backend)
+    return alternatives.nmf(landmarks) if method == "nmf" else alternatives.gmm(landmarks)
 
 
-def control_rows(survey: Survey, marker: int, partner: int, split: float) -> np.ndarray:
-    rows = survey.markers[partner].own.bright
-    out = np.empty_like(rows)
-    return out[: _beyond(*_plane(survey, marker, partner), rows, split, out)]
+def gather_controls(
+    seen: Survey, chosen: list[Partners], splits: dict[tuple[int, int], float]
+) -> Controls:
+    """Count every marker's controls along its curve."""
+    values = seen.curves.values
+    slots = (
+        max((len(group) for each in chosen for group in (each.exclusive, each.subsets)), default=0)
+        or 1
+    )
+    counts = np.zeros((4, len(values), slots, values.shape[1]))
+    partners, negative, subsets, unused = counts
+    for i, each in enumerate(chosen):
+        for slot, j in enumerate(each.exclusive):
+            plane, rows = Pair(seen, i, j).plane(), seen.bright[j]
+            _count(plane, rows, splits[i, j], values[i], partners[i, slot], negative[i, slot])
+        for slot, j in enumerate(each.subsets):
+            plane, rows = Pair(seen, i, j).plane(), seen.bright[j]
+            _count(plane, rows, 0.0, values[i], subsets[i, slot], unused[i, slot])
+    return Controls(*counts[:3].cumsum(axis=-1))
 
 
-def _plane(survey: Survey, i: int, j: int) -> tuple[np.ndarray, np.ndarray, tuple[float, ...]]:
-    first, second = survey.markers[i].own, survey.markers[j].own
-    scaling = first.background.level, 1 / first.span, second.background.level, 1 / second.span
-    return survey.markers[i].column, survey.markers[j].column, scaling
+def control_rows(pair: Pair, split: float) -> np.ndarray:
+    """The rows of the partner's bright cells that are on its side of the split."""
+    (x, y, (x0, x_unit, y0, y_unit)), rows = pair.plane(), pair.survey.bright[pair.partner]
+    u, v = (x[rows] - x0) * x_unit, (y[rows] - y0) * y_unit
+    return rows[np.isfinite(u) & ((u <= 1) | (v * math.cos(split) > u * math.sin(split)))]
+
+
+@njit(nogil=True, cache=True, inline="always")
+def _place(plane: Plane, row: int) -> tuple[float, float]:
+    x, y, scaling = plane
+    return (x[row] - scaling[0]) * scaling[1], (y[row] - scaling[2]) * scaling[3]
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def _quantiles(
-    x: np.ndarray,
-    y: np.ndarray,
-    scaling: tuple[float, ...],
-    rows: np.ndarray,
-    counts: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    bins, total = len(counts), 0
+def _quantiles(plane: Plane, rows: np.ndarray, out: np.ndarray) -> None:
+    """Evenly spaced quantiles of the angles of those rows. With no rows, the marker's axis."""
+    counts, total = np.zeros(_BINS), 0
     for row in rows:
-        u, v = (x[row] - scaling[0]) * scaling[1], (y[row] - scaling[2]) * scaling[3]
-        # The tangent of the angle from the diagonal; with both kept above 0 it is within -1..1.
-        u, v = max(u, 0.0), max(v, 0.0)
-        tangent = (v - u) / (v + u)
-        if abs(tangent) <= 1 and x[row] == x[row] and y[row] == y[row]:
-            counts[min(int((tangent + 1) / 2 * bins), bins - 1)] += 1
+        u, v = _place(plane, row)
+        if math.isfinite(u + v):
+            # The tangent of the angle from the diagonal; with both kept above 0 it is within -1..1.
+            tangent = (max(v, 0.0) - max(u, 0.0)) / (max(v, 0.0) + max(u, 0.0))
+            counts[min(int((tangent + 1) / 2 * _BINS), _BINS - 1)] += 1
             total += 1
     at, passed = 0, 0.0
     for k in range(len(out)):
         wanted = (k + 0.5) / len(out) * total
-        while at < bins - 1 and passed + counts[at] < wanted:
+        while at < _BINS - 1 and passed + counts[at] < wanted:
             passed += counts[at]
             at += 1
         position = at + (wanted - passed) / max(counts[at], 1.0)
-        out[k] = math.atan(2 * position / bins - 1) + math.pi / 4
+        out[k] = math.atan(2 * position / _BINS - 1) + math.pi / 4
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def _beyond(
-    x: np.ndarray,
-    y: np.ndarray,
-    scaling: tuple[float, ...],
+def _count(
+    plane: Plane,
     rows: np.ndarray,
     split: float,
-    out: np.ndarray,
-) -> int:
-    # Cells within the marker's own background always stay. A split has to fall somewhere even
-    # when the marker is absent, and would then trim the background itself.
-    sine, cosine, count = math.sin(split), math.cos(split), 0
+    values: np.ndarray,
+    every: np.ndarray,
+    kept: np.ndarray,
+) -> None:
+    """Add the partner's cells to `every`, and those on its side of the split to `kept`.
+
+    A cell counts in full from twice the partner's threshold. One that is dim in the marker is
+    always kept: a split has to fall somewhere even if the marker is absent.
+    """
+    x = plane[0]
+    sine, cosine = math.sin(split), math.cos(split)
     for row in rows:
-        u, v = (x[row] - scaling[0]) * scaling[1], (y[row] - scaling[2]) * scaling[3]
-        out[count] = row
-        count += (u <= 1) | (v * cosine > u * sine)
-    return count
+        if not math.isfinite(x[row]):
+            continue
+        u, v = _place(plane, row)
+        weight, point = min(v - 1, 1.0), first_not_below(values, float(x[row]))
+        every[point] += weight
+        if u > 1:
+            side = 0.5 + (v * cosine - u * sine) / math.sqrt(u * u + v * v) / _SOFT_EDGE
+            weight *= min(max(side, 2 - u, 0.0), 1.0)
+        kept[point] += weight

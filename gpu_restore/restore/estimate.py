@@ -1,135 +1,198 @@
-"""Weigh a marker's own background, its controls and its valleys into one threshold."""
+"""Each sample's own estimates, from its cells alone: the order of the steps, and their record."""
 
-import math
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.restore.background import Background
-from gpu_restore.restore.grain import sort_finite
-from gpu_restore.restore.profile import Profile
-from gpu_restore.restore.readings import shunned
-from gpu_restore.restore.valleys import Valley, find_valleys, positive_valleys, settle
+from gpu_restore.backends import Backend
+from gpu_restore.restore.background import scale_of
+from gpu_restore.restore.controls import Pair, control_rows, find_splits, gather_controls
+from gpu_restore.restore.curves import FEW, Controls, Curves, share_of
+from gpu_restore.restore.gate import find_gate
+from gpu_restore.restore.inputs import Sample, Settings
+from gpu_restore.restore.partners import Partners, choose_partners
+from gpu_restore.restore.survey import Survey, survey
 
-_FEW = 300  # a control of this many cells has half its full weight
-REACH = 1.4  # a control moves the estimate by at most this factor; more is spill-over
-_NO_GAP = "no gap between background and signal"
-_SPARE = 0.02  # the share of cells that may lie between clean controls and the threshold
-
-
-class Estimate(NamedTuple):
-    threshold: float
-    others: list[float]  # other thresholds that the data would bear
-    doubts: dict[str, float]  # more of those, each with a reason that the user should read
-
-
-def estimate(
-    column: np.ndarray, own: Profile, fits: list[Background], groups: list[np.ndarray]
-) -> Estimate:
-    """`fits` describe the controls; `groups` hold the marker in all of each partner's cells."""
-    if own.floor_is_background or own.between_controls:
-        return Estimate(own.threshold, [own.threshold / 1.5, own.threshold * 1.5], {})
-    base, valleys, doubts = _base(column, own, fits, groups), own.valleys, {}
-    if base is not own.background:
-        valleys = find_valleys(own.grain.smooth(sort_finite(column))[0], base)
-
-    # Cell types differ in autofluorescence, so each control adjusts the estimate from all cells.
-    weights = np.array([fit.cells / (fit.cells + _FEW) for fit in fits])
-    shifts = np.log([fit.threshold / base.threshold for fit in fits])
-    # Where nothing stands out, all cells are a control, and a dimmer few must not lower it.
-    all_negative = base is own.background and not own.present
-    bounded = np.clip(shifts, 0 if all_negative else -math.log(REACH), math.log(REACH))
-    unsettled = base.threshold * math.exp(weights @ bounded / max(weights.sum(), 1))
-
-    apart = positive_valleys(valleys, max([base.level, *(fit.level for fit in fits)]))
-    valley = _choose(apart, column, groups)
-    threshold = settle(unsettled, valley)
-    if base.level > own.threshold and not apart:
-        doubts["the partner's cells are brighter than the dimmest cells"] = own.threshold
-    if threshold > 2 * unsettled:
-        doubts["raised above spill-over, so normalized values understate the signal"] = unsettled
-    if len(apart) > 1 and not groups:
-        doubts["a dimmer population was not called positive"] = settle(unsettled, apart[0])
-    if not (valley and valley.deep):
-        threshold = _below_positives(column, groups, base.least, threshold)
-        doubts |= _overlap(column, own.cells, base, valley, threshold)
-
-    margin = math.exp(2 * base.error)
-    singly = base.threshold * np.exp([0, *(weights * shifts)])
-    others = [settle(value, valley) for value in singly.tolist()]
-    others += [min(unsettled, threshold) / margin, threshold * margin]
-    return Estimate(threshold, others, doubts)
+LADDER = np.linspace(-3, 3, 31)  # logarithms of multiples of the way from level to threshold
+ESTIMATE = np.dtype(
+    [
+        ("cells", float),
+        # As in `Background` and `Gate`; NaN where the marker's values allow no estimate.
+        *((name, float) for name in ("level", "spread", "at_floor", "near_floor", "signal")),
+        *((name, float) for name in ("threshold", "if_signal", "if_noise", "unconfirmed")),
+        ("background", float),  # RESTORE's scale
+        ("dim", float),  # the value of the dimmest cells above zero, or else of the only value
+        ("above", float, len(LADDER)),  # how many cells other thresholds would call
+        ("clean", float),  # nine in ten of the negative controls' cells are below this
+        ("missed", float),  # the largest share of a subset's cells that is not called
+        ("shared", float),  # the largest share of the calls that are also a partner's cells
+    ]
+)
+_BATCH_VALUES = 20_000_000  # samples share a launch until their working copies hold this many
+_PUBLISHED_RULES: dict[str, Callable[[np.ndarray], float]] = {
+    "max": np.max,
+    "mean3sd": lambda values: values.mean() + 3 * values.std(),
+    "p99": lambda values: np.quantile(values, 0.99),
+}
 
 
-def _base(
-    column: np.ndarray, own: Profile, fits: list[Background], groups: list[np.ndarray]
-) -> Background:
-    """The marker's lowest clear mode, unless the controls show that it is not the background."""
-    if not fits:
-        return own.background
-    ranked, level = sorted(fits), own.background.level
-    if ranked[-1].level > own.threshold:
-        return ranked[-1]
-    dimmer = ranked[0] if ranked[0].threshold < level else ranked[(len(ranked) - 1) // 2]
-    if dimmer.level + 3 * dimmer.spread >= level:
-        return own.background
-    # A small control has dim clusters by chance. The partner's cells must be dim more often.
-    group, halfway = groups[fits.index(dimmer)], (dimmer.level + level) / 2
-    chance = _count(column, -np.inf, halfway) / own.cells * _count(group, -np.inf, np.inf)
-    return dimmer if _count(group, -np.inf, halfway) > chance + 2 * chance**0.5 else own.background
+class Names(NamedTuple):
+    """The other markers that a marker's notes may speak of."""
+
+    partners: Sequence[str] = ()
+    absent: Sequence[str] = ()  # partners with no bright cells in this sample
+    missed: str = ""
+    shared: str = ""
 
 
-def _overlap(
-    column: np.ndarray, cells: int, base: Background, valley: Valley | None, threshold: float
-) -> dict[str, float]:
-    """Without a deep valley, the signs that the threshold may lie among positive cells."""
-    doubts = {}
-    low, high = base.level - 3.5 * base.spread, base.level + 3 * base.spread
-    if not valley and base.ambiguous:
-        doubts[_NO_GAP] = max(base.level, base.spread)
-    elif _count(column, high, threshold) > 0.1 * cells:
-        doubts[_NO_GAP] = high
-    if _count(column, 0, low) >= max(3, 0.01 * cells):
-        dimmer = sort_finite(column[(column > 0) & (column <= np.float64(low))])
-        as_background = base._replace(level=float(dimmer[len(dimmer) // 2])).least
-        if as_background < threshold / 2:
-            doubts["a few cells are far dimmer than the background"] = as_background
-    return doubts
+class Estimates(NamedTuple):
+    """One sample's, in the order of its markers."""
+
+    sample: str
+    markers: list[str]
+    numbers: np.ndarray  # of type ESTIMATE
+    names: list[Names]
+    ratios: np.ndarray  # the pair scores; NaN for a marker with no estimate
+
+    def to_plain(self) -> list:
+        """As lists, which JSON can hold."""
+        return [*self[:2], self.numbers.view(float).tolist(), self.names, self.ratios.tolist()]
+
+    @staticmethod
+    def from_plain(plain: list) -> "Estimates":
+        sample, markers, numbers, names, ratios = plain
+        square = np.reshape(ratios, (len(markers), len(markers)))
+        return Estimates(
+            sample,
+            markers,
+            np.array(numbers).view(ESTIMATE),
+            [Names(*each) for each in names],
+            square,
+        )
 
 
-def _count(values: np.ndarray, low: float, high: float) -> int:
-    return int(np.count_nonzero((values > np.float64(low)) & (values <= np.float64(high))))
-
-
-def _choose(apart: list[Valley], column: np.ndarray, groups: list[np.ndarray]) -> Valley | None:
-    """Between two valleys lie dim positive cells if a partner shuns them, else spill-over."""
-    for lower, upper in pairwise(apart):
-        in_all, *in_groups = [
-            (_count(values, lower.high, upper.low), _count(values, -np.inf, lower.high))
-            for values in [column, *groups]
+def estimate_samples(
+    samples: Iterable[Sample],
+    pairs: Mapping[str, Sequence[str]],
+    settings: Settings,
+    backend: Backend,
+) -> Iterator[Estimates]:
+    """`pairs` gives the partners of some markers; the others get theirs automatically."""
+    for batch in _batches(samples):
+        surveys = [survey(sample.markers, sample.values) for sample in batch]
+        choices = [choose_partners(seen, pairs) for seen in surveys]
+        wanted = [
+            [(i, j) for i, each in enumerate(chosen) for j in each.exclusive] for chosen in choices
         ]
-        if any(shunned(counts, in_all) for counts in in_groups):
-            return lower
-    return apart[-1] if apart else None
+        every_pair = [
+            Pair(seen, *pair) for seen, own in zip(surveys, wanted, strict=True) for pair in own
+        ]
+        splits = iter(find_splits(every_pair, settings.method, backend))
+        for sample, seen, chosen, own in zip(batch, surveys, choices, wanted, strict=True):
+            yield _estimate(
+                sample, seen, chosen, {pair: next(splits) for pair in own}, settings.rule
+            )
 
 
-def _below_positives(
-    column: np.ndarray, groups: list[np.ndarray], least: float, threshold: float
-) -> float:
-    """Lower a threshold that cuts through the positive cells, as far as clean controls allow."""
-    spare = int(_SPARE * len(column))
-    top = least
-    for group in groups:
-        if top >= threshold or _count(group, threshold, np.inf) > 0.1 * len(group):
-            return threshold
-        values = sort_finite(group)
-        middle, high, end = (float(values[int(p * len(values))]) for p in (0.5, 0.9, 0.99))
-        top = max(top, min(middle + 3 * (high - middle), end))
-    between = _count(column, top, threshold)
-    if not groups or between <= spare + 1 or _count(column, threshold, np.inf) < between / 4:
-        return threshold
-    values = sort_finite(column[column > np.float64(top)])
-    # Halfway to the next value, so that no cell lies on the threshold.
-    after = values.searchsorted(values[spare], "right")
-    return min(float(values[spare] + values[min(after, len(values) - 1)]) / 2, threshold)
+def negative_controls(
+    sample: Sample, pairs: Sequence[tuple[str, str]], settings: Settings, backend: Backend
+) -> list[np.ndarray]:
+    """The rows of each (marker, partner)'s control; none if the pair is not usable."""
+    seen = survey(sample.markers, sample.values)
+    index = {marker: i for i, marker in enumerate(seen.markers)}
+    usable = {(m, p): Pair(seen, index[m], index[p]) for m, p in pairs if m in index and p in index}
+    splits = find_splits(list(usable.values()), settings.method, backend)
+    rows = dict(zip(usable, map(control_rows, usable.values(), splits), strict=True))
+    return [rows.get(names, np.empty(0, np.uint32)) for names in pairs]
+
+
+def no_estimates(shape: int | tuple[int, ...]) -> np.ndarray:
+    numbers = np.full(shape, np.nan, ESTIMATE)
+    numbers["cells"] = 0
+    return numbers
+
+
+def _batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+    batch: list[Sample] = []
+    size = 0
+    for sample in samples:
+        if batch and size + sample.values.size > _BATCH_VALUES:
+            yield batch
+            batch, size = [], 0
+        batch.append(sample)
+        size += sample.values.size
+    if batch:
+        yield batch
+
+
+def _estimate(
+    sample: Sample,
+    seen: Survey,
+    chosen: list[Partners],
+    splits: dict[tuple[int, int], float],
+    rule: str,
+) -> Estimates:
+    markers = list(sample.markers)
+    numbers, names = no_estimates(len(markers)), [Names()] * len(markers)
+    for marker, curve in seen.unusable.items():
+        numbers[["cells", "dim"]][markers.index(marker)] = curve.cells[0, 0], curve.values[0, -1]
+    places = [markers.index(marker) for marker in seen.markers]
+    ratios = np.full((len(markers), len(markers)), np.nan)
+    ratios[np.ix_(places, places)] = seen.ratios
+
+    curves, controls = seen.curves, gather_controls(seen, chosen, splits)
+    gate = find_gate(curves, controls)
+    level, spread = gate.background[:2]
+    found = {**gate.background._asdict(), **gate._asdict(), "cells": curves.cells}
+    found["background"] = scale_of(curves, gate.background, gate.threshold)
+    if rule != "background":
+        found["threshold"] = _published(seen, chosen, splits, gate.threshold, rule)
+    found["above"] = curves.above(level + (found["threshold"] - level) * np.exp(LADDER))
+    # Debris may be dimmer still, and with few negative cells the rank lies among positive ones.
+    dim = curves.value_with(0.98 * curves.above(np.zeros_like(level)))
+    found["dim"] = np.where(
+        level > 2.5 * spread, dim.clip(level - 2.5 * spread, level - spread), dim
+    )
+    negative = Curves(curves.values, share_of(controls.negative, controls.negative, 0))
+    found["clean"] = np.where(negative.cells > 0, negative.value_with(0.1 * negative.cells), np.nan)
+    missed, shared = _contradictions(curves, controls, found["threshold"])
+    found["missed"], found["shared"] = missed.max(axis=1), shared.max(axis=1)
+    for name in ESTIMATE.names or ():
+        numbers[name][places] = found[name].reshape(len(places), *ESTIMATE[name].shape)
+    for i, each in enumerate(chosen):
+        partners, subsets = ([seen.markers[j] for j in group] for group in each[:2])
+        worst = [*subsets, ""][missed[i].argmax()], [*partners, ""][shared[i].argmax()]
+        names[places[i]] = Names(partners, each.absent, *worst)
+    return Estimates(sample.name, markers, numbers, names, ratios)
+
+
+def _contradictions(
+    curves: Curves, controls: Controls, threshold: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The share of each subset's cells that is not called, and of the calls in each partner's."""
+    sizes = controls.positive[:, :, -1]
+    missed = (sizes - curves.in_groups(controls.positive, threshold)[:, :, 0]) / (sizes + FEW)
+    return missed, curves.in_groups(controls.partners, threshold)[:, :, 0] / (
+        curves.above(threshold) + FEW
+    )
+
+
+def _published(
+    seen: Survey,
+    chosen: list[Partners],
+    splits: dict[tuple[int, int], float],
+    ours: np.ndarray,
+    rule: str,
+) -> np.ndarray:
+    """The median over partners of a rule on the control; ours where that is not above the level."""
+    thresholds = ours.copy()
+    for i, (column, each) in enumerate(zip(seen.columns, chosen, strict=True)):
+        controls = [column[control_rows(Pair(seen, i, j), splits[i, j])] for j in each.exclusive]
+        controls = [values for values in controls if len(values) >= FEW]
+        controls = controls or [column[(column <= ours[i]) & (column > -np.inf)]]
+        value = median(_PUBLISHED_RULES[rule](values.astype(float)) for values in controls)
+        if value > max(seen.levels[i], 0):
+            thresholds[i] = value
+    return thresholds

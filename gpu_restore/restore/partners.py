@@ -1,51 +1,63 @@
-"""Choose the markers whose positive cells can be another marker's negative control."""
+"""Choose the markers whose bright cells are another marker's controls."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.restore.lineages import exclusive
+from gpu_restore.restore.lineages import exclusive, implies
 from gpu_restore.restore.survey import Survey
 
 MOST_PARTNERS = 5
+_FEWEST_CELLS = 3  # a control fades in with its size, so this only saves work
 
 
-class Choice(NamedTuple):
-    partners: list[int]
-    absent: list[str]  # partners that were given or known, but have no positive cells here
+class Partners(NamedTuple):
+    exclusive: list[int]  # their cells are negative for the marker
+    subsets: list[int]  # their cells are positive for it
+    absent: list[str]  # exclusive partners that were given or known, but have no bright cells here
 
 
-def choose_partners(survey: Survey, pairs: Mapping[str, Sequence[str]]) -> list[Choice]:
+def choose_partners(seen: Survey, pairs: Mapping[str, Sequence[str]]) -> list[Partners]:
     """For each marker: the user's partners, else the best known ones, else the data's."""
-    names = [marker.name for marker in survey.markers]
-    present = {marker.name: j for j, marker in enumerate(survey.markers) if marker.own.present}
-    apart = _apart(survey)
-    choices = []
+    names = seen.markers
+    present = {name: j for j, name in enumerate(names) if _cells(seen, j) >= _FEWEST_CELLS}
+    chosen = []
     for i, marker in enumerate(names):
+        order = np.argsort(-seen.ratios[i], kind="stable").tolist()
+        ranked = [j for j in order if j != i and names[j] in present]
         if pairs.get(marker):
             wanted = [name for name in dict.fromkeys(pairs[marker]) if name != marker]
             usable = [present[name] for name in wanted if name in present]
-            choices.append(Choice(usable, [name for name in wanted if name not in present]))
-            continue
-        ranked = [j for j in np.argsort(-survey.ratios[i], kind="stable").tolist() if j != i]
-        ranked = [j for j in ranked if names[j] in present]
-        usable = [j for j in ranked if exclusive(marker, names[j])] or [
-            j for j in ranked if exclusive(marker, names[j]) is None and apart[i, j]
-        ]
-        wanted = [] if usable else [n for n in (*names, *survey.failures) if exclusive(marker, n)]
-        choices.append(Choice(usable[:MOST_PARTNERS], wanted))
-    return choices
+        else:
+            unknown = (j for j in ranked if exclusive(marker, names[j]) is None)
+            usable = [j for j in ranked if exclusive(marker, names[j])][:MOST_PARTNERS]
+            usable = (
+                usable
+                or [j for j in islice(unknown, 2 * MOST_PARTNERS) if _is_depleted(seen, i, j)][
+                    :MOST_PARTNERS
+                ]
+            )
+            wanted = [] if usable else [n for n in (*names, *seen.unusable) if exclusive(marker, n)]
+        subsets = [j for j in ranked if implies(names[j], marker) and j not in usable]
+        chosen.append(Partners(usable, subsets, [name for name in wanted if name not in present]))
+    return chosen
 
 
-def _apart(survey: Survey) -> np.ndarray:
-    """[i, j]: the data show that cells bright in j shun i.
+def _cells(seen: Survey, j: int) -> float:
+    """A partner's bright cells, each counting in full from twice its threshold."""
+    heights = (seen.columns[j][seen.bright[j]] - seen.levels[j]) / seen.spans[j]
+    return float(np.minimum(heights - 1, 1).sum())
+
+
+def _is_depleted(seen: Survey, marker: int, partner: int) -> bool:
+    """Whether the partner's cells rank lower in the marker than other cells, beyond chance.
 
     A high ratio of singular values does not show it, since any two sparse markers have one.
     """
-    bright = np.diag(survey.bright)
-    cells = np.array([marker.own.cells for marker in survey.markers])
-    chance = bright[:, None] * bright / cells[:, None]
-    rarer = (survey.bright < chance / 2) & (chance - survey.bright > 3 * np.sqrt(chance))
-    # Where nearly all cells are positive, the few negative ones pass for strays.
-    return rarer | (survey.dim > bright / 2)
+    values = seen.columns[marker][seen.bright[partner]]
+    values = values[np.isfinite(values)]
+    points, below = seen.curves.values[marker], seen.curves.below[marker]
+    middle_ranks = (below - np.diff(below, prepend=0) / 2) / below[-1]
+    return bool((0.5 - middle_ranks[points.searchsorted(values)]).sum() > len(values) ** 0.5)

@@ -2,6 +2,13 @@
 
 import numpy as np
 
+_COHORT_CELLS, _LEAST_PER_SAMPLE = 100_000, 50
+
+
+def cells_per_sample(samples: int) -> int:
+    """How many cells stand for each sample where a cohort is judged, or clustered, as one."""
+    return max(_LEAST_PER_SAMPLE, _COHORT_CELLS // max(1, samples))
+
 
 def representative(values: np.ndarray, limit: int, seed: int = 0) -> np.ndarray:
     """The rows of at most `limit` cells, evenly spaced along a random mix of the markers.

@@ -1,44 +1,48 @@
-"""All markers of a sample side by side, and the scores of all their pairs."""
+"""A first look at all markers of a sample, each alone, and the scores of all their pairs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpu_restore.restore.profile import profile
-from gpu_restore.restore.readings import Reading, doubt_double_positives, ignore_debris, read_floors
-from gpu_restore.restore.subsets import read_subsets
-from gpu_restore.restore.zeros import lost_zeros
+from gpu_restore.restore.curves import Controls, Curves, curve_of
+from gpu_restore.restore.gate import find_gate
 
 _CHUNK = 1 << 13  # cells whose markers are held in float64 at one time
 
 
 @dataclass(frozen=True)
 class Survey:
-    failures: dict[str, str]  # marker -> why it has no threshold
-    markers: list[Reading]  # the others, which index the matrices
+    unusable: dict[str, Curves]  # markers that are constant, or have no value above zero
+    markers: list[str]  # the others, which index the rest
+    columns: list[np.ndarray]
+    curves: Curves
+    levels: np.ndarray  # of the background
+    spans: np.ndarray  # from there to the first threshold
+    bright: list[np.ndarray]  # the rows above that threshold
     ratios: np.ndarray  # [i, j]: the smaller singular value of the pair over the larger
-    bright: np.ndarray  # [i, j]: cells bright in both
-    dim: np.ndarray  # [i, j]: cells far below the background of i, and bright in j
 
 
 def survey(names: Sequence[str], values: np.ndarray) -> Survey:
-    columns = _transpose(values)
-    for i, rows in lost_zeros(columns).items():
-        columns[i, rows] = np.nan
-    markers, failures = [], {}
-    for name, column in zip(names, columns, strict=True):
-        found = profile(column)
-        if isinstance(found, str):
-            failures[name] = found
+    markers, columns, found, unusable = [], [], [], {}
+    for name, column in zip(names, _transpose(values), strict=True):
+        curve = curve_of(column)
+        if curve.values[0, -1] > max(curve.values[0, 0], 0):
+            markers.append(name)
+            columns.append(column)
+            found.append(curve)
         else:
-            markers.append(Reading(name, column, found))
-    read_floors(markers)
-    ignore_debris(markers)
-    read_subsets(markers)
-    ratios, bright, dim = _compare(markers)
-    doubt_double_positives(markers, bright)
-    return Survey(failures, markers, ratios, bright, dim)
+            unusable[name] = curve
+    curves = Curves.join(found)
+    first = find_gate(curves, Controls(*np.zeros((3, len(markers), 1, curves.values.shape[1]))))
+    levels, thresholds = first.background.level[:, 0], first.threshold[:, 0]
+    bright = [
+        np.flatnonzero((column > threshold) & (column < np.inf)).astype(np.uint32)
+        for column, threshold in zip(columns, thresholds, strict=True)
+    ]
+    spans = thresholds - levels
+    ratios = _singular_ratios(columns, levels, spans)
+    return Survey(unusable, markers, columns, curves, levels, spans, bright, ratios)
 
 
 def _transpose(values: np.ndarray) -> np.ndarray:
@@ -49,27 +53,20 @@ def _transpose(values: np.ndarray) -> np.ndarray:
     return columns
 
 
-def _compare(markers: list[Reading]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _singular_ratios(
+    columns: list[np.ndarray], levels: np.ndarray, spans: np.ndarray
+) -> np.ndarray:
     """Score all pairs with one product, on signal above background: free of gain and offset."""
-    count, columns = len(markers), [marker.column for marker in markers]
-    profiles = [marker.own for marker in markers]
-    levels = np.array([found.background.level for found in profiles])[:, None]
-    spans = np.array([found.span for found in profiles])[:, None]
-    limits = np.array([found.dim for found in profiles])[:, None]
-    gram, bright, dim = np.zeros((3, count, count))
+    gram = np.zeros((len(columns), len(columns)))
     for start in range(0, len(columns[0]) if columns else 0, _CHUNK):
         signal = np.array([column[start : start + _CHUNK] for column in columns], np.float64)
-        below = ((signal < limits) & (signal != 0)).astype(np.float32)
-        signal -= levels
-        signal /= spans
+        signal -= levels[:, None]
+        signal /= spans[:, None]
         np.fmax(signal, 0, out=signal)
         signal[signal == np.inf] = 0
-        above = (signal > 1).astype(np.float32)
         gram += signal @ signal.T
-        bright += above @ above.T
-        dim += below @ above.T
     lengths = np.sqrt(np.maximum(np.diag(gram), 1e-12))
     cosine = np.minimum(gram / lengths / lengths[:, None], 1)
     # Two columns of unit length have the squared singular values 1 + cosine and 1 - cosine.
     # Rounding hides the order in which the rows were summed.
-    return np.sqrt((1 - cosine) / (1 + cosine)).round(6), bright, dim
+    return np.sqrt((1 - cosine) / (1 + cosine)).round(6)

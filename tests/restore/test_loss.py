@@ -7,7 +7,7 @@ import pytest
 from benchmarks.threshold_models import MARKERS, READOUTS, Model, random_model
 from gpu_restore import normalize
 from gpu_restore.channel import Channel
-from gpu_restore.restore import lost_cells
+from gpu_restore.qc.loss import lost_cells
 from tests.restore.helpers import NAMELESS, thresholds
 
 SIX = [Channel(name) for name in [*MARKERS, *NAMELESS]]

@@ -5,7 +5,8 @@ import pytest
 
 from benchmarks.threshold_models import MARKERS, Model
 from gpu_restore.errors import InputError
-from gpu_restore.restore import Settings, scale_warning
+from gpu_restore.qc.linear import scale_warning
+from gpu_restore.restore import Settings
 from tests.restore.helpers import NAMELESS, first, thresholds, wrong_share
 
 

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 from anndata.io import write_elem
 
+from gpu_restore.calls import calls
 from gpu_restore.io.exports.cohort import CENTROIDS, Cohort, Note, safe_key
 from gpu_restore.io.results import Results
 
-_MATRICES = {"X": np.float32, "layers/raw": np.float32, "layers/positive": np.bool_}
+_LAYERS = ("raw", "scaled", "positive")
+_MATRICES = ("X", *(f"layers/{name}" for name in _LAYERS))
 
 
 def write_h5ad(results: Results, path: Path) -> None:
@@ -29,9 +31,7 @@ def write_h5ad(results: Results, path: Path) -> None:
         obs = _mark(file.create_group("obs"), "dataframe")
         obs.attrs.update({"_index": "_index", "column-order": list(notes)})
         index = _mark(obs.create_dataset("_index", shape[:1], h5py.string_dtype()), "string-array")
-        matrices = {
-            n: _mark(file.create_dataset(n, shape, t), "array") for n, t in _MATRICES.items()
-        }
+        matrices = {n: _mark(file.create_dataset(n, shape, np.float32), "array") for n in _MATRICES}
         _fill(cohort, index, matrices)
         for name, note in notes.items():
             write_elem(obs, name, _column(cohort, note))
@@ -48,7 +48,7 @@ def in_memory(results: Results) -> anndata.AnnData:
     uns, cohort = _uns(results), Cohort(results)
     shape = _shape(cohort)
     index = np.empty(shape[0], object)
-    matrices: dict[str, Any] = {name: np.empty(shape, dtype) for name, dtype in _MATRICES.items()}
+    matrices: dict[str, Any] = {name: np.empty(shape, np.float32) for name in _MATRICES}
     _fill(cohort, index, matrices)
     columns = {name: _column(cohort, note) for name, note in cohort.notes(clean=safe_key).items()}
     obsm: Any = {"spatial": _spatial(columns)} if set(CENTROIDS) <= set(columns) else {}
@@ -58,7 +58,7 @@ def in_memory(results: Results) -> anndata.AnnData:
         var=_var(cohort),
         uns=uns,
         obsm=obsm,
-        layers={"raw": matrices["layers/raw"], "positive": matrices["layers/positive"]},
+        layers={name: matrices[f"layers/{name}"] for name in _LAYERS},
         raw={"X": matrices["layers/raw"].copy(), "var": _var(cohort)},
     )
 
@@ -79,7 +79,11 @@ def _fill(cohort: Cohort, index: Any, matrices: dict[str, Any]) -> None:
             index[rows] = names
             matrices["X"][rows] = values.astype(np.float32)
             matrices["layers/raw"][rows] = raw.to_numpy(np.float32)
-            matrices["layers/positive"][rows] = (values > 1) & (values < np.inf)
+            matrices["layers/positive"][rows] = calls(values)
+            backgrounds = cohort.results.backgrounds(batch["normalized"]["Sample"])
+            matrices["layers/scaled"][rows] = (raw.to_numpy(np.float64) / backgrounds).astype(
+                np.float32
+            )
 
 
 def _named_batches(cohort: Cohort, slide: str) -> Iterator[tuple[dict, np.ndarray]]:

@@ -1,19 +1,27 @@
-// The file for --gates: this page's corrections, and the manual gates that are already in force.
+// The file for --gates: this page's corrections, and the gates that are already in force.
 "use strict";
 
-const isGate = (square) => square.correction !== null || square.status === "manual";
+// Rows of sample, marker, threshold and carry. A correction replaces the gate of its square.
+function gateRows(squares) {
+  const { samples, markers } = DATA.sheetNames;
+  const corrected = squares
+    .filter((square) => square.correction !== null || square.carry !== square.wasCarried)
+    .map((square) => [samples[square.row], markers[square.column], square.level, square.carry]);
+  const rows = new Map([...DATA.gates, ...corrected].map((row) => [JSON.stringify(row.slice(0, 2)), row]));
+  // A marker that is carried can no longer have one gate for every sample.
+  const carried = new Set([...rows.values()].filter((row) => row[3]).map((row) => row[1]));
+  return [...rows.values()].filter(([sample, marker]) => sample || !carried.has(marker));
+}
 
 function gatesFile(squares) {
   const quoted = (text) => (/[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
   // In some locales 1.234 is over a thousand; 1.2340 can be read in only one way.
   const clear = (number) => String(number).replace(/^\d{1,3}\.\d{3}$/, "$&0");
-  const { samples, markers } = DATA.sheetNames;
-  const gates = squares.filter(isGate).map((s) => [samples[s.row], markers[s.column], s.level]);
-  // The gates of slides that failed in this run are kept for when they succeed.
-  const rows = [...gates, ...DATA.unusedGates].map(
-    ([sample, marker, level]) => `${quoted(sample)},${quoted(marker)},${clear(level)}\r\n`,
+  const rows = gateRows(squares).map(
+    ([sample, marker, level, carry]) =>
+      `${quoted(sample)},${quoted(marker)},${clear(level)},${carry ? "yes" : ""}\r\n`,
   );
-  return `sample,marker,threshold\r\n${rows.join("")}`;
+  return `sample,marker,threshold,carry\r\n${rows.join("")}`;
 }
 
 // Returns the function to call after each correction.
@@ -31,7 +39,7 @@ function watchCorrections(squares) {
     if (gatesFile(squares) !== saved) event.preventDefault();
   });
   const update = () => {
-    const count = squares.filter(isGate).length + DATA.unusedGates.length;
+    const count = gateRows(squares).length;
     button.disabled = !count;
     button.textContent = count ? `Save ${count} gate${count > 1 ? "s" : ""}` : "Save gates";
     byId("saved").hidden = true;

@@ -44,7 +44,7 @@ function drawMap(squares, choose) {
 
 function paintSquare(square) {
   const { node, positive } = square;
-  const byHand = square.correction !== null || square.status === "manual";
+  const byHand = square.correction !== null || ["manual", "carried"].includes(square.status);
   const sign = byHand ? "\u270e" : DATA.signs[square.kind];
   if (sign) node.dataset.sign = sign;
   else delete node.dataset.sign;

@@ -61,12 +61,17 @@ loadSquares().then((squares) => {
     const before = correction !== null && share !== null ? ` (was ${percent(share)})` : "";
     byId("share").value = positive === null ? "" : `${percent(positive)} positive${before}`;
     byId("reset").disabled = correction === null;
+    // Only a gate can be carried, and only from a sample with a background of its own.
+    const isGate = correction !== null || chosen.status === "manual";
+    byId("carry").disabled = !isGate || chosen.status === "failed";
+    byId("carry").checked = chosen.carry;
     placeHandle(chosen);
     markPositiveCrops(chosen);
   }
 
   function correct(value, typing = false) {
     chosen.correction = value;
+    if (value === null) chosen.carry = chosen.wasCarried;
     showLevel(typing);
     paintSquare(chosen);
     correctionsChanged();
@@ -78,6 +83,10 @@ loadSquares().then((squares) => {
   byId("next").onclick = () => step(1);
   byId("previous").onclick = () => step(-1);
   byId("reset").onclick = () => correct(null);
+  byId("carry").onchange = ({ target }) => {
+    chosen.carry = target.checked;
+    correctionsChanged();
+  };
   // Text that is no threshold undoes the correction, so a half-deleted number is never saved.
   field.oninput = () => {
     const valid = field.valueAsNumber > 0;
@@ -126,7 +135,7 @@ function describe(square, used) {
   const { sample, marker, status, kind, compartment, note, range } = square;
   byId("square-name").textContent = `${marker} in ${sample.name}`;
   const badges = [...new Set([status, kind ?? status])].map((text) => {
-    const tone = { failed: "grave", paired: "calm", manual: "calm" }[text] ?? "";
+    const tone = { failed: "grave", paired: "calm", manual: "calm", carried: "calm" }[text] ?? "";
     return element("span", { className: `badge ${tone}` }, text);
   });
   byId("square-badges").replaceChildren(...badges);

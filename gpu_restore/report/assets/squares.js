@@ -54,6 +54,11 @@ class Square {
     Object.assign(this, { row, column, ...fields, correction: null });
     this.sample = DATA.samples[row];
     this.marker = DATA.markers[column];
+    const { samples, markers } = DATA.sheetNames;
+    this.wasCarried = DATA.gates.some(
+      ([sample, marker, , carry]) => carry && sample === samples[row] && marker === markers[column],
+    );
+    this.carry = this.wasCarried;
     if (!axis) return;
     this.axis = new Axis(...axis);
     this.places = runningSum(steps, step);

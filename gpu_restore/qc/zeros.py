@@ -1,7 +1,7 @@
 """Tell the zeros of lost cells from the ordinary zeros of counts and subtracted backgrounds.
 
-Wrongly excluding cells is worse than keeping lost ones, whose zeros the background fit passes
-over. So zeros mean loss only where the background is seen to keep clear of zero.
+Wrongly excluding cells is worse than keeping lost ones.
+So zeros mean loss only where the background is seen to keep clear of zero.
 """
 
 from functools import cache
@@ -10,9 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.restore.grain import find_grain, sort_finite
-from gpu_restore.restore.profile import MIN_CELLS, MIN_GROUP, STRAYS
+from gpu_restore.restore.background import fit_background
+from gpu_restore.restore.curves import curve_of
+from gpu_restore.restore.gate import noise_of
 
+MIN_GROUP = 20  # the fewest cells that are taken for a population
+MIN_CELLS = 100  # and for a sample that can be judged
 _CYCLE_SIZES = (3, 4)  # runs of adjacent channels that are tried as a cycle
 _MOST_LOST = 0.75
 count = np.count_nonzero
@@ -80,17 +83,21 @@ def lost_zeros(columns: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def _look(column: np.ndarray) -> _Look:
-    ordered = sort_finite(column)
-    if len(ordered) == 0 or ordered[-1] <= 0:
+    ordered = np.sort(column[np.isfinite(column) & (column != 0)])
+    if len(ordered) == 0 or ordered[-1] <= max(ordered[0], 0):
         return _Look(1.0, np.zeros(len(column), bool), False)
-    grain = find_grain(ordered)._replace(floor=0.0, grounded=False)
-    smooth, zeros = grain.smooth(ordered)
-    level, spread, threshold, _ = grain.fit(smooth, 0, STRAYS)
-    near = smooth.searchsorted(level / 8)
-    clear = level > max(2 * spread, 4 * grain.step) and near <= max(zeros / 4, len(ordered) / 500)
+    zeros, curve = count(column == 0), curve_of(ordered)
+    background = fit_background(curve)
+    level, spread = background.level.item(), background.spread.item()
+    # Counts have ties, and a level of a few counts does not keep clear of zero.
+    gaps = np.diff(ordered[:: 1 + len(ordered) // 256])
+    step = 0.0 if gaps.all() else gaps[gaps > 0].min(initial=level)
+    near = ordered.searchsorted(level / 8)
+    clear = level > max(2 * spread, 4 * step) and near <= max(zeros / 4, len(column) / 500)
     # Continuous values that pass through zero never land on it.
-    passes = not grain.step and smooth[len(smooth) // 100] < 0
-    return _Look(max(level, spread), column > np.float64(threshold), bool(clear or passes))
+    passes = not step and ordered[len(ordered) // 100] < 0
+    bright = column > level + noise_of(background).item()
+    return _Look(max(level, spread), bright, bool(clear or passes))
 
 
 def _too_many(rows: np.ndarray, zeros: list[np.ndarray], bright: list[np.ndarray]) -> bool:

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gpu_restore.channel import Channel
-from gpu_restore.restore.profile import MIN_GROUP
-from gpu_restore.restore.zeros import lost_zeros
+from gpu_restore.qc.zeros import MIN_GROUP, lost_zeros
 
 _FALL = 0.5  # of the DNA signal that the cell's first cycle promises
 _FALL_SCORE = 3.5  # and this many standard deviations, where the cycles agree only loosely

@@ -1,0 +1,99 @@
+"""The public sets of labelled cells, and how well thresholds agree with their labels."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import gpu_restore
+from gpu_restore.names import key
+from gpu_restore.restore import Sample
+
+PLATFORMS = {
+    "CyCIF": ["gated-cycif", "cycif-lymphoid"],
+    "Vectra": ["halo-tma-b", "vectra-phenoptr-a", "vectra-prostate"],
+    "IMC": ["imc-breast"],
+    "MIBI": ["mibi-tnbc"],
+}
+_ABSENT = 0.002  # in the HALO cores, a marker on a smaller share of the cells is absent
+
+
+@dataclass(frozen=True)
+class Case:
+    sample: str
+    marker: str
+    values: np.ndarray
+    truth: np.ndarray  # 1, 0, or NaN for a cell without a label
+    ceiling: float  # the F1 of the best single threshold
+
+    def row(self, thresholds: pd.DataFrame) -> pd.Series:
+        """A cohort spells a marker one way, so FoxP3 may have become FOXP3."""
+        own = thresholds[thresholds["sample"] == self.sample]
+        return own[own["marker"].map(key) == key(self.marker)].iloc[0]
+
+    def f1(self, threshold: float) -> float:
+        labelled = ~np.isnan(self.truth)
+        ours, theirs = self.values[labelled] > threshold, self.truth[labelled] > 0
+        return float(2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()))
+
+
+@dataclass(frozen=True)
+class LabelledSet:
+    name: str
+    tables: dict[str, pd.DataFrame]  # as a user would give them, by slide
+    cases: list[Case]
+    absent: list[Case]
+
+    def normalize(self, **options: object) -> gpu_restore.Results:
+        with warnings.catch_warnings(action="ignore", category=gpu_restore.InputWarning):
+            return gpu_restore.normalize(self.tables, **options)
+
+    def samples(self) -> list[Sample]:
+        """The cells and markers that a run judges, for trying the estimator without the run."""
+        results, found = self.normalize(clusters=1), []
+        for sample, slide in results.samples.items():
+            cells = results.normalized(slide, ["Sample", "Excluded"])
+            usable = results.raw(slide)[(cells["Sample"] == sample) & (cells["Excluded"] == "")]
+            usable = usable.dropna(axis=1, how="all")
+            found.append(Sample(sample, list(usable), usable.to_numpy()))
+        return found
+
+    def agreement(self, score: Callable[[Case], float]) -> float:
+        """The mean over cases; of the gated slides, which differ much in their number, by slide."""
+        scores = pd.Series([score(case) for case in self.cases], [c.sample for c in self.cases])
+        return float((scores.groupby(level=0).mean() if len(self.tables) > 1 else scores).mean())
+
+    def agreement_of(self, thresholds: pd.DataFrame) -> float:
+        return self.agreement(lambda case: case.f1(case.row(thresholds)["threshold"]))
+
+
+def read_sets(data: Path) -> list[LabelledSet]:
+    folders = sorted(path for path in (data / "labelled-cells").iterdir() if path.is_dir())
+    return [_gated(data / "gated-cycif"), *map(read_set, folders)]
+
+
+def read_set(folder: Path) -> LabelledSet:
+    cells, truth = (pd.read_csv(folder / f"{name}.csv.gz") for name in ("cells", "truth"))
+    cases, absent = [], []
+    for row in pd.read_csv(folder / "cases.csv").itertuples():
+        own = cells["Sample"] == row.sample
+        labels = truth.reindex(columns=[row.marker])[row.marker][own].to_numpy(float)
+        case = Case(row.sample, row.marker, cells[row.marker][own].to_numpy(), labels, row.ceiling)
+        if row.scored:
+            cases.append(case)
+        elif folder.name.startswith("halo") and row.positives < _ABSENT * row.labelled:
+            absent.append(case)
+    return LabelledSet(folder.name, {folder.name: cells}, cases, absent)
+
+
+def _gated(folder: Path) -> LabelledSet:
+    gates = pd.read_csv(folder / "gates.csv").query("scored")
+    tables = {s: pd.read_csv(next(folder.glob(f"{s}.csv*"))) for s in gates["sample"].unique()}
+    cases = []
+    for row in gates.itertuples():
+        values = tables[row.sample][row.marker].to_numpy()
+        cases.append(Case(row.sample, row.marker, values, 1.0 * (values > row.threshold), 1.0))
+    return LabelledSet(folder.name, tables, cases, [])

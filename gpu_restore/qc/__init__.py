@@ -1,0 +1,1 @@
+"""Checks on a table before it is judged: cells that were lost, and values that are not linear."""

@@ -1,0 +1,83 @@
+"""How much each threshold deserves a look, and what to look at. Doubt never changes a threshold.
+
+Each reason has a doubt from 0 to 1: roughly, the share of the calls that it puts in question.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_restore.restore.cohort import Shared, cells_above, is_sound
+from gpu_restore.restore.curves import ramp
+from gpu_restore.restore.estimate import Names
+
+UNCERTAIN = 0.35  # from this doubt on, a threshold is listed
+_USUAL_ERROR = 1.5  # as a factor on the way from the level to the threshold
+_REASONS = {
+    "gap": "many cells lie near the threshold: check that those just above it have their own stain",
+    "hump": "one wide hump was taken for background: check whether its bright half is stained",
+    "missed": "many {missed} cells are not called, though they should be positive: check "
+    "whether the threshold is too high or the stain failed",
+    "shared": "many of its cells are {shared} cells too, which should exclude it: check for "
+    "bleed-through or a brighter part of the sample",
+    "flat": "hardly a cell stands out, and no partner shows the background: check whether the "
+    "marker is absent or on nearly every cell",
+    "borrowed": "nearly all cells look positive, so the threshold comes from the other samples: "
+    "check that they are stained",
+}
+
+
+class Doubts(NamedTuple):
+    lower: np.ndarray
+    upper: np.ndarray
+    share: np.ndarray  # about how many of the cells are called
+    reasons: dict[str, np.ndarray]
+
+
+def find_doubts(own: np.ndarray, found: Shared, pooled: np.ndarray) -> Doubts:
+    sound, threshold, cells = is_sound(own), found.threshold, own["cells"].clip(1)
+    level = np.where(own["level"] < threshold, own["level"], 0)
+
+    def at_stake(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """One minus the F1 between two thresholds' calls. A handful of cells counts for little."""
+        more, fewer = cells_above(own, low), cells_above(own, high)
+        return (more - fewer).clip(0) / (more + fewer + 3 + 0.005 * cells)
+
+    # Above a background of zeros any value may be signal, as far down as the controls are clean.
+    span = threshold - level
+    clean = np.nan_to_num((own["clean"] - level) / span, nan=1).clip(0.05, 1)
+    lower = level + span / _USUAL_ERROR * clean ** (0.4 * np.nan_to_num(own["at_floor"]))
+    upper = level + span * _USUAL_ERROR
+    share = cells_above(own, threshold) / cells
+    in_cohort = cells_above(pooled, pooled["threshold"]) / pooled["cells"].clip(1)
+    kept = 1 - found.borrowed
+    as_noise = ramp(own["if_noise"] / own["if_signal"], 1, 1.5)
+    reasons = {
+        "gap": at_stake(lower, upper),
+        "hump": 0.5 * kept * as_noise * at_stake(own["if_signal"], threshold),
+        "missed": kept * own["missed"],
+        "shared": kept * own["shared"],
+        "flat": 0.4 * own["unconfirmed"] * ramp(np.fmax(share, in_cohort), 0.02, 0.01),
+        "borrowed": 0.5 * found.borrowed * sound,
+    }
+    reasons = {name: np.nan_to_num(doubt) for name, doubt in reasons.items()}
+    lower = np.where(reasons["hump"] >= UNCERTAIN, np.fmin(lower, own["if_signal"]), lower)
+    return Doubts(np.where(lower > 0, lower, threshold / _USUAL_ERROR), upper, share, reasons)
+
+
+def note(reasons: Mapping[str, float], share: float, names: Names) -> str:
+    """What to look at, the gravest reason first; or else what is worth knowing."""
+    listed = sorted(
+        (name for name in reasons if reasons[name] >= UNCERTAIN), key=lambda name: -reasons[name]
+    )
+    notes = [_REASONS[name].format_map(names._asdict()) for name in listed]
+    if not notes and share < 0.01:
+        notes.append("marker absent or rare")
+    if not notes and share > 0.95:
+        notes.append("nearly all cells are positive")
+    if names.absent:
+        notes.append(f"partner absent: {', '.join(names.absent)}")
+    elif not names.partners:
+        notes.append("no exclusive partner")
+    return "; ".join(notes)
