@@ -26,6 +26,8 @@ def test_every_part_opens():
         results.raw("slide")[inside] / levels,
         check_names=False,
     )
+    pd.testing.assert_frame_equal(results.scaled(), normalized)
+    assert results.gates == [] and results.uncertain["doubt"].eq(1).all()
     assert results.composition["cells"].sum() == inside.sum() and results.pair_scores["used"].all()
     labels, nuclei = (
         results.labels("slide", kind).read([0], Window(0, 288, 0, 288)).ravel()

@@ -35,9 +35,8 @@ def fit_background(curves: Curves) -> Background:
     weights = (density / density.max(axis=1, keepdims=True)) ** 4
     weights /= weights.sum(axis=1, keepdims=True)
     peak, spread = ((weights * x).sum(axis=1, keepdims=True) for x in (middle, middle - low))
-    # A few cells on the floor are the peak's own dim end, cut off, unless the peak stands clear.
-    share, clear = on_floor / curves.cells, ramp((peak - floor) / spread, 2, 3)
-    at_floor = np.maximum(ramp(share, 0.15, 0.4), clear * ramp(share, 0.04, 0.1))
+    share = on_floor / curves.cells
+    at_floor = ramp(share, 0.04, 0.14)
     wide = ramp(spread / np.maximum(peak, spread), 0.15, 0.3)
     near_floor = np.maximum(wide, ramp(share, 0.02, 0.04))
     return Background(

@@ -9,14 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.restore.cohort import Shared, cells_above, is_sound
-from gpu_restore.restore.curves import ramp
-from gpu_restore.restore.estimate import Names
+from gpu_restore.restore.curves import FEW, TINY, ramp
+from gpu_restore.restore.estimate import LADDER, Names
 
 UNCERTAIN = 0.35  # from this doubt on, a threshold is listed
 _USUAL_ERROR = 1.5  # as a factor on the way from the level to the threshold
 _REASONS = {
     "gap": "many cells lie near the threshold: check that those just above it have their own stain",
     "hump": "one wide hump was taken for background: check whether its bright half is stained",
+    "dim": "a separate group of dim cells lies below the threshold: check whether they have "
+    "their own stain, or are spill-over or a brighter part of the sample",
+    "dimmer": "many cells are far dimmer than the background: check for debris, or for parts "
+    "of the sample that differ in brightness and should be samples of their own",
     "missed": "many {missed} cells are not called, though they should be positive: check "
     "whether the threshold is too high or the stain failed",
     "shared": "many of its cells are {shared} cells too, which should exclude it: check for "
@@ -42,7 +46,7 @@ def find_doubts(own: np.ndarray, found: Shared, pooled: np.ndarray) -> Doubts:
     def at_stake(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """One minus the F1 between two thresholds' calls. A handful of cells counts for little."""
         more, fewer = cells_above(own, low), cells_above(own, high)
-        return (more - fewer).clip(0) / (more + fewer + 3 + 0.005 * cells)
+        return (more - fewer).clip(0) / (more + fewer + 3 + 0.01 * cells)
 
     # Above a background of zeros any value may be signal, as far down as the controls are clean.
     span = threshold - level
@@ -56,6 +60,8 @@ def find_doubts(own: np.ndarray, found: Shared, pooled: np.ndarray) -> Doubts:
     reasons = {
         "gap": at_stake(lower, upper),
         "hump": 0.5 * kept * as_noise * at_stake(own["if_signal"], threshold),
+        "dim": kept * _dim_group(own),
+        "dimmer": 0.5 * kept * ramp(own["dimmer"], 0.03, 0.15) * ramp(own["at_floor"], 0.2, 0),
         "missed": kept * own["missed"],
         "shared": kept * own["shared"],
         "flat": 0.4 * own["unconfirmed"] * ramp(np.fmax(share, in_cohort), 0.02, 0.01),
@@ -64,6 +70,21 @@ def find_doubts(own: np.ndarray, found: Shared, pooled: np.ndarray) -> Doubts:
     reasons = {name: np.nan_to_num(doubt) for name, doubt in reasons.items()}
     lower = np.where(reasons["hump"] >= UNCERTAIN, np.fmin(lower, own["if_signal"]), lower)
     return Doubts(np.where(lower > 0, lower, threshold / _USUAL_ERROR), upper, share, reasons)
+
+
+def _dim_group(own: np.ndarray) -> np.ndarray:
+    """The share of the calls that a threshold in a clear valley further down would add."""
+    steps = len(LADDER) // 2 + 1
+    above = own["above"][..., :steps]
+    counts = -np.diff(above, prepend=own["cells"][..., None])
+    # The first step also holds the background's dim side.
+    start = -2 * own["spread"] / (own["threshold"] - own["level"])
+    widths = np.diff(np.broadcast_to(np.exp(LADDER[:steps]), above.shape), prepend=start[..., None])
+    dimmer = np.maximum.accumulate(counts / widths, axis=-1)
+    brighter = np.maximum.accumulate((counts / widths)[..., ::-1], axis=-1)[..., ::-1]
+    valley = ramp((counts + FEW / 2) / widths / np.minimum(dimmer, brighter).clip(TINY), 0.6, 0.3)
+    added = (above - above[..., -1:]) / (above + FEW)
+    return (valley * added).max(axis=-1) * (1 - own["at_floor"])
 
 
 def note(reasons: Mapping[str, float], share: float, names: Names) -> str:

@@ -12,7 +12,7 @@ from gpu_restore.restore.controls import Pair, control_rows, find_splits, gather
 from gpu_restore.restore.curves import FEW, Controls, Curves, share_of
 from gpu_restore.restore.gate import find_gate
 from gpu_restore.restore.inputs import Sample, Settings
-from gpu_restore.restore.partners import Partners, choose_partners
+from gpu_restore.restore.partners import Partners, choose_partners, is_present
 from gpu_restore.restore.survey import Survey, survey
 
 LADDER = np.linspace(-3, 3, 31)  # logarithms of multiples of the way from level to threshold
@@ -25,6 +25,7 @@ ESTIMATE = np.dtype(
         ("background", float),  # RESTORE's scale
         ("dim", float),  # the value of the dimmest cells above zero, or else of the only value
         ("above", float, len(LADDER)),  # how many cells other thresholds would call
+        ("dimmer", float),  # the share of the cells that lie below the background
         ("clean", float),  # nine in ten of the negative controls' cells are below this
         ("missed", float),  # the largest share of a subset's cells that is not called
         ("shared", float),  # the largest share of the calls that are also a partner's cells
@@ -102,7 +103,10 @@ def negative_controls(
     """The rows of each (marker, partner)'s control; none if the pair is not usable."""
     seen = survey(sample.markers, sample.values)
     index = {marker: i for i, marker in enumerate(seen.markers)}
-    usable = {(m, p): Pair(seen, index[m], index[p]) for m, p in pairs if m in index and p in index}
+    present = [marker for marker, i in index.items() if is_present(seen, i)]
+    usable = {
+        (m, p): Pair(seen, index[m], index[p]) for m, p in pairs if m in index and p in present
+    }
     splits = find_splits(list(usable.values()), settings.method, backend)
     rows = dict(zip(usable, map(control_rows, usable.values(), splits), strict=True))
     return [rows.get(names, np.empty(0, np.uint32)) for names in pairs]
@@ -155,6 +159,7 @@ def _estimate(
     found["dim"] = np.where(
         level > 2.5 * spread, dim.clip(level - 2.5 * spread, level - spread), dim
     )
+    found["dimmer"] = 1 - curves.above(level - 2.5 * spread) / curves.cells
     negative = Curves(curves.values, share_of(controls.negative, controls.negative, 0))
     found["clean"] = np.where(negative.cells > 0, negative.value_with(0.1 * negative.cells), np.nan)
     missed, shared = _contradictions(curves, controls, found["threshold"])
@@ -193,6 +198,7 @@ def _published(
         controls = [values for values in controls if len(values) >= FEW]
         controls = controls or [column[(column <= ours[i]) & (column > -np.inf)]]
         value = median(_PUBLISHED_RULES[rule](values.astype(float)) for values in controls)
-        if value > max(seen.levels[i], 0):
+        # The margin is for rounding, where the whole control has one value.
+        if value > max(seen.levels[i], 0) * (1 + 1e-9):
             thresholds[i] = value
     return thresholds

@@ -10,7 +10,8 @@ from gpu_restore.restore.lineages import exclusive, implies
 from gpu_restore.restore.survey import Survey
 
 MOST_PARTNERS = 5
-_FEWEST_CELLS = 3  # a control fades in with its size, so this only saves work
+# A partner needs this many bright cells, and this share of all: an absent one's tail has fewer.
+_FEWEST_CELLS, _LEAST_SHARE = 3, 0.0005
 
 
 class Partners(NamedTuple):
@@ -22,7 +23,7 @@ class Partners(NamedTuple):
 def choose_partners(seen: Survey, pairs: Mapping[str, Sequence[str]]) -> list[Partners]:
     """For each marker: the user's partners, else the best known ones, else the data's."""
     names = seen.markers
-    present = {name: j for j, name in enumerate(names) if _cells(seen, j) >= _FEWEST_CELLS}
+    present = {name: j for j, name in enumerate(names) if is_present(seen, j)}
     chosen = []
     for i, marker in enumerate(names):
         order = np.argsort(-seen.ratios[i], kind="stable").tolist()
@@ -45,10 +46,11 @@ def choose_partners(seen: Survey, pairs: Mapping[str, Sequence[str]]) -> list[Pa
     return chosen
 
 
-def _cells(seen: Survey, j: int) -> float:
-    """A partner's bright cells, each counting in full from twice its threshold."""
+def is_present(seen: Survey, j: int) -> bool:
+    """Whether a marker has enough bright cells, each counting in full from twice its threshold."""
     heights = (seen.columns[j][seen.bright[j]] - seen.levels[j]) / seen.spans[j]
-    return float(np.minimum(heights - 1, 1).sum())
+    needed = max(_FEWEST_CELLS, _LEAST_SHARE * seen.curves.cells[j, 0])
+    return bool(np.minimum(heights - 1, 1).sum() >= needed)
 
 
 def _is_depleted(seen: Survey, marker: int, partner: int) -> bool:

@@ -33,7 +33,7 @@ def test_scimap_calls_the_same_cells_positive(cohort, adata, tmp_path):
         assert list(rescaled.index) == list(adata.obs_names)
         for sample in cohort.samples:
             rows = (adata.obs["Sample"] == sample).to_numpy()
-            theirs, ours = rescaled.to_numpy()[rows], adata.layers["positive"][rows]
+            theirs, ours = rescaled.to_numpy()[rows], adata.layers["positive"][rows] == 1
             # scimap moves a gate to the nearest cell, which gets exactly 0.5 on either side.
             on_gate = np.isclose(theirs, 0.5, rtol=0, atol=1e-6)
             assert on_gate.sum(axis=0).max() <= 2

@@ -34,7 +34,10 @@ def test_h5ad(cohort, tmp_path):
     assert list(data.var_names) == MARKERS
     np.testing.assert_allclose(data.X, normalized[MARKERS], rtol=1e-6)
     np.testing.assert_allclose(data.layers["raw"], cells[MARKERS], rtol=1e-6)
-    np.testing.assert_array_equal(data.layers["positive"], normalized[MARKERS] > 1)
+    np.testing.assert_allclose(data.layers["scaled"], cohort.scaled()[MARKERS], rtol=1e-6)
+    calls = normalized[MARKERS].gt(1).astype(float).mask(normalized[MARKERS].isna())
+    assert calls.isna().any(axis=None)
+    np.testing.assert_array_equal(data.layers["positive"], calls)
     np.testing.assert_array_equal(data.obsm["spatial"], cells[["X_centroid", "Y_centroid"]])
     obs = data.obs
     assert obs["CellID"].tolist() == [first + 3 * n for first in (1, 2**63) for n in range(480)]

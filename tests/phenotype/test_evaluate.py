@@ -106,13 +106,14 @@ def test_the_tables_are_written(cohort, tables):
         assert np.allclose(written.iloc[:, -1], table.iloc[:, -1], equal_nan=True)
 
 
-def test_lone_groups_are_reported_and_a_failed_sample_agrees_with_none(cohort, tables, tmp_path):
+def test_lone_groups_are_reported_and_a_small_sample_takes_part(cohort, tables, tmp_path):
     sheet = tmp_path / "replicates.csv"
     sheet.write_text("Sample;Group\nS0-d;x\ntiny;x\ns1-d;alone\n")
     with pytest.warns(InputWarning, match="groups of one sample are left out: alone"):
         found = evaluate(cohort[0], sheet, backend="numpy")
-    assert found["core_correlation"].query("normalization == 'with'")["r"].isna().tolist() == [True]
-    assert found["summary"]["with"][:2].tolist() == [1, 0]
+    assert found["core_correlation"].query("normalization == 'with'")["r"].notna().tolist() == [
+        True
+    ]
 
 
 @pytest.mark.parametrize(

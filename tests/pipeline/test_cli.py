@@ -125,8 +125,8 @@ def test_a_url_is_stored_without_its_secrets():
 
 def test_a_newer_folder_is_refused(slides):
     results = gpu_restore.quantify(slides[0])
-    (results.path / "run.json").write_text(json.dumps({**results.info, "format_version": 2}))
-    with pytest.raises(gpu_restore.InputError, match=r"format version 2.*upgrade"):
+    (results.path / "run.json").write_text(json.dumps({**results.info, "format_version": 3}))
+    with pytest.raises(gpu_restore.InputError, match=r"format version 3.*upgrade"):
         gpu_restore.Results(results.path)
-    with pytest.raises(gpu_restore.InputError, match="format version 2"):
+    with pytest.raises(gpu_restore.InputError, match="format version 3"):
         gpu_restore.quantify(slides[0], results.path)

@@ -29,13 +29,13 @@ from tests.pipeline.helpers import (
 def work_done(monkeypatch):
     """What has been measured and thresholded since the last look."""
     measured, found = [], []
-    measure, find = quantify.quantify_slide, thresholds.find_thresholds
+    measure, find = quantify.quantify_slide, thresholds.estimate_samples
     monkeypatch.setattr(
         quantify, "quantify_slide", lambda s, *a: measured.append(s.name) or measure(s, *a)
     )
     monkeypatch.setattr(
         thresholds,
-        "find_thresholds",
+        "estimate_samples",
         lambda samples, *a: find((found.append(s.name) or s for s in samples), *a),
     )
 

@@ -80,7 +80,13 @@ def thresholds(samples=8, markers=6):
         "threshold": 100 * gains * rng.lognormal(0, 0.1, len(index)),
         "positive_fraction": rng.uniform(0.1, 0.25, len(index)),
     }
-    plain = {"status": "paired", "uncertain": False, "compartment": "cell", "note": ""}
+    plain = {
+        "status": "paired",
+        "uncertain": False,
+        "doubt": 0.0,
+        "compartment": "cell",
+        "note": "",
+    }
     return pd.DataFrame(columns | plain, index)
 
 
@@ -92,12 +98,19 @@ def test_planted_faults_are_flagged_in_order_and_nothing_else_is():
     rows.loc["s1", "positive_fraction"] = 0.9
     rows.loc[("s2", "m0"), "status"] = "unpaired"
     rows.loc[("s3", "m1"), "threshold"] *= 8
-    rows.loc[("s4", "m2"), "uncertain"] = True
+    rows.loc[("s4", "m2"), ["uncertain", "doubt"]] = True, 0.4
+    rows.loc[("s7", "m3"), ["uncertain", "doubt"]] = True, 0.9
     rows.loc[("s5", "m3"), ["status", "threshold"]] = "failed", np.nan
     rows.loc[("s6", "m4"), ["status", "threshold"]] = "manual", 9000.0
     rows.loc[("s7", "m5"), ["status", "threshold", "compartment"]] = "failed", np.nan, ""
     flagged = attention.flag_squares(rows.reset_index())
-    expected = {"s5": "failed", "s4": "uncertain", "s3": "outlying", "s2": "unpaired"}
+    expected = {
+        "s5": "failed",
+        "s7": "uncertain",
+        "s4": "uncertain",
+        "s3": "outlying",
+        "s2": "unpaired",
+    }
     assert list(zip(flagged["sample"], flagged["kind"], strict=True)) == list(expected.items())
     cells = {f"s{i}": 5000 for i in range(7)} | {"s7": 200}
     found = list(attention.outlying_samples(rows.reset_index(), cells))

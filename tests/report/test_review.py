@@ -15,7 +15,7 @@ MANUAL = (SAMPLES[1], "CD45", 456.789012345678)
 
 def normalize(out, gates):
     frames = [table(i, gains=1 + i / 2).assign(Sample=name) for i, name in enumerate(SAMPLES)]
-    frames[4] = frames[4][:60]  # too few cells for any threshold
+    frames[4] = frames[4][:60]  # too few cells for thresholds of its own
     cells = pd.concat(frames, ignore_index=True).drop(columns="CellID").rename(columns=MARKERS)
     cells[["X_centroid", "Y_centroid"]] = np.random.default_rng(0).uniform(0, 500, (len(cells), 2))
     rules = pd.DataFrame({"": ["all"], "name": ["<i>Tumour</i>"], "PanCK": ["pos"]})
@@ -37,7 +37,7 @@ def test_corrections_survive_the_round_trip_through_gates(results, browser, tmp_
     typed = [
         (SAMPLES[1], MARKERS["Ki67"], "987.654"),  # a formula's first sign, and an unclear number
         (SAMPLES[3], MARKERS["aSMA"], "1.25e3"),
-        (SAMPLES[4], "PanCK", "1500"),  # a failed threshold
+        (SAMPLES[4], "PanCK", "1500"),  # a threshold from the cohort
     ]
     with report(results, browser) as page:
         choose(page, results, SAMPLES[0], "PanCK")
@@ -78,6 +78,23 @@ def test_corrections_survive_the_round_trip_through_gates(results, browser, tmp_
         assert by_square(again, "positive_fraction")[key] == pytest.approx(share, abs=0.003)
 
 
+def test_a_correction_can_be_carried(results, browser, tmp_path):
+    automatic = by_square(results, "threshold").xs("PanCK", level="marker")
+    with report(results, browser) as page:
+        choose(page, results, SAMPLES[0], "PanCK")
+        assert page.is_disabled("#carry")
+        page.fill("#threshold", str(2 * automatic[SAMPLES[0]]))
+        page.check("#carry")
+        gates = save(page, tmp_path)
+    again = normalize(tmp_path / "again", gates)
+    assert by_square(again, "status")[SAMPLES[2], "PanCK"] == "carried"
+    assert by_square(again, "threshold")[SAMPLES[2], "PanCK"] > 1.5 * automatic[SAMPLES[2]]
+    with report(again, browser) as page:
+        choose(page, again, SAMPLES[0], "PanCK")
+        assert page.is_checked("#carry")
+        assert page.text_content("#save") == "Save 2 gates"
+
+
 def test_names_stay_text_in_every_part(results, browser):
     with report(results, browser) as page:
         choose(page, results, SAMPLES[2], MARKERS["aSMA"])
@@ -98,7 +115,7 @@ def test_names_stay_text_in_every_part(results, browser):
 
 def test_the_keyboard_steps_through_flagged_squares_first(results, browser):
     rows = results.thresholds
-    flagged = rows[rows["status"].isin(["failed", "unpaired"]) | rows["uncertain"]]
+    flagged = rows[rows["status"].isin(["cohort", "unpaired"]) | rows["uncertain"]]
     with report(results, browser) as page:
         seen = []
         while "flagged" in page.text_content("#progress"):
@@ -106,9 +123,8 @@ def test_the_keyboard_steps_through_flagged_squares_first(results, browser):
             page.keyboard.press("n")
             settle(page)
         assert sorted(seen) == sorted(flagged["marker"] + " in " + flagged["sample"])
-        assert seen[: len(results.markers)] == [
-            f"{marker} in {SAMPLES[4]}" for marker in results.markers
-        ]
+        doubtful = results.uncertain["marker"] + " in " + results.uncertain["sample"]
+        assert seen[: len(doubtful)] == list(doubtful)
         page.keyboard.press("p")
         settle(page)
         assert page.text_content("#square-name") == seen[-1]

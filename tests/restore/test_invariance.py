@@ -1,10 +1,20 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from benchmarks.threshold_models import MARKERS, READOUTS, Model, random_model
 from gpu_restore.backends import get_backend
-from gpu_restore.restore import METHODS, RULES, Sample, Settings, find_thresholds, representative
+from gpu_restore.restore import (
+    METHODS,
+    RULES,
+    Sample,
+    Settings,
+    estimate_samples,
+    find_thresholds,
+    representative,
+)
 from tests.restore.helpers import tables, thresholds
 
 
@@ -42,7 +52,7 @@ def test_gains_scale_the_thresholds_and_row_order_changes_nothing(kind):
         gains = 10 ** rng.uniform(-6, 6, 3)
         before, scores = tables(values, **settings)
         after, new_scores = tables(rng.permutation(values) * gains, **settings)
-        numbers = ["threshold", "lower", "upper"]
+        numbers = ["threshold", "lower", "upper", "background", "unit"]
         after[numbers] /= gains[:, None]
         pd.testing.assert_frame_equal(before, after, rtol=1e-8, atol=0)
         pd.testing.assert_frame_equal(scores, new_scores, atol=2e-6)
@@ -50,14 +60,24 @@ def test_gains_scale_the_thresholds_and_row_order_changes_nothing(kind):
         assert found.eval("0 < lower <= threshold <= upper < 1e300").all()
 
 
-def test_a_sample_does_not_depend_on_its_batch(backend):
+def test_a_samples_own_estimates_do_not_depend_on_its_batch(backend):
     samples = [
         Sample(str(seed), MARKERS[:count], Model(500, 0.2 * count).draw(seed)[0][:, :count])
         for seed, count in enumerate([3, 1, 2])
     ]
-    together = find_thresholds(samples, {}, Settings(), backend)[0]
-    alone = [find_thresholds([sample], {}, Settings(), backend)[0] for sample in samples]
-    pd.testing.assert_frame_equal(together, pd.concat(alone, ignore_index=True))
+    together = estimate_samples(samples, {}, Settings(), backend)
+    for sample, found in zip(samples, together, strict=True):
+        (alone,) = estimate_samples([sample], {}, Settings(), backend)
+        np.testing.assert_array_equal(found.numbers.view(float), alone.numbers.view(float))
+
+
+@pytest.mark.parametrize("readout", READOUTS)
+def test_a_small_change_in_the_cells_moves_no_threshold_far(readout):
+    rng = np.random.default_rng(0)
+    for seed in range(15):
+        values, _ = replace(random_model(rng, readout), cells=5000, share=0.2).draw(seed)
+        before, after = (thresholds(each)["threshold"] for each in (values, values[10:]))
+        np.testing.assert_allclose(after, before, rtol=0.1)
 
 
 def test_missing_values_spoil_nothing_and_the_input_is_left_alone():

@@ -52,7 +52,7 @@ def test_compartments():
 
 def test_scores_are_ratios_of_singular_values():
     values, _ = Model(20_000, spill=0.2).draw(0)
-    signal = (values - [m.own.background.level for m in survey(NAMELESS, values).markers]).clip(0)
+    signal = (values - survey(NAMELESS, values).levels).clip(0)
     signal /= np.linalg.norm(signal, axis=0)
     for row in tables(values, NAMELESS)[1].itertuples():
         pair = signal[:, [NAMELESS.index(row.marker), NAMELESS.index(row.partner)]]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gpu_restore
-from tests.restore.helpers import thresholds
+from tests.restore.helpers import first, thresholds
 
 PANEL = ["CD4", "CD8", "FOXP3"]
 
@@ -28,8 +28,6 @@ def test_a_subset_shows_where_the_positive_cells_lie(helpers, seed, backend):
     values, truth = dense_tissue(seed, helpers)
     found = thresholds(values, PANEL, backend=backend)
     assert np.mean((values[:, 0] > found["threshold"]["CD4"]) == truth[:, 0]) > 0.8
-    assert found["uncertain"]["CD4"]
-    assert "FOXP3" in found["note"]["CD4"]
     assert "CD4" in found["partners"]["CD8"]
 
 
@@ -40,11 +38,18 @@ def test_gain_and_row_order_do_not_move_the_cut():
 
 
 @pytest.mark.parametrize("shared", [0, 0.9])
-@pytest.mark.parametrize("cytotoxic_background", [0.5, 1])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_failed_stain_stays_absent(shared, cytotoxic_background, seed):
-    values, _ = dense_tissue(seed, 0.5, 0, shared, cytotoxic_background)
-    assert np.mean(values[:, 0] > thresholds(values, PANEL)["threshold"]["CD4"]) < 0.01
+def test_a_failed_stain_stays_absent_and_its_subset_contradicts_it(shared, seed):
+    values, _ = dense_tissue(seed, 0.5, 0, shared)
+    found = first(values, PANEL)
+    assert np.mean(values[:, 0] > found["threshold"]) < 0.01
+    assert found["uncertain"]
+    assert found["note"].startswith("many FOXP3 cells are not called")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_failed_stain_that_is_dimmer_in_its_partner_is_in_doubt(seed):
+    assert first(dense_tissue(seed, 0.5, 0, cytotoxic_background=0.5)[0], PANEL)["uncertain"]
 
 
 def test_regulatory_cells_of_real_lymphoid_tissue_are_cd4_positive(data, tmp_path):

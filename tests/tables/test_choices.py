@@ -58,7 +58,16 @@ def test_bad_pairs(write, text, cause):
 def test_gates(write, save):
     text = "Sample,marker,threshold\n001,cd3,1250.5\n001,CD8,\nNA,CD8,0.125\n001,CD3,1250.5\n"
     gates = choices.read_gates(write(save(text)), MARKERS)
-    assert rows(gates) == [["001", "CD3", 1250.5], ["NA", "CD8", 0.125]]
+    assert rows(gates) == [["001", "CD3", 1250.5, False], ["NA", "CD8", 0.125, False]]
+
+
+@saved
+def test_gates_for_every_sample_and_carried_ones(write, save):
+    gates = choices.read_gates(write(save("Marker,Threshold\ncd3,12.5\nCD8,7\n")), MARKERS)
+    assert rows(gates) == [["", "CD3", 12.5, False], ["", "CD8", 7, False]]
+    text = "sample,marker,threshold,Carry\n,CD3,12.5,\na,CD8,7,Yes\nb,CD8,8,no\n"
+    gates = choices.read_gates(write(save(text)), MARKERS)
+    assert rows(gates) == [["", "CD3", 12.5, False], ["a", "CD8", 7, True], ["b", "CD8", 8, False]]
 
 
 @saved
@@ -71,8 +80,8 @@ def test_scimap_gates_are_on_the_log1p_scale(write, save):
 def test_our_thresholds_serve_as_gates(tmp_path):
     ours = pd.DataFrame({"sample": "=s", "marker": ["CD3", "CD8"], "threshold": [1.234, np.nan]})
     write_sheet(ours.assign(partners="CD8;PanCK", note="few, dim"), tmp_path / "thresholds.csv")
-    assert rows(choices.read_gates(tmp_path / "thresholds.csv", MARKERS)) == [["=s", "CD3", 1.234]]
-    assert rows(choices.read_gates(ours, MARKERS)) == [["=s", "CD3", 1.234]]
+    for source in (tmp_path / "thresholds.csv", ours):
+        assert rows(choices.read_gates(source, MARKERS)) == [["=s", "CD3", 1.234, False]]
 
 
 @pytest.mark.parametrize(
@@ -82,9 +91,11 @@ def test_our_thresholds_serve_as_gates(tmp_path):
         ("sample,marker,threshold\na,CD3,high\n", "line 2, column threshold: 'high'"),
         ("sample,marker,threshold\na,CD33,1\n", "the nearest are CD3"),
         ("sample,marker,threshold\na,CD3,1\na,cd3,2\n", "line 3: a, CD3 conflicts with line 2"),
-        ("sample,marker,threshold\n,CD3,1\n", "sample is blank"),
-        ("marker,threshold\nCD3,5\n", "columns sample, marker, threshold"),
-        ("markers,threshold\nCD3,5\n", "columns sample, marker, threshold"),
+        ("slide,marker,threshold\na,CD3,1\n", "column 'slide' and none called sample"),
+        ("marker,threshold,carry\nCD3,5,yes\n", "name that sample"),
+        ("sample,marker,threshold,carry\na,CD3,5,yes\n,CD3,6,\n", "carried and set for every"),
+        ("sample,marker,threshold,carry\na,CD3,5,maybe\n", "carry"),
+        ("marker,gate\nCD3,5\n", "needs the columns marker, threshold"),
         ("markers,a\nCD3,600\n", "600 is too large for scimap's log1p"),
     ],
 )

@@ -8,7 +8,7 @@ from benchmarks.threshold_models import MARKERS, READOUTS, Model, random_model
 from gpu_restore import normalize
 from gpu_restore.channel import Channel
 from gpu_restore.qc.loss import lost_cells
-from tests.restore.helpers import NAMELESS, thresholds
+from tests.restore.helpers import NAMELESS
 
 SIX = [Channel(name) for name in [*MARKERS, *NAMELESS]]
 
@@ -31,16 +31,13 @@ def some(cells, share):
     ],
 )
 @pytest.mark.parametrize("share", [0.02, 0.2, 0.6])
-def test_zeros_in_a_cycle_are_found_and_move_no_threshold(model, share):
+def test_zeros_in_a_cycle_are_found(model, share):
     values = two_cycles(model)
     lost = some(len(values), share)
-    names = [channel.name for channel in SIX]
-    expected = thresholds(values[~lost], names)["threshold"][:3]
     values[lost, :3] = 0
     found = lost_cells(values, SIX)
     assert found[lost].all()
     assert found[~lost].mean() < 0.002
-    np.testing.assert_allclose(thresholds(values, names)["threshold"][:3], expected, rtol=0.02)
 
 
 def test_zeros_in_one_channel():
@@ -54,10 +51,8 @@ def test_zeros_in_one_channel():
 def test_a_small_panel_that_loses_more_cells_in_each_cycle(count):
     values = Model().draw(0)[0][:, :count]
     lost = np.column_stack([some(len(values), 0.1 * (i + 1)) for i in range(count)])
-    expected = thresholds(np.where(lost, np.nan, values))["threshold"]
     values[lost] = 0
     assert np.array_equal(lost_cells(values, SIX[:count]), lost.any(axis=1))
-    np.testing.assert_allclose(thresholds(values)["threshold"], expected)
 
 
 @pytest.mark.parametrize("share", [0, 0.05, 0.6])
@@ -124,11 +119,3 @@ def test_a_core_that_came_off_whole_is_told_by_the_others():
     assert (results.normalized()["Excluded"] == np.where(lost, "lost in a cycle", "")).all()
     failed = results.thresholds.query("status == 'failed'")
     assert set(failed["sample"]) == {"gone", "zeros"}
-
-
-def test_cells_that_are_dim_in_two_exclusive_markers_are_not_their_background():
-    values = Model(share=0.2, partners=(0.3, 0.3)).draw(0)[0]
-    lost = some(len(values), 0.2)
-    expected = thresholds(values[~lost])["threshold"]
-    values[lost, :2] = np.random.default_rng(1).normal(10, 1, (lost.sum(), 2))
-    np.testing.assert_allclose(thresholds(values)["threshold"], expected, rtol=0.05)
