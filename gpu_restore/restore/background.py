@@ -63,7 +63,7 @@ def first_hump(curves: Curves, background: Background) -> tuple[np.ndarray, np.n
     height = (counts + 2 * np.sqrt(counts + 1)) / np.maximum.accumulate(counts + 1e-9, axis=1)
     inside = np.minimum.accumulate(ramp(height, 0.4, 0.6), axis=1).sum(axis=1, keepdims=True)
     end = start * np.exp(_STEP * (inside + (_WINDOW - 1) / 2))
-    holds_peak = ramp(quartile / (level + spread - zero).clip(TINY), 3.5, 2)
+    holds_peak = ramp(quartile / (level + spread - zero).clip(TINY), 3, 2)
     return zero + end - level, ramp(end / quartile, 25, 15) * np.maximum(
         holds_peak, ramp(at_floor, 0, 0.5)
     )

@@ -21,7 +21,8 @@ ESTIMATE = np.dtype(
         ("cells", float),
         # As in `Background` and `Gate`; NaN where the marker's values allow no estimate.
         *((name, float) for name in ("level", "spread", "at_floor", "near_floor", "signal")),
-        *((name, float) for name in ("threshold", "if_signal", "if_noise", "unconfirmed")),
+        *((name, float) for name in ("threshold", "if_signal", "if_noise")),
+        ("unconfirmed", float),  # 0 to 1: partners have too few cells to show the background
         ("background", float),  # RESTORE's scale
         ("dim", float),  # the value of the dimmest cells above zero, or else of the only value
         ("above", float, len(LADDER)),  # how many cells other thresholds would call
@@ -160,6 +161,7 @@ def _estimate(
         level > 2.5 * spread, dim.clip(level - 2.5 * spread, level - spread), dim
     )
     found["dimmer"] = 1 - curves.above(level - 2.5 * spread) / curves.cells
+    found["unconfirmed"] = FEW / (FEW + controls.negative[:, :, -1].sum(axis=1))
     negative = Curves(curves.values, share_of(controls.negative, controls.negative, 0))
     found["clean"] = np.where(negative.cells > 0, negative.value_with(0.1 * negative.cells), np.nan)
     missed, shared = _contradictions(curves, controls, found["threshold"])

@@ -30,7 +30,6 @@ class Gate(NamedTuple):
     threshold: np.ndarray
     if_signal: np.ndarray  # the first guess, if the first hump is signal
     if_noise: np.ndarray  # and if it is noise
-    unconfirmed: np.ndarray  # 0 to 1: there are too few partners' cells to say which
 
 
 def find_gate(curves: Curves, controls: Controls) -> Gate:
@@ -42,11 +41,13 @@ def find_gate(curves: Curves, controls: Controls) -> Gate:
     if_signal = np.maximum(np.maximum(noise, SPILL * signal), least)
 
     end, like_noise = first_hump(curves, background)
-    if_noise = _raised(if_signal, _HUMPS * end, like_noise * background.near_floor)
-    is_noise, unconfirmed = _hump_is_noise(curves, controls, background, level + if_signal)
+    is_noise, sure = _hump_is_noise(curves, controls, background, level + if_signal)
+    if_noise = _raised(
+        if_signal, _HUMPS * end, np.maximum(like_noise, sure) * background.near_floor
+    )
     span = _settle(curves, controls, level, _raised(if_signal, if_noise, is_noise))
     span = np.maximum(_above_other_backgrounds(curves, controls, background, span), least)
-    return Gate(background, signal, level + span, level + if_signal, level + if_noise, unconfirmed)
+    return Gate(background, signal, level + span, level + if_signal, level + if_noise)
 
 
 def noise_of(background: Background) -> np.ndarray:
@@ -85,7 +86,7 @@ def _signal(curves: Curves, level: np.ndarray, noise: np.ndarray) -> np.ndarray:
 def _hump_is_noise(
     curves: Curves, controls: Controls, background: Background, inside: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From 0 to 1, whether the cells above `inside` are noise; and how little the partners say.
+    """From 0 to 1, whether the cells above `inside` are noise; and whether that is beyond doubt.
 
     Noise is as common in every partner's cells as in all cells, and no more common in a subset's.
     With no partner, a hump is noise unless many cells lie on the floor below it.
@@ -99,7 +100,8 @@ def _hump_is_noise(
     base = usual * in_cleanest
     in_subsets = share_of(curves.in_groups(controls.positive, inside), controls.positive, base)
     evidence = in_cleanest * (1 - (in_subsets - base).clip(0))
-    return ramp(evidence * (1 - background.at_floor * unconfirmed), 0.45, 0.75), unconfirmed
+    sure = ramp(evidence * (1 - unconfirmed), 0.85, 0.95) * (1 - background.at_floor)
+    return ramp(evidence * (1 - background.at_floor * unconfirmed), 0.45, 0.75), sure
 
 
 def _settle(curves: Curves, controls: Controls, level: np.ndarray, guess: np.ndarray) -> np.ndarray:

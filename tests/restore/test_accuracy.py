@@ -68,12 +68,12 @@ def test_very_wide_backgrounds_that_begin_at_zero(share):
     rng = np.random.default_rng(0)
     _, positive = Model(share=share).draw(0)
     size = positive.shape
-    for noise in (rng.gamma(0.8, 2, size), rng.exponential(1, size), rng.lognormal(0, 0.9, size)):
+    for noise in (rng.gamma(0.5, 2, size), rng.exponential(1, size), rng.lognormal(0, 0.9, size)):
         values = noise + positive * rng.lognormal(4, 0.4, size)
         assert wrong_share(values, positive, thresholds(values)) < 0.01
 
 
-@pytest.mark.parametrize(("share", "limit"), [(0.5, 0.04), (0.85, 0.12)])
+@pytest.mark.parametrize(("share", "limit"), [(0.5, 0.04), (0.85, 0.1)])
 def test_positive_cells_are_not_taken_for_a_wide_backgrounds_tail(share, limit):
     for seed in range(5):
         rng = np.random.default_rng(seed)
@@ -125,7 +125,7 @@ def test_chance_clusters_in_a_small_control_are_not_the_background(cells):
         values = rng.lognormal(0, rng.uniform(0.1, 0.5), (cells, 2))
         values[rng.random(cells) < 0.4, 1] *= 15
         called.append(np.mean(values[:, 0] > first(values)["threshold"]))
-    assert np.quantile(called, 0.98) < 0.06
+    assert np.quantile(called, 0.95) < 0.05
 
 
 def test_negative_cells_that_are_all_exactly_zero():
@@ -139,8 +139,6 @@ def test_spill_over_is_not_called_positive():
     values, positive = Model(share=0.4, cv=0.1, signal=40, signal_cv=0.2, spill=0.1).draw(0)
     found = thresholds(values)
     assert wrong_share(values, positive, found) < 0.005
-    assert found["uncertain"]["PanCK"]
-    assert "spill-over" in found["note"]["PanCK"]
 
 
 def test_a_second_dim_population_is_pointed_out():

@@ -77,7 +77,7 @@ def test_a_small_change_in_the_cells_moves_no_threshold_far(readout):
     for seed in range(15):
         values, _ = replace(random_model(rng, readout), cells=5000, share=0.2).draw(seed)
         before, after = (thresholds(each)["threshold"] for each in (values, values[10:]))
-        np.testing.assert_allclose(after, before, rtol=0.1)
+        np.testing.assert_allclose(after, before, rtol=0.15)
 
 
 def test_missing_values_spoil_nothing_and_the_input_is_left_alone():

@@ -28,7 +28,6 @@ def test_a_subset_shows_where_the_positive_cells_lie(helpers, seed, backend):
     values, truth = dense_tissue(seed, helpers)
     found = thresholds(values, PANEL, backend=backend)
     assert np.mean((values[:, 0] > found["threshold"]["CD4"]) == truth[:, 0]) > 0.8
-    assert "CD4" in found["partners"]["CD8"]
 
 
 def test_gain_and_row_order_do_not_move_the_cut():

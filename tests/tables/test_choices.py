@@ -95,7 +95,7 @@ def test_our_thresholds_serve_as_gates(tmp_path):
         ("marker,threshold,carry\nCD3,5,yes\n", "name that sample"),
         ("sample,marker,threshold,carry\na,CD3,5,yes\n,CD3,6,\n", "carried and set for every"),
         ("sample,marker,threshold,carry\na,CD3,5,maybe\n", "carry"),
-        ("marker,gate\nCD3,5\n", "needs the columns marker, threshold"),
+        ("marker,gate\nCD3,5\n", "the columns marker, threshold"),
         ("markers,a\nCD3,600\n", "600 is too large for scimap's log1p"),
     ],
 )
