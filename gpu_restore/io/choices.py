@@ -20,7 +20,8 @@ RULE_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg")
 
 _SAMPLE = dict.fromkeys(["samples", "sample_id", "sample_name", "imageid"], "sample")
 _MARKER = dict.fromkeys(["markers", "marker_name", "target"], "marker")
-_GATE_COLUMNS = {"marker", "threshold", "carry", "note", "notes", "comment", "comments"}
+_NOTES = {f"{word}{end}" for word in ("note", "comment", "remark") for end in ("", "s")}
+_GATE_COLUMNS = {"marker", "threshold", "carry", *_NOTES}
 _LARGEST_LOG_GATE = 23.0  # above log1p of any 32-bit intensity
 
 
