@@ -2,7 +2,8 @@
 
 It runs on a fixed grid of overlapping blocks, so the tile size changes nothing. Two blocks may
 not quite agree about a nucleus on their seam, so each offers those on or near its own ground, and
-of two offers that overlap, the one that lies deeper in its own block is taken.
+of two offers that overlap, the one that lies deeper in its own block is taken. Whole cells are
+joined in the same way, as nuclei with a ring of no width.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -125,7 +126,7 @@ def _beaten(
 
 
 def _checked(labels: np.ndarray, window: Window) -> np.ndarray:
-    wanted = "It must return one integer array of the same shape, 0 outside the nuclei."
+    wanted = "It must return one integer array of the same shape as a channel, 0 for background."
     if not isinstance(labels, np.ndarray):
         raise InputError(f"The segmenter returned a {type(labels).__name__}. {wanted}")
     if labels.shape != window.shape or labels.dtype.kind not in "iu":

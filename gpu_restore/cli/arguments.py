@@ -12,6 +12,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "nucleus-diameter": {"metavar": "PX", "type": float, "help": "typical width (estimated)"},
     "expand": {"metavar": "PX", "type": int, "help": "ring width (a share of the diameter)"},
     "mask": {"metavar": "PATH", "help": "cell labels made elsewhere; their ids are kept"},
+    "nuclear-mask": {"metavar": "PATH", "help": "nuclei for those cells, matched by overlap"},
     "exclude": {"metavar": "NAME", "action": "append", "help": "not a marker; repeatable"},
     "sample-column": {"metavar": "NAME", "help": "splits a table into samples (Sample)"},
     "tma": {"action": "store_true", "help": "find the cores; each is a sample, as SLIDE_A1"},
@@ -33,7 +34,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "patterns": {"metavar": "N", "type": int, "help": "number of basic patterns (estimated)"},
     "per-cell": {"action": "store_true", "help": "each cell of the sheet's masks is a sample"},
 }
-_CELLS = "nuclear nucleus-diameter expand mask"
+_CELLS = "nuclear nucleus-diameter expand mask nuclear-mask"
 _SAMPLES = "markers exclude tma regions ignore-regions metadata"
 _THRESHOLDS = "pairs gates cell-types clusters method rule scope"
 _MACHINE = "backend workers scheduler"

@@ -159,7 +159,7 @@ def read_replicates(source: SheetSource) -> pd.DataFrame:
 
 def read_sample_sheet(source: SheetSource) -> pd.DataFrame:
     """All text, "" where blank. Paths in a file are relative to that file."""
-    paths = ["mask", "markers", "regions", "ignore_regions"]
+    paths = ["mask", "nuclear_mask", "markers", "regions", "ignore_regions"]
     sheet = read_sheet(source, ["image"], ["sample", "pattern", *paths], aliases=_SAMPLE)
     if sheet.filled("image").empty:
         raise InputError(f"{sheet.where}: lists no images; add a row for each.")

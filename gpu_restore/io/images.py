@@ -23,12 +23,12 @@ _SUFFIXES = re.compile(
 
 def open_image(source: Any) -> Image:
     """An OME-Zarr by path or URL, a TIFF, a folder of one TIFF per channel, or an array."""
-    return _open(source, labels=False)
+    return _open(source, labels=None)
 
 
-def open_mask(source: Any, shape: tuple[int, int]) -> Image:
-    """The cell labels of a slide of that shape, as one channel of unsigned ids."""
-    return as_mask(_open(source, labels=True), shape)
+def open_mask(source: Any, shape: tuple[int, int], kind: str = "cells") -> Image:
+    """The `cells` or `nuclei` of a slide of that shape, as one channel of unsigned ids."""
+    return as_mask(_open(source, labels=kind), shape)
 
 
 def default_name(source: Any) -> str:
@@ -43,7 +43,7 @@ def default_name(source: Any) -> str:
     return name
 
 
-def _open(source: Any, labels: bool) -> Image:
+def _open(source: Any, labels: str | None) -> Image:
     if isinstance(source, Image):
         return source
     if not isinstance(source, str | os.PathLike):

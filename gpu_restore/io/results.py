@@ -14,7 +14,7 @@ from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.cell_files import is_whole, read_values
 from gpu_restore.io.folder import read_info
-from gpu_restore.io.images import Image, open_image, open_mask
+from gpu_restore.io.images import Image, open_image
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.paths import checksum, local_path
 from gpu_restore.io.readers.arrays import IN_MEMORY
@@ -175,9 +175,7 @@ class Results:
         record = self._record(slide)
         if kind not in record.get("labels", ()):
             return None
-        return open_mask(
-            slide_path(self.path, "labels", record["name"]) / kind, tuple(record["shape"])
-        )
+        return open_image(slide_path(self.path, "labels", record["name"]) / kind)
 
     def image(self, slide: str) -> Image | None:
         """The pixels as they were measured; None for a slide that came as a table."""

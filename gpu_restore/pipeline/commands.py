@@ -13,10 +13,9 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.results import Results
 from gpu_restore.pipeline.inputs import as_names
 from gpu_restore.pipeline.job import Job, open_job
-from gpu_restore.pipeline.label import Segmenter
-from gpu_restore.pipeline.passes import Segmentation
 from gpu_restore.pipeline.quantify import quantify_slides
 from gpu_restore.pipeline.sampling import open_sampling
+from gpu_restore.pipeline.segmentation import Segmenter, read_segmentation
 from gpu_restore.pipeline.slides import Slide, open_slides
 
 if TYPE_CHECKING:
@@ -34,7 +33,10 @@ def quantify(
     nucleus_diameter: float | None = None,
     expand: int | None = None,
     segmenter: Segmenter | None = None,
+    segmenter_channels: Sequence[str] | None = None,
+    segmenter_finds: str = "nuclei",
     mask: Any = None,
+    nuclear_mask: Any = None,
     exclude: Sequence[str] = (),
     tma: bool = False,
     regions: str | Path | None = None,
@@ -50,14 +52,16 @@ def quantify(
 
     `images` is a path, URL or array (NumPy, CuPy, Dask or Zarr; channels first), a list of them,
     a mapping from slide names to them, or a sample sheet. `segmenter` turns a 2-D tile of the
-    nuclear channel into a label array of nuclei. Without `out`, the results live in a temporary
-    folder for as long as the returned object. Slides that fail midway are in its `failed`.
+    nuclear channel, or a channels-first tile of `segmenter_channels`, into a 2-D label array of
+    what `segmenter_finds`: "nuclei", which get a ring, or whole "cells". Without `out`, the
+    results live in a temporary folder for as long as the returned object. Slides that fail midway
+    are in its `failed`.
     """
     settings = dict(locals())
-    how = Segmentation(nucleus_diameter, expand, segmenter, tile)
-    slides = open_slides(
-        images, markers, nuclear, mask, as_names(exclude), tma, regions, ignore_regions
+    how = read_segmentation(
+        nucleus_diameter, expand, segmenter, segmenter_channels, segmenter_finds, tile
     )
+    slides = open_slides(images, settings, nuclear, how.channels, as_names(exclude), tma)
     with open_job("quantify", settings, slides) as job:
         return job.finish(quantify_slides(slides, how, job.store, job.runner, progress))
 
@@ -71,7 +75,10 @@ def run(
     nucleus_diameter: float | None = None,
     expand: int | None = None,
     segmenter: Segmenter | None = None,
+    segmenter_channels: Sequence[str] | None = None,
+    segmenter_finds: str = "nuclei",
     mask: Any = None,
+    nuclear_mask: Any = None,
     exclude: Sequence[str] = (),
     tma: bool = False,
     regions: str | Path | None = None,
@@ -95,10 +102,10 @@ def run(
     from gpu_restore.pipeline.choices import read_choices
     from gpu_restore.pipeline.normalize import check_samples
 
-    how = Segmentation(nucleus_diameter, expand, segmenter, tile)
-    slides = open_slides(
-        images, markers, nuclear, mask, as_names(exclude), tma, regions, ignore_regions
+    how = read_segmentation(
+        nucleus_diameter, expand, segmenter, segmenter_channels, segmenter_finds, tile
     )
+    slides = open_slides(images, settings, nuclear, how.channels, as_names(exclude), tma)
     choices = read_choices(slides, pairs, gates, cell_types, clusters, method, rule, scope)
     _check_known_samples(slides, choices)
     with open_job("run", settings, slides) as job:

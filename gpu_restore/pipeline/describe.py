@@ -14,7 +14,7 @@ FILE_SETTINGS = (
     *("markers", "pairs", "gates", "cell_types"),
     *("metadata", "regions", "ignore_regions"),
 )
-_SOURCES = ("images", "tables", "sheet", "mask", *FILE_SETTINGS)
+_SOURCES = ("images", "tables", "sheet", "mask", "nuclear_mask", *FILE_SETTINGS)
 
 
 def describe_run(command: str, settings: dict[str, Any], runner: Runner) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The labelling pass: which pixels are which cell, by watershed or a user's segmenter."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,10 +15,9 @@ from gpu_restore.io.images import Image
 from gpu_restore.pipeline import pieces
 from gpu_restore.pipeline.grid import Grid
 from gpu_restore.pipeline.progress import Advance
+from gpu_restore.pipeline.segmentation import Segmenter
 from gpu_restore.pipeline.tasks import Runner
 from gpu_restore.window import Window, tiles
-
-Segmenter = Callable[[np.ndarray], np.ndarray]
 
 
 class Labelled(NamedTuple):
@@ -37,14 +35,16 @@ class Job:
     """What every task of one slide's labelling needs."""
 
     image: Image
-    channel: int
+    channels: int | list[int]  # as in NumPy, a number reads a plane and a list a stack
     grid: Grid
     work: Path
     backend: Backend
 
     def read(self, window: Window) -> np.ndarray:
-        out = self.backend.device.host_buffer((1, *window.shape), self.image.dtype)
-        return self.image.read([self.channel], window, out)[0]
+        channels = [self.channels] if isinstance(self.channels, int) else self.channels
+        out = self.backend.device.host_buffer((len(channels), *window.shape), self.image.dtype)
+        stack = self.image.read(channels, window, out)
+        return stack[0] if isinstance(self.channels, int) else stack
 
     def tiles(self) -> list[Window]:
         return list(tiles(self.grid.shape, (self.grid.tile, self.grid.tile)))

@@ -11,7 +11,7 @@ from gpu_restore.backends import Backend
 from gpu_restore.cells.measure import compact, final_labels, measure_tile, merge
 from gpu_restore.io.images import Image
 from gpu_restore.io.zarr_writer import LabelWriter
-from gpu_restore.pipeline import pieces
+from gpu_restore.pipeline import matching, pieces
 from gpu_restore.pipeline.table_rows import store_sums
 from gpu_restore.window import Window, tiles
 
@@ -44,19 +44,25 @@ def measure_pieces(job: Job, task: tuple[Window, list[Window]]) -> Measured:
     window, window_pieces = task
     codes, seeds = pieces.load(job.work, window, window_pieces)
     ids = 1 + np.searchsorted(np.load(seeds_path(job.work), mmap_mode="r"), seeds)
-    cells, nuclei = final_labels(codes, ids)
-    job.labels.write("cells", window, cells)
-    job.labels.write("nuclei", window, nuclei)
+    for kind, labels in zip(("cells", "nuclei"), final_labels(codes, ids), strict=True):
+        if kind in job.labels.kinds:
+            job.labels.write(kind, window, labels)
     return _measure(job, window, codes, ids)
 
 
-def measure_mask(job: Job, mask: Image, window: Window) -> Measured | None:
+def measure_mask(
+    job: Job, mask: Image, matched: matching.Job | None, window: Window
+) -> Measured | None:
     """The same for a window of a user's mask; None if it has no cells."""
     cells = mask.read([0], window)[0]
     if not cells.any():
         return None
     job.labels.write("cells", window, cells)
-    return _measure(job, window, *compact(cells))
+    codes, ids = compact(cells)
+    if matched:
+        matched.mark(window, codes, ids)
+        job.labels.write("nuclei", window, cells * (codes & 1).astype(bool))
+    return _measure(job, window, codes, ids)
 
 
 def largest_id(mask: Image, window: Window) -> int:

@@ -7,34 +7,23 @@ from pathlib import Path
 import numpy as np
 
 from gpu_restore.backends import Backend
-from gpu_restore.cells.recipe import Recipe, check_sizes
+from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.survey import survey
 from gpu_restore.io.folder import remove
 from gpu_restore.io.images import Image
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.zarr_writer import create_labels
-from gpu_restore.pipeline import label, measure
+from gpu_restore.pipeline import label, matching, measure
 from gpu_restore.pipeline.driver import shrinking_tile
-from gpu_restore.pipeline.grid import Grid, check_tile, fitted_tile, make_grid
+from gpu_restore.pipeline.grid import Grid, fitted_tile, make_grid
 from gpu_restore.pipeline.progress import Advance, timed
 from gpu_restore.pipeline.sampling import write_cells
+from gpu_restore.pipeline.segmentation import Segmentation
 from gpu_restore.pipeline.slides import Slide
 from gpu_restore.pipeline.store import Record
 from gpu_restore.pipeline.table_rows import load_rows, plan_ranges, store_rows
 from gpu_restore.pipeline.tasks import Runner
 from gpu_restore.window import Window, tiles
-
-
-@dataclass(frozen=True)
-class Segmentation:
-    diameter: float | None = None
-    expand: int | None = None
-    segmenter: label.Segmenter | None = None
-    tile: int | None = None
-
-    def __post_init__(self) -> None:
-        check_sizes(self.diameter, self.expand)
-        check_tile(self.tile)
 
 
 @dataclass(frozen=True)
@@ -45,17 +34,18 @@ class _Passes:
     advance: Advance
     timings: dict[str, float] = field(default_factory=dict)
 
-    def segmented(self, recipe: Recipe, segmenter: label.Segmenter | None, tile: int) -> Record:
+    def segmented(self, recipe: Recipe, how: Segmentation, tile: int) -> Record:
         slide, runner, grid = self.slide, self.runner, self._grid(tile)
-        first = label.Job(slide.image, slide.nuclear, grid, self.work, runner.backend)
+        channels = slide.segmenter_channels or slide.nuclear
+        first = label.Job(slide.image, channels, grid, self.work, runner.backend)
         with timed(self.timings, "label"):
-            if segmenter:
-                found = label.by_segmenter(first, recipe, segmenter, runner, self._half)
+            if how.segmenter:
+                found = label.by_segmenter(first, recipe, how.segmenter, runner, self._half)
             else:
                 found = label.by_watershed(first, recipe, runner, self._half)
             np.save(measure.seeds_path(self.work), found.seeds)
         with timed(self.timings, "measure"):
-            job = self._job(grid, len(found.seeds))
+            job = self._job(grid, len(found.seeds), with_nuclei=not how.whole_cells)
             tasks = sorted(found.pieces.items())
             measured = runner.map(partial(measure.measure_pieces, job), tasks, self._half)
         return self._table(job, dict(zip(sorted(found.pieces), measured, strict=True)), np.int64)
@@ -63,13 +53,21 @@ class _Passes:
     def masked(self, mask: Image, tile: int) -> Record:
         grid, largest = self._grid(tile), 0
         windows = list(tiles(grid.shape, grid.window))
+        matched, counts, advance = None, None, self.advance
+        if self.slide.nuclear_mask:
+            matched, advance = matching.Job(mask, self.slide.nuclear_mask, self.work), self._half
+            with timed(self.timings, "match"):
+                counts = matching.match(matched, windows, self.runner, advance)
         with timed(self.timings, "measure"):
             if mask.dtype.itemsize > 4:  # only then can an id be too large for uint32
                 largest = max(self.runner.map(partial(measure.largest_id, mask), windows))
-            job = self._job(grid, largest)
-            found = self.runner.map(partial(measure.measure_mask, job, mask), windows, self.advance)
+            job = self._job(grid, largest, with_nuclei=matched is not None)
+            found = self.runner.map(
+                partial(measure.measure_mask, job, mask, matched), windows, advance
+            )
         measured = {window: own for window, own in zip(windows, found, strict=True) if own}
-        return self._table(job, measured, np.int64 if largest < 2**63 else np.uint64)
+        table = self._table(job, measured, np.int64 if largest < 2**63 else np.uint64)
+        return {**table, "matching": counts}
 
     def _half(self, share: float) -> None:
         self.advance(share / 2)
@@ -77,9 +75,9 @@ class _Passes:
     def _grid(self, tile: int) -> Grid:
         return make_grid(self.slide.image.shape, self.slide.image.chunks[1:], tile)
 
-    def _job(self, grid: Grid, largest: int) -> measure.Job:
+    def _job(self, grid: Grid, largest: int, with_nuclei: bool) -> measure.Job:
         image = self.slide.image
-        kinds = ("cells",) if self.slide.mask else ("cells", "nuclei")
+        kinds = ("cells", "nuclei") if with_nuclei else ("cells",)
         dtype = np.uint32 if largest < 2**32 else np.uint64
         path = slide_path(self.work, "labels", self.slide.name)
         remove(path)  # of a try with a larger tile
@@ -90,7 +88,8 @@ class _Passes:
         slide, names = self.slide, [channel.name for channel in self.slide.channels]
         with timed(self.timings, "table"):
             ranges = plan_ranges({window: own.ids for window, own in found.items()})
-            self.runner.map(partial(store_rows, self.work, names, not slide.mask, ids), ranges)
+            compartments = "nuclei" in job.labels.kinds
+            self.runner.map(partial(store_rows, self.work, names, compartments, ids), ranges)
             rows = partial(load_rows, self.work, len(ranges))
             arguments = rows, slide.name, slide.channels, slide.sampling, self.work
             table = self.runner.call(write_cells, *arguments)
@@ -108,7 +107,7 @@ def quantify_slide(
     else:
         with timed(passes.timings, "survey"):
             recipe = runner.call(_survey, slide, how, runner.backend)
-        with_tile, halo = partial(passes.segmented, recipe, how.segmenter), recipe.halo
+        with_tile, halo = partial(passes.segmented, recipe, how), recipe.halo
         segmentation = {"nuclear": slide.nuclear, **asdict(recipe)}
     shape = slide.image.shape
     tile = how.tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, halo)

@@ -13,9 +13,11 @@ from gpu_restore.io.folder import scratch
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.paths import public
 from gpu_restore.pipeline.driver import attempt_each
-from gpu_restore.pipeline.passes import Segmentation, quantify_slide
+from gpu_restore.pipeline.matching import matching_notes
+from gpu_restore.pipeline.passes import quantify_slide
 from gpu_restore.pipeline.progress import Advance
 from gpu_restore.pipeline.sampling import write_cells
+from gpu_restore.pipeline.segmentation import Segmentation
 from gpu_restore.pipeline.slides import Slide
 from gpu_restore.pipeline.store import Record, Store, make_key
 from gpu_restore.pipeline.tasks import Runner
@@ -45,6 +47,7 @@ def _update(
         "relative_source": None if slide.held_image else _relative(source, store.out),
         "fingerprint": fingerprint,
         "mask": slide.mask and public(slide.mask.source),
+        "nuclear_mask": slide.nuclear_mask and public(slide.nuclear_mask.source),
         "shape": list(slide.image.shape),
         "pixel_size": slide.image.pixel_size,
         "channels": [asdict(channel) for channel in slide.channels],
@@ -79,7 +82,7 @@ def _relative(source: str, out: Path) -> str | None:
 def _measure_key(slide: Slide, fingerprint: str, how: Segmentation) -> str:
     """Everything that the labels and the means depend on. Tile, workers and backend do not."""
     if slide.mask:
-        cells: object = slide.mask.fingerprint()
+        cells: object = [mask.fingerprint() for mask in (slide.mask, slide.nuclear_mask) if mask]
     else:
         # Nothing tells whether a user's function has changed, so its cells are never reused.
         diameter = how.diameter and float(how.diameter)
@@ -106,6 +109,8 @@ def _notes(slide: Slide, record: Record) -> list[str]:
             f"Chunks of {names} are absent under cells and were read as the fill value; "
             "check that the image was copied whole."
         )
+    if slide.nuclear_mask:
+        notes += matching_notes(record["matching"], record["cells"])
     if not record["cells"]:
         notes.append("No cells were found.")
     elif not record["samples"]:

@@ -1,6 +1,6 @@
 """Open and check every image of a cohort before any work starts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,13 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.background import subtract_background
 from gpu_restore.io.images import Image, open_image, open_mask
 from gpu_restore.io.panel import make_panel, nuclear_channel
+from gpu_restore.names import lookup
 from gpu_restore.pipeline.inputs import is_path, join_panels, listed, name_slides
 from gpu_restore.pipeline.sampling import Sampling, open_sampling, require_distinct
 
-_ONE_SLIDE = ("mask", "regions", "ignore_regions")
-_INPUT_COLUMNS = ("image", "markers", *_ONE_SLIDE)
+_ONE_SLIDE = ("mask", "nuclear_mask", "regions", "ignore_regions")
+_OPTION_COLUMNS = ("markers", *_ONE_SLIDE)
+_INPUT_COLUMNS = ("image", *_OPTION_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,10 @@ class Slide:
     name: str
     image: Image
     mask: Image | None
+    nuclear_mask: Image | None
     channels: list[Channel]
     nuclear: int  # the channel that labels are made from; of a mask, its only one
+    segmenter_channels: list[int] | None  # what a user's segmenter gets in place of that one
     sampling: Sampling
     metadata: dict[str, str]
     sources: list[Any]  # every file that it was opened from
@@ -31,7 +35,9 @@ class Slide:
 
     @property
     def in_memory(self) -> bool:
-        return self.image.in_memory or bool(self.mask and self.mask.in_memory)
+        return any(
+            image and image.in_memory for image in (self.image, self.mask, self.nuclear_mask)
+        )
 
     @property
     def held_image(self) -> Image | None:
@@ -44,21 +50,14 @@ class Slide:
 
 def open_slides(
     images: Any,
-    markers: Any,
+    settings: Mapping[str, Any],
     nuclear: str | None,
-    mask: Any,
+    segmenter_channels: Sequence[str] | None,
     exclude: Sequence[str],
     tma: bool,
-    regions: Any,
-    ignore_regions: Any,
 ) -> list[Slide]:
-    """Where a sample sheet has a column for an option, the column wins."""
-    options = {
-        "markers": markers,
-        "mask": mask,
-        "regions": regions,
-        "ignore_regions": ignore_regions,
-    }
+    """`settings` are the command's arguments. A sample sheet's column for one of them wins."""
+    options = {option: settings[option] for option in _OPTION_COLUMNS}
     rows = _rows(images)
     for option in _ONE_SLIDE:
         if options[option] is not None and len(rows) > 1:
@@ -68,7 +67,7 @@ def open_slides(
             )
     names = name_slides([row["image"] for row in rows], [row.get("sample") for row in rows])
     slides = [
-        _open(name, {**options, **row}, nuclear, exclude, tma)
+        _open(name, {**options, **row}, nuclear, segmenter_channels, exclude, tma)
         for name, row in zip(names, rows, strict=True)
     ]
     require_distinct(s for slide in slides for s in slide.sampling.known_samples(slide.name))
@@ -95,23 +94,47 @@ def _is_sheet(source: Any) -> bool:
 
 
 def _open(
-    name: str, row: dict[str, Any], nuclear: str | None, exclude: Sequence[str], tma: bool
+    name: str,
+    row: dict[str, Any],
+    nuclear: str | None,
+    segmenter_channels: Sequence[str] | None,
+    exclude: Sequence[str],
+    tma: bool,
 ) -> Slide:
+    if row["mask"] is None and row["nuclear_mask"] is not None:
+        raise InputError(
+            f"{name}: --nuclear-mask gives nuclei to the cells of --mask, and there is no --mask. "
+            "Give both; or give the nuclei as --mask to measure them alone."
+        )
     image = open_image(row["image"])
     channels = make_panel(image.channels, row["markers"], exclude, image.source)
     mask = None if row["mask"] is None else open_mask(row["mask"], image.shape)
-    index = 0
+    index, for_segmenter = 0, None
     if mask is None:
         index = nuclear_channel(channels, nuclear, image.source)
         channels[index] = replace(channels[index], marker=False)
+        if segmenter_channels:
+            names, where = [c.name for c in channels], f"{image.source}: segmenter_channels"
+            for_segmenter = [
+                names.index(lookup(n, names, where, "channel")) for n in segmenter_channels
+            ]
     return Slide(
         name,
         subtract_background(image, channels),
         mask,
+        _open_nuclear_mask(row["nuclear_mask"], image.shape),
         channels,
         index,
+        for_segmenter,
         open_sampling(tma, row["regions"], row["ignore_regions"]),
         {k: v for k, v in row.items() if k not in (*_INPUT_COLUMNS, "sample")},
         [row[column] for column in _INPUT_COLUMNS if is_path(row[column])],
         image,
     )
+
+
+def _open_nuclear_mask(source: Any, shape: tuple[int, int]) -> Image | None:
+    try:
+        return None if source is None else open_mask(source, shape, "nuclei")
+    except InputError as error:  # an array has no name to say which of the two masks is meant
+        raise InputError(f"--nuclear-mask: {error}") from error

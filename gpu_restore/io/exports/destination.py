@@ -79,7 +79,7 @@ def _entries(out: Path) -> dict[str, str]:
 
 def _inputs(results: Results) -> set[Path]:
     records = results.info["slides"].values()
-    named = [record.get(key) for record in records for key in ("source", "mask")]
+    named = [record.get(key) for record in records for key in ("source", "mask", "nuclear_mask")]
     named += [place for slide in results.slides for place in results.places(slide)]
     # Of the small inputs, only gates can be an earlier export.
     named.append(results.info["settings"].get("gates"))

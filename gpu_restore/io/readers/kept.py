@@ -15,7 +15,7 @@ from gpu_restore.errors import InputError
 MEMORY = 128 << 20
 # Temporary files go when they hold more than this, except for the last few slides and masks.
 DISK = 4 << 30
-ALWAYS_ON_DISK = 4
+ALWAYS_ON_DISK = 6  # two slides at a time, each with masks of cells and of nuclei
 
 
 class Recent:

@@ -1,4 +1,4 @@
-"""Cell labels made elsewhere."""
+"""Labels of cells or nuclei, made elsewhere."""
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def as_mask(image: Image, shape: tuple[int, int]) -> Image:
     if len(image.channels) > 1:
         raise InputError(
             f"{image.source} has {len(image.channels)} channels; "
-            "give a mask of one plane, with each cell's id."
+            "give a mask of one plane, with each object's id."
         )
     if image.shape != tuple(shape):
         raise InputError(
@@ -47,8 +47,8 @@ def as_mask(image: Image, shape: tuple[int, int]) -> Image:
     mask = Mask(image)
     if image.dtype.kind == "b" or _is_binary(mask):
         raise InputError(
-            f"{image.source} is a binary mask: all its cells have one value. "
-            "Give a label image, with an id for each cell."
+            f"{image.source} is a binary mask: all its objects have one value. "
+            "Give a label image, with an id for each cell or nucleus."
         )
     return mask
 

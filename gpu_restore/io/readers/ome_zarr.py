@@ -15,8 +15,8 @@ _TYPES = {"channel": "C", "time": "T"}
 SIDE_IMAGES = ("label", "macro", "overview", "thumbnail")
 
 
-def open_zarr(root: str, labels: bool = False) -> Image:
-    """With `labels`, a group of label images stands for its cells."""
+def open_zarr(root: str, labels: str | None = None) -> Image:
+    """With `labels`, a group of label images stands for the one of that name, or its only one."""
     store = Store(root)
     try:
         return _open(store.name, store, labels)
@@ -29,17 +29,19 @@ def open_zarr(root: str, labels: bool = False) -> Image:
         ) from error
 
 
-def _open(source: str, store: Store, labels: bool) -> Image:
+def _open(source: str, store: Store, labels: str | None) -> Image:
     attributes = _attributes(store)
     if labels and "image-label" not in attributes:
         group = store if "labels" in attributes else store.child("labels")
         if names := _attributes(group).get("labels"):
-            if len(names) > 1 and "cells" not in names:
+            if labels == "nuclei" and names == ["cells"]:
+                raise InputError(f"{source} holds a mask of cells, and none of nuclei.")
+            if len(names) > 1 and labels not in names:
                 raise InputError(
                     f"{source} holds the masks {', '.join(names)}; "
                     f"name one, as in {group.name}/{names[0]}."
                 )
-            return _open(source, group.child("cells" if "cells" in names else names[0]), False)
+            return _open(source, group.child(labels if labels in names else names[0]), None)
     if attributes.get("multiscales"):
         return _multiscale(source, store, attributes)
     if (array := read_metadata(store)) is not None:
