@@ -84,7 +84,7 @@ def signal_ratios(table: pd.DataFrame, path: Path) -> None:
         x = rows["signal_to_background"]
         axes.axhline(true, color="grey", linestyle=":", label="truth")
         axes.plot(x, rows["equation_13"], color="black", label="the paper's equation 13")
-        axes.plot(x, rows["scaled"], "o", color=COLOURS["with"], label="normalized")
+        axes.plot(x, rows["scaled"], "o", color=COLOURS["with"], label="scaled")
         axes.plot(x, rows["scaled_with_spill"], "x", color="#009E73", label="with spill-over")
         axes.plot(x, rows["raw"], "s", color=COLOURS["without"], label="raw")
         axes.set(xscale="log", xlabel="signal to background", ylabel="ratio", ylim=0)
