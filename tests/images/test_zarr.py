@@ -25,6 +25,7 @@ LAYOUTS = {
     "gzip": {"compressors": codecs.GzipCodec()},
     "checksum": {"compressors": [codecs.ZstdCodec(), codecs.Crc32cCodec()]},
     "two compressors": {"compressors": [codecs.ZstdCodec(), codecs.GzipCodec()]},
+    "blosc last": {"compressors": [codecs.GzipCodec(), codecs.BloscCodec()]},
     "big-endian": {"serializer": codecs.BytesCodec(endian="big")},
     "transposed": {"filters": codecs.TransposeCodec(order=(2, 0, 1)), "chunks": (2, 32, 16)},
     "channels together": {"chunks": (2, 32, 32)},

@@ -22,9 +22,7 @@ def decode(codec: str, data: bytes, out: np.ndarray) -> None:
     """Fill the C-contiguous `out` exactly, or raise."""
     target = out.reshape(-1).view(np.uint8).data
     if codec == "blosc":
-        # Blosc trusts its header, and would read past the end of a chunk that was cut short.
-        if len(data) < _BLOSC_HEADER.size or _BLOSC_HEADER.unpack_from(data)[-1] > len(data):
-            raise ValueError("it is cut short")
+        check_blosc(data, len(data))
         size = len(imagecodecs.blosc_decode(data, numthreads=1, out=target))
     elif codec == "zstd":
         size = len(imagecodecs.zstd_decode(data, out=target))
@@ -37,6 +35,12 @@ def decode(codec: str, data: bytes, out: np.ndarray) -> None:
         target[:size] = data
     if size != len(target):
         raise ValueError(f"{size} bytes where {len(target)} belong")
+
+
+def check_blosc(start: bytes, size: int) -> None:
+    """Blosc trusts its header, and would read past the end of a chunk that was cut short."""
+    if len(start) < _BLOSC_HEADER.size or _BLOSC_HEADER.unpack_from(start)[-1] > size:
+        raise ValueError("it is cut short")
 
 
 def stream(codec: str, read: Read, size: int) -> Iterator[Any]:
@@ -95,8 +99,7 @@ def _blosc_blocks(read: Read, size: int) -> Iterator[Any]:
     """Blosc's blocks are independent: a few under a new header are a buffer of their own."""
     head = _BLOSC_HEADER.size
     header = read(0, min(head, size))
-    if len(header) < head or _BLOSC_HEADER.unpack(header)[-1] > size:
-        raise ValueError("it is cut short")
+    check_blosc(header, size)
     *kind, total, block, end = _BLOSC_HEADER.unpack(header)
     if kind[2] & _BLOSC_STORED:
         yield from _pieces(read, head, end)

@@ -125,8 +125,11 @@ class ZarrImage(Chunked):
         return None if length is None else (place.key, place.start, length)
 
     def _decode_with_zarr(self, index: Index) -> np.ndarray | None:
-        if not self.exists(index):
+        if (extent := self._extent(index)) is None:
             return None
+        if self.array.blosc:
+            key, start, size = extent
+            codecs.check_blosc(self.store.read(key, start, min(size, 64)) or b"", size)
         spans = [slice(i * step, (i + 1) * step) for i, step in zip(index, self.grid, strict=True)]
         selection = self.axes.spread(spans, len(self.array.shape), slice(0, 1))
         return self.axes.view(open_with_zarr(self.token, self.store.root)[selection])

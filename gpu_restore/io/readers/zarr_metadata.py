@@ -1,6 +1,6 @@
 """How a Zarr array of either version lays out and encodes its chunks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class ArrayMetadata:
     encoding: Encoding | None  # None for the rare codecs, which zarr-python decodes
     shards: Shards | None = None
     names: tuple[str | None, ...] = ()
+    # Whether a stored chunk is Blosc's. Fingerprints in results hash the repr, so it stays out.
+    blosc: bool = field(default=False, repr=False)
 
 
 def read_metadata(store: Store) -> ArrayMetadata | None:
@@ -59,6 +61,7 @@ def _version_2(document: dict[str, Any]) -> ArrayMetadata:
         prefix="",
         separator=document.get("dimension_separator") or ".",
         encoding=encoding if codec in codecs.NAMES and not document.get("filters") else None,
+        blosc=codec == "blosc",
     )
 
 
@@ -68,14 +71,16 @@ def _version_3(document: dict[str, Any]) -> ArrayMetadata:
     scheme, options = _parts(document["chunk_key_encoding"])
     separator = options.get("separator", "/" if scheme == "default" else ".")
     encoding, shards = _encoding(document["codecs"], len(shape)), None
-    name, options = _parts(document["codecs"][0])
-    if name == "sharding_indexed" and len(document["codecs"]) == 1:
+    chain = document["codecs"]
+    name, options = _parts(chain[0])
+    if name == "sharding_indexed" and len(chain) == 1:
         index = _encoding(options["index_codecs"], 1)
         if index is not None and index.codec == "raw":
             inner = tuple(options["chunk_shape"])
             counts = tuple(a // b for a, b in zip(chunks, inner, strict=True))
             shards = Shards(counts, options.get("index_location") == "start", index)
-            chunks, encoding = inner, _encoding(options["codecs"], len(shape))
+            chunks, chain = inner, options["codecs"]
+            encoding = _encoding(chain, len(shape))
     return ArrayMetadata(
         shape,
         dtype,
@@ -86,6 +91,7 @@ def _version_3(document: dict[str, Any]) -> ArrayMetadata:
         encoding=encoding,
         shards=shards,
         names=tuple(document.get("dimension_names") or ()),
+        blosc=_parts(chain[-1])[0] == "blosc",
     )
 
 
