@@ -1,18 +1,27 @@
 """Drawn nuclei with known outlines, and the score of a segmentation against them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import ndimage
 
 
-def f1(found: np.ndarray, truth: np.ndarray) -> float:
-    """Objects match when their intersection is over half their union."""
-    found, truth = found.ravel().astype(np.int64), truth.ravel().astype(np.int64)
-    areas, true_areas = np.bincount(found), np.bincount(truth)
-    both = (found > 0) & (truth > 0)
-    pairs, shared = np.unique(found[both] * len(true_areas) + truth[both], return_counts=True)
-    union = areas[pairs // len(true_areas)] + true_areas[pairs % len(true_areas)] - shared
-    objects = np.count_nonzero(areas[1:]) + np.count_nonzero(true_areas[1:])
-    return float(2 * np.sum(2 * shared > union) / max(objects, 1))
+def f1(found: np.ndarray, truth: np.ndarray, overlap: float = 0.5) -> float:
+    return pooled_f1([(found, truth)], overlap)
+
+
+def pooled_f1(pairs: Iterable[tuple[np.ndarray, np.ndarray]], overlap: float = 0.5) -> float:
+    """Over several images. Objects match when their intersection is that share of their union."""
+    matches = objects = 0
+    for pair in pairs:
+        found, truth = (labels.ravel().astype(np.int64) for labels in pair)
+        areas, true_areas = np.bincount(found), np.bincount(truth)
+        both = (found > 0) & (truth > 0)
+        met, shared = np.unique(found[both] * len(true_areas) + truth[both], return_counts=True)
+        union = areas[met // len(true_areas)] + true_areas[met % len(true_areas)] - shared
+        matches += np.count_nonzero(shared > overlap * union)
+        objects += np.count_nonzero(areas[1:]) + np.count_nonzero(true_areas[1:])
+    return 2 * matches / max(objects, 1)
 
 
 def draw_nuclei(

@@ -8,7 +8,7 @@ import tifffile
 from skimage import io, segmentation, transform
 
 from benchmarks.common import main, output_folder
-from benchmarks.nuclei import draw_nuclei, expose, f1
+from benchmarks.nuclei import draw_nuclei, expose, f1, pooled_f1
 from gpu_restore.backends import get_backend
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import segment_tile
@@ -19,6 +19,8 @@ from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.window import Window
 
 CPU = get_backend("numpy")
+UNSEEN = ("polyp-vectra", "gut-confocal")  # never trained on
+TRAINED_ON = ("kromp-tissue", "kromp-cultured", "dsb-fluo")
 DRAWN = {
     "5 px, few counts": (300, (5,), {"cover": 0.3}, (12, 0.3)),
     "120 px": (1400, (120,), {}, ()),
@@ -41,21 +43,25 @@ def measure(data: Path | None) -> dict:
         figures["simulated"][name] = _score(images[name], slide.labels()[1], whole_cells=False)
     image = images["tumour"]
     figures["cpu_ns_per_pixel"] = {
-        **{name: _cost(pixels, pixels) for name, pixels in images.items()},
-        "tumour enlarged 8 times": _cost(*[transform.rescale(image[:256, :256], 8)] * 2),
-        "glass": _cost(image, np.zeros_like(image)),
+        **{name: cpu_ns_per_pixel(pixels, pixels) for name, pixels in images.items()},
+        "tumour enlarged 8 times": cpu_ns_per_pixel(*[transform.rescale(image[:256, :256], 8)] * 2),
+        "glass": cpu_ns_per_pixel(image, np.zeros_like(image)),
     }
     if data:
+        figures["unseen"] = {name: _pooled(data, name) for name in UNSEEN}
+        figures["trained on"] = {name: _pooled(data, name) for name in TRAINED_ON}
+        for name in UNSEEN:
+            _overlay(name, drawn_set(data, name)[2][0])
         for name, (image, truth) in public_images(data).items():
             figures[name] = _public(image, truth, whole_cells=name == "codex-tile")
             _overlay(name, image)
-        image, truth = public_images(data)["codex-tile"]
-        figures["codex-tile"]["diameter 15, expand 3"] = _score(image, truth, True, 15, 3)
+        _, truth = public_images(data)["codex-tile"]
         for peer in ("deepcell", "cellpose", "expert2"):
             mask = tifffile.imread(data / f"codex-tile/cells-{peer}.tif")
-            figures["codex-tile"][peer] = {"f1": round(f1(mask, truth), 3)}
+            figures["codex-tile"][peer] = _f1s([(mask, truth)])
         _overlay("codex-lymphoid", _channel(data / "codex-lymphoid/image.tiff"))
         _overlay("qptiff-core", _channel(data / "formats/pathml/core.qptiff"))
+        _overlay("inform", _channel(data / "inform/component_data.tif", 3))
         _overlay("hela", _channel(data / "organelles/hela.tif", 2))
     return figures
 
@@ -71,9 +77,49 @@ def public_images(data: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     }
 
 
+def drawn_set(data: Path, name: str) -> list[tuple[np.ndarray, np.ndarray]]:
+    paths = sorted((data / "drawn-nuclei" / name).glob("*-image.tif"))
+    return [
+        (tifffile.imread(path), tifffile.imread(path.with_name(f"{path.name[:3]}-nuclei.tif")))
+        for path in paths
+    ]
+
+
 def rescaled(image: np.ndarray, truth: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
     pixels = transform.rescale(image, factor, preserve_range=True).round().astype(image.dtype)
     return pixels, transform.rescale(truth, factor, order=0, anti_aliasing=False)
+
+
+def _pooled(data: Path, name: str) -> dict:
+    images = drawn_set(data, name)
+    recipes = [_recipe(image) for image, _ in images]
+    ours = [(_nuclei(image, r), truth) for (image, truth), r in zip(images, recipes, strict=True)]
+    peer = [
+        (watershed_nuclei(image, recipe.diameter), truth)
+        for (image, truth), recipe in zip(images, recipes, strict=True)
+    ]
+    ratios = [r.diameter / _width(truth) for r, (_, truth) in zip(recipes, images, strict=True)]
+    return _f1s(ours) | {
+        "images": len(images),
+        "worst image": round(min(f1(*pair) for pair in ours), 3),
+        "found over drawn": round(
+            sum(len(np.unique(found)) - 1 for found, _ in ours)
+            / sum(len(np.unique(truth)) - 1 for _, truth in ours),
+            2,
+        ),
+        "size over drawn, least and most": [round(min(ratios), 2), round(max(ratios), 2)],
+        "told of other sizes": sum(recipe.other_diameter is not None for recipe in recipes),
+        "scikit-image watershed": _f1s(peer),
+    }
+
+
+def _width(labels: np.ndarray) -> float:
+    areas = np.bincount(labels.ravel())[1:]
+    return float(np.median(2 * np.sqrt(areas[areas > 0] / np.pi)))
+
+
+def _f1s(pairs: list[tuple[np.ndarray, np.ndarray]]) -> dict:
+    return {"f1": round(pooled_f1(pairs), 3), "f1 at 0.7": round(pooled_f1(pairs, 0.7), 3)}
 
 
 def _public(image: np.ndarray, truth: np.ndarray, whole_cells: bool) -> dict:
@@ -96,7 +142,7 @@ def _public(image: np.ndarray, truth: np.ndarray, whole_cells: bool) -> dict:
 
     peer = watershed_nuclei(image, recipe.diameter)
     peer = segmentation.expand_labels(peer, recipe.expand) if whole_cells else peer
-    return figures | {"scikit-image watershed": {"f1": round(f1(peer, truth), 3)}}
+    return figures | {"scikit-image watershed": _f1s([(peer, truth)])}
 
 
 def _channel(path: Path, index: int = 0) -> np.ndarray:
@@ -104,8 +150,8 @@ def _channel(path: Path, index: int = 0) -> np.ndarray:
     return image.read([index], Window.whole(image.shape))[0]
 
 
-def _recipe(image: np.ndarray, diameter: float | None = None, expand: int | None = None) -> Recipe:
-    return survey(lambda window: image[window.slices], image.shape, CPU, diameter, expand)
+def _recipe(image: np.ndarray) -> Recipe:
+    return survey(lambda window: image[window.slices], image.shape, CPU)
 
 
 def _codes(image: np.ndarray, recipe: Recipe) -> np.ndarray:
@@ -113,14 +159,18 @@ def _codes(image: np.ndarray, recipe: Recipe) -> np.ndarray:
     return segment_tile(image, whole, whole, recipe, CPU).codes
 
 
-def _score(image: np.ndarray, truth: np.ndarray, whole_cells: bool, *sizes: int) -> dict:
-    recipe = _recipe(image, *sizes)
+def _nuclei(image: np.ndarray, recipe: Recipe) -> np.ndarray:
     codes = _codes(image, recipe)
-    found = codes >> 1 if whole_cells else (codes >> 1) * (codes & 1)
-    return {"f1": round(f1(found, truth), 3), "diameter": recipe.diameter}
+    return (codes >> 1) * (codes & 1)
 
 
-def _cost(surveyed: np.ndarray, image: np.ndarray) -> float:
+def _score(image: np.ndarray, truth: np.ndarray, whole_cells: bool) -> dict:
+    recipe = _recipe(image)
+    found = _codes(image, recipe) >> 1 if whole_cells else _nuclei(image, recipe)
+    return _f1s([(found, truth)]) | {"diameter": recipe.diameter}
+
+
+def cpu_ns_per_pixel(surveyed: np.ndarray, image: np.ndarray) -> float:
     recipe, times = _recipe(surveyed), []
     for _ in range(3):
         start = time.thread_time()
@@ -130,10 +180,9 @@ def _cost(surveyed: np.ndarray, image: np.ndarray) -> float:
 
 
 def _overlay(name: str, image: np.ndarray) -> None:
-    codes = _codes(image, _recipe(image))
     zoom = np.ones((2, 2), np.uint8)
     grey = np.kron(np.clip(image / np.percentile(image, 99.7), 0, 1), zoom)
-    nuclei = np.kron((codes >> 1) * (codes & 1), zoom)
+    nuclei = np.kron(_nuclei(image, _recipe(image)), zoom)
     picture = segmentation.mark_boundaries(grey, nuclei, color=(1, 0.3, 0), mode="inner")
     io.imsave(output_folder() / f"segmentation-{name}.png", (picture * 255).astype(np.uint8))
 

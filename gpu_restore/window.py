@@ -42,8 +42,15 @@ class Window(NamedTuple):
 
     def grow(self, halo: int, shape: tuple[int, int]) -> "Window":
         """This window with a halo, cut at the edges of a slide of that shape."""
-        grown = Window(self.y0 - halo, self.y1 + halo, self.x0 - halo, self.x1 + halo)
-        return grown.clip(Window.whole(shape))
+        return self.widen(halo).clip(Window.whole(shape))
+
+    def widen(self, by: int) -> "Window":
+        return Window(self.y0 - by, self.y1 + by, self.x0 - by, self.x1 + by)
+
+    def relative_to(self, outer: "Window") -> "Window":
+        """This window, measured from the corner of `outer`."""
+        rows, columns = self.within(outer)
+        return Window(rows.start, rows.stop, columns.start, columns.stop)
 
 
 def tiles(

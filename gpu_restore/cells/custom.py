@@ -13,7 +13,7 @@ import numpy as np
 
 from gpu_restore.backends.protocol import Backend
 from gpu_restore.cells.recipe import Recipe
-from gpu_restore.cells.segment import TileCells, relative, widen
+from gpu_restore.cells.segment import TileCells
 from gpu_restore.errors import InputError
 from gpu_restore.window import Window
 
@@ -99,7 +99,7 @@ def join_tile(
             pair = first[shared.within(here)], second[shared.within(there)]
             taken[_beaten(*pair, shared, seeds, areas)] = False
 
-    drawn = widen(core, recipe.expand).clip(window)
+    drawn = core.widen(recipe.expand).clip(window)
     nuclei = np.zeros(drawn.shape, np.uint32)
     for image, here in zip(images, windows, strict=True):
         if (shared := here.clip(drawn)).size:
@@ -107,7 +107,7 @@ def join_tile(
             np.maximum(target, part * taken[part], out=target)
     to_device = backend.device.to_device
     codes, kept = backend.segment.ring(
-        to_device(nuclei), relative(core, drawn), recipe.expand, len(seeds)
+        to_device(nuclei), core.relative_to(drawn), recipe.expand, len(seeds)
     )
     return TileCells(codes, to_device(seeds)[kept])
 

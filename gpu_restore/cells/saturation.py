@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpu_restore.cells.networks import LIGHT
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.sample import Sample
 from gpu_restore.cells.structure import BIN, ROUNDING, binned, find_structure
@@ -56,7 +57,7 @@ def is_debris(sample: Sample, ceiling: float, nuclei: np.ndarray, recipe: Recipe
                     for at in (y - y0, x - x0)
                 )
                 others += size**2 * (not touched[tuple(box)].any())
-    glaring = (ceiling - recipe.floor) * recipe.gain > 6 * recipe.height
+    glaring = (ceiling - recipe.floor) * recipe.gain > 5 * LIGHT
     return bool(area < others and (glaring or 2 * fitting < area))
 
 

@@ -109,6 +109,12 @@ def _notes(slide: Slide, record: Record) -> list[str]:
             f"Chunks of {names} are absent under cells and were read as the fill value; "
             "check that the image was copied whole."
         )
+    if other := (record["segmentation"] or {}).get("other_diameter"):
+        notes.append(
+            f"Many nuclei are about {other:.0f} px wide, where the typical one is "
+            f"{record['segmentation']['diameter']:.0f} px, and may be split or missed. Check their "
+            f"outlines; --nucleus-diameter {other:.0f} would suit them."
+        )
     if slide.nuclear_mask:
         notes += matching_notes(record["matching"], record["cells"])
     if not record["cells"]:

@@ -1,17 +1,23 @@
 """Each primitive of segmentation against NumPy, SciPy or scikit-image, on every backend."""
 
-import re
-
 import numpy as np
 import pytest
 from scipy import ndimage
+from skimage import measure
 
-from gpu_restore.backends.cuda.sources import source_text
-from gpu_restore.backends.protocol import segment as protocol
-from gpu_restore.backends.protocol.segment import BRIGHTEST, CLIMB, ONE, RAYS
-from gpu_restore.cells.recipe import gaussian
-from gpu_restore.cells.scale import whole_filter
-from gpu_restore.cells.segment import polar_table
+from gpu_restore.backends.protocol.segment import (
+    BRIGHTEST,
+    CLIMB,
+    FIRST_HOP,
+    NEUTRAL,
+    ONE,
+    SECOND_HOP,
+    SQUARE,
+)
+from gpu_restore.cells.glass import find_tissue, tissue_boxes
+from gpu_restore.cells.networks import CURVE
+from gpu_restore.cells.recipe import CONTEXT, Recipe
+from gpu_restore.cells.working import working_image
 from gpu_restore.window import Window
 
 
@@ -22,80 +28,110 @@ def call(backend, name, *args):
     return tuple(map(device.to_host, result)) if type(result) is tuple else device.to_host(result)
 
 
-@pytest.mark.parametrize("step", [1, 3])
+def unfolded(image):
+    return image.reshape(*image.shape[:2], 2, 2).swapaxes(1, 2).reshape(2 * len(image), -1)
+
+
+@pytest.mark.parametrize("step", [1, 2, 4])
 @pytest.mark.parametrize("dtype", [np.uint16, np.float32])
-def test_shrink_gives_means_of_the_cut_levels(backend, step, dtype):
-    pixels = np.random.default_rng(0).integers(0, 20000, (37, 70)).astype(dtype)
+def test_a_working_pixel_is_the_mean_of_the_cut_levels(backend, step, dtype):
+    pixels = np.random.default_rng(0).integers(0, 2600, (37, 60)).astype(dtype)
     if dtype is np.float32:
         pixels[3, :3] = np.nan, np.inf, -np.inf
-    levels = np.clip(np.nan_to_num((pixels.astype(float) - 100) * 2), 0, BRIGHTEST)
-    levels[pixels >= 9000] = BRIGHTEST
-    padded = np.pad(levels, ((4, 1), (2, 3)))
-    expected = padded.reshape(42 // step, step, -1, step).sum(axis=(1, 3)) // step**2
-    found = call(backend, "shrink", pixels, Window(-4, 38, -2, 73), step, 100.0, 2.0, 9000.0)
-    assert np.array_equal(found, expected)
+    levels = np.clip((pixels.astype(float) - 100) * 2, 0, BRIGHTEST)
+    levels[~(pixels < 2500)] = 0
+    padded = np.pad(levels, ((4, 23), (2, 2)))
+    means = padded.reshape(64 // step, step, -1, step).mean(axis=(1, 3))
+    recipe = Recipe(12 * step, 0, 100.0, 2.0, anchor_y=-4, anchor_x=-2, ceiling=2500.0)
+    areas = Window.whole(pixels.shape), Window.whole(means.shape)
+    found = backend.device.to_host(working_image(pixels, *areas, recipe, backend))
+    assert np.array_equal(unfolded(found), CURVE[(means + 0.5).astype(int)])
 
 
-@pytest.mark.parametrize(("shape", "sigma"), [((70, 131), 0.6), ((33, 65), 3.1), ((2, 3), 1.7)])
-def test_blur_is_a_gaussian(backend, shape, sigma):
-    image = np.random.default_rng(0).integers(0, BRIGHTEST + 1, shape).astype(np.uint16)
-    image[:20, :20] = BRIGHTEST
-    taps = gaussian(sigma)
-    found = call(backend, "blur", image, taps)
-    line = whole_filter(taps)
-    exact = ndimage.convolve(image.astype(float), np.outer(line, line), mode="constant")
-    assert np.abs(found - exact).max() <= 1  # each pass rounds
-    usual = ndimage.gaussian_filter(image.astype(float), sigma, mode="constant")
-    assert np.abs(found - usual).max() < 0.02 * BRIGHTEST  # ours is cut at 2.5 sigma
+def test_small_nuclei_are_enlarged_linearly(backend):
+    pixels = np.random.default_rng(0).integers(0, 4000, (16, 24)).astype(np.uint16)
+    areas = Window.whole(pixels.shape), Window(0, 32, 0, 48)
+    found = backend.device.to_host(working_image(pixels, *areas, Recipe(6, 0, gain=1.0), backend))
+    levels = ndimage.zoom(pixels.astype(float), 2, order=1, mode="grid-constant", grid_mode=True)
+    assert np.array_equal(unfolded(found), CURVE[(levels + 0.5).astype(int)])
 
 
-def test_despeckle_paints_out_small_debris_only(backend):
-    clean = np.full((40, 50), 900, np.uint16)
-    clean[20:35, 25:45] = BRIGHTEST
-    clean[10, 30] = 9000
-    image = clean.copy()
-    image[5:8, 5:8], image[8, 6] = BRIGHTEST, 8000
-    found = call(backend, "despeckle", image, 4)
-    assert np.array_equal(found[:15], clean[:15])
-    assert (found[24:31, 29:41] == BRIGHTEST).all()
+def test_extremes_are_those_of_each_squares_sums(backend):
+    image = np.random.default_rng(0).integers(0, 256, (24, 280, 4), np.uint8)
+    sums = measure.block_reduce(unfolded(image).astype(int), 4)
+    expected = [measure.block_reduce(sums, SQUARE // 4, func) for func in (np.min, np.max)]
+    assert np.array_equal(call(backend, "extremes", image), expected)
 
 
-@pytest.mark.parametrize(("span", "sigma"), [(1, 1.5), (3, 9)])
-def test_watershed_follows_the_steepest_ascent(backend, span, sigma):
-    field = ndimage.gaussian_filter(np.random.default_rng(span).normal(size=(75, 101)), sigma)
-    smooth = np.clip(15000 + 8000 * field / field.std(), 0, BRIGHTEST).astype(np.uint16)
-    padded, (y, x) = np.pad(smooth.astype(int), span), np.indices(smooth.shape) + span
-    down, across, *slants = (
-        2 * padded[y, x] - padded[y - dy, x - dx] - padded[y + dy, x + dx]
-        for dy, dx in span * np.array([(1, 0), (0, 1), (1, 1), (1, -1)])
-    )
-    roundness = down + across + np.min([down, across, np.min(slants, axis=0) // 2], axis=0) * 3 // 2
+@pytest.mark.parametrize("seed", range(10))
+def test_boxes_hold_all_tissue_with_its_margin_once(seed):
+    extremes = np.zeros((2, 60, 90), np.int32)
+    extremes[1] = 1000 * (np.random.default_rng(seed).random((60, 90)) < 0.002)
+    tissue = find_tissue(extremes, 10)
+    assert np.array_equal(tissue, ndimage.maximum_filter(extremes[1] > 0, 3))
+    covered = np.zeros((60 * SQUARE, 90 * SQUARE), int)
+    for box in tissue_boxes(tissue):
+        covered[box.slices] += 1
+    needed = ndimage.maximum_filter(tissue.repeat(SQUARE, 0).repeat(SQUARE, 1), 2 * CONTEXT + 1)
+    assert covered.max() == 1 and covered[needed].all() and covered.mean() < 0.8
+
+
+def hop(maps, y, x, most):
+    ways = np.floor((maps[1:3, y, x].astype(int) - NEUTRAL) / 8 + 0.5).astype(int).clip(-most, most)
+    return (y + ways[0]).clip(0, maps.shape[1] - 1), (x + ways[1]).clip(0, maps.shape[2] - 1)
+
+
+def test_votes_land_where_two_hops_end(backend):
+    maps = np.random.default_rng(0).integers(0, 256, (4, 48, 80), np.uint8)
+    y, x = np.nonzero(maps[0] > NEUTRAL)
+    expected = np.zeros(maps.shape[1:], int)
+    np.add.at(expected, hop(maps, *hop(maps, y, x, FIRST_HOP), SECOND_HOP), maps[3, y, x])
+    assert np.array_equal(call(backend, "vote", maps), expected)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5])
+def test_watershed_follows_the_steepest_ascent(backend, share):
+    rng = np.random.default_rng(0)
+    votes = (rng.integers(1, 4, (80, 112)) * (rng.random((80, 112)) < share)).astype(np.int32)
+    tissue = rng.random((5, 7)) < 0.8
+    smooth = ndimage.convolve(votes, np.outer(*[(1, 4, 6, 4, 1)] * 2), mode="constant")
     place = np.arange(smooth.size).reshape(smooth.shape)
-    ranks = np.argsort(np.argsort(roundness, axis=None, kind="stable")).reshape(smooth.shape)
-    uphill = place.copy()
-    uphill[1:-1, 1:-1] = np.argsort(ranks, axis=None)[ndimage.maximum_filter(ranks, 3)][1:-1, 1:-1]
-    peaks = np.pad(((uphill == place) & (roundness >= 50))[1:-1, 1:-1], 1)
+    order = np.argsort(smooth, axis=None, kind="stable")
+    ranks = np.argsort(order).reshape(smooth.shape)
+    uphill = np.where(smooth > 0, order[ndimage.maximum_filter(ranks, 3, mode="constant")], place)
+    peaks = (uphill == place) & (smooth >= 50) & tissue.repeat(SQUARE, 0).repeat(SQUARE, 1)
     for _ in range(CLIMB):
         place = uphill.ravel()[place]
-    basins, seeds = call(backend, "watershed", smooth, span, 50)
-    assert len(seeds) > 5 and np.array_equal(seeds, np.argwhere(peaks))
-    assert np.array_equal(basins, (np.cumsum(peaks) * peaks.ravel())[place])
+    basins, count = backend.segment.watershed(*map(backend.device.to_device, (votes, tissue)), 50)
+    assert count == peaks.sum() > 5
+    assert np.array_equal(backend.device.to_host(basins), (np.cumsum(peaks) * peaks.ravel())[place])
 
 
-@pytest.mark.parametrize("step", [1, 4])
-def test_draw_gives_discs_that_share_their_overlap(backend, step):
-    centres = np.array([[10, 10], [0, 0], [10, 19], [21, 3]])
-    shapes = np.column_stack([centres, np.full((4, RAYS), 6)]).astype(np.int32) * ONE
-    shapes[1] = 0
-    area = Window(step, 24 * step, 0, 30 * step)
-    labels = call(backend, "draw", shapes, polar_table(7, step), area, step) % 2**26
-    y, x = np.mgrid[area.slices] - step // 2
-    distance = np.array([np.hypot(y - cy * step, x - cx * step) for cy, cx in centres])
-    distance[1] = np.inf
-    first, second = np.sort(distance, axis=0)[:2]
-    plain = (abs(first - 6 * step) > 0.1) & (second - first > 0.3 * step)
-    expected = (distance.argmin(axis=0) + 1) * (first < 6 * step)
-    assert np.array_equal(labels[plain], expected[plain])
+def test_draw_interpolates_the_maps(backend):
+    rng = np.random.default_rng(0)
+    maps = rng.integers(0, 256, (4, 32, 48), np.uint8)
+    basins = rng.integers(0, 99, (32, 48), np.int32)
+    places = [np.sort(rng.integers(0, (side - 1) * ONE, 70, np.int32)) for side in (32, 48)]
+    at = np.array(np.meshgrid(*places, indexing="ij")) / ONE
+    inside, *ways = (ndimage.map_coordinates(each - 128.0, at, order=1) for each in maps[:3])
+    y, x = np.floor(at + (np.array(ways) / 8).clip(-FIRST_HOP, FIRST_HOP) + 0.5).astype(int)
+    expected = basins[hop(maps, y.clip(0, 31), x.clip(0, 47), SECOND_HOP)] * (inside > 0)
+    assert np.array_equal(call(backend, "draw", maps, basins, *places), expected)
+
+
+@pytest.mark.parametrize("least", [1, 45])
+def test_only_each_labels_largest_piece_is_kept(backend, least):
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(9, 70, 99)), (0, 1.2, 1.2))
+    labels = field.argmax(axis=0).astype(np.uint32)
+    pieces, expected = measure.label(labels, connectivity=1), np.zeros_like(labels)
+    for label in range(1, 9):
+        areas = np.bincount(pieces[labels == label])
+        expected[pieces == areas.argmax()] = label * (areas.max() >= least)
+    found = backend.device.to_device(labels)
+    firsts = backend.device.to_host(backend.segment.keep_largest(found, 10, least))
+    assert np.array_equal(backend.device.to_host(found), expected)
+    kept, places = np.unique(expected, return_index=True)
+    assert len(kept) > 2 and np.array_equal(firsts[kept[1:] - 1], places[1:])
 
 
 @pytest.mark.parametrize("width", [0, 1, 4, 100])
@@ -114,8 +150,3 @@ def test_ring_gives_each_pixel_to_a_nearest_nucleus(backend, width):
     for label in kept + 1:
         own = ndimage.distance_transform_edt(nuclei != label)[core.slices]
         assert np.array_equal(own[cells == label], nearest[cells == label])
-
-
-def test_the_kernels_have_the_rules_in_the_protocols_order():
-    fields = re.search(r"struct Rules \{(.*?)\}", source_text("outline"), re.S)[1]
-    assert tuple(re.findall(r"(\w+)[,;]", fields)) == protocol.Rules._fields

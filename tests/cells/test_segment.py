@@ -7,10 +7,7 @@ from skimage import measure, morphology
 
 from benchmarks.nuclei import draw_nuclei, expose, f1
 from benchmarks.segmentation import public_images, rescaled
-from gpu_restore.backends.protocol.segment import LABEL_BITS, ONE, RAYS
-from gpu_restore.cells.segment import polar_table
 from gpu_restore.simulation.cohort import cohort_slide
-from gpu_restore.window import Window
 from tests.cells.tiling import CPU, recipe_of, segment
 
 
@@ -41,19 +38,6 @@ def test_any_tiling_gives_the_same_labels(diameter, expand, tile):
     assert whole[0].max() > 100
     assert measure.label(whole[1], connectivity=1).max() == whole[1].max()
     assert np.array_equal(segment(image, recipe, tile), whole)
-
-
-@pytest.mark.parametrize("step", [1, 2])
-def test_ragged_nuclei_have_no_holes(backend, step):
-    rng = np.random.default_rng(step)
-    shapes = np.column_stack([rng.integers(20, 180, (150, 2)), rng.integers(1, 9, (150, RAYS))])
-    device = backend.device
-    arrays = (shapes * ONE).astype(np.int32), polar_table(10, step)
-    drawn = backend.segment.draw(*map(device.to_device, arrays), Window(0, 200, 0, 200), step)
-    labels = device.to_host(drawn) % 2**LABEL_BITS
-    regions = measure.regionprops(labels)
-    assert len(regions) == measure.label(labels, connectivity=1).max() > 30
-    assert all(region.euler_number == 1 for region in regions)
 
 
 @pytest.mark.parametrize(("diameter", "dtype"), [(6, "u2"), (12, "f4"), (30, "u2")])

@@ -1,25 +1,43 @@
-"""The watershed by steepest ascent: each pixel points uphill, and follows the pointers."""
+"""The watershed by steepest ascent: each pixel points uphill, and follows the pointers.
+
+A move is 4 * (dy + 1) + (dx + 1), as in `kernels/watershed.cu`.
+"""
 
 import numpy as np
 
 from gpu_restore.backends.numpy.jit import inline, kernel
+from gpu_restore.backends.protocol.segment import CLIMB, SQUARE
+
+_STAY = 5  # the move of a peak, and of a pixel with no votes
 
 
-def watershed(smooth: np.ndarray, span: int, least: int) -> tuple[np.ndarray, np.ndarray]:
-    height, width = smooth.shape
-    pointers = np.empty((height, width), np.uint32)
-    peaks = np.zeros((height, width), np.bool_)
-    lines, rows = np.zeros((3, width + 2 * span), np.uint16), np.empty((3, width), np.int32)
-    _point(smooth, span, least, lines, rows, pointers, peaks)
+def watershed(votes: np.ndarray, tissue: np.ndarray, least: int) -> tuple[np.ndarray, int]:
+    width = votes.shape[1]
+    moves, basins = np.empty(votes.shape, np.uint8), np.zeros(votes.shape, np.int32)
+    line, rows = np.zeros(width + 4, np.int32), np.zeros((3, width + 2), np.int32)
+    peaks = np.empty(votes.shape, np.bool_)
+    _point(votes, least, line, rows, moves, peaks)
     places = np.flatnonzero(peaks)
-    _climb(pointers.ravel(), places, np.empty(smooth.size, np.uint32))
-    seeds = np.stack(np.divmod(places, width), axis=1).astype(np.int32)
-    return pointers.view(np.int32), seeds
+    places = places[tissue[places // width // SQUARE, places % width // SQUARE]]
+    basins.ravel()[places] = np.arange(1, len(places) + 1)
+    offsets = (np.arange(12) // 4 - 1) * width + np.arange(12) % 4 - 1
+    _climb(moves.ravel(), np.flatnonzero(moves != _STAY), offsets, basins.ravel())
+    return basins, len(places)
 
 
 @inline
-def _bend(before: np.ndarray, centre: np.ndarray, after: np.ndarray, x: int) -> np.int32:
-    return np.int32(2 * np.int32(centre[x]) - np.int32(before[x]) - np.int32(after[x]))
+def _blur(votes: np.ndarray, y: int, line: np.ndarray, out: np.ndarray) -> None:
+    """One row, times 16 to leave room for a move."""
+    sums = line[2:]
+    for x in range(len(out)):
+        sums[x] = 0
+    for source in range(max(y - 2, 0), min(y + 3, len(votes))):
+        row, tap = votes[source], np.int32((6, 4, 1)[abs(source - y)] * (y < len(votes)))
+        for x in range(len(out)):
+            sums[x] += tap * row[x]
+    a, b, d, e = line, line[1:], line[3:], line[4:]
+    for x in range(len(out)):
+        out[x] = 16 * (a[x] + e[x] + 4 * (b[x] + d[x]) + 6 * sums[x])
 
 
 @inline
@@ -29,55 +47,31 @@ def _best(row: np.ndarray, x: int) -> np.int32:
 
 @kernel
 def _point(
-    smooth: np.ndarray,
-    span: int,
+    votes: np.ndarray,
     least: int,
-    lines: np.ndarray,
+    line: np.ndarray,
     rows: np.ndarray,
-    pointers: np.ndarray,
+    moves: np.ndarray,
     peaks: np.ndarray,
 ) -> None:
-    """Point at the highest of nine pixels, the last if they tie. The rim points at itself."""
-    height, width = smooth.shape
+    height, width = votes.shape
+    _blur(votes, 0, line, rows[1, 1:-1])
     for y in range(height):
-        row, own = rows[y % 3], pointers[y]
-        for k in range(3):
-            line, source = lines[k, span:], y + (k - 1) * span
-            known, values = 0 <= source < height, smooth[min(max(source, 0), height - 1)]
-            for x in range(width):
-                line[x] = values[x] * known
-        nw, n, ne = lines[0], lines[0, span:], lines[0, 2 * span :]
-        w, centre, e = lines[1], lines[1, span:], lines[1, 2 * span :]
-        sw, s, se = lines[2], lines[2, span:], lines[2, 2 * span :]
+        above, middle, below = rows[y % 3], rows[(y + 1) % 3], rows[(y + 2) % 3]
+        _blur(votes, y + 1, line, below[1:-1])
+        move, peak = moves[y], peaks[y]
         for x in range(width):
-            down, across = _bend(n, centre, s, x), _bend(w, centre, e, x)
-            falling, rising = _bend(nw, centre, se, x), _bend(ne, centre, sw, x)
-            flattest = min(down, across, np.int32(falling >> 1), np.int32(rising >> 1))
-            row[x] = (down + across + flattest + (flattest >> 1)) * 16  # room for a direction
-        if y < 2 or y == height - 1:
-            for x in range(width):
-                own[x] = y * width + x
-        if y < 2:
-            continue
-        above, middle, start = rows[(y - 2) % 3], rows[(y - 1) % 3], (y - 1) * width
-        pointers[y - 1, 0], pointers[y - 1, width - 1] = start, start + width - 1
-        target, peak = pointers[y - 1, 1:], peaks[y - 1, 1:]
-        for x in range(width - 2):
-            best = max(_best(above, x), np.int32(_best(middle, x) + 4), np.int32(_best(row, x) + 8))
-            target[x] = start - width + x + (best >> 2 & 3) * width + (best & 3)
-            peak[x] = (best & 15 == 5) & (best >= np.int32(least * 16))
+            best = max(_best(above, x), np.int32(_best(middle, x) + 4))
+            best = max(best, np.int32(_best(below, x) + 8))
+            move[x] = best & 15 if middle[x + 1] else _STAY
+            peak[x] = (best & 15 == _STAY) & (best >= np.int32(least * 16))
 
 
 @kernel
-def _climb(pointers: np.ndarray, places: np.ndarray, leaps: np.ndarray) -> None:
-    """Turn pointers into basins. CLIMB is four leaps of three steps: no branch to mispredict."""
-    size = len(pointers)
-    for i in range(size):
-        leaps[i] = pointers[pointers[pointers[i]]]
-    for i in range(size):
-        pointers[i] = 0
-    for seed in range(len(places)):
-        pointers[places[seed]] = seed + 1
-    for i in range(size):
-        end = leaps[leaps[leaps[leaps[i]]]]
-        pointers[i] = pointers[end] * (leaps[end] == end)
+def _climb(moves: np.ndarray, starts: np.ndarray, offsets: np.ndarray, basins: np.ndarray) -> None:
+    for start in starts:
+        place = start
+        for _ in range(CLIMB):
+            place += offsets[moves[np.uint64(place)]]
+        end = np.uint64(place)
+        basins[np.uint64(start)] = basins[end] * (moves[end] == _STAY)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpu_restore.backends.protocol.device import DeviceOps
     from gpu_restore.backends.protocol.kmeans import KMeansOps
     from gpu_restore.backends.protocol.measure import MeasureOps
+    from gpu_restore.backends.protocol.network import NetworkOps
     from gpu_restore.backends.protocol.objects import ObjectOps
     from gpu_restore.backends.protocol.segment import SegmentOps
     from gpu_restore.backends.protocol.ssc import SscOps
@@ -29,6 +30,10 @@ class Backend:
     @property
     def device(self) -> DeviceOps:
         return self._family("device")
+
+    @property
+    def network(self) -> NetworkOps:
+        return self._family("network")
 
     @property
     def segment(self) -> SegmentOps:

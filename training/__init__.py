@@ -1,0 +1,1 @@
+"""Trains the networks in `gpu_restore/cells/network.npz`. See `docs/network.md`."""
