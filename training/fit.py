@@ -37,7 +37,10 @@ def fit(network: torch.nn.Module, batches: Batches, loss: Loss, steps: int) -> I
                 weights.mul_(1 - RATE * pace * DECAY).sub_(RATE * pace * change.view(weights.shape))
         recent += (error.item() - recent) / min(step, 200)
         if step % 1000 == 0 or step == steps:
-            print(f"{step} of {steps}: loss {recent:.4f}, {time.monotonic() - start:.0f} s", flush=True)
+            print(
+                f"{step} of {steps}: loss {recent:.4f}, {time.monotonic() - start:.0f} s",
+                flush=True,
+            )
         yield step
 
 

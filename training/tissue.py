@@ -40,7 +40,9 @@ def simulate(rng: Random, side: int, diameter: float) -> Scene:
     nuclei, tissue = _arrange(rng, side, diameter, thick, optical)
     owner, first, second = claims(nuclei, side, 0.3 * diameter)
     pressed = rng.random() < (0.4 if thick else 0.55)
-    slack = diameter * (rng.uniform(-0.02 if thick else -0.05, 0.02) if pressed else spread(rng, 0.02, 0.3))
+    slack = diameter * (
+        rng.uniform(-0.02 if thick else -0.05, 0.02) if pressed else spread(rng, 0.02, 0.3)
+    )
     adding = 1.0 if abs(slack) < 0.02 * diameter else rng.random() ** 1.5
     blur = diameter * (rng.uniform(0.025, 0.08) if thick else spread(rng, 0.018, 0.075))
     blur *= 0.6 if optical else 1
@@ -58,7 +60,9 @@ def simulate(rng: Random, side: int, diameter: float) -> Scene:
     return Scene.of(light / max(bright, 1e-3), labels)
 
 
-def _arrange(rng: Random, side: int, diameter: float, thick: bool, optical: bool) -> tuple[np.ndarray, np.ndarray]:
+def _arrange(
+    rng: Random, side: int, diameter: float, thick: bool, optical: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Nuclei of three kinds, and where there is tissue.
 
     A smooth landscape lays them out. One kind stands in bands along a contour, like epithelium

@@ -7,11 +7,11 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from gpu_restore.errors import InputError
+from gpu_restore.io.paths import public
 from gpu_restore.io.readers.arrays import ArrayImage
 from gpu_restore.io.readers.image import Image
 from gpu_restore.io.readers.mask import as_mask
 from gpu_restore.io.readers.ome_zarr import MARKS, open_zarr
-from gpu_restore.io.readers.store import Store
 
 __all__ = ["Image", "default_name", "open_image", "open_mask"]
 
@@ -50,7 +50,7 @@ def _open(source: Any, labels: str | None) -> Image:
         return _from_array(source)
     text = os.fspath(source)
     if "://" in text:
-        name = Store(text).name
+        name = public(text).rstrip("/")
         if re.search(r"tiff?$", name, re.IGNORECASE):
             raise InputError(f"{name}: only OME-Zarr is read by URL; download the TIFF first.")
         return open_zarr(text, labels)

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import imagecodecs
 import numpy as np
+import tensorstore as ts
 from numpy.typing import DTypeLike
 
-from gpu_restore.io.readers.ome_zarr import open_zarr
+from gpu_restore.io.readers.chunked import context
 from gpu_restore.window import Window, tiles
 
 Map = Callable[[Callable, list], Iterable]
@@ -29,99 +29,69 @@ class ImageWriter:
     channels: int | None  # None for labels, which have no channel axis
     pixel_size: float | None
     levels: int
-    extra: dict[str, Any]  # OME metadata beside the multiscales
-    level: int = 0
 
-    def write(self, window: Window, block: np.ndarray, first: int = 0) -> None:
+    def write(self, window: Window, block: np.ndarray, first: int = 0, level: int = 0) -> None:
         """Store (channels, rows, columns), from channel `first` on, in a window on the grid."""
-        areas = list(tiles(self.shape, self.chunks, window))
+        array = self._array(level)
+        areas = tiles(array.shape[1:], self.chunks, window)
+        # Two tasks that shared a chunk would overwrite each other.
         if block.shape[1:] != window.shape or sum(area.size for area in areas) != window.size:
             raise ValueError(f"{window} is off the grid, or not of shape {block.shape[1:]}")
-        for channel, plane in enumerate(block, first):
-            folder = f"{self.level}/c" + ("" if self.channels is None else f"/{channel}")
-            for area in areas:
-                key = f"{folder}/{area.y0 // self.chunks[0]}/{area.x0 // self.chunks[1]}"
-                self._write_chunk(self.path / key, plane[area.within(window)])
+        target = array[first : first + len(block), *window.slices]
+        pixels = block.astype(self.dtype, copy=False)
+        target.write(pixels, can_reference_source_data_indefinitely=True).result()
 
     def finish(self, map: Map = map) -> None:
         """Build the smaller levels, each from the one before, a few chunks at a time."""
         for level in range(1, self.levels):
-            shape = (-(-self.shape[0] // 2**level), -(-self.shape[1] // 2**level))
-            writer = replace(self, shape=shape, level=level)
-            writer._create_array()
-            larger = open_zarr(str(self.path / str(level - 1)))
-            list(map(partial(writer._shrink, larger), list(tiles(shape, self.chunks))))
-        self._describe(self.levels)
+            windows = tiles(self._array(level).shape[1:], self.chunks)
+            list(map(partial(self._shrink, level), list(windows)))
 
-    def _shrink(self, larger: Any, window: Window) -> None:
-        source = Window(*(2 * edge for edge in window)).clip(Window.whole(larger.shape))
+    def _shrink(self, level: int, window: Window) -> None:
+        larger = self._array(level - 1)
+        source = Window(*(2 * edge for edge in window)).clip(Window.whole(larger.shape[1:]))
         for channel in range(self.channels or 1):
-            plane = larger.read([channel], source)[0]
+            plane = larger[channel, *source.slices].read().result()
             smaller = plane[::2, ::2] if self.channels is None else _halve(plane)
-            self.write(window, smaller[None], channel)
+            self.write(window, smaller[None], channel, level)
 
-    def _write_chunk(self, file: Path, values: np.ndarray) -> None:
-        if values.shape != self.chunks:
-            values = np.pad(values, np.c_[[0, 0], np.subtract(self.chunks, values.shape)])
-        values = np.ascontiguousarray(values, self.dtype.newbyteorder("<"))
-        if not values.view(np.uint8).max():
-            return
-        pixels: Any = values
-        data = imagecodecs.blosc_encode(
-            pixels, 5, compressor="lz4", shuffle=int(self._shuffle), numthreads=1
-        )
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(data)
-
-    @property
-    def _shuffle(self) -> bool:
-        # Labels are runs of one value: unshuffled they take half the time and half the space.
-        return self.channels is not None
-
-    def _create(self) -> "ImageWriter":
-        _new_folder(self.path)
-        self._create_array()
-        self._describe(1)
-        return self
-
-    def _create_array(self) -> None:
+    def _array(self, level: int, create: bool = False) -> ts.TensorStore:
+        """A level as (channels, rows, columns)."""
         lead = [] if self.channels is None else [self.channels]
-        blosc = {
-            "cname": "lz4",
-            "clevel": 5,
-            "shuffle": "shuffle" if self._shuffle else "noshuffle",
-            "typesize": self.dtype.itemsize,
-            "blocksize": 0,
-        }
+        # Labels are runs of one value: unshuffled they take half the time and half the space.
+        blosc = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle" if lead else "noshuffle"}
         chunks = [1] * len(lead) + list(self.chunks)
-        _write_node(
-            self.path / str(self.level),
-            node_type="array",
-            shape=[*lead, *self.shape],
-            data_type=self.dtype.name,
-            chunk_grid={"name": "regular", "configuration": {"chunk_shape": chunks}},
-            chunk_key_encoding={"name": "default", "configuration": {"separator": "/"}},
-            fill_value=0,
-            codecs=[
-                {"name": "bytes", "configuration": {"endian": "little"}},
-                {"name": "blosc", "configuration": blosc},
+        metadata = {
+            "shape": lead + [-(-side // 2**level) for side in self.shape],
+            "data_type": self.dtype.name,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
+            "codecs": [
+                {"name": "blosc", "configuration": blosc | {"typesize": self.dtype.itemsize}}
             ],
-            dimension_names=["c"] * len(lead) + ["y", "x"],
-        )
+            "dimension_names": ["c"] * len(lead) + ["y", "x"],
+        }
+        folder = {"driver": "file", "path": f"{self.path}/{level}/"}
+        spec = {"driver": "zarr3", "kvstore": folder, "metadata": metadata}
+        mode = {"create": True} if create else {"open": True, "assume_metadata": True}
+        array = ts.open(spec, context=context(), **mode).result()
+        return array if lead else array[None]
 
-    def _describe(self, levels: int) -> None:
+    def create(self, name: str, **ome: Any) -> "ImageWriter":
         lead = int(self.channels is not None)
         unit = {"unit": "micrometer"} if self.pixel_size else {}
         axes = [{"name": "c", "type": "channel"}] * lead
-        axes += [{"name": name, "type": "space", **unit} for name in "yx"]
+        axes += [{"name": axis, "type": "space", **unit} for axis in "yx"]
         datasets = []
-        for level in range(levels):
+        for level in range(self.levels):
             scale = [1.0] * lead + [(self.pixel_size or 1.0) * 2**level] * 2
             steps = [{"type": "scale", "scale": scale}]
             datasets.append({"path": str(level), "coordinateTransformations": steps})
-        name = "image" if lead else self.path.name
-        multiscale = {"name": name, "axes": axes, "datasets": datasets}
-        _write_group(self.path, {"multiscales": [multiscale], **self.extra})
+        _new_group(
+            self.path, multiscales=[{"name": name, "axes": axes, "datasets": datasets}], **ome
+        )
+        for level in range(self.levels):
+            self._array(level, create=True)
+        return self
 
 
 @dataclass(frozen=True)
@@ -160,17 +130,8 @@ def create_image(
         }
         for number, name in enumerate(names)
     ]
-    extra = {"omero": {"channels": channels}}
-    return ImageWriter(
-        Path(path).absolute(),
-        _ints(shape),
-        dtype,
-        _ints(chunks),
-        len(names),
-        pixel_size,
-        levels,
-        extra,
-    )._create()
+    layout = shape, dtype, chunks, len(names), pixel_size, levels
+    return ImageWriter(Path(path).absolute(), *layout).create("image", omero={"channels": channels})
 
 
 def create_labels(
@@ -184,11 +145,10 @@ def create_labels(
 ) -> LabelWriter:
     """Blank label images, `path/<kind>`, in a new or empty folder."""
     path = Path(path).absolute()
-    _new_folder(path)
-    _write_group(path, {"labels": list(kinds)})
-    layout = (_ints(shape), np.dtype(dtype), _ints(chunks), None, pixel_size, levels)
+    _new_group(path, labels=list(kinds))
+    layout, ome = (shape, np.dtype(dtype), chunks, None, pixel_size, levels), {"image-label": {}}
     return LabelWriter(
-        {kind: ImageWriter(path / kind, *layout, {"image-label": {}})._create() for kind in kinds}
+        {kind: ImageWriter(path / kind, *layout).create(kind, **ome) for kind in kinds}
     )
 
 
@@ -199,36 +159,21 @@ def pyramid_levels(shape: tuple[int, int], smallest: int = 1024) -> int:
 
 def _halve(plane: np.ndarray) -> np.ndarray:
     """Means of 2 x 2 pixels; at an odd edge, of those that there are."""
-    plane = np.pad(plane, [(0, size % 2) for size in plane.shape], mode="edge")
-    if plane.dtype.kind != "f":
-        return np.rint(_sums(plane) / 4)
-    known = np.isfinite(plane)
-    if known.all():
-        return _sums(plane) / 4
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return ts.downsample(ts.array(values, copy=False), [2, 2], "mean").read().result()
+
+    if (known := np.isfinite(plane)).all():
+        return means(plane)
     with np.errstate(invalid="ignore"):  # or one NaN would spread over the smaller levels
-        return _sums(np.where(known, plane, 0)) / _sums(known)
+        return means(np.where(known, plane, 0)) / means(known.astype(plane.dtype))
 
 
-def _sums(plane: np.ndarray) -> np.ndarray:
-    rows = np.add(plane[::2], plane[1::2], dtype=np.result_type(plane.dtype, np.float32))
-    return rows[:, ::2] + rows[:, 1::2]
-
-
-def _ints(pair: Sequence[int]) -> tuple[int, int]:
-    return int(pair[0]), int(pair[1])
-
-
-def _new_folder(path: Path) -> None:
+def _new_group(folder: Path, **ome: Any) -> None:
     # Blank chunks are not written, so an older array's chunks would show through.
-    path.mkdir(parents=True, exist_ok=True)
-    if any(path.iterdir()):
-        raise FileExistsError(f"{path} is not empty")
-
-
-def _write_group(folder: Path, ome: dict[str, Any]) -> None:
-    _write_node(folder, node_type="group", attributes={"ome": {"version": "0.5", **ome}})
-
-
-def _write_node(folder: Path, **document: Any) -> None:
-    folder.mkdir(exist_ok=True)
-    (folder / "zarr.json").write_text(json.dumps({"zarr_format": 3, **document}, indent=2))
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()):
+        raise FileExistsError(f"{folder} is not empty")
+    attributes = {"ome": {"version": "0.5", **ome}}
+    document = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    (folder / "zarr.json").write_text(json.dumps(document, indent=2))

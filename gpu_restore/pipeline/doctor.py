@@ -11,7 +11,7 @@ from gpu_restore.pipeline.self_check import check_backend
 
 _PACKAGES = [
     *("gpu-restore", "numpy", "numba", "scipy", "scikit-learn", "scikit-image"),
-    *("pandas", "pyarrow", "zarr", "tifffile", "imagecodecs", "dask"),
+    *("pandas", "pyarrow", "tensorstore", "onnxruntime", "tifffile", "imagecodecs", "dask"),
     # The GPU libraries have a name for each CUDA release, and a plain one under conda.
     *("cupy", "cupy-cuda12x", "cupy-cuda13x", "dask-cuda"),
     *(library + release for library in ("cuml", "cucim") for release in ("", "-cu12", "-cu13")),

@@ -119,4 +119,6 @@ def _survey(slide: Slide, how: Segmentation, backend: Backend) -> Recipe:
     def read(window: Window) -> np.ndarray:
         return slide.image.read([slide.nuclear], window)[0]
 
-    return survey(read, slide.image.shape, backend, how.diameter, how.expand, slide.image.pixel_size)
+    return survey(
+        read, slide.image.shape, backend, how.diameter, how.expand, slide.image.pixel_size
+    )

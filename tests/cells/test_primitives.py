@@ -121,7 +121,9 @@ def test_draw_interpolates_the_maps(backend):
 
 @pytest.mark.parametrize("least", [1, 45])
 def test_only_each_labels_largest_piece_is_kept(backend, least):
-    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(9, 70, 99)), (0, 1.2, 1.2))
+    field = ndimage.gaussian_filter(
+        np.random.default_rng(0).normal(size=(9, 70, 99)), (0, 1.2, 1.2)
+    )
     labels = field.argmax(axis=0).astype(np.uint32)
     pieces, expected = measure.label(labels, connectivity=1), np.zeros_like(labels)
     for label in range(1, 9):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numcodecs
 import numpy as np
 import pytest
+import tensorstore
 import tifffile
 from zarr import codecs as zarr_codecs
 
@@ -14,9 +15,8 @@ from gpu_restore.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.background import subtract_background
 from gpu_restore.io.images import open_image
-from gpu_restore.io.readers import chunked, codecs, kept, raw
+from gpu_restore.io.readers import chunked, raw, tiff_pages
 from gpu_restore.io.readers.tiff_pages import Page
-from gpu_restore.io.readers.zarr_array import ZarrImage
 from gpu_restore.window import Window, tiles
 from tests.images.helpers import assert_reads, cut, pixels, whole, write_ome_zarr
 
@@ -38,22 +38,29 @@ TIFF = {
 
 @pytest.fixture
 def decoded(monkeypatch):
+    """How often each strip or tile of a TIFF is decoded."""
     counts = Counter()
-    for kind in (Page, ZarrImage):
 
-        def decode(self, index, into=None, original=kind.decode):
-            counts[self.token, index] += 1
-            return original(self, index, into)
+    def decode(self, page, corner, original=Page._decode_chunk):
+        counts[self.token, corner] += 1
+        return original(self, page, corner)
 
-        monkeypatch.setattr(kind, "decode", decode)
+    monkeypatch.setattr(Page, "_decode_chunk", decode)
     return counts
+
+
+def files_read():
+    metrics = tensorstore.experimental_collect_matching_metrics(
+        "/tensorstore/kvstore/file/open_read"
+    )
+    return sum(metric["values"][0]["value"] for metric in metrics)
 
 
 @pytest.fixture
 def scaled_down(monkeypatch):
     """The limits, shrunk so that a small file counts as a whole slide."""
     monkeypatch.setattr(chunked, "HUGE_PIXELS", 5000)
-    monkeypatch.setattr(codecs, "PIECE", 50_000)
+    monkeypatch.setattr(tiff_pages, "PIECE", 50_000)
     monkeypatch.setattr(raw, "BAND", 50_000)
 
 
@@ -74,26 +81,32 @@ def one_chunk(folder, name, data):
 
 
 def test_halos_share_decoded_chunks(tmp_path, decoded):
-    read_with_halo(open_image(write_ome_zarr(tmp_path / "a.zarr", pixels())), pixels(), 32)
+    image, before = open_image(write_ome_zarr(tmp_path / "a.zarr", pixels())), files_read()
+    read_with_halo(image, pixels(), 32)
+    assert files_read() - before == 9
+    tifffile.imwrite(tmp_path / "a.tif", pixels()[0], tile=(32, 32), compression="zlib")
+    read_with_halo(open_image(tmp_path / "a.tif"), pixels(), 32)
     assert list(decoded.values()) == [1] * 9
 
 
-def test_channels_of_one_chunk_share_it(tmp_path, decoded):
+def test_channels_of_one_chunk_share_it(tmp_path):
     image = open_image(write_ome_zarr(tmp_path / "a.zarr", pixels(), chunks=(3, 64, 64)))
-    whole(image)
-    assert (image.chunks, list(decoded.values())) == ((3, 64, 64), [1] * 4)
+    before = files_read()
+    image.read([2, 0], Window.whole(image.shape))
+    assert image.absent([0, 1, 2], Window.whole(image.shape)) == []
+    assert (image.chunks, files_read() - before) == ((3, 64, 64), 4)
 
 
 def test_wide_strips_are_decoded_once_without_memory(tmp_path, decoded, monkeypatch):
     monkeypatch.setattr(chunked, "WIDE", 50)
-    monkeypatch.setattr(kept, "in_memory", None)
+    monkeypatch.setattr(chunked, "CACHE_BYTES", 0)
     tifffile.imwrite(tmp_path / "a.tif", pixels()[0], rowsperstrip=8, compression="lzw")
     read_with_halo(open_image(tmp_path / "a.tif"), pixels(), 32)
     assert list(decoded.values()) == [1] * 9
 
 
-@pytest.mark.parametrize("name", [*ZARR, *TIFF])
-def test_one_huge_chunk_is_never_whole_in_memory(tmp_path, scaled_down, decoded, name):
+@pytest.mark.parametrize("name", TIFF)
+def test_one_huge_strip_is_never_whole_in_memory(tmp_path, scaled_down, decoded, name):
     data = pixels(SHAPE)
     image = open_image(one_chunk(tmp_path, name, data))
     image.read([1], Window(0, 1, 0, 1))  # imports
@@ -113,6 +126,12 @@ def test_a_huge_chunk_that_cannot_stream_is_decoded_once(tmp_path, scaled_down, 
     assert list(decoded.values()) == [1]
 
 
+def test_a_huge_zarr_chunk_is_decoded_once(tmp_path, scaled_down):
+    image, before = open_image(one_chunk(tmp_path, "zstd", pixels())), files_read()
+    read_with_halo(image, pixels(), 16)
+    assert files_read() - before == 1
+
+
 @pytest.mark.parametrize("name", ZARR)
 def test_a_huge_chunk_that_is_cut_or_absent(tmp_path, scaled_down, name):
     data = pixels((2, 200, 300))
@@ -124,20 +143,14 @@ def test_a_huge_chunk_that_is_cut_or_absent(tmp_path, scaled_down, name):
         whole(open_image(path))
 
 
-def test_a_background_is_decoded_once_per_tile(tmp_path, decoded):
+def test_a_background_is_decoded_once_per_tile(tmp_path):
     channels = [Channel("A", background="AF"), Channel("AF"), Channel("B", background="AF")]
     image = subtract_background(open_image(write_ome_zarr(tmp_path / "a", pixels())), channels)
+    before = files_read()
     for window in tiles(image.shape, (64, 64)):
         for channel in range(3):
             image.read([channel], window)
-    assert list(decoded.values()) == [1] * 27
-
-
-def test_the_cache_drops_what_was_used_longest_ago():
-    cache, made = kept.Recent(4, len), []
-    for key in ["aa", "bb", "aa", "cc", "aa", "bb", "too long", "too long"]:
-        assert cache.get(key, lambda key=key: made.append(key) or key) == key
-    assert made == ["aa", "bb", "cc", "bb", "too long", "too long"]
+    assert files_read() - before == 27
 
 
 def test_over_2_to_the_31_pixels_in_a_plane(tmp_path):

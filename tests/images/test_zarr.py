@@ -40,7 +40,6 @@ LAYOUTS = {
     "0.4 nested": {"version": 2, "chunk_key_encoding": {"name": "v2", "separator": "/"}},
     "0.4 zlib": {"version": 2, "compressors": numcodecs.Zlib()},
     "0.4 Fortran": {"version": 2, "order": "F", "chunks": (1, 32, 16)},
-    "0.4 filtered": {"version": 2, "filters": [numcodecs.Delta("<u2")]},
     "0.4 bz2": {"version": 2, "compressors": numcodecs.BZ2()},
 }
 every_layout = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
@@ -144,6 +143,24 @@ def test_broken_metadata(tmp_path):
         open_image(path)
 
 
+def test_numcodecs_filters_are_refused(tmp_path):
+    path = write_ome_zarr(
+        tmp_path / "a.zarr", pixels(), version=2, filters=[numcodecs.Delta("<u2")]
+    )
+    with pytest.raises(InputError, match="filters are not supported"):
+        open_image(path)
+
+
+def test_a_forked_process_is_refused_and_not_aborted(tmp_path):
+    code = (
+        "import multiprocessing, sys; from gpu_restore.io.images import open_image;"
+        "open_image(sys.argv[1]); multiprocessing.get_context('fork').Pool(1).apply(open_image, sys.argv[1:])"
+    )
+    path = write_ome_zarr(tmp_path / "a.zarr", pixels())
+    done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, timeout=60)
+    assert b"'spawn' or 'forkserver'" in done.stderr
+
+
 def test_fingerprint_follows_one_chunk(tmp_path):
     path = write_ome_zarr(tmp_path / "a.zarr", pixels())
     before = open_image(path).fingerprint()
@@ -172,17 +189,15 @@ class Handler(SimpleHTTPRequestHandler):
             return self.send_error(500)
         if not (server.ranges and "Range" in self.headers and file.is_file()):
             return super().do_GET()
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        size = file.stat().st_size
+        first, last = (int(first), int(last or size - 1)) if first else (size - int(last), size - 1)
         data = file.read_bytes()[first : last + 1]
         self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{first + len(data) - 1}/{size}")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
-
-    def do_HEAD(self):
-        if self.server.failing and "/c/" in self.path:
-            return self.send_error(500)
-        super().do_HEAD()
 
     def log_message(self, *arguments):
         pass
@@ -202,10 +217,9 @@ def server(tmp_path):
         server.shutdown()
 
 
-@pytest.mark.parametrize("ranges", [False, True])
 @pytest.mark.parametrize("layout", ["zstd", "sharded", "0.4", "0.4 bz2"])
-def test_by_url(tmp_path, server, layout, ranges):
-    data, server.ranges = pixels(), ranges
+def test_by_url(tmp_path, server, layout):
+    data, server.ranges = pixels(), layout == "sharded"
     data[2] = 0
     write_ome_zarr(tmp_path / "a.zarr", data, **LAYOUTS[layout])
     image = open_image(f"{server.url}/a.zarr/")
@@ -225,6 +239,12 @@ def test_a_failing_server_is_not_blank_glass(tmp_path, server, layout):
         whole(image)
     with pytest.raises(InputError, match="no OME-Zarr image"):
         open_image(f"{server.url}/other.zarr")
+
+
+def test_shards_need_a_server_that_sends_parts(tmp_path, server):
+    write_ome_zarr(tmp_path / "a.zarr", pixels(), **SHARDED)
+    with pytest.raises(InputError, match="does not send parts"):
+        open_image(f"{server.url}/a.zarr").read([0], Window(0, 9, 0, 9))
 
 
 def test_a_signed_url_works_and_is_never_shown(tmp_path, server):

@@ -54,7 +54,9 @@ def _between(line: np.ndarray, place: int) -> int:
 @inline
 def _first_hop(place: int, way: int, length: int) -> np.uint64:
     step = (way >> 11) - NEUTRAL * ONE // 8
-    return _within(place + min(max(step, -FIRST_HOP * ONE), FIRST_HOP * ONE) + ONE // 2 >> 8, length)
+    return _within(
+        place + min(max(step, -FIRST_HOP * ONE), FIRST_HOP * ONE) + ONE // 2 >> 8, length
+    )
 
 
 @kernel

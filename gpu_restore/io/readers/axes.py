@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from gpu_restore.errors import InputError
 
@@ -39,8 +37,8 @@ class Axes(NamedTuple):
         placed = dict(zip(self, values, strict=True))
         return tuple(placed.get(axis, rest) for axis in range(ndim))
 
-    def view(self, array: np.ndarray) -> np.ndarray:
-        """The array as (channels, rows, columns), without a copy."""
+    def view(self, array: Any) -> Any:
+        """A NumPy or TensorStore array as (channels, rows, columns), without a copy."""
         kept = [axis for axis in self if axis is not None]
         array = array[self.spread([slice(None)] * 3, array.ndim, 0)]
         array = array.transpose([sorted(kept).index(axis) for axis in kept])

@@ -1,174 +1,128 @@
-"""Windows out of a grid of separately compressed chunks, for Zarr and TIFF alike."""
+"""Images stored as separately compressed chunks: Zarr arrays, and TIFF pages in tiles or strips.
+
+TensorStore cuts windows out of the chunks, and keeps those that a neighbouring tile will want too.
+"""
 
 import math
-import threading
+import os
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import cache, lru_cache
 
 import numpy as np
+import tensorstore as ts
 from numpy.typing import DTypeLike
 
-from gpu_restore.errors import InputError
-from gpu_restore.io.readers import kept
+from gpu_restore.errors import BackendError, InputError
 from gpu_restore.io.readers.axes import Axes
 from gpu_restore.io.readers.image import Image, damaged
-from gpu_restore.io.readers.raw import Raw
-from gpu_restore.window import Window, tiles
+from gpu_restore.io.readers.unpacked import Pieces, copy_unpacked
+from gpu_restore.window import Window
 
 # A chunk beyond either of these is too large to be a tile: it is unpacked to disk, once.
-HUGE_PIXELS = 4096 * 4096
-HUGE_BYTES = 256 << 20
-UNPACKED = (1, 256, 256)  # what such an image reports as its chunks
-# Wider strips are kept on disk, since those under one row of tiles would not fit in memory.
+HUGE_PIXELS, HUGE_BYTES = 4096 * 4096, 256 << 20
+# So are wider strips than this, since all those under one row of tiles would not fit in memory.
 WIDE = 8192
-# Requests in flight for one window of a remote image.
-REQUESTS = 8
+# Holds four rows of 1024 px chunks across 16,384 px, which is all that two rows of tiles share.
+CACHE_BYTES = 128 << 20
 DECODE_ERRORS = (RuntimeError, ValueError, IndexError, EOFError, zlib.error)
 
-Index = tuple[int, int, int]  # a chunk's place in the grid: channels, rows, columns
 
-_one_at_a_time = threading.Lock()
-
-
-class Stream(NamedTuple):
-    """A chunk's decoded bytes, piece by piece, and the array that they make."""
-
-    pieces: Iterable[Any]
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    axes: Axes
+def context(cache_bytes: int = 0) -> ts.Context:
+    """The settings of every read and write."""
+    if _first_process() != os.getpid():  # TensorStore would abort the process
+        raise BackendError(
+            "Images cannot be read in a process that was forked after one was read; "
+            "start it with multiprocessing's 'spawn' or 'forkserver' method."
+        )
+    return _context(cache_bytes)
 
 
-def owner_of(image: Image) -> tuple[str, int]:
-    """The name and greatest size of the temporary file that all pages of an image share."""
-    return image.token, len(image.channels) * math.prod(image.shape) * image.dtype.itemsize
+_first_process = cache(os.getpid)
+
+
+@cache
+def _context(cache_bytes: int) -> ts.Context:
+    return ts.Context(
+        {
+            "cache_pool": {"total_bytes_limit": cache_bytes},
+            "http_request_retries": {"max_retries": 4, "initial_delay": "0.2s"},
+            # Each chunk is written once, into a folder that is renamed when it is whole.
+            "file_io_sync": False,
+            "file_io_locking": {"mode": "non_atomic"},
+        }
+    )
 
 
 class Chunked(Image):
-    remote = False
-    fill: float = 0
-
     def __init__(
         self, source: str, shape: Sequence[int], dtype: DTypeLike, grid: Sequence[int]
     ) -> None:
         super().__init__(source, shape, dtype, grid)
-        self.grid = self.chunks
-        self.owner = owner_of(self)
-        self.huge = (
-            math.prod(self.grid[1:]) > HUGE_PIXELS
-            or math.prod(self.grid) * self.dtype.itemsize > HUGE_BYTES
-        )
-        if self.huge:
-            self.chunks = UNPACKED
+        self.grid = self.chunks  # as they are stored
+        self.slide_token = self.token  # the pages of one slide are unpacked into one file
+        size = math.prod(self.grid) * self.dtype.itemsize
+        self.huge = math.prod(self.grid[1:]) > HUGE_PIXELS or size > HUGE_BYTES
+        if self.huge:  # once unpacked, any window is as cheap as another
+            self.chunks = (1, 256, 256)
 
     @abstractmethod
-    def decode(self, index: Index, into: np.ndarray | None = None) -> np.ndarray | None:
-        """A chunk as (channels, rows, columns), or None if absent. May use and return `into`."""
+    def open(self, settings: ts.Context) -> ts.TensorStore:
+        """The pixels as (channels, rows, columns)."""
 
-    @abstractmethod
-    def exists(self, index: Index) -> bool: ...
+    def decode(
+        self, array: ts.TensorStore, wanted: dict[int, int], window: Window, out: np.ndarray
+    ) -> None:
+        """As `copy`, from the array that `open` gave."""
+        target = ts.array(out, copy=False, write=True, context=context())[_index(list(wanted))]
+        target.write(
+            array[_index(list(wanted.values())), *window.slices].astype(out.dtype)
+        ).result()
 
-    def in_place(self, index: Index) -> Raw | None:
-        """Where a huge chunk lies, if it is stored uncompressed."""
-        return None
+    def pieces(self, channels: range, area: Window) -> Pieces:
+        """One chunk for unpacking. Unless its format can be decoded bit by bit, it comes whole."""
 
-    def stream(self, index: Index) -> Stream | None:
-        """A huge chunk in pieces, if its compression allows."""
-        return None
+        def whole() -> list[np.ndarray]:
+            out = np.empty((len(channels), *area.shape), self.dtype)
+            self.decode(_opened(self, context()), dict(enumerate(channels)), area, out)
+            return [out.reshape(-1)]
+
+        return Pieces(whole, (len(channels), *area.shape), self.dtype, Axes(0, 1, 2), self.huge)
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
-        groups: dict[int, list[tuple[np.ndarray, int]]] = {}
-        for slot, channel in wanted.items():
-            group, within = divmod(channel, self.grid[0])
-            groups.setdefault(group, []).append((out[slot], within))
-        jobs = [
-            (index, area, planes)
-            for group, planes in groups.items()
-            for index, area in self._touched(group, window)
-        ]
-        # Only a window off the grid, as one with a halo is, shares its chunks with other windows.
-        shared = any(area.clip(window) != area for _, area, _ in (jobs[0], jobs[-1]))
-        copy = partial(self._copy_chunk, window=window, shared=shared)
-        self._each(lambda job: copy(*job), jobs)
-
-    def absent(self, channels: Sequence[int], window: Window) -> list[int]:
-        groups = {channel // self.grid[0] for channel in channels}
-        indices = [index for group in groups for index, _ in self._touched(group, window)]
-        found = zip(indices, self._each(self.exists, indices), strict=True)
-        lacking = {index[0] for index, exists in found if not exists}
-        return [channel for channel in channels if channel // self.grid[0] in lacking]
-
-    def _each(self, function: Callable, items: list) -> list:
-        """On this thread, as the pipeline has one for each core. Only requests overlap."""
-        if not self.remote:
-            return list(map(function, items))
-        with ThreadPoolExecutor(REQUESTS) as pool:
-            return list(pool.map(function, items))
-
-    def _touched(self, group: int, window: Window) -> Iterator[tuple[Index, Window]]:
         _, height, width = self.grid
-        for area in tiles(self.shape, (height, width), window):
-            yield (group, area.y0 // height, area.x0 // width), area
-
-    def _copy_chunk(
-        self,
-        index: Index,
-        area: Window,
-        planes: list[tuple[np.ndarray, int]],
-        window: Window,
-        shared: bool,
-    ) -> None:
-        part = area.clip(window)
-        to, (rows, columns) = part.within(window), part.within(area)
-        into = planes[0][0][to][None]
+        steps, ends = (height, height, width, width), (0, self.shape[0], 0, self.shape[1])
+        # Only a window off the grid, as one with a halo is, shares its chunks with other windows.
+        shares = any(
+            at % step and at != end for at, step, end in zip(window, steps, ends, strict=True)
+        )
         try:
-            chunk = self._fetch(index, shared, into)
-            for plane, channel in planes[1:] if chunk is into else planes:
-                if isinstance(chunk, Raw):
-                    chunk.copy(channel, rows, columns, plane[to])
-                else:
-                    plane[to] = self.fill if chunk is None else chunk[channel, rows, columns]
+            if self.huge or width > max(WIDE, window.shape[1]):
+                copy_unpacked(self, wanted, window, out)
+            else:
+                self.decode(_opened(self, context(CACHE_BYTES * shares)), wanted, window, out)
         except InputError:
             raise
-        except DECODE_ERRORS as error:
-            raise damaged(
-                self.source, f"the chunk at x={area.x0}, y={area.y0} does not decode ({error})"
-            ) from error
         except OSError as error:
             raise InputError(f"{self.source} cannot be read: {error}") from error
+        except DECODE_ERRORS as error:
+            raise self.refusal(error, window) from None
 
-    def _fetch(self, index: Index, shared: bool, into: np.ndarray) -> np.ndarray | Raw | None:
-        if self.huge and (raw := self.in_place(index)):
-            return raw
-        if self.huge or (self.grid[2] > WIDE and into.shape[2] < self.grid[2] and shared):
-            spill = kept.on_disk.get(self.owner, partial(kept.Spill, self.owner[1]))
-            found = spill.chunks.get((self.token, index), partial(self._unpack, index, spill))
-            return found and Raw(spill, *found)
-        if shared:
-            return kept.in_memory.get((self.token, index), partial(self.decode, index))
-        return self.decode(index, into)
+    def refusal(self, error: Exception, window: Window) -> InputError:
+        return undecodable(self.source, window.y0, window.x0, error)
 
-    def _unpack(self, index: Index, spill: kept.Spill) -> tuple | None:
-        """Put a chunk on disk, and give the rest of its `Raw`."""
 
-        def store(stream: Stream) -> tuple:
-            size = math.prod(stream.shape) * stream.dtype.itemsize
-            return spill.add(stream.pieces, size, self.source), *stream[1:]
+def undecodable(source: str, y: int, x: int, cause: object) -> InputError:
+    return damaged(source, f"a chunk at x={x}, y={y} does not decode ({cause})")
 
-        def store_whole() -> tuple | None:
-            chunk = self.decode(index)
-            if chunk is None:
-                return None
-            planes = (np.ascontiguousarray(plane).reshape(-1) for plane in chunk)
-            return store(Stream(planes, chunk.shape, chunk.dtype, Axes(0, 1, 2)))
 
-        if not self.huge:
-            return store_whole()
-        if self.exists(index) and (stream := self.stream(index)):
-            return store(stream)
-        with _one_at_a_time:
-            return store_whole()
+@lru_cache(1024)  # a few slides of many TIFF pages, with and without the cache
+def _opened(image: Chunked, settings: ts.Context) -> ts.TensorStore:
+    return image.open(settings)
+
+
+def _index(numbers: list[int]) -> slice | list[int]:
+    """A slice where that says the same, because it is copied faster."""
+    run = range(numbers[0], numbers[-1] + 1)
+    return slice(run.start, run.stop) if numbers == list(run) else numbers

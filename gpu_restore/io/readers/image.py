@@ -42,6 +42,13 @@ class Image(ABC):
         # Names this opening in caches, so that a file opened again is never served stale.
         self.token = uuid.uuid4().hex
 
+    def __eq__(self, other: object) -> bool:
+        """A copy that was sent to a worker is the same image, and finds the same caches."""
+        return isinstance(other, Image) and other.token == self.token
+
+    def __hash__(self) -> int:
+        return hash(self.token)
+
     def describe(self, names: Sequence[str | None], pixel_size: float | None) -> None:
         """Take the file's own names, unless it has too few or too many to match by position."""
         self.pixel_size = pixel_size

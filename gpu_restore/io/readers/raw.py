@@ -8,7 +8,6 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from gpu_restore.io.readers.axes import Axes
-from gpu_restore.io.readers.kept import Spill
 
 # Mapped pages count as the process's memory, so a window is copied in bands of this many bytes.
 BAND = 32 << 20
@@ -17,7 +16,7 @@ BAND = 32 << 20
 class Raw(NamedTuple):
     """A C-ordered array at an offset of a file."""
 
-    file: Path | IO[bytes] | Spill
+    file: Path | IO[bytes]
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype

@@ -1,25 +1,28 @@
 """The pixels of TIFF pages. tifffile decodes each strip or tile; no file stays open."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorstore as ts
 import tifffile
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.paths import file_fingerprint
-from gpu_restore.io.readers import codecs
 from gpu_restore.io.readers.axes import Axes
-from gpu_restore.io.readers.chunked import Chunked, Index, Stream, owner_of
+from gpu_restore.io.readers.chunked import DECODE_ERRORS, Chunked, undecodable
 from gpu_restore.io.readers.image import Image, damaged
 from gpu_restore.io.readers.raw import Raw
 from gpu_restore.io.readers.tiff_checks import quietly
-from gpu_restore.window import Window
+from gpu_restore.io.readers.unpacked import Pieces
+from gpu_restore.window import Window, tiles
 
-_STREAMED = {1: "raw", 8: "zlib", 32946: "zlib", 50000: "zstd"}  # by TIFF's compression code
+# Arrow's names for the compressions that it can decode bit by bit, by TIFF's code.
+_STREAMED = {1: None, 8: "gzip", 32946: "gzip", 50000: "zstd"}
+PIECE = 8 << 20  # bytes held at a time while it does
 
 
 class Uncompressed(Image):
@@ -54,49 +57,71 @@ class Page(Chunked):
         shape = (separate * together, height, width)
         super().__init__(source, shape, page.dtype, (together, rows, columns))
         self.path, self.offset = Path(page.parent.filehandle.path), page.offset
+        # A sparse TIFF leaves out its blank tiles.
+        self._blank = frozenset(
+            np.flatnonzero(np.multiply(page.dataoffsets, page.databytecounts) == 0).tolist()
+        )
 
-    def _segment(self, index: Index) -> tuple[Any, int]:
-        down, across = (-(-self.shape[axis] // self.grid[axis + 1]) for axis in (0, 1))
-        page = _load_page(self.token, self.path, self.offset)
-        return page, (index[0] * down + index[1]) * across + index[2]
+    def open(self, settings: ts.Context) -> ts.TensorStore:
+        return _by_chunk(
+            self, partial(self._decode_chunk, _load_page(self.path, self.offset)), settings
+        )
 
-    def exists(self, index: Index) -> bool:
-        page, number = self._segment(index)
-        return bool(page.dataoffsets[number] and page.databytecounts[number])
-
-    def _bytes(self, start: int, length: int) -> bytes:
-        with self.path.open("rb") as file:
-            file.seek(start)
-            data = file.read(length)
-        if len(data) < length:
-            raise ValueError("the file ends before it")
-        return data
-
-    def decode(self, index: Index, into: np.ndarray | None = None) -> np.ndarray | None:
-        page, number = self._segment(index)
-        start, length = page.dataoffsets[number], page.databytecounts[number]
-        if not (start and length):
+    def _decode_chunk(self, page: Any, corner: tuple[int, ...]) -> np.ndarray | None:
+        if (number := self._number(*corner)) in self._blank:
             return None
-        data = self._bytes(start, length)
+        with self.path.open("rb") as file:
+            file.seek(page.dataoffsets[number])
+            data = file.read(page.databytecounts[number])
+        if len(data) < page.databytecounts[number]:
+            raise ValueError("the file ends before it")
         pixels = page.decode(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
         return pixels[0][0].transpose(2, 0, 1)
 
-    def stream(self, index: Index) -> Stream | None:
-        page, number = self._segment(index)
+    def _number(self, channel: int, y: int, x: int) -> int:
+        """Of the strip or tile that holds a pixel."""
+        (depth, rows, columns), (height, width) = self.grid, self.shape
+        return (channel // depth * -(-height // rows) + y // rows) * -(
+            -width // columns
+        ) + x // columns
+
+    def absent(self, channels: Sequence[int], window: Window) -> list[int]:
+        areas = list(tiles(self.shape, self.grid[1:], window)) if self._blank else []
+        return [
+            c for c in channels if any(self._number(c, a.y0, a.x0) in self._blank for a in areas)
+        ]
+
+    def pieces(self, channels: range, area: Window) -> Pieces:
+        if not self.huge:
+            return super().pieces(channels, area)
+        page, number = (
+            _load_page(self.path, self.offset),
+            self._number(channels[0], area.y0, area.x0),
+        )
         whole_bytes = page.bitspersample == 8 * self.dtype.itemsize and page.fillorder == 1
         simple = page.predictor == 1 or (page.predictor == 2 and self.dtype.kind in "ui")
-        if page.compression not in _STREAMED or not whole_bytes or not simple:
-            return None
-        offset, size = page.dataoffsets[number], page.databytecounts[number]
-        pieces = codecs.stream(
-            _STREAMED[page.compression], lambda at, length: self._bytes(offset + at, length), size
-        )
-        rows = min(self.grid[1], self.shape[0] - index[1] * self.grid[1])
-        row = (page.tilewidth or self.shape[1], self.grid[0])
-        dtype = self.dtype.newbyteorder(page.parent.byteorder)
-        if page.predictor == 2:
-            pieces, dtype = _undo_differences(pieces, row, dtype), self.dtype
-        return Stream(pieces, (rows, *row), dtype, Axes(2, 0, 1))
+        if (
+            page.compression not in _STREAMED
+            or not (whole_bytes and simple)
+            or number in self._blank
+        ):
+            return super().pieces(channels, area)
+        row = page.tilewidth or self.shape[1], len(channels)
+        stream = partial(self._stream, page, number, row)
+        return Pieces(stream, (area.shape[0], *row), self.dtype, Axes(2, 0, 1))
+
+    def _stream(self, page: Any, number: int, row: tuple[int, int]) -> Iterator[np.ndarray]:
+        import pyarrow as pa
+
+        stored = self.dtype.newbyteorder(page.parent.byteorder)
+        row_bytes = row[0] * row[1] * stored.itemsize
+        with pa.OSFile(str(self.path)) as file:
+            strip = file.get_stream(page.dataoffsets[number], page.databytecounts[number])
+            decoded = pa.input_stream(strip, _STREAMED[page.compression])
+            while piece := decoded.read(max(1, PIECE // row_bytes) * row_bytes):
+                rows = np.frombuffer(piece, stored).reshape(-1, *row).astype(self.dtype)
+                # With the horizontal predictor, a pixel is stored as its step from the one before.
+                yield rows.cumsum(axis=1, dtype=self.dtype) if page.predictor == 2 else rows
 
     def fingerprint(self) -> str:
         return file_fingerprint(self.path)
@@ -110,12 +135,12 @@ class RowPages(Chunked):
         self.path = Path(pages[0].parent.filehandle.path)
         self.offsets = np.array([page.offset for page in pages])
 
-    def exists(self, index: Index) -> bool:
-        return True
+    def open(self, settings: ts.Context) -> ts.TensorStore:
+        return _by_chunk(self, self._decode_row, settings)
 
-    def decode(self, index: Index, into: np.ndarray | None = None) -> np.ndarray:
+    def _decode_row(self, corner: tuple[int, ...]) -> np.ndarray:
         with quietly(), tifffile.TiffFile(self.path) as file:
-            pixels = _page_at(file, int(self.offsets[index[1]])).asarray(maxworkers=1)
+            pixels = _page_at(file, int(self.offsets[corner[1]])).asarray(maxworkers=1)
         return pixels.reshape(1, self.shape[1], -1).transpose(2, 0, 1)
 
     def fingerprint(self) -> str:
@@ -135,7 +160,7 @@ class Stack(Image):
         super().__init__(source, (len(self.places), *parts[0].shape), dtype, chunks)
         for part in self.parts:
             if isinstance(part, Chunked):
-                part.owner = owner_of(self)
+                part.slide_token = self.token
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         by_part: dict[Image, dict[int, int]] = {}
@@ -158,21 +183,33 @@ def _page_at(file: Any, offset: int) -> Any:
     return tifffile.TiffPage(file, index=0)
 
 
-@lru_cache(128)  # enough for the channels of one slide; the tables can be 1 MB a page
-def _load_page(token: str, path: Path, offset: int) -> Any:
+def _load_page(path: Path, offset: int) -> Any:
     with quietly(), tifffile.TiffFile(path) as file:
         page = _page_at(file, offset)
         page.decode  # noqa: B018 (made now, while the file is open)
         return page
 
 
-def _undo_differences(
-    pieces: Iterator[bytes], row: tuple[int, int], dtype: np.dtype
-) -> Iterator[np.ndarray]:
-    """TIFF's horizontal predictor, on whole rows as they arrive."""
-    size, rest = row[0] * row[1] * dtype.itemsize, b""
-    for piece in pieces:
-        data = rest + piece
-        end = len(data) - len(data) % size
-        rows, rest = np.frombuffer(data[:end], dtype).reshape(-1, *row), data[end:]
-        yield rows.cumsum(axis=1, dtype=dtype.newbyteorder("=")).reshape(-1)
+def _by_chunk(
+    image: Chunked, decode: Callable[[tuple[int, ...]], np.ndarray | None], settings: ts.Context
+) -> ts.TensorStore:
+    """An array whose chunks are made on demand, each from its first pixel's place."""
+
+    def fill(domain: ts.IndexDomain, chunk: np.ndarray, _: object) -> None:
+        _, y, x = corner = domain.inclusive_min
+        try:
+            pixels = decode(corner)
+            chunk[...] = 0 if pixels is None else pixels[:, : chunk.shape[1], : chunk.shape[2]]
+            return
+        except DECODE_ERRORS as error:
+            cause = str(error)
+        # Not chained to the codec's error: TensorStore pickles it, and some cannot be pickled.
+        raise undecodable(image.source, y, x, cause)
+
+    return ts.virtual_chunked(
+        fill,
+        dtype=ts.dtype(image.dtype),
+        shape=[len(image.channels), *image.shape],
+        chunk_layout=ts.ChunkLayout(read_chunk_shape=image.grid),
+        context=settings,
+    )

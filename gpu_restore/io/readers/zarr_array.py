@@ -1,173 +1,166 @@
-"""One Zarr array as an image.
-
-Chunks are fetched and decoded here, not by zarr-python: that is faster, uses only the calling
-thread, and saves a third of a second of imports.
-"""
+"""One Zarr array of either version as an image, in a folder or behind a URL."""
 
 import hashlib
-import math
+import itertools
+import json
+import os
+import re
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import tensorstore as ts
 
-from gpu_restore.io.readers import codecs
+from gpu_restore.errors import InputError
+from gpu_restore.io.paths import public
 from gpu_restore.io.readers.axes import Axes
-from gpu_restore.io.readers.chunked import Chunked, Index, Stream
+from gpu_restore.io.readers.chunked import Chunked, context, undecodable
 from gpu_restore.io.readers.image import damaged
-from gpu_restore.io.readers.raw import Raw
-from gpu_restore.io.readers.store import Store
-from gpu_restore.io.readers.zarr_metadata import ArrayMetadata, Encoding, Shards
+from gpu_restore.window import Window
 
-_ABSENT = 2**64 - 1  # in a shard's index
-_CHECKSUM = 4  # bytes
+FINGERPRINT_PREFIX = "zarr-"
+_UNSEEN, _STORED, _ABSENT = range(3)
 
 
-class Place(NamedTuple):
-    key: str
-    start: int = 0
-    length: int | None = None  # None for the whole file
+class Node:
+    """A group or an array. A missing file is None; any other failure raises."""
+
+    def __init__(self, place: str) -> None:
+        self.remote = "://" in place
+        # A signed URL's query goes after every key. Neither it nor a password is ever shown.
+        base, mark, query = place.partition("?") if self.remote else (place, "", "")
+        self.base, self._query = base.rstrip("/"), mark + query
+        self.name = public(self.base) if self.remote else self.base
+
+    @property
+    def kvstore(self) -> str | dict[str, str]:
+        folder = f"{self.base}/"
+        return folder + self._query if self.remote else {"driver": "file", "path": folder}
+
+    def child(self, name: str) -> "Node":
+        if ".." in name.split("/"):
+            raise InputError(f"{self.name}: its metadata points outside it, to {name!r}.")
+        return Node(f"{self.base}/{name.strip('/')}{self._query}")
+
+    def json(self, key: str) -> dict[str, Any] | None:
+        try:
+            found = ts.KvStore.open(self.kvstore, context=context()).result().read(key).result()
+        except ValueError as error:
+            raise self.unreachable(error) from None
+        try:
+            return json.loads(found.value) if found.state == "value" else None
+        except ValueError as error:
+            raise damaged(self.name, f"{key} is not JSON") from error
+
+    def unreachable(self, error: Exception) -> InputError:
+        if not self.remote:
+            return InputError(f"{self.name} cannot be read: {cause_of(error)}.")
+        status = re.search(r"HTTP code (\d+)", str(error))
+        return InputError(
+            f"{self.name} cannot be fetched: {f'HTTP {status[1]}' if status else cause_of(error)}. "
+            "Check the address, or copy the image here."
+        )
+
+
+def cause_of(error: Exception) -> str:
+    """The last clause of TensorStore's message, without the addresses, which may hold secrets."""
+    text = re.sub(r"\w+://\S*", "", re.split(r" \[[a-z_ ]+=", str(error))[0])
+    return text.rpartition(": ")[2].strip(" .")
+
+
+def open_array(node: Node, metadata: dict[str, Any], settings: ts.Context) -> ts.TensorStore:
+    spec = {
+        "driver": "zarr3" if metadata["zarr_format"] == 3 else "zarr",
+        "kvstore": node.kvstore,
+        "metadata": metadata,
+        "recheck_cached_data": "open",
+        "fill_missing_data_reads": False,  # so that we learn which chunks are absent
+    }
+    return ts.open(spec, read=True, open=True, assume_metadata=True, context=settings).result()
 
 
 class ZarrImage(Chunked):
-    def __init__(self, source: str, store: Store, array: ArrayMetadata, axes: Axes) -> None:
-        super().__init__(source, axes.pick(array.shape), array.dtype, axes.pick(array.chunks))
-        self.store, self.array, self.axes = store, array, axes
-        self.remote, self.fill = store.remote, array.fill
-        # A chunk as its bytes have it.
-        order = array.encoding.order if array.encoding else range(len(array.shape))
-        self._shape = tuple(array.chunks[axis] for axis in order)
-        self._dtype = np.dtype((array.encoding.endian if array.encoding else "=") + self.dtype.char)
-        c = None if axes.c is None else order.index(axes.c)
-        self._axes = Axes(c, order.index(axes.y), order.index(axes.x))
-        one_plane = math.prod(self._shape) == math.prod(self.grid[1:])
-        self._plain = one_plane and self._axes.y < self._axes.x
+    def __init__(self, source: str, node: Node, metadata: dict[str, Any], axes: Axes) -> None:
+        self.node, self.metadata, self.axes = node, metadata, axes
+        array = self.open(context())
+        grid = [side or 1 for side in array.chunk_layout.read_chunk.shape]  # None with no such axis
+        super().__init__(source, array.shape, array.dtype.numpy_dtype, grid)
+        self.fill = 0 if array.fill_value is None else array.fill_value.item()
 
-    def decode(self, index: Index, into: np.ndarray | None = None) -> np.ndarray | None:
-        encoding = self.array.encoding
-        if encoding is None:
-            return self._decode_with_zarr(index)
-        place = self._locate(index)
-        data = None if place is None else self.store.read(*place)
-        if data is None:
-            return None
-        data = _checked(data, encoding)
-        if (
-            into is not None
-            and self._plain
-            and (into.shape, into.dtype) == (self.grid, self._dtype)
-            and into.flags.c_contiguous
-        ):
-            codecs.decode(encoding.codec, data, into)
-            return into
-        chunk = np.empty(self._shape, self._dtype)
-        codecs.decode(encoding.codec, data, chunk)
-        return self._axes.view(chunk)
+    def open(self, settings: ts.Context) -> ts.TensorStore:
+        array = open_array(self.node, self.metadata, settings)
+        return self.axes.view(array[ts.d[:].label[[""] * array.rank]])
 
-    def exists(self, index: Index) -> bool:
-        return self._extent(index) is not None
+    def decode(
+        self, array: ts.TensorStore, wanted: dict[int, int], window: Window, out: np.ndarray
+    ) -> None:
+        groups = sorted({channel // self.grid[0] for channel in wanted.values()})
+        rows, columns = self._spans(window)
+        seen = _seen(self)
+        try:
+            super().decode(array, wanted, window, out)
+            seen[groups, rows.start : rows.stop, columns.start : columns.stop] = _STORED
+        except ValueError as error:
+            if not str(error).startswith("NOT_FOUND"):
+                raise
+            if len(groups) == len(rows) == len(columns) == 1:
+                out[list(wanted)] = self.fill
+                seen[groups[0], rows[0], columns[0]] = _ABSENT
+                return
+            # Some chunk is absent; take them one by one to learn which.
+            for group, row, column in itertools.product(groups, rows, columns):
+                own = {slot: c for slot, c in wanted.items() if c // self.grid[0] == group}
+                part = self._area(row, column).clip(window)
+                self.decode(array, own, part, out[:, *part.within(window)])
 
-    def in_place(self, index: Index) -> Raw | None:
-        encoding = self.array.encoding
-        if self.remote or encoding is None or encoding.codec != "raw":
-            return None
-        if (extent := self._extent(index)) is None:
-            return None
-        file = Path(self.store.root, extent[0])
-        return Raw(file, extent[1], self._shape, self._dtype, self._axes)
+    def absent(self, channels: Any, window: Window) -> list[int]:
+        rows, columns = self._spans(window)
+        seen = _seen(self)[:, rows.start : rows.stop, columns.start : columns.stop]
+        self.read([c for c in channels if not seen[c // self.grid[0]].all()], window)
+        return [channel for channel in channels if _ABSENT in seen[channel // self.grid[0]]]
 
-    def stream(self, index: Index) -> Stream | None:
-        encoding, extent = self.array.encoding, self._extent(index)
-        if encoding is None or encoding.checksum or extent is None:
-            return None
-        key, offset, size = extent
-
-        def read(start: int, length: int) -> bytes:
-            return self.store.read(key, offset + start, length) or b""
-
-        pieces = codecs.stream(encoding.codec, read, size)
-        return Stream(pieces, self._shape, self._dtype, self._axes)
+    def refusal(self, error: Exception, window: Window) -> InputError:
+        if "ignored by server" in str(error):
+            return InputError(
+                f"{self.source} is sharded, and its server does not send parts of files; "
+                "copy the image here."
+            )
+        if re.match("FAILED_PRECONDITION|DATA_LOSS|INVALID_ARGUMENT|OUT_OF_RANGE", str(error)):
+            return undecodable(self.source, window.y0, window.x0, cause_of(error))
+        return self.node.unreachable(error)
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self.array, self.channels, self.pixel_size)).encode())
-        if not self.remote:
-            for file in self.store.files():
-                digest.update(repr(file).encode())
-            return digest.hexdigest()
-        # A web server cannot be listed: take some bytes of chunks spread over the slide.
-        shape = self.axes.pick(self.array.shape)
-        counts = [-(-size // step) for size, step in zip(shape, self.grid, strict=True)]
-        for index in sorted(set(map(tuple, np.random.default_rng(0).integers(0, counts, (16, 3))))):
-            if extent := self._extent(index):
-                digest.update(repr(extent).encode())
-                digest.update(self.store.read(extent[0], extent[1], min(extent[2], 1 << 16)) or b"")
-        return digest.hexdigest()
+        digest = hashlib.sha256(repr((self.metadata, self.channels, self.pixel_size)).encode())
+        if self.node.remote:  # a web server cannot be listed: take chunks from all over the slide
+            places = np.random.default_rng(0).integers(0, _seen(self).shape, (16, 3)).tolist()
+            for group, row, column in places:
+                area = self._area(row, column)
+                corner = area.clip(Window(area.y0, area.y0 + 256, area.x0, area.x0 + 256))
+                digest.update(self.read([group * self.grid[0]], corner))
+        else:
+            for folder, folders, names in os.walk(self.node.base, followlinks=True):
+                folders.sort()
+                for name in sorted(names):
+                    status = Path(folder, name).stat()
+                    inside = folder.removeprefix(self.node.base)
+                    digest.update(repr((inside, name, status.st_size, status.st_mtime_ns)).encode())
+        return FINGERPRINT_PREFIX + digest.hexdigest()
 
-    def _locate(self, index: Index) -> Place | None:
-        array, shards = self.array, self.array.shards
-        at = self.axes.spread(index, len(array.shape), 0)
-        if shards is None:
-            return Place(array.prefix + array.separator.join(map(str, at)))
-        file, inner = zip(*map(divmod, at, shards.chunks), strict=True)
-        key = array.prefix + array.separator.join(map(str, file))
-        table = _shard_index(self.token, self.store.root, key, shards)
-        if table is None or table[inner][0] == _ABSENT:
-            return None
-        return Place(key, *table[inner].tolist())
+    def _spans(self, window: Window) -> tuple[range, range]:
+        """The rows and columns of chunks that a window touches."""
+        _, height, width = self.grid
+        rows = range(window.y0 // height, -(-window.y1 // height))
+        return rows, range(window.x0 // width, -(-window.x1 // width))
 
-    def _extent(self, index: Index) -> tuple[str, int, int] | None:
-        """The file, start and length of a chunk that exists."""
-        place = self._locate(index)
-        if place is None:
-            return None
-        length = self.store.size(place.key) if place.length is None else place.length
-        return None if length is None else (place.key, place.start, length)
-
-    def _decode_with_zarr(self, index: Index) -> np.ndarray | None:
-        if (extent := self._extent(index)) is None:
-            return None
-        if self.array.blosc:
-            key, start, size = extent
-            codecs.check_blosc(self.store.read(key, start, min(size, 64)) or b"", size)
-        spans = [slice(i * step, (i + 1) * step) for i, step in zip(index, self.grid, strict=True)]
-        selection = self.axes.spread(spans, len(self.array.shape), slice(0, 1))
-        return self.axes.view(open_with_zarr(self.token, self.store.root)[selection])
-
-
-@lru_cache(16)
-def open_with_zarr(token: str, root: str) -> Any:
-    import zarr
-
-    return zarr.open_array(root, mode="r")
+    def _area(self, row: int, column: int) -> Window:
+        _, height, width = self.grid
+        area = Window(row * height, (row + 1) * height, column * width, (column + 1) * width)
+        return area.clip(Window.whole(self.shape))
 
 
 @lru_cache(1024)
-def _shard_index(token: str, root: str, key: str, shards: Shards) -> np.ndarray | None:
-    store = Store(root)
-    length = 16 * math.prod(shards.chunks) + _CHECKSUM * shards.index.checksum
-    size = store.size(key)
-    if size is None:
-        return None
-    try:
-        if size < length:
-            raise ValueError("it is cut short")
-        data = store.read(key, 0 if shards.index_first else size - length, length) or b""
-        table = np.frombuffer(_checked(data, shards.index), f"{shards.index.endian}u8")
-        starts, lengths = table[table != _ABSENT].astype(float).reshape(-1, 2).T
-        if (starts + lengths > size).any():
-            raise ValueError("it is cut short")
-        return table.reshape(*shards.chunks, 2)
-    except ValueError as error:
-        raise damaged(store.name, f"the shard {key} does not decode ({error})") from error
-
-
-def _checked(data: bytes, encoding: Encoding) -> bytes:
-    if not encoding.checksum:
-        return data
-    import google_crc32c
-
-    data, checksum = data[:-_CHECKSUM], data[-_CHECKSUM:]
-    if google_crc32c.value(data) != int.from_bytes(checksum, "little"):
-        raise ValueError("its checksum is wrong")
-    return data
+def _seen(image: ZarrImage) -> np.ndarray:
+    """What this process's reads have shown of each chunk."""
+    shape = len(image.channels), *image.shape
+    return np.zeros(-(-np.array(shape) // image.grid), np.int8)
