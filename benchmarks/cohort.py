@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 import gpu_restore
 from benchmarks.common import main
 from benchmarks.processes import mosaic, timed_command
-from gpu_restore.pipeline.progress import timed
+from gpu_restore.pipeline.execution.progress import timed
 from gpu_restore.simulation.cohort import GAINS, MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
 from gpu_restore.window import Window

@@ -63,7 +63,7 @@ def check() -> dict[str, dict]:
     def within(seconds: float) -> float:
         return max(0, min(seconds, deadline - time.monotonic()))
 
-    steps = {"doctor": evaluate("gpu_restore.pipeline.doctor", "doctor", within(60))}
+    steps = {"doctor": evaluate("gpu_restore.tools.doctor", "doctor", within(60))}
     if steps["doctor"]["result"] and not steps["doctor"]["result"]["ok"]:
         steps["doctor"]["status"] = "failed"
     for part in ("on_device", "end_to_end"):

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gpu_restore.phenotype.replicates import AGREEMENT
+from gpu_restore.tma.replicates import AGREEMENT
 
 COLOURS = {"with": "#0072B2", "without": "#D55E00"}
 

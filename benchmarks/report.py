@@ -10,7 +10,8 @@ import pandas as pd
 
 import gpu_restore
 from benchmarks.common import main
-from gpu_restore.pipeline.report import write_report
+from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
 
@@ -66,7 +67,8 @@ def _images(out: Path, samples: int = SAMPLES) -> gpu_restore.Results:
 
 def _report(results: gpu_restore.Results) -> dict:
     wall, cpu = time.perf_counter(), time.process_time()
-    path = write_report(results)
+    with open_runner("numpy") as runner:
+        path = write_report(results, runner)
     return {
         "samples": len(results.samples),
         "markers": len(results.markers),

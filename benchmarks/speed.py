@@ -13,13 +13,13 @@ import gpu_restore
 from benchmarks.common import main
 from benchmarks.processes import median_run, mosaic, timed_command, timed_python
 from gpu_restore.io.images import open_image
-from gpu_restore.pipeline.bench import read_floor
-from gpu_restore.pipeline.progress import timed
+from gpu_restore.pipeline.execution.progress import timed
+from gpu_restore.tools.bench import read_floor
 
 SIZE, CHANNELS, REPEATS = 8192, 20, 5
 PEER = """
 import sys, pandas, zarr
-from gpu_restore.pipeline.peer import peer_quantify
+from gpu_restore.tools.peer import peer_quantify
 pixels = zarr.open_array(sys.argv[1] + "/0", mode="r")[:]
 table = peer_quantify(pixels, 0, float(sys.argv[2]), int(sys.argv[3]))
 pandas.DataFrame(table).to_parquet(sys.argv[4])

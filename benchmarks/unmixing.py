@@ -20,7 +20,7 @@ from gpu_restore.backends import get_backend
 from gpu_restore.simulation.organelles import PATTERNS, simulate_organelles
 from gpu_restore.unmixing.census import Census, take_census
 from gpu_restore.unmixing.object_types import fit_types, most_types, training_set
-from gpu_restore.unmixing.objects import MIN_SIZE, Plane, join_tiles, survey_field, tile_objects
+from gpu_restore.unmixing.objects import MIN_SIZE, Plane, join_tiles, open_field, tile_objects
 from gpu_restore.unmixing.patterns import Patterns, find_patterns, known_patterns
 from gpu_restore.window import Window
 from tests.unmixing.oracle import paper_mask, reference_features
@@ -158,7 +158,7 @@ def hela_blends(data: Path) -> dict:
 
 def features(pixels: np.ndarray, dna: np.ndarray) -> dict:
     """CPU seconds from pixels and their two global thresholds to the table of features."""
-    field = survey_field(pixels.shape, lambda w: pixels[w.slices], lambda w: dna[w.slices])
+    field = open_field(pixels.shape, lambda w: pixels[w.slices], lambda w: dna[w.slices])
     tag, stain = replace(field.tagged.levels, contrast=0), field.nuclear.levels
     field = replace(field, tagged=Plane(field.tagged.read, tag))  # the loop drops no faint object
     whole = Window.whole(pixels.shape)

@@ -4,49 +4,65 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gpu_restore.errors import BackendError, GpuRestoreError, InputError, InputWarning
+from gpu_restore.window import Window
 
 if TYPE_CHECKING:
-    from gpu_restore.io.results import Results
-    from gpu_restore.pipeline.bench import bench
-    from gpu_restore.pipeline.commands import normalize, quantify, run
-    from gpu_restore.pipeline.demo import demo
-    from gpu_restore.pipeline.doctor import doctor
-    from gpu_restore.pipeline.evaluate import evaluate
-    from gpu_restore.pipeline.export import export
-    from gpu_restore.pipeline.simulate import simulate
-    from gpu_restore.pipeline.unmix import unmix
+    from gpu_restore.api.commands import normalize, quantify, run
+    from gpu_restore.api.downstream import evaluate, export
+    from gpu_restore.api.image_steps import measure, segment
+    from gpu_restore.api.patterns import unmix
+    from gpu_restore.api.results import Results
+    from gpu_restore.api.table_steps import apply_thresholds, cluster, find_thresholds, name_cells
+    from gpu_restore.io.lazy import LazyImage
+    from gpu_restore.tools.bench import bench
+    from gpu_restore.tools.demo import demo
+    from gpu_restore.tools.doctor import doctor
+    from gpu_restore.tools.simulate import simulate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BackendError",
     "GpuRestoreError",
     "InputError",
     "InputWarning",
+    "LazyImage",
     "Results",
+    "Window",
+    "apply_thresholds",
     "bench",
+    "cluster",
     "demo",
     "doctor",
     "evaluate",
     "export",
+    "find_thresholds",
+    "measure",
+    "name_cells",
     "normalize",
     "quantify",
     "run",
+    "segment",
     "simulate",
     "unmix",
 ]
 
+_MODULES = {
+    **dict.fromkeys(["run", "quantify", "normalize"], "api.commands"),
+    **dict.fromkeys(["segment", "measure"], "api.image_steps"),
+    **dict.fromkeys(
+        ["find_thresholds", "apply_thresholds", "cluster", "name_cells"], "api.table_steps"
+    ),
+    **dict.fromkeys(["export", "evaluate"], "api.downstream"),
+    **{"unmix": "api.patterns", "Results": "api.results", "LazyImage": "io.lazy"},
+    **{name: f"tools.{name}" for name in ("bench", "demo", "doctor", "simulate")},
+}
+
 
 def __getattr__(name: str) -> Any:
-    """Import a command on first use, so that `--help` loads no heavy library."""
-    if name not in __all__:
+    """Import a function on first use, so that `--help` loads no heavy library."""
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "Results":
-        module = "io.results"
-    elif name in ("run", "quantify", "normalize"):
-        module = "pipeline.commands"
-    else:
-        module = f"pipeline.{name}"
-    return getattr(import_module(f"{__name__}.{module}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

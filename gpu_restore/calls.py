@@ -1,8 +1,13 @@
-"""What it means for a cell to be positive."""
+"""What it means for a cell to be positive. Every count, export and picture asks here."""
 
 import numpy as np
 
 
+def is_positive(normalized: np.ndarray) -> np.ndarray:
+    """Whether a value, divided by its threshold, is above that threshold."""
+    return (normalized > 1) & (normalized < np.inf)
+
+
 def calls(normalized: np.ndarray) -> np.ndarray:
-    """1 above the threshold and 0 below it; NaN where there is no threshold or no value."""
-    return np.where(np.isfinite(normalized), normalized > 1, np.float32(np.nan))
+    """1 for positive and 0 for negative; NaN where there is no threshold or no value."""
+    return np.where(np.isfinite(normalized), is_positive(normalized), np.float32(np.nan))

@@ -6,10 +6,10 @@ import numba
 import numpy as np
 from scipy import ndimage
 
+from gpu_restore.cells.networks import LIGHT
 from training.chance import Random, pattern, sometimes, spread
 from training.tissue import Scene
 
-LIGHT = 512  # a bright nucleus in the working image, which goes up to 4095
 # Nearly a logarithm, so that dim nuclei keep their detail in eight bits beside bright ones.
 CURVE = np.rint(255 * np.log1p(np.arange(4096) / 128) / np.log1p(4095 / 128)).astype(np.uint8)
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from gpu_restore.cells.networks import NOMINAL
 from training.camera import photograph
 from training.chance import Random, spread
 from training.drawn import read_drawn
 from training.network import Layer
 from training.tissue import simulate
 
-NOMINAL = 12  # the width of a typical nucleus in the working image
 LAYERS = (
     *(Layer(16), Layer(48, stride=2), Layer(48)),
     *(Layer(64, stride=2), Layer(64), Layer(128, 1)),

@@ -3,7 +3,7 @@
 import ctypes
 import sys
 
-from gpu_restore.backends.protocol import Backend
+from gpu_restore.backends.backend import Backend
 from gpu_restore.errors import BackendError, InputError
 
 BACKENDS = ("auto", "numpy", "cuda")

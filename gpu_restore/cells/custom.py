@@ -6,12 +6,13 @@ of two offers that overlap, the one that lies deeper in its own block is taken. 
 joined in the same way, as nuclei with a ring of no width.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.backends.protocol import Backend
+from gpu_restore.backends import Backend
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import TileCells
 from gpu_restore.errors import InputError
@@ -20,8 +21,24 @@ from gpu_restore.window import Window
 SAME = 0.3  # two offers are one nucleus if they share this much of the smaller
 
 
+OFFER = np.dtype([("seed", np.int64), ("depth", np.int64), ("area", np.int64)])
+
+
+class Offers(NamedTuple):
+    """The objects that one block found on or near its own ground."""
+
+    window: Window  # the block with its overlap
+    labels: np.ndarray  # uint32, over that window
+    objects: np.ndarray  # an OFFER for each label; its depth is how far inside the block it lies
+
+
+def overlap(recipe: Recipe) -> int:
+    """How far a block sees beyond its own ground: enough for a long cell that starts on it."""
+    return round(12 * recipe.diameter) + recipe.expand
+
+
 def block_shape(recipe: Recipe) -> tuple[int, int]:
-    side = max(1024, 2 * recipe.halo)
+    side = max(1024, 2 * overlap(recipe))
     return side, side
 
 
@@ -31,8 +48,7 @@ def find_nuclei(
     window: Window,
     block: Window,
     recipe: Recipe,
-) -> dict[str, np.ndarray]:
-    """A block's offers: their labels over `window`, and each one's seed and depth in the block."""
+) -> Offers:
     labels = _checked(segmenter(pixels.copy()), window)
     y, x = np.nonzero(labels)
     _, own, area = np.unique(labels[y, x], return_inverse=True, return_counts=True)
@@ -42,7 +58,7 @@ def find_nuclei(
     first = order[np.cumsum(area) - area]
     seed_y, seed_x = y[first] + window.y0, x[first] + window.x0
 
-    # Sides with no halo are the slide's edge: nothing is cut there, and no other block is near.
+    # Sides with no overlap are the slide's edge: nothing is cut there, and no other block is near.
     depth, cut = np.full(len(area), max(block.shape)), np.zeros(len(area), bool)
     height, width = window.shape
     for margin, inwards, on_edge in (
@@ -53,44 +69,41 @@ def find_nuclei(
     ):
         if margin:
             depth = np.minimum(depth, inwards)
-            cut[own[on_edge]] |= margin == recipe.halo
+            cut[own[on_edge]] |= margin == overlap(recipe)
     if (cut & (depth >= 0)).any():
         at = np.argmax(cut & (depth >= 0))
         raise InputError(
             f"The segmenter gave an object at x={seed_x[at]}, y={seed_y[at]} that reaches over "
-            f"{recipe.halo} pixels from its middle. Split it, or give a larger --nucleus-diameter."
+            f"{overlap(recipe)} pixels from its middle. "
+            "Split it, or give a larger --nucleus-diameter."
         )
     offered = ~cut & (depth >= -recipe.diameter)
-    offers = np.zeros(window.shape, np.int32)
+    offers = np.zeros(window.shape, np.uint32)
     offers[y, x] = (np.cumsum(offered) * offered)[own]
-    return {
-        "window": np.array(window),
-        "labels": offers,
-        "seeds": (seed_y.astype(np.int64) << 32 | seed_x)[offered],
-        "depths": depth[offered],
-        "areas": area[offered],
-    }
+    seeds = seed_y.astype(np.int64) << 32 | seed_x
+    return Offers(window, offers, np.rec.fromarrays([seeds, depth, area], OFFER)[offered])
 
 
 def join_tile(
-    blocks: Sequence[Mapping[str, np.ndarray]],
+    blocks: Sequence[Offers],
     window: Window,
     core: Window,
     recipe: Recipe,
     backend: Backend,
 ) -> TileCells:
-    """The cells of `core`, from the offers of the blocks within two halos of it."""
-    windows = [Window(*block["window"].tolist()) for block in blocks]
+    """The cells of `core`, from the offers of the blocks within two overlaps of it."""
+    windows = [block.window for block in blocks]
     seeds, depths, areas = (
-        np.concatenate([block[name] for block in blocks]) for name in ("seeds", "depths", "areas")
+        np.concatenate([block.objects[name] for block in blocks])
+        for name in ("seed", "depth", "area")
     )
-    counts = [len(block["seeds"]) for block in blocks]
+    counts = [len(block.objects) for block in blocks]
     corners = np.repeat([w.y0 << 32 | w.x0 for w in windows], counts)
     order = np.lexsort((corners, seeds, depths))  # from now on the higher label is the better offer
     seeds, areas = seeds[order], areas[order]
     ranks = np.split(np.argsort(order) + 1, np.cumsum(counts)[:-1])
     images = [
-        np.append(0, r).astype(np.uint32)[b["labels"]] for r, b in zip(ranks, blocks, strict=True)
+        np.append(0, r).astype(np.uint32)[b.labels] for r, b in zip(ranks, blocks, strict=True)
     ]
 
     taken = np.ones(len(seeds) + 1, bool)
@@ -119,9 +132,9 @@ def _beaten(
     y, x = np.nonzero((first > 0) & (second > 0))
     worse, better = np.sort([first[y, x], second[y, x]], axis=0).astype(np.int64)
     on_seed = seeds[worse - 1] == (y + shared.y0) << 32 | (x + shared.x0)
-    pairs, overlap = np.unique(worse << 32 | better, return_counts=True)
+    pairs, shared_pixels = np.unique(worse << 32 | better, return_counts=True)
     losers, winners = pairs >> 32, pairs & 0xFFFFFFFF
-    same = overlap > SAME * np.minimum(areas[losers - 1], areas[winners - 1])
+    same = shared_pixels > SAME * np.minimum(areas[losers - 1], areas[winners - 1])
     return np.concatenate([worse[on_seed], losers[same]])
 
 

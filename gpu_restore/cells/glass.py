@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
 
 from gpu_restore.backends.protocol.segment import SQUARE
 from gpu_restore.cells.recipe import CONTEXT
@@ -40,7 +41,7 @@ def _cut(tissue: np.ndarray, box: Window) -> Iterator[Window]:
             yield from _cut(tissue, part)
 
 
-def _stretches(filled: np.ndarray, offset: int) -> list[tuple[int, int]]:
+def _stretches(filled: ArrayLike, offset: int) -> list[tuple[int, int]]:
     places = np.flatnonzero(filled) + offset
     groups = np.split(places, np.flatnonzero(np.diff(places) > 2 * _MARGIN) + 1)
     return [(int(group[0]), int(group[-1]) + 1) for group in groups if len(group)]

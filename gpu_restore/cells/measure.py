@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.backends.protocol import Array, Backend
-from gpu_restore.cells.labels import compact, final_labels
+from gpu_restore.backends import Backend
+from gpu_restore.backends.protocol import Array
 from gpu_restore.channel import SUFFIXES
 from gpu_restore.window import Window
-
-__all__ = ["Sums", "compact", "features", "final_labels", "measure_tile", "merge"]
 
 # A cell's two parts, by the last bit of their code.
 _PARTS = {"cell": slice(0, 2), "nucleus": slice(1, 2), "ring": slice(0, 1)}
@@ -32,7 +30,7 @@ class Sums(NamedTuple):
 def measure_tile(
     codes: Array, count: int, blocks: Iterable[Array], window: Window, backend: Backend
 ) -> Sums:
-    """The sums of locals 1 to `count` in `window`.
+    """The sums of the cells with the local numbers 1 to `count` in `window`.
 
     `blocks` are (c, h, w) arrays of one dtype that hold the channels in order. They are drawn one
     at a time, and not at all for a tile without cells. A block may still be on its way to the

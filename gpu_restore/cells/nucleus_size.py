@@ -8,26 +8,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_restore.backends.protocol import Backend
+from gpu_restore.backends import Backend
+from gpu_restore.backends.protocol import Array
 from gpu_restore.cells.networks import NOMINAL, SIZES
 from gpu_restore.cells.recipe import Recipe
-from gpu_restore.cells.sample import Piece
 from gpu_restore.cells.working import working_area, working_image
+from gpu_restore.window import Window
 
 SCALES = 5  # each half as fine as the one before
 WIDTHS = 4 * 2 ** (np.arange(2 * SCALES + 3) / 2)  # from 4 to 256 pixels
 USUAL_MICRONS = 7.5  # the width of a nucleus in a section
 _SQUARE = 8  # the network answers once for each square of this side
-_LEAST_SHARE = 0.15  # less of a square than this is the network's doubt, not a nucleus
 _WITHIN_REACH = 1.3  # doublings from the typical width; further off, nuclei are split or missed
 
 
-def area_by_width(pieces: list[Piece], levels: Recipe, backend: Backend) -> np.ndarray:
+def area_by_width(pixels: Array, window: Window, levels: Recipe, backend: Backend) -> np.ndarray:
     """The pixels that nuclei of each of WIDTHS cover. Only the brightness of `levels` counts."""
-    areas = np.zeros(len(WIDTHS))
+    areas, pixels = np.zeros(len(WIDTHS)), backend.device.to_device(pixels)
     for scale in range(SCALES):
-        recipe = replace(levels, diameter=NOMINAL * 2**scale)
-        shares = sum(_shares(piece, recipe, backend) for piece in pieces)
+        shares = _shares(pixels, window, replace(levels, diameter=NOMINAL * 2**scale), backend)
         # Neighbouring scales share the width between them, and the finest has all below it.
         belief = (1, 1, 1, 1, 0.5) if scale == 0 else (0, 0, 0.5, 1, 0.5)
         areas[2 * scale : 2 * scale + 5] += belief * shares * (_SQUARE * 2**scale) ** 2
@@ -38,7 +37,7 @@ def typical_width(areas: np.ndarray, pixel_size: float | None) -> float:
     """The mean of the commonest widths. A pixel size in µm decides between rival ones."""
     steps = np.log2(WIDTHS)
     apart = np.abs(steps[:, None] - steps)
-    support = np.exp(-(apart**2)) @ (areas / WIDTHS**0.25)
+    support = np.exp(-(apart**2)) @ areas
     if pixel_size:  # it may be wrong, so it never outweighs clear evidence
         support *= 0.2 + np.exp(-((steps - np.log2(USUAL_MICRONS / pixel_size)) ** 2))
     near = apart[support.argmax()] <= 1
@@ -49,17 +48,15 @@ def other_width(areas: np.ndarray, diameter: float) -> float | None:
     """The width of the nuclei that are out of `diameter`'s reach, if they cover much."""
     apart = np.log2(WIDTHS / diameter)
     for side in (apart > _WITHIN_REACH, apart < -_WITHIN_REACH):
-        if areas[side].sum() > 0.12 * areas.sum():
+        if areas[side].sum() > 0.2 * areas.sum():
             return round(float(2 ** np.average(np.log2(WIDTHS), weights=areas * side)), 1)
     return None
 
 
-def _shares(piece: Piece, recipe: Recipe, backend: Backend) -> np.ndarray:
+def _shares(pixels: Array, window: Window, recipe: Recipe, backend: Backend) -> np.ndarray:
     """The squares' worth that nuclei of its five least widths cover; doubtful ones count less."""
-    area = working_area(piece.window, recipe)
-    image = working_image(piece.pixels, piece.window, area, recipe, backend)
+    image = working_image(pixels, window, working_area(window, recipe), recipe, backend)
     answers = backend.device.to_host(backend.network.infer(SIZES, image))
     odds = np.exp((answers.reshape(-1, answers.shape[-1]) - 128.0) / 8)
     shares = odds / odds.sum(axis=1, keepdims=True)  # the last is for no nucleus
-    sure = 1 - shares[:, -1]
-    return (sure**2 * (sure > _LEAST_SHARE)) @ shares[:, :5]
+    return (1 - shares[:, -1]) ** 3 @ shares[:, :5]

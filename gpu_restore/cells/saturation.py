@@ -3,53 +3,51 @@
 import numpy as np
 
 from gpu_restore.cells.networks import LIGHT
+from gpu_restore.cells.patches import Patches
 from gpu_restore.cells.recipe import Recipe
-from gpu_restore.cells.sample import Sample
 from gpu_restore.cells.structure import BIN, ROUNDING, binned, find_structure
 
 FULL_SCALES = [2**bits - 1 for bits in range(8, 17)]
 
 
-def find_ceiling(sample: Sample) -> float | None:
+def find_ceiling(seen: Patches) -> float | None:
     """The top value, if many pixels have it and few come near. Bright nuclei run up to it."""
-    top = max(piece.pixels.max() for piece in sample.pieces)
-    near = 0.95 * float(top) + 0.05 * min(float(piece.pixels.min()) for piece in sample.pieces)
+    top = max(patch.pixels.max() for patch in seen.patches)
+    near = 0.95 * float(top) + 0.05 * min(float(patch.pixels.min()) for patch in seen.patches)
     if top.dtype.kind != "f" and top > 1:
         near = min(near, float(top) - 1.5)  # among few counts, the next one down is near
-    at = sum(np.count_nonzero(piece.pixels == top) for piece in sample.pieces)
-    below = sum(np.count_nonzero(piece.pixels > near) for piece in sample.pieces) - at
+    at = sum(np.count_nonzero(patch.pixels == top) for patch in seen.patches)
+    below = sum(np.count_nonzero(patch.pixels > near) for patch in seen.patches) - at
     chance = 3 if top in FULL_SCALES else 40  # enlarging an image repeats its brightest pixel
     return float(top) if at > 16 * below + chance else None
 
 
-def without(sample: Sample, ceiling: float) -> Sample:
-    """The sample with its saturated pixels dark."""
-    pieces = []
-    for piece in sample.pieces:
-        full = piece.pixels == ceiling
-        sound, pixels = binned(full) == 0, piece.pixels.copy()
-        pixels[full] = np.median(piece.bins)
+def without(seen: Patches, ceiling: float) -> Patches:
+    """The patches with its saturated pixels dark."""
+    patches = []
+    for patch in seen.patches:
+        full = patch.pixels == ceiling
+        sound, pixels = binned(full) == 0, patch.pixels.copy()
+        pixels[full] = np.median(patch.bins)
         _, tissue, noise = find_structure(pixels)
-        tissue, lit = tissue & sound, piece.lit & sound
-        pieces.append(piece._replace(pixels=pixels, tissue=tissue, lit=lit, noise=noise))
+        tissue, lit = tissue & sound, patch.lit & sound
+        patches.append(patch._replace(pixels=pixels, tissue=tissue, lit=lit, noise=noise))
     # Many specks look like noise.
-    before, after = (np.median([piece.noise for piece in kept]) for kept in (sample.pieces, pieces))
-    return sample._replace(
-        pieces=pieces, noise=float(after) if before > 2 * after else sample.noise
-    )
+    before, after = (np.median([patch.noise for patch in kept]) for kept in (seen.patches, patches))
+    return seen._replace(patches=patches, noise=float(after) if before > 2 * after else seen.noise)
 
 
-def is_debris(sample: Sample, ceiling: float, nuclei: np.ndarray, recipe: Recipe) -> bool:
+def is_debris(seen: Patches, ceiling: float, nuclei: np.ndarray, recipe: Recipe) -> bool:
     """Whether what saturates is less than the other nuclei, and unlike them in size or light.
 
     `nuclei` has rows of y, x and size. Those that touch saturation may be only its rim.
     """
     area = fitting = others = 0.0
-    for piece in sample.pieces:
-        full = piece.pixels == ceiling
+    for patch in seen.patches:
+        full = patch.pixels == ceiling
         widths = np.maximum(_runs(full), _runs(full.T).T)[full] / recipe.diameter
         area, fitting = area + len(widths), fitting + np.sum((widths > 0.6) & (widths < 2))
-        touched, (y0, y1, x0, x1) = binned(full) > 0, piece.window
+        touched, (y0, y1, x0, x1) = binned(full) > 0, patch.window
         for y, x, size in nuclei.T:
             if y0 <= y < y1 and x0 <= x < x1:
                 box = (
@@ -61,10 +59,10 @@ def is_debris(sample: Sample, ceiling: float, nuclei: np.ndarray, recipe: Recipe
     return bool(area < others and (glaring or 2 * fitting < area))
 
 
-def is_dust(sample: Sample, ceiling: float) -> bool:
+def is_dust(seen: Patches, ceiling: float) -> bool:
     """Whether a camera's noise holds a few spots at the top of its range."""
-    share = np.mean([np.mean(piece.pixels == ceiling) for piece in sample.pieces])
-    return bool(ceiling in FULL_SCALES and sample.noise > ROUNDING and share < 0.02)
+    share = np.mean([np.mean(patch.pixels == ceiling) for patch in seen.patches])
+    return bool(ceiling in FULL_SCALES and seen.noise > ROUNDING and share < 0.02)
 
 
 def _runs(mask: np.ndarray) -> np.ndarray:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.backends.protocol import Array, Backend
+from gpu_restore.backends import Backend
+from gpu_restore.backends.protocol import Array
 from gpu_restore.backends.protocol.segment import SQUARE
 from gpu_restore.cells.glass import find_tissue, tissue_boxes
 from gpu_restore.cells.networks import OUTLINES

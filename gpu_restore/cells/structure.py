@@ -1,4 +1,4 @@
-"""What in a piece of the nuclear channel is more than noise."""
+"""What in a patch of the nuclear channel is more than noise."""
 
 from typing import Literal
 
@@ -90,7 +90,7 @@ def _grain(pixels: np.ndarray, bins: np.ndarray) -> float:
 
     From afar dense tissue looks the same, but close up it has more bumps than hollows.
     """
-    # A small piece cannot tell, and white noise on top hides the difference close up.
+    # A small patch cannot tell, and white noise on top hides the difference close up.
     small = bins.size < 32**2 or (bins.size < 64**2 and not _is_smooth(pixels))
     if small or min(bins.shape) <= 4 * LAG:
         return 0.0

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.backends.protocol import Backend
+from gpu_restore.backends import Backend
 from gpu_restore.cells.networks import CURVE, LIGHT
 from gpu_restore.cells.nucleus_size import WIDTHS, area_by_width, other_width, typical_width
+from gpu_restore.cells.patches import Patches, Reader, find_patches
 from gpu_restore.cells.recipe import FINE, NARROWEST, WIDEST, Recipe, check_sizes
-from gpu_restore.cells.sample import Reader, Sample, sample_tissue
 from gpu_restore.cells.saturation import find_ceiling, is_debris, is_dust, without
 from gpu_restore.cells.segment import segment_tile
+from gpu_restore.host import on_host
 from gpu_restore.window import Window
 
 USUAL_DIAMETER = 15.0  # for a slide with nothing to measure
@@ -33,9 +34,9 @@ def survey(
 ) -> Recipe:
     """The slide's recipe. `read` gives windows of the nuclear channel; `pixel_size` is in µm."""
     check_sizes(diameter, expand)
-    sample = sample_tissue(read, shape)
-    slide = _Slide(read, shape, backend, diameter, pixel_size, sample)
-    recipe = _from_tissue(slide) if sample.pieces else None
+    seen = find_patches(lambda window: on_host(read(window)), shape)
+    slide = _Slide(read, shape, backend, diameter, pixel_size, seen)
+    recipe = _from_tissue(slide) if seen.patches else None
     recipe = recipe or Recipe(float(diameter or USUAL_DIAMETER), 0)
     return replace(recipe, expand=int(round(RING * recipe.diameter) if expand is None else expand))
 
@@ -47,7 +48,7 @@ class _Slide:
     backend: Backend
     diameter: float | None  # as the user gave it
     pixel_size: float | None
-    sample: Sample
+    seen: Patches
     ceiling: float | None = None
 
 
@@ -58,22 +59,22 @@ class _Found(NamedTuple):
 
 
 def _from_tissue(slide: _Slide) -> Recipe | None:
-    sample, ceiling = slide.sample, find_ceiling(slide.sample)
+    seen, ceiling = slide.seen, find_ceiling(slide.seen)
     if ceiling is not None:
-        found = _search(replace(slide, sample=without(sample, ceiling), ceiling=ceiling))
-        if found and is_debris(sample, ceiling, found.nuclei, found.recipe):
+        found = _search(replace(slide, seen=without(seen, ceiling), ceiling=ceiling))
+        if found and is_debris(seen, ceiling, found.nuclei, found.recipe):
             return found.recipe
     if (found := _search(slide)) is None:
         return None
     small = found.measured < min(8, 0.6 * (slide.diameter or np.inf))
-    return None if small and ceiling is not None and is_dust(sample, ceiling) else found.recipe
+    return None if small and ceiling is not None and is_dust(seen, ceiling) else found.recipe
 
 
 def _search(slide: _Slide) -> _Found | None:
-    tissue = np.concatenate([piece.bins[piece.tissue] for piece in slide.sample.pieces])
+    tissue = np.concatenate([patch.bins[patch.tissue] for patch in slide.seen.patches])
     if len(tissue) == 0:
         return None
-    dark, light = _first_levels(slide.sample, tissue)
+    dark, light = _first_levels(slide.seen, tissue)
     if light <= dark:
         return None
     found = _trial(slide, dark, light)
@@ -93,14 +94,15 @@ def _search(slide: _Slide) -> _Found | None:
 def _trial(slide: _Slide, *levels: float) -> _Found | None:
     """The recipe from the nuclei that are found with these guesses at the floor and the light."""
     rough = _recipe(slide, USUAL_DIAMETER, *levels)
-    areas = area_by_width(slide.sample.pieces, rough, slide.backend)
-    areas[2.5 * WIDTHS > min(slide.shape)] = 0  # from afar, a small image is one blob
+    windows = [patch.window for patch in slide.seen.patches]
+    areas = np.sum([area_by_width(slide.read(w), w, rough, slide.backend) for w in windows], axis=0)
+    areas[min(slide.shape) < 4 * WIDTHS] = 0  # from afar, a small image is one blob
     if not (slide.diameter or areas.any()):
         return None
-    # In coarse steps, so that where the pieces happen to lie seldom changes the trial.
+    # In coarse steps, so that where the patches happen to lie seldom changes the trial.
     guess = slide.diameter or _in_steps(typical_width(areas, slide.pixel_size))
     trial = _recipe(slide, guess, *levels)
-    parts = [_nuclei(slide, window, trial) for window in slide.sample.windows]
+    parts = [_nuclei(slide, window, trial) for window in slide.seen.windows]
     nuclei, inside, around = (np.hstack(column) for column in zip(*parts, strict=True))
     if not (inside.size and around.size):
         return None
@@ -114,9 +116,9 @@ def _trial(slide: _Slide, *levels: float) -> _Found | None:
     return _Found(replace(recipe, other_diameter=other), measured, nuclei)
 
 
-def _first_levels(sample: Sample, tissue: np.ndarray) -> tuple[float, float]:
+def _first_levels(seen: Patches, tissue: np.ndarray) -> tuple[float, float]:
     """Guesses at the background and at a bright nucleus."""
-    lit = np.concatenate([piece.bins[piece.lit] for piece in sample.pieces])
+    lit = np.concatenate([patch.bins[patch.lit] for patch in seen.patches])
     dark, high = np.percentile(np.append(lit, tissue[:1]), [5, 98]).tolist()
     # In a clean image the fibres between the nuclei are structure too, and outnumber them.
     light = max(float(np.percentile(tissue, 85)), (dark + high) / 2)
@@ -132,18 +134,18 @@ def _in_steps(value: float) -> float:
 def _recipe(slide: _Slide, diameter: float, floor: float, light: float) -> Recipe:
     recipe = Recipe(float(np.clip(diameter, NARROWEST, WIDEST)), 0, floor, LIGHT / (light - floor))
     # Glass is told by the means of 4 x 4 working pixels. Their noise spans under 7 deviations.
-    deviation = slide.sample.noise * recipe.gain / (4 * recipe.pitch / FINE)
+    deviation = slide.seen.noise * recipe.gain / (4 * recipe.pitch / FINE)
     contrast = np.clip(CURVE[min(round(7 * deviation), LIGHT)], 8, 40)
-    y, x = slide.sample.anchor
+    y, x = slide.seen.anchor
     return replace(recipe, contrast=int(contrast), anchor_y=y, anchor_x=x, ceiling=slide.ceiling)
 
 
-def _nuclei(slide: _Slide, piece: Window, recipe: Recipe) -> tuple[np.ndarray, ...]:
-    """A piece's nuclei as rows of y, x and diameter; the pixels in them; and those round them."""
-    window = piece.grow(round(2 * recipe.diameter), slide.shape)
+def _nuclei(slide: _Slide, patch: Window, recipe: Recipe) -> tuple[np.ndarray, ...]:
+    """A patch's nuclei as rows of y, x and diameter; the pixels in them; and those round them."""
+    window = patch.grow(round(2 * recipe.diameter), slide.shape)
     pixels, ringed = slide.read(window), replace(recipe, expand=min(round(recipe.diameter / 3), 20))
     found = segment_tile(pixels, window, window, ringed, slide.backend)
-    codes, seeds = map(slide.backend.device.to_host, found)
+    pixels, codes, seeds = map(on_host, (pixels, *found))
     sound = (codes > 0) & (pixels < (np.inf if recipe.ceiling is None else recipe.ceiling))
     codes, values = codes[sound], pixels[sound].astype(np.float64)
     # Each has a column for the ring and one for the nucleus.
@@ -153,7 +155,7 @@ def _nuclei(slide: _Slide, piece: Window, recipe: Recipe) -> tuple[np.ndarray, .
     )
     rise = np.diff(sums / areas)[:, 0]
     y, x = seeds >> 32, seeds & 0xFFFFFFFF
-    kept = (piece.y0 <= y) & (y < piece.y1) & (piece.x0 <= x) & (x < piece.x1)
-    kept &= rise * np.sqrt(areas[:, 1]) > _CLEAR * slide.sample.noise
+    kept = (patch.y0 <= y) & (y < patch.y1) & (patch.x0 <= x) & (x < patch.x1)
+    kept &= rise * np.sqrt(areas[:, 1]) > _CLEAR * slide.seen.noise
     inside, around = (values[kept[(codes >> 1) - 1] & (codes & 1 == part)] for part in (1, 0))
     return np.vstack([y, x, 2 * np.sqrt(areas[:, 1] / np.pi)])[:, kept], inside, around

@@ -5,7 +5,8 @@ Its grid is fixed to the slide, not to a tile, so every tile sees the same worki
 
 import numpy as np
 
-from gpu_restore.backends.protocol import Array, Backend
+from gpu_restore.backends import Backend
+from gpu_restore.backends.protocol import Array
 from gpu_restore.backends.protocol.segment import ONE, SQUARE, Taps
 from gpu_restore.cells.networks import CURVE
 from gpu_restore.cells.recipe import FINE, Recipe
@@ -31,10 +32,10 @@ def working_image(
     pixels = to_device(pixels).astype(np.uint16 if small else np.float32, copy=False)
     down = _taps(*area[:2], recipe.anchor_y - window.y0, window.shape[0], recipe.pitch)
     across = _taps(*area[2:], recipe.anchor_x - window.x0, window.shape[1], recipe.pitch)
-    taps = (Taps(*map(to_device, each)) for each in (down, across))
+    down, across = (Taps(*map(to_device, each)) for each in (down, across))
     ceiling = np.inf if recipe.ceiling is None else recipe.ceiling
     levels = recipe.floor, recipe.gain, ceiling, to_device(CURVE)
-    return backend.segment.resample(pixels, *taps, *levels)
+    return backend.segment.resample(pixels, down, across, *levels)
 
 
 def places(window: Window, area: Window, recipe: Recipe) -> list[np.ndarray]:

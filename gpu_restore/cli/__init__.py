@@ -35,14 +35,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", InputWarning)
-            warnings.showwarning = lambda message, *_: _tell(f"warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: _tell(f"warning: {_worded(message)}")  # type: ignore[assignment]
             return _show(command, getattr(gpu_restore, command)(**options))
     except (OSError, MemoryError, DeviceMemoryError) as error:
         cause = str(error).rstrip(".") or "Out of memory"
         _tell(f"{cause}. Mend that and give the command again; finished slides are kept.")
         return SOME_FAILED
     except GpuRestoreError as error:
-        _tell(str(error))
+        _tell(_worded(error))
         return REFUSED
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -61,6 +61,10 @@ def _show(command: str, result: Any) -> int:
     else:
         print(result.summary())
     return SOME_FAILED if getattr(result, "failed", None) else DONE
+
+
+def _worded(problem: object) -> str:
+    return getattr(problem, "with_flags", str(problem))
 
 
 def _tell(message: str) -> None:

@@ -22,7 +22,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "pairs": {"metavar": "CSV", "help": "marker,partner rows (automatic)"},
     "gates": {"metavar": "CSV", "help": "your thresholds: marker,threshold[,sample][,carry]"},
     "cell-types": {"metavar": "CSV", "help": "marker rules in scimap's phenotype layout"},
-    "clusters": {"metavar": "K", "type": int, "help": "k-means clusters (10)"},
+    "clusters": {"metavar": "K", "type": int, "help": "k-means clusters; 0 for none (10)"},
+    "no-report": {"dest": "report", "action": "store_false", "help": "write no report.html"},
     "method": {"metavar": "ssc|nmf|gmm", "help": "how the negative control is found (ssc)"},
     "rule": {"metavar": "background|max|mean3sd|p99", "help": "control to threshold (background)"},
     "scope": {"metavar": "local|global", "help": "a threshold per sample, or pooled (local)"},
@@ -36,7 +37,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 _CELLS = "nuclear nucleus-diameter expand mask nuclear-mask"
 _SAMPLES = "markers exclude tma regions ignore-regions metadata"
-_THRESHOLDS = "pairs gates cell-types clusters method rule scope"
+_THRESHOLDS = "pairs gates cell-types clusters method rule scope no-report"
 _MACHINE = "backend workers scheduler"
 
 
@@ -74,7 +75,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     about = "cell tables to thresholds, clusters and a report"
     sub = command("normalize", about, f"sample-column {_SAMPLES} {_THRESHOLDS} {_MACHINE}", True)
-    sub.add_argument("tables", nargs="+", metavar="TABLE", help="ours or another tool's")
+    sub.add_argument("tables", nargs="+", metavar="TABLE", help="cell tables, or a results folder")
     output(sub)
 
     sub = command("evaluate", "agreement between replicate sections", "backend")

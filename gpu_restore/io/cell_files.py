@@ -1,10 +1,12 @@
 """Our Parquet tables: written a batch at a time, read a column at a time."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ import pyarrow.parquet as pq
 from gpu_restore.channel import Channel
 
 Batch = dict[str, pa.Array]
+CellTable: TypeAlias = Path | pa.Table  # stored, or in memory for a single step
 GROUP_ROWS = 131_072  # the most in a row group, which is the least that can be read
 
 
@@ -75,31 +78,43 @@ def read_batches(path: Path) -> Iterator[Batch]:
             yield dict(zip(table.column_names, table.columns, strict=True))
 
 
-def column_names(path: Path) -> list[str]:
-    return pq.read_schema(path).names
+def column_names(table: CellTable) -> list[str]:
+    return pq.read_schema(table).names if isinstance(table, Path) else table.column_names
 
 
-def read_column(path: Path, name: str) -> pa.ChunkedArray:
-    with pq.ParquetFile(path) as file:
+def read_column(table: CellTable, name: str) -> pa.ChunkedArray:
+    if not isinstance(table, Path):
+        return table[name]
+    with pq.ParquetFile(table) as file:
         return file.read([name], use_threads=False).column(name)
 
 
-def read_values(path: Path, names: Sequence[str | None], rows: np.ndarray) -> np.ndarray:
+def read_values(table: CellTable, names: Sequence[str | None], rows: np.ndarray) -> np.ndarray:
     """Those rows and columns as float64, each column contiguous; NaN where the name is None."""
     values = np.empty((len(rows), len(names)), order="F")
     if not len(rows):
         return values
-    with pq.ParquetFile(path) as file:
+    with _rows_around(table, rows.min(), rows.max()) as (start, read):
+        picked: np.ndarray | slice = rows - start
+        if (np.diff(rows) == 1).all():  # the usual case, and twice as fast
+            picked = slice(rows[0] - start, rows[-1] + 1 - start)
+        for column, name in enumerate(names):
+            values[:, column] = np.nan if name is None else read(name).to_numpy()[picked]
+    return values
+
+
+@contextmanager
+def _rows_around(table: CellTable, first: int, last: int) -> Iterator[tuple[int, Callable]]:
+    """The least part of a table that can be read for those rows: its start, and its columns."""
+    if not isinstance(table, Path):
+        yield 0, table.column
+        return
+    with pq.ParquetFile(table) as file:
         sizes = (file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))
         starts = np.cumsum([0, *sizes])
-        first, last = np.searchsorted(starts, [rows.min(), rows.max()], "right") - 1
-        picked: np.ndarray | slice = rows - starts[first]
-        if (np.diff(rows) == 1).all():  # the usual case, and twice as fast
-            picked = slice(rows[0] - starts[first], rows[-1] + 1 - starts[first])
-        for column, name in enumerate(names):
-            if name is None:
-                values[:, column] = np.nan
-            else:
-                table = file.read_row_groups(range(first, last + 1), [name], use_threads=False)
-                values[:, column] = table.column(name).to_numpy()[picked]
-    return values
+        low, high = np.searchsorted(starts, [first, last], "right") - 1
+        groups = range(low, high + 1)
+        yield (
+            starts[low],
+            lambda name: file.read_row_groups(groups, [name], use_threads=False)[name],
+        )

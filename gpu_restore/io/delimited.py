@@ -1,21 +1,51 @@
-"""Lines and cells of delimited text, for small sheets and for the head of a cell table."""
+"""Delimited text: its separator, its header and its rows. Sheets and cell tables both start here.
+
+A sheet is read whole. Of a cell table only the first rows are, and Arrow then converts the rest.
+"""
 
 import csv
 import gzip
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from gpu_restore.errors import InputError
+from gpu_restore.io.numerals import is_number
 
 SEPARATORS = ",\t;|"
 
 
-class Record(NamedTuple):
+class Row(NamedTuple):
     line: int  # where it ends, from 1
     cells: list[str]
+
+
+class Text(NamedTuple):
+    separator: str
+    header: Row
+    body: list[Row]  # without the empty rows
+
+
+# Given the rows under one separator: the place of the header among them, or None.
+FindHeader = Callable[[list[Row]], int | None]
+_FOR_HEADER = 200  # lines
+
+
+def find_table(lines: list[str], path: Path, find_header: FindHeader) -> Text | None:
+    """The reading that has a header, and sets the most numbers free; or else the most names."""
+    fits = {}
+    for separator in SEPARATORS:
+        rows = split(lines[:_FOR_HEADER], separator, path)
+        if rows and (start := find_header(rows)) is not None:
+            numbers = sum(is_number(cell) for row in rows[:40] for cell in row.cells)
+            fits[separator] = numbers, len(rows[start].cells), start
+    if not fits:
+        return None
+    separator = max(fits, key=lambda separator: fits[separator][:2])
+    header, *body = split(lines, separator, path)[fits[separator][2] :]
+    return Text(separator, header, body)
 
 
 def check_file(path: Path) -> None:
@@ -58,11 +88,11 @@ def read_lines(path: Path, limit: int) -> list[str]:
     return lines
 
 
-def split(lines: Iterable[str], separator: str, path: Path) -> list[Record]:
+def split(lines: Iterable[str], separator: str, path: Path) -> list[Row]:
     """The rows that are not empty, without stray spaces."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        records = [Record(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        rows = [Row(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}; is a quote open?") from None
-    return [record for record in records if any(record.cells)]
+    return [row for row in rows if any(row.cells)]

@@ -7,6 +7,7 @@ import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,7 @@ def read_info(out: Path, kind: str) -> dict[str, Any]:
 
 
 @contextmanager
-def claim(out: str | Path, kind: str) -> Iterator[Path]:
+def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
     """Hold a folder for writing: a new one, an empty one, or an earlier one of this kind."""
     out = local_path(out).absolute()
     # The system drops this lock when its process dies, so a killed run blocks nothing.

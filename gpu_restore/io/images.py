@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from gpu_restore.errors import InputError
+from gpu_restore.io.lazy import LazyImage
 from gpu_restore.io.paths import public
 from gpu_restore.io.readers.arrays import ArrayImage
 from gpu_restore.io.readers.image import Image
@@ -44,8 +45,8 @@ def default_name(source: Any) -> str:
 
 
 def _open(source: Any, labels: str | None) -> Image:
-    if isinstance(source, Image):
-        return source
+    if isinstance(source, Image | LazyImage):
+        return source.stored if isinstance(source, LazyImage) else source
     if not isinstance(source, str | os.PathLike):
         return _from_array(source)
     text = os.fspath(source)

@@ -43,3 +43,8 @@ def file_fingerprint(path: Path) -> str:
             file.seek(start)
             digest.update(file.read(_PROBE_BYTES))
     return digest.hexdigest()
+
+
+def relative_source(source: str, out: Path) -> str | None:
+    """The way from a results folder to an input. On Windows there is none to another drive."""
+    return os.path.relpath(source, out) if Path(source).drive == out.drive else None

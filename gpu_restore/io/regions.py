@@ -14,7 +14,7 @@ from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.folder import atomic
 from gpu_restore.io.paths import local_path
 from gpu_restore.names import distinct
-from gpu_restore.phenotype.regions import Region
+from gpu_restore.tma.regions import Region
 
 MOST_REGIONS = 10_000
 _WAY_OUT = "in QuPath, select the regions and use File > Export objects as GeoJSON"

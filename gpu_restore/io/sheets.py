@@ -1,8 +1,9 @@
 """Small files that people edit in a spreadsheet, and the CSV files that we write for them."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,13 +13,21 @@ import pyarrow as pa
 from pyarrow import csv
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.delimited import SEPARATORS, Record, check_file, read_lines, split, unreadable
+from gpu_restore.io.delimited import (
+    FindHeader,
+    Row,
+    Text,
+    check_file,
+    find_table,
+    read_lines,
+    unreadable,
+)
 from gpu_restore.io.folder import atomic
 from gpu_restore.io.numerals import Notation, is_missing
 from gpu_restore.io.paths import local_path
 from gpu_restore.names import key
 
-SheetSource: TypeAlias = str | Path | pd.DataFrame
+SheetSource: TypeAlias = str | PathLike[str] | pd.DataFrame
 
 MAX_LINES = 200_000
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -86,51 +95,59 @@ def read_sheet(
     def ours(cells: list[str]) -> bool:
         return bool(required) and set(required) <= {spelling.get(key(cell)) for cell in cells}
 
-    def theirs(cells: list[str]) -> bool:
-        return any(key(cell) in others for cell in cells)
+    def header_place(rows: list[Row]) -> int | None:
+        seen.extend(row.cells for row in rows[:5])
+        if (start := next((i for i, row in enumerate(rows) if ours(row.cells)), None)) is not None:
+            return start
+        start = next((i for i, row in enumerate(rows) if others & set(map(key, row.cells))), None)
+        # A full row just above is no title, but a header that we do not know over the first data.
+        if start and sum(map(bool, rows[start - 1].cells)) >= sum(map(bool, rows[start].cells)):
+            return None
+        return start
 
+    seen: list[list[str]] = [[]]
     if isinstance(source, pd.DataFrame):
-        where, unit, readings = "The DataFrame", "row", {",": _frame_records(source)}
+        where, unit, found = "The DataFrame", "row", _from_frame(source, header_place)
     else:
-        where, unit, readings = str(source), "line", _file_records(local_path(source))
-    found = _find_header(readings, ours) or _find_header(readings, theirs, guessed=True)
+        where, unit, found = str(source), "line", _from_file(local_path(source), header_place)
     if found is None:
-        rows = [record.cells for records in readings.values() for record in records[:5]]
-        widest: list[str] = max(rows, key=len) if rows else []
-        seen = ", ".join(widest)[:100]
+        widest = ", ".join(max(seen, key=lambda cells: len(cells)))[:100]
         wanted = ", ".join(required) or "one per marker"
-        raise InputError(f"{where}: needs a header row with the columns {wanted}; found {seen!r}.")
+        raise InputError(
+            f"{where}: needs a header row with the columns {wanted}; found {widest!r}."
+        )
 
-    separator, (header, *body) = found
+    separator, header, body = found
     names = [_unguard(cell) for cell in header.cells]
     if ours(names):
         names = _respell(names, spelling)
     # Files that were joined end to end repeat their header.
-    body = [record for record in body if record.cells != header.cells or len(names) == 1]
+    body = [row for row in body if row.cells != header.cells or len(names) == 1]
     frame = _frame(names, body, f"{where}, {unit}", header.line)
     notation = Notation.of(frame.to_numpy().ravel(), separator)
     return Sheet(where, frame, notation, unit)
 
 
-def _file_records(path: Path) -> dict[str, list[Record]]:
+def _from_file(path: Path, find_header: FindHeader) -> Text | None:
     lines = read_lines(path, MAX_LINES + 1)
     if len(lines) > MAX_LINES:
         raise InputError(f"{path}: over {MAX_LINES:,} lines, too long for this kind of file.")
-    readings = {separator: split(lines, separator, path) for separator in SEPARATORS}
-    if sum(line.count('"') for line in lines) % 2:
-        for records in readings.values():
-            if records and "\n" in records[-1].cells[-1]:
-                line = records[-1].line - records[-1].cells[-1].count("\n")
-                raise InputError(f"{path}, line {line}: a quote is never closed; close it.")
-    return readings
+    found = find_table(lines, path, find_header)
+    if found and sum(line.count('"') for line in lines) % 2:
+        end, cells = (found.body or [found.header])[-1]
+        if taken_in := cells[-1].count("\n"):
+            raise InputError(f"{path}, line {end - taken_in}: a quote is never closed; close it.")
+    return found
 
 
-def _frame_records(frame: pd.DataFrame) -> list[Record]:
+def _from_frame(frame: pd.DataFrame, find_header: FindHeader) -> Text | None:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
-    rows = [frame.columns, *frame.itertuples(index=False)]
-    records = [Record(i, [as_text(value) for value in row]) for i, row in enumerate(rows)]
-    return [record for record in records if any(record.cells)]
+    values = [frame.columns, *frame.itertuples(index=False)]
+    rows = [Row(i, [as_text(value) for value in each]) for i, each in enumerate(values)]
+    rows = [row for row in rows if any(row.cells)]
+    start = find_header(rows[:100])
+    return None if start is None else Text(",", rows[start], rows[start + 1 :])
 
 
 def as_text(value: Any) -> str:
@@ -140,26 +157,6 @@ def as_text(value: Any) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return str(value).strip()
-
-
-def _find_header(
-    readings: Mapping[str, list[Record]],
-    is_header: Callable[[list[str]], bool],
-    guessed: bool = False,
-) -> tuple[str, list[Record]] | None:
-    """The separator that gives the widest header, and the records from that header on."""
-    found = []
-    for separator, records in readings.items():
-        start = next((i for i, row in enumerate(records[:100]) if is_header(row.cells)), None)
-        if start is not None:
-            found.append((separator, records[:start], records[start:]))
-    if not found:
-        return None
-    separator, title, records = max(found, key=lambda reading: len(reading[2][0].cells))
-    # A full row just above is no title, but a header that we do not know over the first data.
-    if guessed and title and sum(map(bool, title[-1].cells)) >= sum(map(bool, records[0].cells)):
-        return None
-    return separator, records
 
 
 def _respell(names: list[str], spelling: Mapping[str, str]) -> list[str]:
@@ -173,7 +170,7 @@ def _respell(names: list[str], spelling: Mapping[str, str]) -> list[str]:
     return result
 
 
-def _frame(names: list[str], body: list[Record], at: str, header_line: int) -> pd.DataFrame:
+def _frame(names: list[str], body: list[Row], at: str, header_line: int) -> pd.DataFrame:
     width = max(i for i, name in enumerate(names) if name) + 1
     for line, cells in body:
         # Digits after the last column are the tail of a number with an unquoted comma.

@@ -55,7 +55,7 @@ class ImageWriter:
             smaller = plane[::2, ::2] if self.channels is None else _halve(plane)
             self.write(window, smaller[None], channel, level)
 
-    def _array(self, level: int, create: bool = False) -> ts.TensorStore:
+    def _array(self, level: int, create: bool = False) -> Any:
         """A level as (channels, rows, columns)."""
         lead = [] if self.channels is None else [self.channels]
         # Labels are runs of one value: unshuffled they take half the time and half the space.
@@ -72,7 +72,9 @@ class ImageWriter:
         }
         folder = {"driver": "file", "path": f"{self.path}/{level}/"}
         spec = {"driver": "zarr3", "kvstore": folder, "metadata": metadata}
-        mode = {"create": True} if create else {"open": True, "assume_metadata": True}
+        mode: dict[str, Any] = (
+            {"create": True} if create else {"open": True, "assume_metadata": True}
+        )
         array = ts.open(spec, context=context(), **mode).result()
         return array if lead else array[None]
 
@@ -146,7 +148,8 @@ def create_labels(
     """Blank label images, `path/<kind>`, in a new or empty folder."""
     path = Path(path).absolute()
     _new_group(path, labels=list(kinds))
-    layout, ome = (shape, np.dtype(dtype), chunks, None, pixel_size, levels), {"image-label": {}}
+    layout = shape, np.dtype(dtype), chunks, None, pixel_size, levels
+    ome: dict[str, Any] = {"image-label": {}}
     return LabelWriter(
         {kind: ImageWriter(path / kind, *layout).create(kind, **ome) for kind in kinds}
     )

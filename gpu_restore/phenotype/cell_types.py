@@ -37,7 +37,9 @@ class _Rule(NamedTuple):
         return fits
 
 
-def name_cells(positive: np.ndarray, markers: Sequence[str], rules: pd.DataFrame) -> pd.Categorical:
+def apply_rules(
+    positive: np.ndarray, markers: Sequence[str], rules: pd.DataFrame
+) -> pd.Categorical:
     """The deepest type that each cell fits, going down from the root; else Unknown.
 
     `positive` is cells by markers: 1, 0, or NaN for no call, which meets no condition. Of sibling

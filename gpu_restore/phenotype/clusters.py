@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpu_restore.backends import Backend
-from gpu_restore.errors import InputError
 
 NO_CLUSTER = -1  # a cell without a single marker value
 _DONORS = 1000  # cells that may lend a value for a missing marker
@@ -27,11 +26,9 @@ def fit_clusters(
     subsamples: Sequence[np.ndarray], k: int, backend: Backend, seed: int = 0
 ) -> Model:
     """Fit one array of cells by markers for each sample; NaN where it has no such marker."""
-    if k < 1:
-        raise InputError(f"The number of clusters must be at least 1, not {k}.")
     values = np.concatenate(subsamples) if len(subsamples) else np.empty((0, 0))
     values = values[np.isfinite(values).any(axis=1)]
-    if not len(values):
+    if k == 0 or not len(values):
         return Model(np.empty((0, values.shape[1])), "none")
     points = _fill_gaps(_logged(values), seed)
     centres, engine = backend.kmeans.fit(points, _distinct_rows(points, k), seed)
@@ -52,6 +49,11 @@ def assign_clusters(model: Model, values: np.ndarray, backend: Backend) -> np.nd
         rows = slice(start, start + _BATCH)
         labels[rows] = _nearest(_logged(values[rows]), model.centres)
     return labels
+
+
+def numbering_by_size(sizes: np.ndarray) -> np.ndarray:
+    """A table from a cluster to its final number, the largest first. NO_CLUSTER stays as it is."""
+    return np.append(np.argsort(np.argsort(-sizes, kind="stable")), NO_CLUSTER).astype(np.int32)
 
 
 def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:

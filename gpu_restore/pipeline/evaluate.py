@@ -3,47 +3,42 @@
 import warnings
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from gpu_restore.backends import Backend
+from gpu_restore.calls import is_positive
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.choices import read_replicates
 from gpu_restore.io.folder import claim, remove
 from gpu_restore.io.layout import EVALUATION_TABLES
-from gpu_restore.io.results import Results
+from gpu_restore.io.results import ResultsFolder
 from gpu_restore.io.sheets import SheetSource, write_sheet
+from gpu_restore.io.user_sheets import read_replicates
 from gpu_restore.names import lookup, matches
-from gpu_restore.phenotype import replicates as measures
 from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
-from gpu_restore.pipeline.describe import some
+from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.pipeline.folder.describe import some
 from gpu_restore.pipeline.inputs import refuse_overwriting
-from gpu_restore.pipeline.report import write_report
+from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.pipeline.sampling import may_belong
-from gpu_restore.pipeline.tasks import Runner, runner
 from gpu_restore.restore import Sample, Settings, find_thresholds, representative
+from gpu_restore.tma import replicates as measures
 
 Tables = dict[str, pd.DataFrame]
 _POOLED, _CLUSTERED = 500_000, 30_000  # cells of the whole cohort, for thresholds and for k-means
 _FEWEST_POOLED, _FEWEST_CLUSTERED = 1000, 50  # of each sample, however many samples there are
 
 
-def evaluate(
-    out: str | Path | Results, replicates: SheetSource, *, backend: str = "auto"
-) -> dict[str, pd.DataFrame]:
-    """Compare the samples of each group in `replicates` (sample, group), as the paper does.
-
-    `with` normalization a sample has its own thresholds; `without`, a group's samples are pooled
-    and share theirs. The tables are also written to `out/evaluation` and drawn in the report.
-    """
-    path = out.path if isinstance(out, Results) else Results(out).path
+def evaluate_replicates(given: ResultsFolder, replicates: SheetSource, backend: str) -> Tables:
+    """The tables, which are also written to the folder's `evaluation` and drawn in its report."""
+    path = given.path
     refuse_overwriting(path, [f"evaluation/{name}.csv" for name in EVALUATION_TABLES], [replicates])
-    with claim(path, "results"), runner(backend, local=True) as tasks:
-        results = Results(path)
-        if isinstance(out, Results) and out.info == results.info:
-            results = out  # it may hold images that the report cannot find on disk
+    with claim(path, "results"), open_runner(backend, local=True) as tasks:
+        results = ResultsFolder(path)  # again, now that no run can change it
+        if given.info == results.info:
+            results = given  # it may hold images that the report cannot find on disk
         tables = _tables(results, _samples(results, replicates), tasks)
         # The summary goes first and comes last: where it is, the other tables are its own.
         remove(path / "evaluation/summary.csv")
@@ -53,7 +48,7 @@ def evaluate(
     return tables
 
 
-def _samples(results: Results, replicates: SheetSource) -> pd.DataFrame:
+def _samples(results: ResultsFolder, replicates: SheetSource) -> pd.DataFrame:
     """The samples that have a replicate: sample, group, section and slide."""
     where = "The replicates" if isinstance(replicates, pd.DataFrame) else str(replicates)
     slides = results.samples
@@ -82,7 +77,7 @@ def _samples(results: Results, replicates: SheetSource) -> pd.DataFrame:
     return samples.assign(section=measures.number_sections(samples["group"], slide), slide=slide)
 
 
-def _tables(results: Results, samples: pd.DataFrame, tasks: Runner) -> Tables:
+def _tables(results: ResultsFolder, samples: pd.DataFrame, tasks: Runner) -> Tables:
     own = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
     own = own.reindex(index=samples["sample"], columns=results.markers)
     limit = max(_FEWEST_POOLED, _POOLED // len(samples))
@@ -107,7 +102,7 @@ def _tables(results: Results, samples: pd.DataFrame, tasks: Runner) -> Tables:
     return {"summary": measures.summarize(joined), **joined}
 
 
-def _cells(results: Results, samples: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
+def _cells(results: ResultsFolder, samples: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
     """Each row of `samples`, with the intensities of its usable cells."""
     for slide, listed in samples.groupby("slide", sort=False):
         labels = results.normalized(slide, ["Sample", "Excluded"])
@@ -119,11 +114,11 @@ def _cells(results: Results, samples: pd.DataFrame) -> Iterator[tuple[int, np.nd
 
 
 def _pooled(
-    results: Results, samples: pd.DataFrame, subsamples: list[np.ndarray], tasks: Runner
+    results: ResultsFolder, samples: pd.DataFrame, subsamples: list[np.ndarray], tasks: Runner
 ) -> np.ndarray:
     """For each sample, the thresholds of its group's cells together, by the run's own method."""
-    how = results.info["normalization"]
-    settings = Settings(method=how["method"], rule=how["rule"])
+    how = results.normalization
+    settings = Settings(method=how.method, rule=how.rule)
     markers = results.markers
     used = results.pair_scores[results.pair_scores["used"].astype(bool)]
 
@@ -142,7 +137,7 @@ def _pooled(
 
 
 def _compare(
-    results: Results,
+    results: ResultsFolder,
     samples: pd.DataFrame,
     thresholds: np.ndarray,
     scales: np.ndarray,
@@ -155,7 +150,7 @@ def _compare(
     for row, cells in _cells(results, samples):
         normalized = cells / thresholds[row]
         known[row] = np.isfinite(normalized).sum(axis=0)
-        positive[row] = (np.isfinite(normalized) & (normalized > 1)).sum(axis=0)
+        positive[row] = is_positive(normalized).sum(axis=0)
         for model, size in zip(models, sizes, strict=True):
             clusters = assign_clusters(model, cells / scales[row], backend)
             size[row] = np.bincount(clusters[clusters >= 0], minlength=size.shape[1])

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
+from os import PathLike
 from pathlib import Path
 
 from gpu_restore.errors import InputError, InputWarning
@@ -13,32 +14,20 @@ from gpu_restore.io.exports.ome_zarr import write_ome_zarr
 from gpu_restore.io.exports.text import write_cells, write_gates
 from gpu_restore.io.folder import file_name
 from gpu_restore.io.paths import local_path
-from gpu_restore.io.results import Results
-from gpu_restore.pipeline.progress import bar
-from gpu_restore.pipeline.tasks import runner
+from gpu_restore.io.results import ResultsFolder
+from gpu_restore.pipeline.execution.progress import bar
+from gpu_restore.pipeline.execution.workers import open_runner
 
 FORMATS = ("h5ad", "csv", "scimap-gates", "geojson", "ome-zarr")
 # Formats with a file for each slide: its suffix, then others that mean one file and no folder.
 _SUFFIXES = {"csv": (".csv",), "geojson": (".geojson", ".json"), "ome-zarr": (".ome.zarr", ".zarr")}
 
 
-def export(
-    results: Results | str | Path,
-    to: str,
-    out: str | Path,
-    *,
-    workers: int | None = None,
-    progress: bool = False,
+def export_results(
+    results: ResultsFolder, to: str, out: str | PathLike[str], workers: int | None, progress: bool
 ) -> Path:
-    """Write the results as `h5ad`, `csv`, `scimap-gates`, `geojson` or `ome-zarr`.
-
-    `h5ad` and `scimap-gates` are one file. For the others `out` is a folder with an entry per
-    slide, unless it has the format's suffix: then it is the whole cohort's CSV, or the GeoJSON or
-    OME-Zarr itself if there is only one slide.
-    """
     if to not in FORMATS:
-        raise InputError(f"--to {to}: unknown format; choose from {', '.join(FORMATS)}.")
-    results = results if isinstance(results, Results) else Results(results)
+        raise InputError(f"--to is {to!r}, which is no format; choose from {', '.join(FORMATS)}.")
     if not results.slides:
         raise InputError(f"No slide in {results.path} finished, so there is nothing to export.")
     if to not in ("csv", "geojson") and not results.is_normalized:
@@ -69,8 +58,8 @@ def export(
     return local_path(out)
 
 
-def _with_pixels(results: Results, to: str) -> list[str]:
-    slides = [slide for slide in results.slides if "labels" in results.info["slides"][slide]]
+def _with_pixels(results: ResultsFolder, to: str) -> list[str]:
+    slides = [slide for slide in results.slides if results.record(slide).image]
     if not slides:
         raise InputError(
             f"{results.path} was made from cell tables, and {to} needs images; export h5ad or csv."
@@ -82,13 +71,13 @@ def _with_pixels(results: Results, to: str) -> list[str]:
 
 
 def _write_slides(
-    results: Results, to: str, paths: dict[str, Path], workers: int | None, progress: bool
+    results: ResultsFolder, to: str, paths: dict[str, Path], workers: int | None, progress: bool
 ) -> None:
     """Images go one at a time, a tile to a worker; the others a slide to a worker."""
-    with runner("numpy", workers) as pool, bar("Export", 1, progress) as shown:
+    with open_runner("numpy", workers) as pool, bar("Export", 1, progress) as shown:
         if to == "ome-zarr":
             # A slide that has moved is refused before the first is written.
-            images = {slide: image for slide in paths if (image := results.image(slide))}
+            images = {slide: image for slide in paths if (image := results.open_image(slide))}
             for slide, image in images.items():
                 write_ome_zarr(results, slide, image, paths[slide], pool.map)
                 shown.update(1 / len(paths))
@@ -97,9 +86,9 @@ def _write_slides(
             pool.map(write, list(paths.items()), shown.update)
 
 
-def _write_text(cohort: Cohort, to: str, job: tuple[str, Path]) -> None:
-    slide, path = job
+def _write_text(cohort: Cohort, to: str, target: tuple[str, Path]) -> None:
+    slide, path = target
     if to == "csv":
         write_cells(cohort, [slide], path)
-    elif labels := cohort.results.labels(slide):
+    elif labels := cohort.results.open_labels(slide):
         write_geojson(cohort, slide, labels, path)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from gpu_restore.io.layout import slide_path
 from gpu_restore.names import key
 
 if TYPE_CHECKING:
-    from gpu_restore.phenotype.regions import Region
+    from gpu_restore.tma.regions import Region
 
 IGNORED = "ignored region"
 
@@ -71,17 +71,18 @@ def require_distinct(samples: Iterable[str]) -> None:
 
 
 def write_cells(
-    batches: Callable[[], Iterator[Batch]],
+    batches: Iterable[Batch],
     slide: str,
     channels: Sequence[Channel],
     sampling: Sampling,
     out: Path,
-) -> dict[str, Any]:
+) -> tuple[int, list[str]]:
     """Write a slide's cell table and regions below `out`; return its cell count and samples.
 
-    A batch keeps its own `Sample` column unless the sampling splits the slide.
+    A batch keeps its own `Sample` column unless the sampling splits the slide. The batches are
+    gone through twice for an array, whose cores are found first.
     """
-    regions = _cores(batches()) if sampling.tma else sampling.regions
+    regions = _cores(batches) if sampling.tma else sampling.regions
     regions = [region._replace(name=sample_name(slide, region.name)) for region in regions]
     samples = [region.name for region in regions] if sampling.splits else [slide]
 
@@ -97,13 +98,13 @@ def write_cells(
 
     path = slide_path(out, "cells", slide)
     path.parent.mkdir(exist_ok=True)
-    count = write_table(map(sampled, batches()), path, channels)
+    count = write_table(map(sampled, batches), path, channels)
     if regions:
         from gpu_restore.io.regions import write_regions
 
         (out / "regions").mkdir(exist_ok=True)
         write_regions(regions, slide_path(out, "regions", slide))
-    return {"cells": count, "samples": samples}
+    return count, samples
 
 
 def _read(path: Any) -> list[Region]:
@@ -119,13 +120,13 @@ def _centroids(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _locate(regions: Sequence[Region], batch: Batch) -> np.ndarray:
-    from gpu_restore.phenotype.regions import locate
+    from gpu_restore.tma.regions import locate
 
     return locate(regions, *_centroids(batch))
 
 
-def _cores(batches: Iterator[Batch]) -> list[Region]:
-    from gpu_restore.phenotype.cores import find_cores
+def _cores(batches: Iterable[Batch]) -> list[Region]:
+    from gpu_restore.tma.cores import find_cores
 
     x, y = np.concatenate([_centroids(batch) for batch in batches], axis=1)
     known = np.isfinite(x + y)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpu_restore.calls import is_positive
 from gpu_restore.report.packing import picture, raster
 from gpu_restore.window import Window
 
@@ -74,7 +75,7 @@ def choose_cells(ratio: np.ndarray) -> np.ndarray:
 
 
 def _nearest(ratio: np.ndarray, above: bool, most: int) -> np.ndarray:
-    cells = np.flatnonzero(np.isfinite(ratio) & ((ratio > 1) == above))
+    cells = np.flatnonzero(np.isfinite(ratio) & (is_positive(ratio) == above))
     if len(cells) > most:
         cells = cells[np.argpartition(np.abs(ratio[cells] - 1), most)[:most]]
     return cells[np.argsort(np.abs(ratio[cells] - 1), kind="stable")]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpu_restore.calls import is_positive
 from gpu_restore.report.page import COLOURS, Html, figure, section, tag
 
 _RANGE = 3  # doublings shown either side of the threshold
@@ -18,7 +19,7 @@ def profile_sums(normalized: np.ndarray, clusters: np.ndarray, count: int) -> np
     known = np.isfinite(normalized) & (clusters >= 0)
     values, clusters = normalized[known], clusters[known]
     levels = np.log2(values.clip(2.0**-_RANGE, 2.0**_RANGE))
-    return np.array([np.bincount(clusters, w, count) for w in (None, values > 1, levels)])
+    return np.array([np.bincount(clusters, w, count) for w in (None, is_positive(values), levels)])
 
 
 def cluster_names(sums: np.ndarray, markers: Sequence[str], sizes: np.ndarray) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from gpu_restore.report.packing import pack, picture, raster
 
 if TYPE_CHECKING:
-    from gpu_restore.phenotype.regions import Region
+    from gpu_restore.tma.regions import Region
 
 _PIXELS, _LARGEST_MAP = 3e6, 1e6  # of all a cohort's maps together, and of one
 _WIDEST_CELL = 9  # pixels of the map; a finer map would show nothing more

@@ -1,6 +1,6 @@
 """RESTORE: each marker's background, read from the cells that cannot express it.
 
-`estimate` takes each sample through `survey`, `partners`, `controls`, `background` and `gate`.
+`estimate` takes each sample through `pair_scores`, `partners`, `controls`, `background` and `gate`.
 `thresholds` then joins the samples, through `cohort` and `doubt`.
 """
 

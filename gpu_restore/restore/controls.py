@@ -14,8 +14,8 @@ from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol.ssc import LANDMARKS
 from gpu_restore.restore import alternatives, ssc
 from gpu_restore.restore.curves import Controls, first_not_below
+from gpu_restore.restore.pair_scores import FirstLook
 from gpu_restore.restore.partners import Partners
-from gpu_restore.restore.survey import Survey
 
 _BINS = 255
 _SOFT_EDGE = 0.2  # radians over which a cell passes from one side of a split to the other
@@ -23,7 +23,7 @@ Plane = tuple[np.ndarray, np.ndarray, tuple[float, ...]]  # two markers' values,
 
 
 class Pair(NamedTuple):
-    survey: Survey
+    seen: FirstLook
     marker: int
     partner: int
 
@@ -44,8 +44,8 @@ def find_splits(pairs: list[Pair], method: str, backend: Backend) -> np.ndarray:
         (len(pairs), 2, (LANDMARKS if method == "ssc" else alternatives.LANDMARKS) // 2)
     )
     for pair, (own, partners) in zip(pairs, angles, strict=True):
-        _quantiles(pair.plane(), pair.survey.bright[pair.marker], own)
-        _quantiles(pair.plane(), pair.survey.bright[pair.partner], partners)
+        _quantiles(pair.plane(), pair.seen.bright[pair.marker], own)
+        _quantiles(pair.plane(), pair.seen.bright[pair.partner], partners)
     landmarks = np.sort(angles.reshape(len(pairs), -1))
     if method == "ssc":
         return ssc.split_angles(landmarks, backend)
@@ -53,7 +53,7 @@ def find_splits(pairs: list[Pair], method: str, backend: Backend) -> np.ndarray:
 
 
 def gather_controls(
-    seen: Survey, chosen: list[Partners], splits: dict[tuple[int, int], float]
+    seen: FirstLook, chosen: list[Partners], splits: dict[tuple[int, int], float]
 ) -> Controls:
     """Count every marker's controls along its curve."""
     values = seen.curves.values
@@ -75,7 +75,7 @@ def gather_controls(
 
 def control_rows(pair: Pair, split: float) -> np.ndarray:
     """The rows of the partner's bright cells that are on its side of the split."""
-    (x, y, (x0, x_unit, y0, y_unit)), rows = pair.plane(), pair.survey.bright[pair.partner]
+    (x, y, (x0, x_unit, y0, y_unit)), rows = pair.plane(), pair.seen.bright[pair.partner]
     u, v = (x[rows] - x0) * x_unit, (y[rows] - y0) * y_unit
     return rows[np.isfinite(u) & ((u <= 1) | (v * math.cos(split) > u * math.sin(split)))]
 

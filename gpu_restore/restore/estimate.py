@@ -12,8 +12,8 @@ from gpu_restore.restore.controls import Pair, control_rows, find_splits, gather
 from gpu_restore.restore.curves import FEW, Controls, Curves, share_of
 from gpu_restore.restore.gate import find_gate
 from gpu_restore.restore.inputs import Sample, Settings
+from gpu_restore.restore.pair_scores import FirstLook, first_look
 from gpu_restore.restore.partners import Partners, choose_partners, is_present
-from gpu_restore.restore.survey import Survey, survey
 
 LADDER = np.linspace(-3, 3, 31)  # logarithms of multiples of the way from level to threshold
 ESTIMATE = np.dtype(
@@ -83,16 +83,16 @@ def estimate_samples(
 ) -> Iterator[Estimates]:
     """`pairs` gives the partners of some markers; the others get theirs automatically."""
     for batch in _batches(samples):
-        surveys = [survey(sample.markers, sample.values) for sample in batch]
-        choices = [choose_partners(seen, pairs) for seen in surveys]
+        looks = [first_look(sample.markers, sample.values) for sample in batch]
+        choices = [choose_partners(seen, pairs) for seen in looks]
         wanted = [
             [(i, j) for i, each in enumerate(chosen) for j in each.exclusive] for chosen in choices
         ]
         every_pair = [
-            Pair(seen, *pair) for seen, own in zip(surveys, wanted, strict=True) for pair in own
+            Pair(seen, *pair) for seen, own in zip(looks, wanted, strict=True) for pair in own
         ]
         splits = iter(find_splits(every_pair, settings.method, backend))
-        for sample, seen, chosen, own in zip(batch, surveys, choices, wanted, strict=True):
+        for sample, seen, chosen, own in zip(batch, looks, choices, wanted, strict=True):
             yield _estimate(
                 sample, seen, chosen, {pair: next(splits) for pair in own}, settings.rule
             )
@@ -102,7 +102,7 @@ def negative_controls(
     sample: Sample, pairs: Sequence[tuple[str, str]], settings: Settings, backend: Backend
 ) -> list[np.ndarray]:
     """The rows of each (marker, partner)'s control; none if the pair is not usable."""
-    seen = survey(sample.markers, sample.values)
+    seen = first_look(sample.markers, sample.values)
     index = {marker: i for i, marker in enumerate(seen.markers)}
     present = [marker for marker, i in index.items() if is_present(seen, i)]
     usable = {
@@ -134,7 +134,7 @@ def _batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
 
 def _estimate(
     sample: Sample,
-    seen: Survey,
+    seen: FirstLook,
     chosen: list[Partners],
     splits: dict[tuple[int, int], float],
     rule: str,
@@ -187,7 +187,7 @@ def _contradictions(
 
 
 def _published(
-    seen: Survey,
+    seen: FirstLook,
     chosen: list[Partners],
     splits: dict[tuple[int, int], float],
     ours: np.ndarray,

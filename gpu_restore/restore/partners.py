@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.restore.lineages import exclusive, implies
-from gpu_restore.restore.survey import Survey
+from gpu_restore.restore.pair_scores import FirstLook
 
 MOST_PARTNERS = 5
 # A partner needs this many bright cells, and this share of all: an absent one's tail has fewer.
@@ -20,7 +20,7 @@ class Partners(NamedTuple):
     absent: list[str]  # exclusive partners that were given or known, but have no bright cells here
 
 
-def choose_partners(seen: Survey, pairs: Mapping[str, Sequence[str]]) -> list[Partners]:
+def choose_partners(seen: FirstLook, pairs: Mapping[str, Sequence[str]]) -> list[Partners]:
     """For each marker: the user's partners, else the best known ones, else the data's."""
     names = seen.markers
     present = {name: j for j, name in enumerate(names) if is_present(seen, j)}
@@ -46,14 +46,14 @@ def choose_partners(seen: Survey, pairs: Mapping[str, Sequence[str]]) -> list[Pa
     return chosen
 
 
-def is_present(seen: Survey, j: int) -> bool:
+def is_present(seen: FirstLook, j: int) -> bool:
     """Whether a marker has enough bright cells, each counting in full from twice its threshold."""
     heights = (seen.columns[j][seen.bright[j]] - seen.levels[j]) / seen.spans[j]
     needed = max(_FEWEST_CELLS, _LEAST_SHARE * seen.curves.cells[j, 0])
     return bool(np.minimum(heights - 1, 1).sum() >= needed)
 
 
-def _is_depleted(seen: Survey, marker: int, partner: int) -> bool:
+def _is_depleted(seen: FirstLook, marker: int, partner: int) -> bool:
     """Whether the partner's cells rank lower in the marker than other cells, beyond chance.
 
     A high ratio of singular values does not show it, since any two sparse markers have one.

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from gpu_restore.errors import InputError
-from gpu_restore.phenotype.grid import core_name
 from gpu_restore.simulation.panel import TYPE_NAMES, panel
 from gpu_restore.simulation.slide import DIAMETER, Slide
 from gpu_restore.simulation.tissue import Patch
+from gpu_restore.tma.grid import core_name
 
 # Shares of the cell types in tumour-rich, mixed and inflamed tissue.
 MAKE_UPS = tuple(

@@ -52,7 +52,7 @@ class Levels:
         return xp.clip(values, -_TOP, _TOP, out=values).astype(np.int32)
 
 
-def survey(read: Reader, shape: tuple[int, int], organelles: bool = True) -> Levels:
+def find_levels(read: Reader, shape: tuple[int, int], organelles: bool = True) -> Levels:
     """Ridler and Calvard's threshold, kept out of the noise, which it would cut in half.
 
     Their rule often has two solutions: one parts cells from glass, the other organelles from

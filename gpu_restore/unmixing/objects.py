@@ -11,7 +11,7 @@ from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Array
 from gpu_restore.backends.protocol.objects import BORDER, CLEAR, DNA, FRAME, INSIDE, SKELETON, TALLY
 from gpu_restore.unmixing.features import FEATURES, nucleus_distance, shape_features
-from gpu_restore.unmixing.levels import Levels, Reader, survey
+from gpu_restore.unmixing.levels import Levels, Reader, find_levels
 from gpu_restore.window import Window
 
 MIN_SIZE = 5  # pixels
@@ -45,11 +45,11 @@ class TileObjects(NamedTuple):
     too_long: bool  # some object was left out for its length
 
 
-def survey_field(
+def open_field(
     shape: tuple[int, int], tagged: Reader, nuclear: Reader | None, cells: Reader | None = None
 ) -> Field:
-    dna = Plane(nuclear, survey(nuclear, shape, organelles=False)) if nuclear else None
-    return Field(shape, Plane(tagged, survey(tagged, shape)), dna, cells)
+    dna = Plane(nuclear, find_levels(nuclear, shape, organelles=False)) if nuclear else None
+    return Field(shape, Plane(tagged, find_levels(tagged, shape)), dna, cells)
 
 
 def tile_objects(field: Field, core: Window, backend: Backend) -> TileObjects:

@@ -6,7 +6,7 @@ from scipy import ndimage
 from skimage import filters
 
 from benchmarks.nuclei import draw_nuclei, expose, f1
-from gpu_restore.cells.custom import find_nuclei, join_tile
+from gpu_restore.cells.custom import find_nuclei, join_tile, overlap
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.errors import InputError
 from gpu_restore.window import tiles
@@ -28,7 +28,7 @@ def restless(pixels):
 
 
 def run(segmenter, tile=None, backend=CPU, image=IMAGE):
-    shape, halo, offers = image.shape, RECIPE.halo, {}
+    shape, halo, offers = image.shape, overlap(RECIPE), {}
     for block in tiles(shape, (110, 110)):
         window = block.grow(halo, shape)
         offers[block] = find_nuclei(segmenter, image[window.slices], window, block, RECIPE)
@@ -65,7 +65,7 @@ def test_nothing_found_is_no_cells(backend):
         (lambda pixels: pixels > 350, "bool"),
         (lambda pixels: fixed(pixels)[1:], "same shape"),
         (lambda pixels: -fixed(pixels), "negative"),
-        (lambda pixels: np.ones(pixels.shape, int), "larger --nucleus-diameter"),
+        (lambda pixels: np.ones(pixels.shape, int), "larger `nucleus_diameter`"),
     ],
 )
 def test_what_cannot_be_nuclei_is_refused(segmenter, cause):

@@ -4,7 +4,7 @@ from skimage.measure import regionprops_table
 from skimage.segmentation import expand_labels
 
 from gpu_restore.backends import get_backend
-from gpu_restore.cells.measure import compact, features, final_labels, measure_tile, merge
+from gpu_restore.cells.measure import features, measure_tile, merge
 from gpu_restore.window import Window, tiles
 
 NAMES = ["a", "b", "c"]
@@ -31,7 +31,7 @@ def pixels(dtype, seed=1):
 def table(cells, nuclei, image, backend, tile=SHAPE, corner=(0, 0)):
     ids, parts = [], []
     for window in tiles(cells.shape, tile):
-        codes, own = compact(cells[window.slices])
+        codes, own = get_backend("numpy").labels.compact(cells[window.slices])
         codes += nuclei[window.slices] > 0
         blocks = (image[group, *window.slices] for group in (slice(0, 1), slice(1, None)))
         moved = Window(*(np.array(window) + np.repeat(corner, 2)).tolist())
@@ -144,17 +144,20 @@ def test_blank_tiles_read_no_channel_and_give_an_empty_table(backend):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
-def test_a_mask_survives_the_round_trip_with_its_largest_ids(dtype):
+def test_a_mask_survives_the_round_trip_with_its_largest_ids(backend, dtype):
     cells, _ = tissue()
     mask = cells.astype(dtype)
     mask[cells > 0] = np.iinfo(dtype).max - mask[cells > 0] + 1
-    codes, ids = compact(mask[:, ::-1])
+    codes, ids = backend.labels.compact(mask[:, ::-1])
+    codes = backend.device.to_host(codes)
     assert np.array_equal(ids, np.unique(mask)[1:])
     assert np.array_equal(np.insert(ids, 0, 0)[codes // 2], mask[:, ::-1])
 
 
 def test_final_labels_split_cells_and_nuclei(backend):
     codes = backend.device.to_device(np.array([[0, 2, 3, 5, 4]], np.uint32))
-    cells, nuclei = final_labels(codes, np.array([70, 9]))
+    cells, nuclei = map(
+        backend.device.to_host, backend.labels.final_labels(codes, np.array([70, 9]))
+    )
     assert cells.tolist() == [[0, 70, 70, 9, 9]]
     assert nuclei.tolist() == [[0, 0, 70, 9, 0]]

@@ -16,7 +16,7 @@ from gpu_restore.cells.measure import measure_tile
 from gpu_restore.cells.segment import segment_tile
 from gpu_restore.cells.survey import survey
 from gpu_restore.restore.ssc import split_angles
-from gpu_restore.unmixing.objects import join_tiles, survey_field, tile_objects
+from gpu_restore.unmixing.objects import join_tiles, open_field, tile_objects
 from gpu_restore.window import Window
 from tests import emulator
 
@@ -49,7 +49,7 @@ def answers(backend):
     angles = np.sort(np.random.default_rng(0).uniform(0, 1.5, (5, 32)))
     found["ssc"] = split_angles(angles, backend)
     tagged, dna = nuclei(6), nuclei(28)
-    field = survey_field(TILE.shape, lambda w: tagged[w.slices], lambda w: dna[w.slices])
+    field = open_field(TILE.shape, lambda w: tagged[w.slices], lambda w: dna[w.slices])
     found["objects"] = join_tiles([tile_objects(field, TILE, backend)]).to_numpy()
     return found
 

@@ -12,7 +12,7 @@ from gpu_restore.backends import get_backend, select
 from gpu_restore.cells.measure import measure_tile
 from gpu_restore.errors import BackendError, DeviceMemoryError, InputError
 from gpu_restore.host import on_host
-from gpu_restore.pipeline.tasks import runner
+from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.window import Window
 
 CODES = np.arange(40 * 50, dtype=np.uint32).reshape(40, 50) // 9 % 20
@@ -38,7 +38,7 @@ def test_auto_takes_a_gpu(cuda):
 
 def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused(no_gpu):
     assert get_backend("auto").name == "numpy"
-    with pytest.raises(BackendError, match=r"no NVIDIA GPU driver.*--backend numpy"):
+    with pytest.raises(BackendError, match=r"no NVIDIA GPU driver.*backend=.numpy"):
         get_backend("cuda")
     with pytest.raises(InputError, match="auto, numpy, cuda"):
         get_backend("opencl")
@@ -136,7 +136,7 @@ def test_a_task_that_ran_out_of_memory_holds_none_of_it(cuda, card):
         while True:
             held.append(cuda.device.to_device(CODES))
 
-    with runner("cuda", workers=1) as workers:
+    with open_runner("cuda", workers=1) as workers:
         before = card.used
         with card.memory_limit(5 * CODES.nbytes), pytest.raises(DeviceMemoryError) as raised:
             workers.call(greedy)

@@ -6,8 +6,8 @@ import pytest
 
 from gpu_restore.backends import get_backend
 from gpu_restore.errors import BackendError
-from gpu_restore.pipeline import self_check
-from gpu_restore.pipeline.doctor import doctor
+from gpu_restore.pipeline.execution import self_check
+from gpu_restore.tools.doctor import doctor
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +45,7 @@ def test_a_device_is_checked_once_however_many_threads_ask(cuda, card):
 def test_a_wrong_kernel_stops_every_task_and_shows_in_doctor(cuda, plant):
     plant("step <= before", "step < before")
     for _ in range(2):
-        with pytest.raises(BackendError, match=r"sums differ from the CPU's.*--backend numpy"):
+        with pytest.raises(BackendError, match=r"sums differ from the CPU's.*backend=.numpy"):
             self_check.check_backend(cuda)
     report = doctor()
     assert not report["ok"]
@@ -55,7 +55,8 @@ def test_a_wrong_kernel_stops_every_task_and_shows_in_doctor(cuda, plant):
 @pytest.mark.parametrize(
     ("family", "function", "spoil", "what"),
     [
-        ("segment", "shrink", lambda image: image[::-1].copy(), "seeds"),
+        ("segment", "resample", lambda image: image[::-1].copy(), "seeds"),
+        ("network", "infer", lambda maps: maps[::-1].copy(), "seeds"),
         ("ssc", "represent", lambda weights: weights * 1.01, "SSC weights"),
         ("ssc", "represent", lambda weights: weights * np.nan, "SSC weights"),
     ],

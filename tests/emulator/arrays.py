@@ -4,13 +4,13 @@ names and keywords exist. Host and device arrays never mix."""
 import inspect
 import operator
 import re
-from contextlib import nullcontext
+from contextlib import AbstractContextManager
 from functools import cache, partial
 
 import cupy as real
 import numpy as np
 
-from tests.emulator.card import card, owner
+from tests.emulator.card import Stream, card, owner
 
 # Their results' sizes depend on the data, so CuPy waits for the device.
 WAITING = {"nonzero", "flatnonzero", "argwhere", "unique", "bincount", "compress"}
@@ -21,10 +21,22 @@ OTHERS = ["lt", "le", "eq", "ne", "gt", "ge", "neg", "abs", "invert"]
 PLAIN = {"shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"}
 
 
+class Device(AbstractContextManager):
+    id = 0
+
+    def __exit__(self, *error):
+        pass
+
+    def synchronize(self):
+        for stream in list(Stream.every):
+            if stream.done < stream.queued:
+                stream.synchronize()
+
+
 class ndarray:
     __array_priority__ = 100
     __hash__ = None
-    device = nullcontext()
+    device = Device()
 
     def __init__(self, host):
         if host.dtype.kind not in "biufc":

@@ -30,7 +30,10 @@ def owner(array):
 
 
 class Stream:
+    every = weakref.WeakSet()  # noqa: RUF012
+
     def __init__(self, non_blocking=False):
+        self.every.add(self)
         self.non_blocking = non_blocking
         self.queued = self.done = 0  # counts of steps
         self.uploads = []  # unfinished copies from pinned memory, each with what it should bring

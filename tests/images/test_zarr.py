@@ -154,7 +154,8 @@ def test_numcodecs_filters_are_refused(tmp_path):
 def test_a_forked_process_is_refused_and_not_aborted(tmp_path):
     code = (
         "import multiprocessing, sys; from gpu_restore.io.images import open_image;"
-        "open_image(sys.argv[1]); multiprocessing.get_context('fork').Pool(1).apply(open_image, sys.argv[1:])"
+        "open_image(sys.argv[1]);"
+        "multiprocessing.get_context('fork').Pool(1).apply(open_image, sys.argv[1:])"
     )
     path = write_ome_zarr(tmp_path / "a.zarr", pixels())
     done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, timeout=60)

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.choices import read_rules
-from gpu_restore.phenotype.cell_types import name_cells
+from gpu_restore.io.user_sheets import read_rules
+from gpu_restore.phenotype.cell_types import apply_rules
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
 
@@ -17,7 +17,7 @@ def rules(*rows):
 
 
 def named(calls, *rows):
-    return list(name_cells(np.array(calls, float), ["a", "b"], rules(*rows)))
+    return list(apply_rules(np.array(calls, float), ["a", "b"], rules(*rows)))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_simulated_types_are_recovered():
         ("T", "Cytotoxic T", {"CD8": "pos"}),
     )
     calls = truth.iloc[:, 2:]
-    assert list(name_cells(calls.to_numpy(float), list(calls), tree)) == list(truth["Type"])
+    assert list(apply_rules(calls.to_numpy(float), list(calls), tree)) == list(truth["Type"])
 
 
 def test_scimaps_own_workflow(data):
@@ -80,11 +80,11 @@ def test_scimaps_own_workflow(data):
         "Unknown": ["FOXP3"],
     }
     calls = np.array([np.isin(markers, positive) for positive in cells.values()], float)
-    assert list(name_cells(calls, markers, tree)) == list(cells)
+    assert list(apply_rules(calls, markers, tree)) == list(cells)
 
 
 def test_no_cells_still_have_every_category():
-    types = name_cells(np.empty((0, 1)), ["a"], rules(("all", "A", {"a": "pos"})))
+    types = apply_rules(np.empty((0, 1)), ["a"], rules(("all", "A", {"a": "pos"})))
     assert list(types.categories) == ["A", "Unknown"]
 
 

@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 
 from gpu_restore.backends import get_backend
 from gpu_restore.backends.cuda import kmeans as cuda_kmeans
-from gpu_restore.errors import InputError
 from gpu_restore.phenotype.clusters import NO_CLUSTER, assign_clusters, fit_clusters
 
 NUMPY = get_backend("numpy")
@@ -87,9 +86,9 @@ def test_cells_without_values_have_no_cluster():
         ).all()
 
 
-def test_no_clusters_at_all_is_refused():
-    with pytest.raises(InputError, match="at least 1"):
-        fit_clusters([PROFILES], 0, NUMPY)
+def test_with_no_clusters_no_cell_has_one():
+    model = fit_clusters([PROFILES], 0, NUMPY)
+    assert set(assign_clusters(model, PROFILES, NUMPY)) == {NO_CLUSTER}
 
 
 def test_each_backend_names_its_library(backend):

@@ -1,13 +1,14 @@
 import pytest
 
-from gpu_restore.pipeline import evaluate, report
+from gpu_restore.pipeline import evaluate
+from gpu_restore.pipeline.report import write
 from tests.pipeline.helpers import small_slide
 
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
     """The report has its own tests, and would be most of the time of these."""
-    for module in (report, evaluate):
+    for module in (write, evaluate):
         monkeypatch.setattr(module, "write_report", lambda *_: None)
 
 

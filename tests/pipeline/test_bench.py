@@ -1,8 +1,8 @@
 import pytest
 
 import gpu_restore
-from gpu_restore.pipeline.peer import peer_quantify
 from gpu_restore.simulation.cohort import cohort_slide
+from gpu_restore.tools.peer import peer_quantify
 
 
 def test_the_figures_follow_from_the_timings():

@@ -62,7 +62,7 @@ REFUSALS = {
     "no gpu": ("run {0} --backend cuda", "cuda"),
     "tile": ("run {0} --tile 0", "--tile"),
     "workers": ("run {0} --workers 0", "--workers"),
-    "clusters": ("run {0} --clusters 0", "--clusters"),
+    "clusters": ("run {0} --clusters 1001", "--clusters"),
     "diameter": ("run {0} --nucleus-diameter -3", "diameter"),
     "ring": ("run {0} --expand -1", "expand"),
     "rule": ("run {0} --rule best", "best"),

@@ -14,8 +14,8 @@ from distributed import Client, LocalCluster
 import gpu_restore
 from gpu_restore import BackendError, InputError
 from gpu_restore.backends.numpy import device
-from gpu_restore.pipeline import cluster as cluster_module
-from gpu_restore.pipeline import measure
+from gpu_restore.pipeline.execution import dask_cluster as cluster_module
+from gpu_restore.pipeline.quantify import measure
 from tests.pipeline.helpers import assert_same_results
 
 LOOPBACK = {"host": "127.0.0.1", "worker_dashboard_address": "127.0.0.1:0"}
@@ -100,13 +100,13 @@ def test_refusals(client, slides, tmp_path, monkeypatch):
 
 def test_the_embedded_scheduler_opens_no_port(slides, monkeypatch):
     before, during = listening(psutil.Process()), set()
-    real = measure.measure_pieces
+    real = measure.load_window
 
     def looking(*arguments):
         during.update(listening(psutil.Process()))
         return real(*arguments)
 
-    monkeypatch.setattr(measure, "measure_pieces", looking)
+    monkeypatch.setattr(measure, "load_window", looking)
     assert len(gpu_restore.quantify(slides[0], backend="numpy").cells()) and during == before
 
 

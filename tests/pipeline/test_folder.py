@@ -16,7 +16,7 @@ import zarr
 import gpu_restore
 from gpu_restore import InputError, InputWarning, Results
 from gpu_restore.io import cell_files
-from gpu_restore.pipeline import normalize, stored_cells
+from gpu_restore.pipeline.normalize import divide, slide_cells
 from tests.exports.conftest import write_regions
 from tests.pipeline.helpers import assert_same_results, files, small_slide, small_table
 
@@ -49,7 +49,7 @@ def test_a_moved_folder_opens_exports_and_resumes(tmp_path, moved):
         image = new / image.name
     if "replaced" in moved:
         small_slide(old, 0, seed=1)
-    assert Results(new / "out").image("s0").source == str(image)
+    assert Results(new / "out").image("s0").stored.source == str(image)
     gpu_restore.export(new / "out", "ome-zarr", tmp_path / "export")
     with pytest.raises(InputError, match="an input"):
         gpu_restore.export(new / "out", "csv", image / "cells.csv")
@@ -133,7 +133,7 @@ def test_a_tilde_is_home(tmp_path, monkeypatch):
 
 
 def test_a_refusal_leaves_no_folder(slides, tmp_path):
-    with pytest.raises(InputError, match="--workers"):
+    with pytest.raises(InputError, match="`workers`"):
         gpu_restore.quantify(slides[0], tmp_path / "a/b/out", workers=0)
     assert not files(tmp_path)
 
@@ -170,15 +170,15 @@ def test_a_table_of_many_samples_is_read_a_few_at_a_time(monkeypatch, shuffled):
     table = table.sample(frac=1, random_state=0) if shuffled else table
     whole = gpu_restore.normalize(table)
     held = []
-    monkeypatch.setattr(stored_cells, "_HELD_VALUES", 4000)
+    monkeypatch.setattr(slide_cells, "_HELD_VALUES", 4000)
     monkeypatch.setattr(
-        stored_cells,
+        slide_cells,
         "read_values",
         lambda path, names, rows: (
             held.append(len(rows)) or cell_files.read_values(path, names, rows)
         ),
     )
-    for module in (cell_files, normalize):
+    for module in (cell_files, divide):
         monkeypatch.setattr(module, "GROUP_ROWS", 200)
     parts = gpu_restore.normalize(table)
     assert_same_results(whole.path, parts.path)
@@ -210,7 +210,7 @@ def test_an_array_that_is_gone_is_asked_for(tmp_path):
         gpu_restore.quantify(iter([pixels]), tmp_path / "out")
     with pytest.raises(InputError, match="was an array in memory"):
         Results(tmp_path / "out").image("slide1")
-    assert Results(tmp_path / "out", {"slide1": pixels}).image("slide1").shape == (40, 40)
+    assert Results(tmp_path / "out", {"slide1": pixels}).image("slide1").shape == (1, 40, 40)
 
 
 def test_odd_arguments_are_refused(tmp_path):
@@ -218,6 +218,6 @@ def test_odd_arguments_are_refused(tmp_path):
     with pytest.raises(InputError, match="holds no region"):
         gpu_restore.normalize(table, regions=write_regions(tmp_path / "none.geojson"))
     with pytest.raises(InputError, match="dict is no file"):
-        gpu_restore.normalize(table, pairs={"CD3": ["PanCK"]})
+        gpu_restore.normalize(table, metadata={"a": "b"})
     with pytest.raises(InputError, match="not UTF-8"):
         gpu_restore.normalize({os.fsdecode(b"caf\xe9"): table})

@@ -14,7 +14,7 @@ from skimage.segmentation import expand_labels
 import gpu_restore
 from gpu_restore import InputError, InputWarning
 from gpu_restore.cli import main
-from gpu_restore.pipeline import table_rows
+from gpu_restore.pipeline.execution import tiling
 from gpu_restore.simulation.cohort import cohort_slide
 from tests.pipeline.helpers import assert_same_results, read_labels, write_zarr
 
@@ -80,7 +80,7 @@ def test_nuclei_take_the_ids_of_their_cells(expected):
 
 @pytest.mark.parametrize(("tile", "workers"), [(41, 1), (77, 3), (256, 2)])
 def test_masks_that_fit_badly_follow_the_rule_at_any_tile(backend, tile, workers, monkeypatch):
-    monkeypatch.setattr(table_rows, "_ROWS", 50)
+    monkeypatch.setattr(tiling, "_RANGE_CELLS", 50)
     nuclei = np.roll(NUCLEI, (7, -5), (0, 1))
     results = measure(CELLS, nuclei, tile=tile, workers=workers, backend=backend.name)
     wanted = matched(CELLS, nuclei)
@@ -194,11 +194,11 @@ def test_only_a_change_of_the_nuclear_mask_measures_again(files):
 @pytest.mark.parametrize(
     ("cells", "nuclei", "cause"),
     [
-        (None, NUCLEI, "there is no --mask"),
-        (CELLS, NUCLEI[:100], r"--nuclear-mask: .* shape \(100, 200\) and its image has"),
-        (CELLS, NUCLEI > 0, "--nuclear-mask: .* binary"),
-        (CELLS, NUCLEI / 2, "--nuclear-mask: .* whole numbers"),
-        (CELLS, "gone.tif", "--nuclear-mask: gone.tif does not exist"),
+        (None, NUCLEI, "there is no `mask`"),
+        (CELLS, NUCLEI[:100], r"`nuclear_mask`: .* shape \(100, 200\) and its image has"),
+        (CELLS, NUCLEI > 0, "`nuclear_mask`: .* binary"),
+        (CELLS, NUCLEI / 2, "`nuclear_mask`: .* whole numbers"),
+        (CELLS, "gone.tif", "`nuclear_mask`: gone.tif does not exist"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(tmp_path, cells, nuclei, cause):
@@ -208,7 +208,7 @@ def test_bad_input_is_refused_before_any_work(tmp_path, cells, nuclei, cause):
 
 
 def test_a_nuclear_mask_is_never_shared_mistaken_or_overwritten(files):
-    with pytest.raises(InputError, match="--nuclear-mask belongs to one slide"):
+    with pytest.raises(InputError, match="`nuclear_mask` belongs to one slide"):
         gpu_restore.quantify([PIXELS, PIXELS], nuclear_mask=NUCLEI)
     cells_only = measure(CELLS, None)
     with pytest.raises(InputError, match="none of nuclei"):

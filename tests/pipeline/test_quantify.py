@@ -13,8 +13,10 @@ import gpu_restore
 from gpu_restore import InputWarning
 from gpu_restore.backends import get_backend
 from gpu_restore.io.images import open_image
-from gpu_restore.pipeline import measure, passes, table_rows
-from gpu_restore.pipeline.grid import make_grid
+from gpu_restore.pipeline.execution import tiling
+from gpu_restore.pipeline.execution.tiling import make_tiling
+from gpu_restore.pipeline.quantify import measure
+from gpu_restore.pipeline.quantify import slide as passes
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.window import tiles
 from tests.pipeline.helpers import assert_same_results, read_labels, write_zarr
@@ -56,7 +58,7 @@ def test_tiles_workers_and_backends_change_nothing(image, untiled, backend, tile
 
 
 def test_small_batches_of_rows_change_nothing(image, untiled, monkeypatch):
-    monkeypatch.setattr(table_rows, "_ROWS", 7)
+    monkeypatch.setattr(tiling, "_RANGE_CELLS", 7)
     monkeypatch.setattr(measure, "_BLOCK_BYTES", 1)
     batched = gpu_restore.quantify(image, tile=64)
     assert_same_results(untiled.path, batched.path)
@@ -82,7 +84,7 @@ def test_arrays_are_images(untiled, kind, request):
     }
     results = gpu_restore.quantify({"a": make[kind]()}, markers=SLIDE.names, tile=128)
     assert_same_results(untiled.path, results.path)
-    assert results.image("a").shape == (200, 200)
+    assert results.image("a").shape == (3, 200, 200)
 
 
 def test_temporary_results_go_with_their_object():
@@ -113,13 +115,13 @@ def test_windows_line_up_with_both_chunk_grids():
     for _ in range(500):
         shape = tuple(rng.integers(1, 60_000, 2).tolist())
         chunks = tuple(int(rng.choice([1, 7, 256, 1024, 3000, n]).clip(1, n)) for n in shape)
-        grid = make_grid(shape, chunks, int(rng.choice([16, 100, 1024, 2048])))
+        grid = make_tiling(shape, chunks, int(rng.choice([16, 100, 1024, 2048])))
         for side, size, *units in zip(grid.window, shape, chunks, grid.label_chunks, strict=True):
             assert side >= size or all(side % unit == 0 for unit in units)
 
 
 def test_strips_of_a_wide_slide_stay_small():
-    height, width = make_grid((80_000, 60_000), (8, 60_000), 2048).window
+    height, width = make_tiling((80_000, 60_000), (8, 60_000), 2048).window
     assert height * width < 2 * 2048**2
 
 
@@ -185,8 +187,10 @@ def test_own_segmenter_gives_whole_cells_at_any_tile(tmp_path):
 
 def test_a_gpu_out_of_memory_gets_a_smaller_tile(card, monkeypatch):
     # The survey's windows are as large as this whole slide, and no real card is too small for them.
-    survey = passes._survey
-    monkeypatch.setattr(passes, "_survey", lambda s, how, _: survey(s, how, get_backend("numpy")))
+    survey = passes.survey_slide
+    monkeypatch.setattr(
+        passes, "survey_slide", lambda *given: survey(*given[:-1], get_backend("numpy"))
+    )
     pixels = cohort_slide(0, size=512, channels=2).render()
     options = {"markers": ["DAPI", "CD3"], "tile": 512, "workers": 1, "nucleus_diameter": 14}
     expected = gpu_restore.quantify(pixels, backend="numpy", **options)

@@ -14,7 +14,8 @@ import pytest
 import gpu_restore
 from gpu_restore import InputError, InputWarning
 from gpu_restore.io.folder import claim
-from gpu_restore.pipeline import quantify, thresholds
+from gpu_restore.pipeline.normalize import thresholds
+from gpu_restore.pipeline.quantify.slide import _Passes
 from tests.pipeline.helpers import (
     CLI,
     assert_same_results,
@@ -29,9 +30,9 @@ from tests.pipeline.helpers import (
 def work_done(monkeypatch):
     """What has been measured and thresholded since the last look."""
     measured, found = [], []
-    measure, find = quantify.quantify_slide, thresholds.estimate_samples
+    measure, find = _Passes.run, thresholds.estimate_samples
     monkeypatch.setattr(
-        quantify, "quantify_slide", lambda s, *a: measured.append(s.name) or measure(s, *a)
+        _Passes, "run", lambda s, *a: measured.append(s.slide.name) or measure(s, *a)
     )
     monkeypatch.setattr(
         thresholds,
@@ -98,7 +99,11 @@ def test_own_cells_can_be_normalized_in_place(slides, tmp_path, work_done):
     before = [path.stat().st_mtime_ns for path in tables]
     results = gpu_restore.normalize(tables, out, exclude=["CD3"])
     assert [path.stat().st_mtime_ns for path in tables] == before
-    assert list(results.metadata["batch"]) == ["x", ""] and results.image("s0").shape == (320, 320)
+    assert list(results.metadata["batch"]) == ["x", ""] and results.image("s0").shape == (
+        5,
+        320,
+        320,
+    )
     clean = gpu_restore.run(slides[:2], exclude=["CD3"])
     assert_same_results(out, clean.path)
     with pytest.raises(InputError, match="holds the measured slide 's0'"):
@@ -197,7 +202,7 @@ def test_a_passing_fault_costs_no_finished_slide(slides, tmp_path, work_done, mo
     out = tmp_path / "out"
     before = shutil.copytree(gpu_restore.run(slides[0], out).path, tmp_path / "before")
     with monkeypatch.context() as patch, pytest.warns(InputWarning):
-        patch.setattr(quantify, "quantify_slide", lambda *_: (tmp_path / "gone").read_bytes())
+        patch.setattr(_Passes, "run", lambda *_: (tmp_path / "gone").read_bytes())
         assert gpu_restore.run(slides[0], out, expand=1).failed
     work_done()
     gpu_restore.run(slides[0], out)
@@ -228,7 +233,7 @@ def test_edited_thresholds_are_not_believed_and_not_lost(tmp_path):
     table, out = small_table(0), tmp_path / "out"
     clean = gpu_restore.normalize(table, out).thresholds
     clean.assign(threshold=777).to_csv(out / "thresholds.csv", index=False, sep=";")
-    with pytest.raises(InputError, match=r"has been edited.*--gates"):
+    with pytest.raises(InputError, match=r"has been edited.*`gates`"):
         gpu_restore.export(out, "scimap-gates", tmp_path / "gates.csv")
     with pytest.warns(InputWarning, match="is kept as thresholds-edited-"):
         pd.testing.assert_frame_equal(gpu_restore.normalize(table, out).thresholds, clean)

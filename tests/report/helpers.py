@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
 from tests.report.browser import open_page
@@ -61,3 +63,8 @@ def save(page, folder):
         page.click("#save")
     download.value.save_as(folder / "gates.csv")
     return folder / "gates.csv"
+
+
+def rewrite_report(results):
+    with open_runner("numpy") as runner:
+        return write_report(results, runner)

@@ -5,13 +5,12 @@ import pandas as pd
 import pytest
 
 import gpu_restore
-from gpu_restore.pipeline import report_cells
-from gpu_restore.pipeline.report import write_report
+from gpu_restore.pipeline.report import gather
 from gpu_restore.report import attention, embedding, phenotypes
 from gpu_restore.report.distributions import Distribution, density
 from gpu_restore.report.squares import Detail
 from gpu_restore.report.tissue import tissue_map
-from tests.report.helpers import grid, page_data, table, unpack
+from tests.report.helpers import grid, page_data, rewrite_report, table, unpack
 
 
 def test_the_negative_control_lies_along_the_partners_axis(backend, tmp_path):
@@ -40,8 +39,8 @@ def test_reading_samples_in_batches_changes_nothing(tmp_path, monkeypatch):
     cells = table(0, 900).assign(Sample=np.resize(list("abc"), 900))
     results = gpu_restore.normalize({"s": cells}, tmp_path / "o", clusters=2)
     together = page_data(results)
-    monkeypatch.setattr(report_cells, "_BATCH_VALUES", 4000)
-    write_report(results)
+    monkeypatch.setattr(gather, "_BATCH_VALUES", 4000)
+    rewrite_report(results)
     assert page_data(results) == together
 
 

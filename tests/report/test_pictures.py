@@ -11,13 +11,13 @@ from scipy.stats import spearmanr
 
 import gpu_restore
 from gpu_restore.io.readers.image import Image
-from gpu_restore.pipeline import report as pipeline
-from gpu_restore.pipeline import report_crops
+from gpu_restore.pipeline.report import cut_crops
+from gpu_restore.pipeline.report import write as pipeline
 from gpu_restore.report.crops import Zoom, choose_cells, choose_tiles
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.window import Window
 from tests.report.browser import draw_everything
-from tests.report.helpers import choose, grid, page_data, report, unpack
+from tests.report.helpers import choose, grid, page_data, report, rewrite_report, unpack
 
 
 @pytest.fixture(scope="module")
@@ -85,12 +85,12 @@ def test_each_channel_of_one_tile_is_read_once(tiled, monkeypatch):
         return read(image, channels, window, out)
 
     monkeypatch.setattr(Image, "read", recording)
-    monkeypatch.setattr(report_crops, "_TILE_SIDE", 0)
-    pipeline.write_report(tiled)
+    monkeypatch.setattr(cut_crops, "_TILE_SIDE", 0)
+    rewrite_report(tiled)
     channels, windows = zip(*reads, strict=True)
     assert sorted(channels) == list(range(6))
     (window,) = set(windows)
-    assert window.size < 1024**2 / 4
+    assert window.size <= 1024**2 / 4
     assert all(edge % 128 == 0 for edge in window)
 
 
@@ -115,14 +115,14 @@ def test_the_page_of_a_microarray(array, browser):
 
 
 def test_flagged_squares_keep_their_crops_when_room_is_short(array, browser, monkeypatch):
-    whole = pipeline.write_report(array).stat().st_size
+    whole = rewrite_report(array).stat().st_size
     data = page_data(array)
     sizes = [
         len(text) for row in data["samples"] for text in (row["field"], *row["strips"].values())
     ]
     limit = whole - sum(sizes) + 120_000
     monkeypatch.setattr(pipeline, "_MOST_BYTES", limit)
-    assert pipeline.write_report(array).stat().st_size <= limit
+    assert rewrite_report(array).stat().st_size <= limit
     rows = page_data(array)["samples"]
     assert data["flagged"]
     assert all(str(column) in rows[row]["strips"] for row, column, _ in data["flagged"])
@@ -141,7 +141,7 @@ def test_a_moved_image_costs_only_the_pictures(tiled, browser):
     source = tiled.info["slides"]["s"]["source"]
     shutil.move(source, source + ".away")
     try:
-        pipeline.write_report(gpu_restore.Results(tiled.path))
+        rewrite_report(gpu_restore.Results(tiled.path))
     finally:
         shutil.move(source + ".away", source)
     with report(tiled, browser) as page:

@@ -6,7 +6,7 @@ from benchmarks.threshold_models import Model
 from gpu_restore.channel import Channel
 from gpu_restore.restore import compartment_of
 from gpu_restore.restore.lineages import exclusive, recognize
-from gpu_restore.restore.survey import survey
+from gpu_restore.restore.pair_scores import first_look
 from tests.restore.helpers import NAMELESS, tables
 
 
@@ -52,7 +52,7 @@ def test_compartments():
 
 def test_scores_are_ratios_of_singular_values():
     values, _ = Model(20_000, spill=0.2).draw(0)
-    signal = (values - survey(NAMELESS, values).levels).clip(0)
+    signal = (values - first_look(NAMELESS, values).levels).clip(0)
     signal /= np.linalg.norm(signal, axis=0)
     for row in tables(values, NAMELESS)[1].itertuples():
         pair = signal[:, [NAMELESS.index(row.marker), NAMELESS.index(row.partner)]]

@@ -35,7 +35,7 @@ MARKERS = [
 def test_bookkeeping_is_carried_and_markers_are_not_mistaken_for_it():
     table = table_of(BOOKKEEPING + MARKERS)
     assert markers(table) == MARKERS
-    with pytest.warns(InputWarning, match="one sample, though batch has 2.*--sample-column batch"):
+    with pytest.warns(InputWarning, match="one sample, though batch has 2.*`sample_column`"):
         cells = table.read()
     assert list(cells) == ["CellID", *MARKERS, *BOOKKEEPING]
     assert list(cells.CellID) == [1, 2]

@@ -142,7 +142,7 @@ def test_the_nuclear_channel():
     assert nuclear_channel(channels, None, "a") == 1
     assert nuclear_channel(channels, "h3", "a") == 3
     assert nuclear_channel(panel(["anything"]), None, "a") == 0
-    with pytest.raises(InputError, match="--nuclear"):
+    with pytest.raises(InputError, match="`nuclear`"):
         nuclear_channel(panel(["CD3", "dsDNA"]), None, "a")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpu_restore.io import choices
+from gpu_restore.io import user_sheets
 from gpu_restore.io.panel import make_panel
 from gpu_restore.io.tables import open_table
 
@@ -66,10 +66,10 @@ def test_scimaps_files(data):
     assert [channel.cycle for channel in table.channels] == [6] * 4 + [7] * 4 + [8] * 4
 
     markers = [channel.name for channel in table.channels if channel.marker]
-    gates = choices.read_gates(folder / "manual_gates.csv", markers)
+    gates = user_sheets.read_gates(folder / "manual_gates.csv", markers)
     linear = pd.read_csv(data / "gated-cycif" / "gates.csv").query("sample == 'exemplar-001'")
     np.testing.assert_allclose(gates.threshold, linear.threshold, atol=0.005)  # two decimals there
-    rules = choices.read_rules(folder / "phenotype_workflow.csv", markers)
+    rules = user_sheets.read_rules(folder / "phenotype_workflow.csv", markers)
     assert list(rules.loc[3, ["parent", "name", "CD57"]]) == ["Immune", "NK cells", "allpos"]
 
 
@@ -77,4 +77,4 @@ def test_published_pairs(data):
     theirs = pd.read_csv(data / "published-pairs.csv").dropna()
     expected = {row.target: row.partners.split() for row in theirs.itertuples()}
     markers = sorted({*expected, *(name for names in expected.values() for name in names)})
-    assert choices.read_pairs(data / "published-pairs.csv", markers) == expected
+    assert user_sheets.read_pairs(data / "published-pairs.csv", markers) == expected

@@ -8,13 +8,13 @@ from skimage import filters, morphology
 from gpu_restore.backends import get_backend
 from gpu_restore.simulation.organelles import simulate_organelles
 from gpu_restore.unmixing.features import DNA_FEATURES, FEATURES
-from gpu_restore.unmixing.levels import Levels, survey
+from gpu_restore.unmixing.levels import Levels, find_levels
 from gpu_restore.unmixing.objects import (
     MAX_SPAN,
     Field,
     Plane,
     join_tiles,
-    survey_field,
+    open_field,
     tile_objects,
 )
 from gpu_restore.window import Window, tiles
@@ -35,11 +35,11 @@ def reader(array):
 
 
 def levels_of(pixels, **options):
-    return survey(reader(pixels), pixels.shape, **options)
+    return find_levels(reader(pixels), pixels.shape, **options)
 
 
 def tiled(pixels, side, dna=None, cells=None, backend=CPU):
-    field = survey_field(pixels.shape, reader(pixels), reader(dna), reader(cells))
+    field = open_field(pixels.shape, reader(pixels), reader(dna), reader(cells))
     return [tile_objects(field, core, backend) for core in tiles(pixels.shape, (side, side))]
 
 

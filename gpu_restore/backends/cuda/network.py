@@ -15,7 +15,8 @@ _BLOCK, _TILE_ROWS = (32, 4), 16
 
 def infer(network: Network, image: Array) -> Array:
     layers, packed, starts = _packed(network)
-    on_device, kept = cupy.asarray(packed), {}
+    on_device = cupy.asarray(packed)
+    kept: dict[int, Array] = {}
     for index, (layer, start) in enumerate(zip(layers, starts, strict=False)):
         if layer.join >= 0:
             image = _joined(image, kept.pop(layer.join))

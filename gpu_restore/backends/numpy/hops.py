@@ -1,5 +1,7 @@
 """Following the network's ways to the centres: to vote for them, and to draw the nuclei."""
 
+from typing import Any
+
 import numpy as np
 
 from gpu_restore.backends.numpy.jit import inline, kernel
@@ -19,6 +21,9 @@ def draw(maps: np.ndarray, basins: np.ndarray, rows: np.ndarray, columns: np.nda
     return out
 
 
+signed: Any = np.int64
+
+
 @inline
 def _within(value: int, length: int) -> np.uint64:
     return np.uint64(min(max(value, 0), length - 1))
@@ -26,9 +31,9 @@ def _within(value: int, length: int) -> np.uint64:
 
 @inline
 def _hop(maps: np.ndarray, y: np.uint64, x: np.uint64, most: int) -> tuple[np.uint64, np.uint64]:
-    down = min(max(np.int64(maps[1, y, x]) - NEUTRAL + 4 >> 3, -most), most)
-    across = min(max(np.int64(maps[2, y, x]) - NEUTRAL + 4 >> 3, -most), most)
-    return _within(np.int64(y) + down, maps.shape[1]), _within(np.int64(x) + across, maps.shape[2])
+    down = min(max(signed(maps[1, y, x]) - NEUTRAL + 4 >> 3, -most), most)
+    across = min(max(signed(maps[2, y, x]) - NEUTRAL + 4 >> 3, -most), most)
+    return _within(signed(y) + down, maps.shape[1]), _within(signed(x) + across, maps.shape[2])
 
 
 @kernel

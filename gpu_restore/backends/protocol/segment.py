@@ -47,7 +47,7 @@ class SegmentOps(Protocol):
         """
 
     def extremes(self, image: Array) -> Array:
-        """The least and the greatest sum of 4 x 4 pixels in each SQUARE: int32 [2, rows, columns]."""
+        """The least and greatest sum of 4 x 4 pixels in each SQUARE: int32 [2, rows, columns]."""
 
     def vote(self, maps: Array) -> Array:
         """Each pixel in a nucleus adds how sure it is where its two hops end. Returns int32."""

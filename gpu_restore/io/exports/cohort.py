@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_restore.channel import SUFFIXES
-from gpu_restore.io.results import Results
+from gpu_restore.io.results import ResultsFolder
 
 ROWS = 65536
 CENTROIDS = ["X_centroid", "Y_centroid"]
@@ -26,7 +26,7 @@ class Note(NamedTuple):
 
 
 class Cohort:
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: ResultsFolder) -> None:
         self.results = results
         self.markers = results.markers
         self._parts = ("cells", "normalized") if results.is_normalized else ("cells",)
@@ -96,7 +96,9 @@ class Cohort:
 
     def intensities(self, cells: pd.DataFrame, slide: str, names: Sequence[str]) -> pd.DataFrame:
         """Those channels in the compartment where each was judged; NaN where the panel lacks it."""
-        judged = self.results.info.get("normalization", {}).get("compartments", {}).get(slide, {})
+        judged = (
+            self.results.normalization.compartments[slide] if self.results.is_normalized else {}
+        )
         columns = {}
         for channel in self.results.channels(slide):
             stored = (part for part in SUFFIXES if channel.column(part) in cells)

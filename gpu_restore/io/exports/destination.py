@@ -9,7 +9,7 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.folder import atomic, read_info, write_json
 from gpu_restore.io.layout import RESERVED
 from gpu_restore.io.paths import file_fingerprint
-from gpu_restore.io.results import Results
+from gpu_restore.io.results import ResultsFolder
 
 # Lists what an export wrote, so that the next replaces that and nothing added or edited since.
 # It lies inside a folder, and hidden beside a file: a lab's own gates look just like ours.
@@ -17,7 +17,7 @@ MANIFEST = ".gpu_restore-export.json"
 
 
 @contextmanager
-def destination(results: Results, out: Path, to: str, is_folder: bool) -> Iterator[Path]:
+def destination(results: ResultsFolder, out: Path, to: str, is_folder: bool) -> Iterator[Path]:
     """A path to write to, which becomes `out` if the block succeeds."""
     _check(results, out, to, is_folder)
     try:
@@ -35,7 +35,7 @@ def destination(results: Results, out: Path, to: str, is_folder: bool) -> Iterat
         raise InputError(f"Cannot write to {out}: {error.strerror}; name another.") from None
 
 
-def _check(results: Results, out: Path, to: str, is_folder: bool) -> None:
+def _check(results: ResultsFolder, out: Path, to: str, is_folder: bool) -> None:
     for used in _inputs(results):
         if used.is_relative_to(out) or out.is_relative_to(used):
             raise InputError(f"Writing {out} would change {used}, an input; name another path.")
@@ -77,9 +77,10 @@ def _entries(out: Path) -> dict[str, str]:
     }
 
 
-def _inputs(results: Results) -> set[Path]:
-    records = results.info["slides"].values()
-    named = [record.get(key) for record in records for key in ("source", "mask", "nuclear_mask")]
+def _inputs(results: ResultsFolder) -> set[Path]:
+    named: list[str | None] = [outcome.source for outcome in results.outcomes.values()]
+    for image in filter(None, (results.record(slide).image for slide in results.slides)):
+        named += [image.mask, image.nuclear_mask]
     named += [place for slide in results.slides for place in results.places(slide)]
     # Of the small inputs, only gates can be an earlier export.
     named.append(results.info["settings"].get("gates"))

@@ -12,13 +12,13 @@ from anndata.io import write_elem
 
 from gpu_restore.calls import calls
 from gpu_restore.io.exports.cohort import CENTROIDS, Cohort, Note, safe_key
-from gpu_restore.io.results import Results
+from gpu_restore.io.results import ResultsFolder
 
 _LAYERS = ("raw", "scaled", "positive")
 _MATRICES = ("X", *(f"layers/{name}" for name in _LAYERS))
 
 
-def write_h5ad(results: Results, path: Path) -> None:
+def write_h5ad(results: ResultsFolder, path: Path) -> None:
     """Holds a batch of the matrices or one column of `obs` at a time, never the cohort."""
     uns, cohort = _uns(results), Cohort(results)
     notes, shape = cohort.notes(clean=safe_key), _shape(cohort)
@@ -44,7 +44,7 @@ def write_h5ad(results: Results, path: Path) -> None:
         write_elem(raw, "varm", {})
 
 
-def in_memory(results: Results) -> anndata.AnnData:
+def in_memory(results: ResultsFolder) -> anndata.AnnData:
     uns, cohort = _uns(results), Cohort(results)
     shape = _shape(cohort)
     index = np.empty(shape[0], object)
@@ -64,8 +64,8 @@ def in_memory(results: Results) -> anndata.AnnData:
 
 
 def _shape(cohort: Cohort) -> tuple[int, int]:
-    records = cohort.results.info["slides"]
-    return sum(records[slide]["cells"] for slide in cohort.results.slides), len(cohort.markers)
+    results = cohort.results
+    return sum(results.record(slide).cells for slide in results.slides), len(cohort.markers)
 
 
 def _fill(cohort: Cohort, index: Any, matrices: dict[str, Any]) -> None:
@@ -125,7 +125,7 @@ def _var(cohort: Cohort) -> pd.DataFrame:
     return pd.DataFrame(index=pd.Index(cohort.markers, dtype=object))
 
 
-def _uns(results: Results) -> dict[str, Any]:
+def _uns(results: ResultsFolder) -> dict[str, Any]:
     # Text as objects and a plain index: older anndata, as scimap has, reads nothing else.
     thresholds = results.thresholds
     text = [name for name in thresholds if thresholds[name].dtype.kind not in "biuf"]

@@ -10,7 +10,7 @@ import shapely
 
 from gpu_restore.io.exports.labels import Rows
 from gpu_restore.io.images import Image
-from gpu_restore.io.results import Results
+from gpu_restore.io.results import ResultsFolder
 from gpu_restore.io.zarr_writer import (
     ImageWriter,
     LabelWriter,
@@ -19,7 +19,7 @@ from gpu_restore.io.zarr_writer import (
     create_labels,
     pyramid_levels,
 )
-from gpu_restore.phenotype.regions import Region, locate
+from gpu_restore.tma.regions import Region, locate
 from gpu_restore.window import Window, tiles
 
 CHUNK = 1024
@@ -47,7 +47,7 @@ class _Samples:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Export:
     image: Image
     channels: list[int | None]  # of each marker of the cohort, if this slide has it
     thresholds: np.ndarray  # samples by markers
@@ -57,16 +57,18 @@ class _Job:
     label_writer: LabelWriter
 
 
-def write_ome_zarr(results: Results, slide: str, image: Image, path: Path, map: Map) -> None:
+def write_ome_zarr(results: ResultsFolder, slide: str, image: Image, path: Path, map: Map) -> None:
     """The cohort's markers as float32, in one order. NaN has no threshold; 0 is in no sample."""
-    record, markers = results.info["slides"][slide], results.markers
+    record, markers = results.record(slide), results.markers
     wide = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
-    thresholds = wide.reindex(index=record["samples"], columns=markers).to_numpy(np.float32)
+    thresholds = wide.reindex(index=record.samples, columns=markers).to_numpy(np.float32)
     numbers = {c.name: number for number, c in enumerate(results.channels(slide)) if c.marker}
-    labels = {kind: found for kind in record["labels"] if (found := results.labels(slide, kind))}
+    labels = {
+        kind: found for kind in ("cells", "nuclei") if (found := results.open_labels(slide, kind))
+    }
     shape, chunks = image.shape, (min(CHUNK, image.shape[0]), min(CHUNK, image.shape[1]))
     pyramid = image.pixel_size, pyramid_levels(shape, CHUNK // 2)
-    job = _Job(
+    export = _Export(
         image,
         [numbers.get(marker) for marker in markers],
         thresholds,
@@ -81,13 +83,13 @@ def write_ome_zarr(results: Results, slide: str, image: Image, path: Path, map: 
     height, width = (
         CHUNK * (-(-size // CHUNK) if size <= 4 * CHUNK else 1) for size in image.chunks[1:]
     )
-    list(map(partial(_write, job), list(tiles(shape, (height, width)))))
-    job.writer.finish(map)
-    job.label_writer.finish(map)
+    list(map(partial(_write, export), list(tiles(shape, (height, width)))))
+    export.writer.finish(map)
+    export.label_writer.finish(map)
 
 
-def _samples(results: Results, slide: str) -> _Samples | None:
-    names, regions = results.info["slides"][slide]["samples"], results.regions(slide)
+def _samples(results: ResultsFolder, slide: str) -> _Samples | None:
+    names, regions = results.record(slide).samples, results.regions(slide)
     if len(names) == 1 and not regions:
         return None
     cells = results.cells(slide, ["CellID", "Sample"])
@@ -96,28 +98,28 @@ def _samples(results: Results, slide: str) -> _Samples | None:
     return _Samples(names, shapes, Rows(cells["CellID"].to_numpy()), of_row)
 
 
-def _write(job: _Job, window: Window) -> None:
-    planes = {kind: labels.read([0], window)[0] for kind, labels in job.labels.items()}
+def _write(export: _Export, window: Window) -> None:
+    planes = {kind: labels.read([0], window)[0] for kind, labels in export.labels.items()}
     for kind, plane in planes.items():
-        job.label_writer.write(kind, window, plane)
-    index = 0 if job.samples is None else job.samples.at(window, planes["cells"])
+        export.label_writer.write(kind, window, plane)
+    index = 0 if export.samples is None else export.samples.at(window, planes["cells"])
     outside = np.less(index, 0)
     if outside.all():
         return
     groups: dict[int, list[tuple[int, int]]] = {}  # markers whose channels share their chunks
-    for marker, channel in enumerate(job.channels):
+    for marker, channel in enumerate(export.channels):
         if channel is None:
             blank = np.where(outside, 0, np.full(window.shape, np.nan, np.float32))
-            job.writer.write(window, blank[None], marker)
+            export.writer.write(window, blank[None], marker)
         else:
-            groups.setdefault(channel // job.image.chunks[0], []).append((marker, channel))
+            groups.setdefault(channel // export.image.chunks[0], []).append((marker, channel))
     for group in groups.values():
-        block = job.image.read([channel for _, channel in group], window)
+        block = export.image.read([channel for _, channel in group], window)
         for (marker, _), plane in zip(group, block, strict=True):
-            values = np.divide(plane, job.thresholds[:, marker][index], dtype=np.float32)
+            values = np.divide(plane, export.thresholds[:, marker][index], dtype=np.float32)
             if outside.any():
                 values[outside] = 0
-            job.writer.write(window, values[None], marker)
+            export.writer.write(window, values[None], marker)
 
 
 def _rasterize(regions: list[Region], window: Window) -> np.ndarray:

@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.exports.cohort import Cohort
-from gpu_restore.io.results import Results
+from gpu_restore.io.results import ResultsFolder
 from gpu_restore.io.sheets import guarded, write_sheet
 
 
@@ -40,7 +40,7 @@ def write_cells(cohort: Cohort, slides: Sequence[str], path: Path) -> None:
                 pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
-def write_gates(results: Results, path: Path) -> None:
+def write_gates(results: ResultsFolder, path: Path) -> None:
     """`markers`, then a column per sample, on the log1p scale. A failed threshold is blank."""
     if "markers" in results.samples:
         raise InputError("scimap's gates cannot have a sample called 'markers'; rename it.")

@@ -1,11 +1,13 @@
 """NumPy, CuPy, Dask, Zarr and xarray arrays as images."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError
-from gpu_restore.host import on_host
+from gpu_restore.host import is_cupy, on_host, wait_for
 from gpu_restore.io.readers.axes import find_axes, guess_letters
 from gpu_restore.io.readers.chunked import DECODE_ERRORS
 from gpu_restore.io.readers.image import Image, damaged
@@ -32,6 +34,16 @@ class ArrayImage(Image):
         grid = self.axes.pick(chunks) if chunks else (1, 1, 1)
         super().__init__(source, self.axes.pick(shape), array.dtype, grid)
         self.describe(names, None)
+        wait_for(array)
+        self.on_gpu = is_cupy(array) and array.device.id == 0
+
+    def read_in_place(self, channels: Sequence[int], window: Window) -> Array:
+        if not self.on_gpu:
+            return self.read(channels, window)
+        planes = self.axes.view(self.array)[:, *window.slices]
+        if list(channels) == list(range(channels[0], channels[-1] + 1)):
+            return planes[channels[0] : channels[-1] + 1]
+        return np.stack([planes[channel] for channel in channels])  # NumPy hands this to CuPy
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         depth = self.chunks[0]

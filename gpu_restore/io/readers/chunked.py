@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from gpu_restore.errors import BackendError, InputError
 from gpu_restore.io.readers.axes import Axes
 from gpu_restore.io.readers.image import Image, damaged
-from gpu_restore.io.readers.unpacked import Pieces, copy_unpacked
+from gpu_restore.io.readers.unpacked import Decoding, copy_unpacked
 from gpu_restore.window import Window
 
 # A chunk beyond either of these is too large to be a tile: it is unpacked to disk, once.
@@ -80,7 +80,7 @@ class Chunked(Image):
             array[_index(list(wanted.values())), *window.slices].astype(out.dtype)
         ).result()
 
-    def pieces(self, channels: range, area: Window) -> Pieces:
+    def decoding(self, channels: range, area: Window) -> Decoding:
         """One chunk for unpacking. Unless its format can be decoded bit by bit, it comes whole."""
 
         def whole() -> list[np.ndarray]:
@@ -88,7 +88,7 @@ class Chunked(Image):
             self.decode(_opened(self, context()), dict(enumerate(channels)), area, out)
             return [out.reshape(-1)]
 
-        return Pieces(whole, (len(channels), *area.shape), self.dtype, Axes(0, 1, 2), self.huge)
+        return Decoding(whole, (len(channels), *area.shape), self.dtype, Axes(0, 1, 2), self.huge)
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         _, height, width = self.grid

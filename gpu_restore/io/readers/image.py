@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpu_restore.backends import Backend
+from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError
 from gpu_restore.window import Window
 
@@ -22,6 +24,7 @@ class Image(ABC):
     """
 
     in_memory = False
+    on_gpu = False  # on the one that tasks run on
 
     def __init__(
         self, source: str, shape: Sequence[int], dtype: DTypeLike, chunks: Sequence[int]
@@ -73,6 +76,17 @@ class Image(ABC):
         if out.size:
             self.copy(dict(enumerate(map(int, channels))), window, out)
         return out
+
+    def read_in_place(self, channels: Sequence[int], window: Window) -> Array:
+        """As `read`, but pixels that are on the GPU stay there."""
+        return self.read(channels, window)
+
+    def read_for(self, backend: Backend, channels: Sequence[int], window: Window) -> Array:
+        """As `read`, into the memory from which the backend gets them soonest."""
+        if self.on_gpu and backend.name == "cuda":
+            return self.read_in_place(channels, window)
+        out = backend.device.host_buffer((len(channels), *window.shape), self.dtype)
+        return self.read(channels, window, out)
 
     @abstractmethod
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:

@@ -1,8 +1,12 @@
 """Labels of cells or nuclei, made elsewhere."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError
+from gpu_restore.host import on_host
 from gpu_restore.io.readers.image import Derived, Image
 from gpu_restore.window import Window, tiles
 
@@ -16,21 +20,28 @@ class Mask(Derived):
     def __init__(self, image: Image) -> None:
         width = max(4, image.dtype.itemsize) if image.dtype.kind == "f" else image.dtype.itemsize
         super().__init__(image, f"u{width}")
+        self.on_gpu = image.on_gpu
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         if self.image.dtype.kind == "u":
-            return self.image.copy(wanted, window, out)
-        values = self.image.read([0], window)[0]
+            self.image.copy(wanted, window, out)
+        else:
+            out[list(wanted)] = self._as_ids(self.image.read([0], window))
+
+    def read_in_place(self, channels: Sequence[int], window: Window) -> Array:
+        values = self.image.read_in_place(channels, window)
+        return values if values.dtype.kind == "u" else self._as_ids(values)
+
+    def _as_ids(self, values: Array) -> Array:
         with np.errstate(invalid="ignore"):
             ids = values.astype(self.dtype)
         wrong = values < 0 if values.dtype.kind == "i" else ids != values
         if wrong.any():
             raise InputError(
-                f"{self.source} holds {values[wrong][0]}, which is no cell id; "
+                f"{self.source} holds {values[wrong][0].item()}, which is no cell id; "
                 "give a mask of whole numbers, with 0 outside the cells."
             )
-        for slot in wanted:
-            out[slot] = ids
+        return ids
 
 
 def as_mask(image: Image, shape: tuple[int, int]) -> Image:
@@ -60,13 +71,13 @@ def _is_binary(mask: Image) -> bool:
     windows = list(tiles(mask.shape, (-(-(_SIDE**2 // width + 1) // rows) * rows, width)))
     only, found = 0, []
     for number in np.random.default_rng(0).permutation(len(windows)):
-        ids = mask.read([0], windows[number])[0]
-        if top := ids.max():
+        ids = mask.read_in_place([0], windows[number])[0]
+        if top := int(ids.max()):
             only = only or top
             cells = ids == only
             if np.count_nonzero(cells) != np.count_nonzero(ids):
                 return False
-            found.append(cells)
+            found.append(on_host(cells))
             if len(found) == _ENOUGH:
                 break
     if not found:

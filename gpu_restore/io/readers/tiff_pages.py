@@ -17,7 +17,7 @@ from gpu_restore.io.readers.chunked import DECODE_ERRORS, Chunked, undecodable
 from gpu_restore.io.readers.image import Image, damaged
 from gpu_restore.io.readers.raw import Raw
 from gpu_restore.io.readers.tiff_checks import quietly
-from gpu_restore.io.readers.unpacked import Pieces
+from gpu_restore.io.readers.unpacked import Decoding
 from gpu_restore.window import Window, tiles
 
 # Arrow's names for the compressions that it can decode bit by bit, by TIFF's code.
@@ -91,9 +91,9 @@ class Page(Chunked):
             c for c in channels if any(self._number(c, a.y0, a.x0) in self._blank for a in areas)
         ]
 
-    def pieces(self, channels: range, area: Window) -> Pieces:
+    def decoding(self, channels: range, area: Window) -> Decoding:
         if not self.huge:
-            return super().pieces(channels, area)
+            return super().decoding(channels, area)
         page, number = (
             _load_page(self.path, self.offset),
             self._number(channels[0], area.y0, area.x0),
@@ -105,10 +105,10 @@ class Page(Chunked):
             or not (whole_bytes and simple)
             or number in self._blank
         ):
-            return super().pieces(channels, area)
+            return super().decoding(channels, area)
         row = page.tilewidth or self.shape[1], len(channels)
         stream = partial(self._stream, page, number, row)
-        return Pieces(stream, (area.shape[0], *row), self.dtype, Axes(2, 0, 1))
+        return Decoding(stream, (area.shape[0], *row), self.dtype, Axes(2, 0, 1))
 
     def _stream(self, page: Any, number: int, row: tuple[int, int]) -> Iterator[np.ndarray]:
         import pyarrow as pa

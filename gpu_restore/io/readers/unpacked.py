@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _one_at_a_time = threading.Lock()
 
 
-class Pieces(NamedTuple):
+class Decoding(NamedTuple):
     """A chunk's decoded bytes, piece by piece, and the array that they make."""
 
     decode: Callable[[], Iterable[Any]]
@@ -58,17 +58,17 @@ class _File:
         key = image.token, channels, area
         with self._unpacking.setdefault(key, threading.Lock()):
             if key not in self._chunks:
-                pieces = image.pieces(channels, area)
-                with _one_at_a_time if pieces.needs_much_memory else nullcontext():
-                    offset = self._add(pieces, image.source)
-                self._chunks[key] = Raw(self._file, offset, *pieces[1:4])
+                decoding = image.decoding(channels, area)
+                with _one_at_a_time if decoding.needs_much_memory else nullcontext():
+                    offset = self._add(decoding, image.source)
+                self._chunks[key] = Raw(self._file, offset, *decoding[1:4])
         return self._chunks[key]
 
-    def _add(self, pieces: Pieces, source: str) -> int:
-        size, done = math.prod(pieces.shape) * pieces.dtype.itemsize, 0
+    def _add(self, decoding: Decoding, source: str) -> int:
+        size, done = math.prod(decoding.shape) * decoding.dtype.itemsize, 0
         with self._lock:
             start, self._end = self._end, self._end + size
-        for piece in pieces.decode():
+        for piece in decoding.decode():
             data = np.frombuffer(piece, np.uint8)[: size - done]
             try:
                 with self._lock:

@@ -84,7 +84,7 @@ class ZarrImage(Chunked):
     def __init__(self, source: str, node: Node, metadata: dict[str, Any], axes: Axes) -> None:
         self.node, self.metadata, self.axes = node, metadata, axes
         array = self.open(context())
-        grid = [side or 1 for side in array.chunk_layout.read_chunk.shape]  # None with no such axis
+        grid = [side or 1 for side in array.chunk_layout.read_chunk.shape or ()]
         super().__init__(source, array.shape, array.dtype.numpy_dtype, grid)
         self.fill = 0 if array.fill_value is None else array.fill_value.item()
 
@@ -137,7 +137,7 @@ class ZarrImage(Chunked):
             for group, row, column in places:
                 area = self._area(row, column)
                 corner = area.clip(Window(area.y0, area.y0 + 256, area.x0, area.x0 + 256))
-                digest.update(self.read([group * self.grid[0]], corner))
+                digest.update(self.read([group * self.grid[0]], corner).tobytes())
         else:
             for folder, folders, names in os.walk(self.node.base, followlinks=True):
                 folders.sort()

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_restore.channel import Channel
-from gpu_restore.host import on_host
+from gpu_restore.host import on_host, wait_for
 from gpu_restore.io.delimited import check_file, unreadable
 from gpu_restore.io.numerals import Notation, is_missing
 from gpu_restore.io.paths import file_fingerprint
@@ -112,6 +112,7 @@ class ParquetSource(FrameSource):
 
 
 def dense(matrix: Any) -> np.ndarray:
+    wait_for(matrix)
     sparse_on_disk = hasattr(matrix, "to_memory")
     return on_host(matrix.to_memory() if sparse_on_disk else matrix)
 

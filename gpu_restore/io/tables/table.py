@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.markers import read_markers
+from gpu_restore.io.panel import without
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets import as_text
 from gpu_restore.io.tables.bookkeeping import GROUP_NAMES
@@ -23,6 +24,7 @@ from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.text import TextSource
 from gpu_restore.names import key
 
+NOTED = "gpu_restore_channels"  # the key in a DataFrame's `attrs`
 # Results have columns of these names, so another tool's are carried as `Cluster_input` and so on.
 _RESULT_COLUMNS = ("CellID", "Sample", "Cluster", "CellType", "Excluded")
 
@@ -159,7 +161,7 @@ class Table:
             if key(name) in GROUP_NAMES and (count := frame[name].nunique()) > 1:
                 warnings.warn(
                     f"{self.source} is taken as one sample, though {name} has {count} values; "
-                    f"if they were stained or imaged apart, give --sample-column {name}.",
+                    f"if they were stained or imaged apart, name that column with --sample-column.",
                     InputWarning,
                     stacklevel=3,
                 )
@@ -177,7 +179,13 @@ def open_table(
     opened = _open(source, layer)
     own = opened.channels if isinstance(opened, ParquetSource) else None
     listing = None if markers is None else read_markers(markers)
-    return Table(opened, find_layout(opened, own, sample_column, listing, exclude), bool(own))
+    layout = find_layout(opened, own, sample_column, listing, exclude)
+    if listing is None and isinstance(source, pd.DataFrame):
+        # `measure` notes there what the names do not tell, such as a marker's compartment.
+        noted = {fields["name"]: Channel(**fields) for fields in source.attrs.get(NOTED, ())}
+        channels = [noted.get(channel.name, channel) for channel in layout.channels]
+        layout = replace(layout, channels=without(channels, exclude))
+    return Table(opened, layout, bool(own))
 
 
 def _open(source: Any, layer: str | None) -> Source:

@@ -11,7 +11,7 @@ from pyarrow import csv
 
 from gpu_restore.errors import InputError
 from gpu_restore.io import delimited
-from gpu_restore.io.delimited import Record
+from gpu_restore.io.delimited import Row
 from gpu_restore.io.numerals import MISSING, Notation, is_missing, is_number
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
@@ -26,12 +26,14 @@ class TextSource:
     def __init__(self, path: Path) -> None:
         self.path, self.where = path, str(path)
         lines = delimited.read_lines(path, HEAD_ROWS)
-        self.separator = max(delimited.SEPARATORS, key=lambda s: _fit(lines[:40], s, path))
-        header, *body = _from_header(delimited.split(lines, self.separator, path), path)
+        found = delimited.find_table(lines, path, _header_place)
+        assert found is not None  # every reading has some first row
+        self.separator, header, body = found
+        _check_header(header, path)
         self.header_line = header.line
         self.is_empty = not body and len(lines) < HEAD_ROWS
         self.names = _names(header, body)
-        rows = [record.cells for record in body if len(record.cells) == len(self.names)]
+        rows = [row.cells for row in body if len(row.cells) == len(self.names)]
         if body and not rows:
             raise self._uneven(body[0].line, len(body[0].cells))
         head = [{row[i] for row in rows} for i in range(len(self.names))]
@@ -193,32 +195,29 @@ class TextSource:
         )
 
 
-def _fit(lines: list[str], separator: str, path: Path) -> tuple[int, int]:
-    """The right separator sets the most numbers free; with no rows, the most names."""
-    records = delimited.split(lines, separator, path)
-    numbers = sum(is_number(cell) for record in records for cell in record.cells)
-    return numbers, max((len(record.cells) for record in records), default=0)
-
-
-def _from_header(records: list[Record], path: Path) -> list[Record]:
+def _header_place(rows: list[Row]) -> int:
     """Pass over a title: rows that are half empty, or emptier than a row of names below them."""
-    filled = [sum(map(bool, record.cells)) for record in records]
+    filled = [sum(map(bool, row.cells)) for row in rows]
     start = next(i for i, count in enumerate(filled) if 2 * count > max(filled))
     while (
-        start + 1 < len(records)
+        start + 1 < len(rows)
         and filled[start + 1] > filled[start]
-        and not any(map(is_number, records[start + 1].cells))
+        and not any(map(is_number, rows[start + 1].cells))
     ):
         start += 1
-    line, cells = records[start]
-    numbers = [cell for cell in cells if is_number(cell)]
+    return start
+
+
+def _check_header(header: Row, path: Path) -> None:
+    numbers = [cell for cell in header.cells if is_number(cell)]
     # Channels may be named by whole numbers, beside a column or two with real names.
-    if len(numbers) == filled[start] or not all(map(str.isdigit, numbers)):
-        raise InputError(f"{path}, line {line}: numbers where names should be; add a header row.")
-    return records[start:]
+    if len(numbers) == sum(map(bool, header.cells)) or not all(map(str.isdigit, numbers)):
+        raise InputError(
+            f"{path}, line {header.line}: numbers where names should be; add a header row."
+        )
 
 
-def _names(header: Record, body: list[Record]) -> list[str]:
+def _names(header: Row, body: list[Row]) -> list[str]:
     """The header, as wide as the rows where only one of them ends in empty cells."""
     width = len(body[0].cells) if body else len(header.cells)
     if body and not any(header.cells[width:]) and not any(body[0].cells[len(header.cells) :]):

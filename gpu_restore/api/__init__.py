@@ -1,0 +1,1 @@
+"""The public functions: whole commands, and single steps on arrays and tables."""

@@ -1,0 +1,269 @@
+"""`run`, `quantify` and `normalize`: open and check everything, then take the stages in order.
+
+The later stages are imported where they are used: `quantify` starts sooner without pandas.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+
+from gpu_restore.api.parameters import documented
+from gpu_restore.api.results import Results
+from gpu_restore.api.types import (
+    AnnDataLike,
+    Annotated,
+    AnyPath,
+    BackendName,
+    Finds,
+    Gates,
+    ImageLike,
+    Images,
+    Markers,
+    Method,
+    Names,
+    NormalizeOptions,
+    Pairs,
+    Rule,
+    Rules,
+    Scheduler,
+    Scope,
+    Segmenter,
+    Sheet,
+    Tables,
+)
+from gpu_restore.errors import InputError
+from gpu_restore.io.records import Outcomes, finished
+from gpu_restore.pipeline.execution.progress import timed
+from gpu_restore.pipeline.folder.run import Run, open_run
+from gpu_restore.pipeline.inputs import as_names
+from gpu_restore.pipeline.quantify.images import Slide, SlideOptions, open_slides
+from gpu_restore.pipeline.quantify.segmentation import Segmentation, read_segmentation
+from gpu_restore.pipeline.quantify.slide import quantify_slides
+from gpu_restore.pipeline.sampling import open_sampling
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from gpu_restore.pipeline.normalize.choices import Choices
+
+
+@documented()
+def run(
+    images: Images,
+    out: AnyPath | None = None,
+    *,
+    markers: Markers | None = None,
+    nuclear: str | None = None,
+    nucleus_diameter: float | None = None,
+    expand: int | None = None,
+    segmenter: Segmenter | None = None,
+    segmenter_channels: Names | None = None,
+    segmenter_finds: Finds = "nuclei",
+    mask: ImageLike | None = None,
+    nuclear_mask: ImageLike | None = None,
+    exclude: Names = (),
+    tma: bool = False,
+    regions: AnyPath | None = None,
+    ignore_regions: AnyPath | None = None,
+    metadata: Sheet | None = None,
+    pairs: Pairs | None = None,
+    gates: Gates | None = None,
+    cell_types: Rules | None = None,
+    clusters: int | None = 10,
+    method: Method = "ssc",
+    rule: Rule = "background",
+    scope: Scope = "local",
+    report: bool = True,
+    backend: BackendName = "auto",
+    tile: int | None = None,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    progress: bool = False,
+) -> Results:
+    """Images to cells, thresholds, clusters and a report: `quantify`, then `normalize`.
+
+    A slide that fails midway does not stop the others, and is listed in the results' `failed`.
+    """
+    arguments = dict(locals())
+    from gpu_restore.pipeline.normalize.cohort import check_samples
+
+    slides, how = _open_images(arguments)
+    choices = _read_choices(slides, arguments)
+    _check_known_samples(slides, choices)
+    with open_run("run", arguments, slides) as current:
+        outcomes = quantify_slides(slides, how, current.store, current.runner, progress)
+        try:
+            check_samples(outcomes, choices)
+        except InputError:  # a gate for a core that was not found; the cells are good
+            if current.store.changed:
+                current.finish(outcomes)
+            raise
+        return _normalize(current, outcomes, choices, report)
+
+
+@documented()
+def quantify(
+    images: Images,
+    out: AnyPath | None = None,
+    *,
+    markers: Markers | None = None,
+    nuclear: str | None = None,
+    nucleus_diameter: float | None = None,
+    expand: int | None = None,
+    segmenter: Segmenter | None = None,
+    segmenter_channels: Names | None = None,
+    segmenter_finds: Finds = "nuclei",
+    mask: ImageLike | None = None,
+    nuclear_mask: ImageLike | None = None,
+    exclude: Names = (),
+    tma: bool = False,
+    regions: AnyPath | None = None,
+    ignore_regions: AnyPath | None = None,
+    metadata: Sheet | None = None,
+    backend: BackendName = "auto",
+    tile: int | None = None,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    progress: bool = False,
+) -> Results:
+    """Segment and measure images, stopping at the labels and cell tables."""
+    arguments = dict(locals())
+    slides, how = _open_images(arguments)
+    with open_run("quantify", arguments, slides) as current:
+        outcomes = quantify_slides(slides, how, current.store, current.runner, progress)
+        return Results.of(current.finish(outcomes))
+
+
+@overload
+def normalize(  # type: ignore[overload-overlap]
+    tables: Annotated,
+    out: AnyPath | None = None,
+    *,
+    copy: Literal[True],
+    **options: Unpack[NormalizeOptions],
+) -> Annotated: ...
+@overload
+def normalize(  # type: ignore[overload-overlap]
+    tables: AnnDataLike,
+    out: AnyPath | None = None,
+    *,
+    copy: Literal[False] = False,
+    **options: Unpack[NormalizeOptions],
+) -> None: ...
+@overload
+def normalize(
+    tables: Results | Tables,
+    out: AnyPath | None = None,
+    **options: Unpack[NormalizeOptions],
+) -> Results: ...
+@documented(
+    tables="What `quantify` returned, or its folder; or a path, DataFrame, AnnData or array of "
+    "cells by markers, a list of them, or a dict from slide names to them. Values are linear.",
+    layer="The layer of an AnnData to read, in place of `X`.",
+    key_added="The name of the results in an AnnData's `layers`, `obs` and `uns`.",
+    copy="Annotate and return a copy of an AnnData.",
+)
+def normalize(  # type: ignore[misc]
+    tables: Results | Tables,
+    out: AnyPath | None = None,
+    *,
+    sample_column: str | None = None,
+    markers: Markers | None = None,
+    exclude: Names = (),
+    tma: bool = False,
+    regions: AnyPath | None = None,
+    ignore_regions: AnyPath | None = None,
+    metadata: Sheet | None = None,
+    pairs: Pairs | None = None,
+    gates: Gates | None = None,
+    cell_types: Rules | None = None,
+    clusters: int | None = 10,
+    method: Method = "ssc",
+    rule: Rule = "background",
+    scope: Scope = "local",
+    report: bool = True,
+    backend: BackendName = "auto",
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    progress: bool = False,
+    layer: str | None = None,
+    key_added: str = "restore",
+    copy: bool = False,
+) -> Results | AnnData | None:
+    """Cell tables to thresholds, normalized values, clusters and a report.
+
+    One AnnData is annotated in place, as scanpy does it. Files and a report are then kept only if
+    `out` is given.
+    """
+    arguments = dict(locals())
+    from gpu_restore.api.annotate import annotate, is_anndata
+    from gpu_restore.pipeline.normalize.cohort import check_samples
+    from gpu_restore.pipeline.normalize.tables import keep_tables, open_tables, read_tables
+
+    sampling = open_sampling(tma, regions, ignore_regions)
+    slides = open_tables(tables, sample_column, markers, as_names(exclude), layer, sampling)
+    choices = _read_choices(slides, arguments)
+    with open_run("normalize", arguments, slides) as current:
+        outcomes = read_tables(slides, current.store, current.work, current.runner, progress)
+        check_samples(outcomes, choices)
+        outcomes = keep_tables(outcomes, current.store, current.work)
+        is_kept = out is not None or not is_anndata(tables)
+        results = _normalize(current, outcomes, choices, report and is_kept)
+    if not is_anndata(tables):
+        return results
+    adata = tables.to_memory(copy=True) if copy else tables
+    annotate(adata, results, slides[0].table.positions, key_added)
+    return adata if copy else None
+
+
+def _open_images(arguments: Mapping[str, Any]) -> tuple[list[Slide], Segmentation]:
+    names = (
+        "nucleus_diameter",
+        "expand",
+        "segmenter",
+        "segmenter_channels",
+        "segmenter_finds",
+        "tile",
+    )
+    how = read_segmentation(*(arguments[name] for name in names))
+    options = {option.name: arguments[option.name] for option in fields(SlideOptions)}
+    options |= {"segmenter_channels": how.channels, "exclude": as_names(arguments["exclude"])}
+    return open_slides(arguments["images"], SlideOptions(**options)), how
+
+
+def _read_choices(slides: Sequence[Any], arguments: Mapping[str, Any]) -> Choices:
+    from gpu_restore.pipeline.normalize.choices import read_choices
+
+    names = "pairs", "gates", "cell_types", "clusters", "method", "rule", "scope"
+    return read_choices(
+        [slide.channels for slide in slides], **{name: arguments[name] for name in names}
+    )
+
+
+def _check_known_samples(slides: list[Slide], choices: Choices) -> None:
+    """A mistyped gate should not cost hours. Only the cores of an array are not known yet."""
+    panels = {
+        sample: [channel.name for channel in slide.channels if channel.marker]
+        for slide in slides
+        for sample in slide.sampling.known_samples(slide.name)
+    }
+    choices.gates.named(panels, [slide.name for slide in slides if slide.sampling.tma])
+
+
+def _normalize(current: Run, outcomes: Outcomes, choices: Choices, report: bool) -> Results:
+    from gpu_restore.pipeline.normalize.cohort import normalize_cohort
+
+    normalization, progress = None, current.arguments["progress"]
+    if finished(outcomes):
+        with timed(current.timings, "normalize"):
+            normalization = normalize_cohort(
+                outcomes, choices, current.store, current.work, current.runner, progress
+            )
+    folder = current.finish(outcomes, normalization)
+    if report and not (folder.path / "report.html").exists():
+        from gpu_restore.pipeline.report.write import write_report
+
+        write_report(folder, current.runner)
+    return Results.of(folder)

@@ -1,0 +1,54 @@
+"""The commands that start from results: `export` and `evaluate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpu_restore.api.parameters import documented
+from gpu_restore.api.results import Results
+from gpu_restore.api.types import AnyPath, BackendName, ExportFormat, Sheet
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@documented(
+    results="The results, or their folder.",
+    to='The format: "h5ad", "csv", "scimap-gates", "geojson" or "ome-zarr".',
+    out="Where to write. For the formats with an entry per slide it is a folder, unless it has "
+    "the format's suffix: then it is the cohort's CSV, or the one slide's GeoJSON or OME-Zarr.",
+)
+def export(
+    results: Results | AnyPath,
+    to: ExportFormat,
+    out: AnyPath,
+    *,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Path:
+    """Write results in another tool's format, and return the path."""
+    from gpu_restore.pipeline.export import export_results
+
+    return export_results(_opened(results), to, out, workers, progress)
+
+
+@documented(
+    out="The results, or their folder.",
+    replicates="A table of `sample` and `group`. Samples of one group are adjacent sections.",
+)
+def evaluate(
+    out: Results | AnyPath, replicates: Sheet, *, backend: BackendName = "auto"
+) -> dict[str, DataFrame]:
+    """Compare replicate samples with and without normalization, as the paper does.
+
+    Without it, a group's samples are pooled and share their thresholds. The tables are also written
+    to the folder's `evaluation`, and drawn in its report.
+    """
+    from gpu_restore.pipeline.evaluate import evaluate_replicates
+
+    return evaluate_replicates(_opened(out), replicates, backend)
+
+
+def _opened(results: Results | AnyPath) -> Results:
+    return results if isinstance(results, Results) else Results(results)

@@ -1,0 +1,174 @@
+"""The single steps on pixels: `segment` and `measure`. They are the passes of `run`, in memory."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from dataclasses import asdict
+from functools import partial
+from numbers import Real
+from typing import TYPE_CHECKING, overload
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_restore.api.arrays import like
+from gpu_restore.api.parameters import documented
+from gpu_restore.api.types import BackendName, Finds, ImageLike, Markers, Names, OnGpu, Segmenter
+from gpu_restore.backends import get_backend
+from gpu_restore.backends.protocol import Array
+from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.host import wait_for
+from gpu_restore.io.background import subtract_background
+from gpu_restore.io.images import Image, open_image, open_mask
+from gpu_restore.io.panel import make_panel
+from gpu_restore.pipeline.execution.progress import ignore
+from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.execution.tiling import check_tile, fitted_tile, make_tiling
+from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.pipeline.execution.workspace import InMemory
+from gpu_restore.pipeline.inputs import as_names, join_panels, name_slides
+from gpu_restore.pipeline.quantify.images import SlideOptions, open_slides
+from gpu_restore.pipeline.quantify.label import LabelPass, load_window
+from gpu_restore.pipeline.quantify.matching import MatchPass, NumberedLikeCells
+from gpu_restore.pipeline.quantify.measure import MeasurePass, Nuclei, Rows
+from gpu_restore.pipeline.quantify.resume import absence_notes, size_notes
+from gpu_restore.pipeline.quantify.segmentation import read_segmentation
+from gpu_restore.pipeline.quantify.slide import survey_slide
+from gpu_restore.window import Window
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+    from pandas import DataFrame
+
+    from gpu_restore.api.types import SegmentOptions
+
+
+@overload
+def segment(image: OnGpu, **options: Unpack[SegmentOptions]) -> tuple[OnGpu, OnGpu]: ...  # type: ignore[overload-overlap]
+@overload
+def segment(
+    image: ImageLike, **options: Unpack[SegmentOptions]
+) -> tuple[np.ndarray, np.ndarray]: ...
+@documented(
+    image="The nuclear channel as a 2-D array, or a whole image that has one.",
+    pixel_size="The width of a pixel in µm, which helps to estimate the size of the nuclei. By "
+    "default the file's own.",
+)
+def segment(  # type: ignore[misc]
+    image: ImageLike,
+    *,
+    markers: Markers | None = None,
+    nuclear: str | None = None,
+    nucleus_diameter: float | None = None,
+    expand: int | None = None,
+    pixel_size: float | None = None,
+    segmenter: Segmenter | None = None,
+    segmenter_channels: Names | None = None,
+    segmenter_finds: Finds = "nuclei",
+    backend: BackendName = "auto",
+    tile: int | None = None,
+    workers: int | None = None,
+) -> tuple[Array, Array]:
+    """The uint32 label images of cells and of nuclei: CuPy's for a CuPy image, else NumPy's.
+
+    A nucleus has its cell's id. If a segmenter finds whole cells, both images are the same.
+    """
+    how = read_segmentation(
+        nucleus_diameter, expand, segmenter, segmenter_channels, segmenter_finds, tile
+    )
+    options = SlideOptions(markers=markers, nuclear=nuclear, segmenter_channels=how.channels)
+    (slide,) = open_slides([open_image(image)], options)
+    pixels, shape = copy.copy(slide.image), slide.image.shape
+    pixels.pixel_size = _checked_size(pixel_size) or pixels.pixel_size
+    with open_runner(backend, workers, local=True) as runner:
+        recipe = runner.call(survey_slide, pixels, slide.nuclear, how, runner.backend)
+        side = tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, recipe.halo)
+        # Labels wait where the caller wants them, so those of a host image do not fill the GPU.
+        workspace = InMemory(runner.backend if pixels.on_gpu else get_backend("numpy"))
+        tiling, channels = (
+            make_tiling(shape, (1, 1), side),
+            slide.segmenter_channels or slide.nuclear,
+        )
+        labelling = LabelPass(pixels, channels, recipe, tiling, workspace, runner.backend)
+        labelled = labelling.run(how.segmenter, runner, ignore)
+        cells, nuclei = (workspace.backend.device.xp.zeros(shape, np.uint32) for _ in range(2))
+        wait_for(cells)  # they were cleared on the caller's stream, and tasks have their own
+        runner.map(partial(_paint, workspace, cells, nuclei), labelled.windows)
+    for note in size_notes(recipe.diameter, recipe.other_diameter):
+        warnings.warn(note, InputWarning, stacklevel=2)
+    return like(image, cells), like(image, nuclei)
+
+
+@documented(
+    image="A path or an array, channels first.",
+    cells="The label image of the cells.",
+    nuclei="That of their nuclei, for the means over nucleus and ring. Unless they have their "
+    "cells' ids, they are matched by overlap.",
+    sample="The value of the `Sample` column. By default the file's name, else `slide1`.",
+)
+def measure(
+    image: ImageLike,
+    cells: ImageLike,
+    nuclei: ImageLike | None = None,
+    *,
+    markers: Markers | None = None,
+    exclude: Names = (),
+    sample: str | None = None,
+    backend: BackendName = "auto",
+    tile: int | None = None,
+    workers: int | None = None,
+) -> DataFrame:
+    """A row for each cell, with its means, position and shape, as `Results.cells` has it."""
+    from gpu_restore.io.tables.table import NOTED
+
+    check_tile(tile)
+    opened, left_out = open_image(image), as_names(exclude)
+    (channels,) = join_panels(
+        [make_panel(opened.channels, markers, left_out, opened.source)], left_out
+    )
+    pixels, mask = subtract_background(opened, channels), open_mask(cells, opened.shape)
+    nuclear_mask = None if nuclei is None else open_mask(nuclei, opened.shape, "nuclei")
+    windows = make_tiling(pixels.shape, pixels.chunks[1:], tile or max(pixels.shape)).windows()
+    with open_runner(backend, workers, local=True) as runner:
+        workspace = InMemory(runner.backend)
+        matched = _match(mask, nuclear_mask, windows, workspace, runner) if nuclear_mask else None
+        measuring = MeasurePass(pixels, None, workspace, runner.backend)
+        measured = measuring.run_on_mask(mask, matched, windows, runner, ignore)
+        rows = Rows.make(
+            measured, workspace, [c.name for c in channels], nuclei is not None, runner
+        )
+    absent = sorted({channel for each in measured.values() for channel in each.absent})
+    for note in absence_notes(channels, absent):
+        warnings.warn(note, InputWarning, stacklevel=2)
+    table = pa.concat_tables(map(pa.table, rows)).to_pandas()
+    table.insert(1, "Sample", sample or name_slides([image], [None])[0])
+    table.attrs[NOTED] = [asdict(channel) for channel in channels]
+    return table
+
+
+def _match(
+    cells: Image, nuclei: Image, windows: list[Window], workspace: InMemory, runner: Runner
+) -> Nuclei:
+    alike = NumberedLikeCells(cells, nuclei, runner.backend)
+    if all(runner.map(alike.holds_in, windows)):
+        return alike
+    by_overlap = MatchPass(cells, nuclei, workspace)
+    by_overlap.run(windows, runner, ignore)
+    return by_overlap
+
+
+def _paint(
+    workspace: InMemory, cells: Array, nuclei: Array, place: tuple[Window, list[Window]]
+) -> None:
+    where = place[0].slices
+    cells[where], nuclei[where] = workspace.backend.labels.final_labels(
+        *load_window(workspace, *place)
+    )
+
+
+def _checked_size(pixel_size: float | None) -> float | None:
+    if pixel_size is not None and not (isinstance(pixel_size, Real) and 0 < pixel_size < np.inf):
+        raise InputError(f"`pixel_size` is a width in µm, above 0, not {pixel_size!r}.")
+    return pixel_size

@@ -1,0 +1,136 @@
+"""A results folder as users meet it: with lazy images, a summary, plots and AnnData."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from gpu_restore.io.lazy import LazyImage
+from gpu_restore.io.records import finished
+from gpu_restore.io.results import ResultsFolder, counted
+from gpu_restore.report.page import Html, table, tag
+from gpu_restore.window import Window
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from plotly.graph_objects import Figure
+
+_DOUBTS_PRINTED, _ROWS_IN_A_NOTEBOOK = 3, 10
+
+
+class Results(ResultsFolder):
+    """The output of `run`, `quantify` or `normalize`. Tables are read when they are asked for.
+
+    Parameters
+    ----------
+    path
+        The results folder.
+    images
+        By slide name, the pixels of slides that were arrays, or are no longer where the run found
+        them.
+    """
+
+    @classmethod
+    def of(cls, folder: ResultsFolder) -> Results:
+        return cls(folder.path, folder.held_images, keep=folder.keep)
+
+    def image(self, slide: str) -> LazyImage | None:
+        """The pixels as they were measured; None for a slide that came as a table."""
+        image = self.open_image(slide)
+        if image is None:
+            return None
+        lazy = LazyImage(image)
+        lazy.channels = [channel.name for channel in self.channels(slide)]
+        return lazy
+
+    def labels(self, slide: str, kind: Literal["cells", "nuclei"] = "cells") -> LazyImage | None:
+        """The label image of cells or of nuclei; None if the slide has none."""
+        labels = self.open_labels(slide, kind)
+        return None if labels is None else LazyImage(labels, is_plane=True)
+
+    def to_anndata(self) -> AnnData:
+        """The whole cohort in memory, laid out as the h5ad export is."""
+        from gpu_restore.io.exports.h5ad import in_memory
+
+        return in_memory(self)
+
+    def plot_gate(self, sample: str, marker: str, partner: str | None = None) -> Figure:
+        """A sample's cells by a marker and its partner, with both thresholds.
+
+        By default the partner is the first that the threshold was made with.
+        """
+        from gpu_restore.api import plots
+
+        return plots.gate(self, sample, marker, partner)
+
+    def plot_outlines(
+        self, slide: str, window: Window | None = None, channel: str | None = None
+    ) -> Figure:
+        """The cells' outlines on a window of a channel: by default the nuclear one, amid tissue."""
+        from gpu_restore.api import plots
+
+        return plots.outlines(self, slide, window, channel)
+
+    def plot_composition(
+        self, of: Literal["Cluster", "CellType"] = "Cluster", by: str = "Sample"
+    ) -> Figure:
+        """The shares of clusters or cell types, by sample or by a column of the metadata."""
+        from gpu_restore.api import plots
+
+        return plots.composition(self, of, by)
+
+    def summary(self) -> str:
+        """The few lines that end a command."""
+        lines = self._headlines()
+        if self._has_new_thresholds:
+            for row in self.uncertain.head(_DOUBTS_PRINTED).itertuples():
+                lines.append(f"  {row.marker} in {row.sample}: {row.note.partition('; ')[0]}")
+        return "\n".join([*lines, self._where_to_look()])
+
+    def _repr_html_(self) -> Html:
+        """What a notebook shows."""
+        rows = (
+            [r.name, f"{r.cells:,}", len(r.samples), " ".join(r.notes)]
+            for r in finished(self.outcomes)
+        )
+        parts = [tag("p", line) for line in self._headlines()]
+        parts.append(
+            table(["slide", "cells", "samples", "notes"], list(rows)[:_ROWS_IN_A_NOTEBOOK])
+        )
+        parts.append(tag("p", f"Markers: {', '.join(self.markers)}"))
+        if self.is_normalized and len(self.uncertain):
+            doubts = self.uncertain[["sample", "marker", "threshold", "note"]].head(
+                _ROWS_IN_A_NOTEBOOK
+            )
+            parts += [
+                tag("p", "The most doubtful thresholds:"),
+                table(list(doubts), doubts.to_numpy().tolist()),
+            ]
+        return tag("div", *parts, tag("p", self._where_to_look()))
+
+    @property
+    def _has_new_thresholds(self) -> bool:
+        return self.is_normalized and self.info["command"] != "quantify"
+
+    def _headlines(self) -> list[str]:
+        info, records = self.info, finished(self.outcomes)
+        cells = counted(sum(record.cells for record in records), "cell")
+        samples = counted(len(self.samples), "sample")
+        reused = sum(record.reused for record in records)
+        lines = [
+            f"{cells} in {samples} from {counted(len(records), 'slide')}"
+            + (f" ({reused} finished earlier)" if reused else "")
+            + f", {info['timings']['total']:.1f} s on {info['backend']} ({info['device']})"
+        ]
+        if self.failed:
+            lines.append(f"Failed: {', '.join(self.failed)}")
+        if self._has_new_thresholds:
+            statuses = [
+                f"{n} {name}" for name, n in self.thresholds["status"].value_counts().items()
+            ]
+            lines.append(f"Thresholds: {', '.join(statuses)}; {len(self.uncertain)} uncertain")
+        return lines
+
+    def _where_to_look(self) -> str:
+        if self._has_new_thresholds and self.info["settings"].get("report", True):
+            return f"Check them in {self.path / 'report.html'}"
+        return f"Results are in {self.path}"

@@ -1,0 +1,284 @@
+"""The single steps on cells: thresholds, normalized values, clusters and names, all in memory."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, overload
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gpu_restore.api.arrays import like
+from gpu_restore.api.parameters import SHARED, documented
+from gpu_restore.api.types import (
+    AnyArray,
+    BackendName,
+    Gates,
+    Markers,
+    Method,
+    Names,
+    OnGpu,
+    Pairs,
+    Rule,
+    Rules,
+    Scope,
+    Tables,
+)
+from gpu_restore.backends import get_backend
+from gpu_restore.calls import calls
+from gpu_restore.channel import SUFFIXES
+from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.host import is_cupy, on_host, wait_for
+from gpu_restore.io.cell_files import column_names, text
+from gpu_restore.io.panel import OWN_COLUMNS, make_panel
+from gpu_restore.io.records import Outcomes
+from gpu_restore.io.user_sheets import read_rules
+from gpu_restore.names import lookup
+from gpu_restore.phenotype.built_in import built_in_rules
+from gpu_restore.phenotype.cell_types import apply_rules
+from gpu_restore.phenotype.clusters import (
+    NO_CLUSTER,
+    assign_clusters,
+    fit_clusters,
+    numbering_by_size,
+)
+from gpu_restore.pipeline.execution.progress import ignore
+from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.pipeline.execution.workspace import InMemory
+from gpu_restore.pipeline.inputs import as_names
+from gpu_restore.pipeline.normalize.choices import check_clusters, read_choices
+from gpu_restore.pipeline.normalize.cohort import check_samples
+from gpu_restore.pipeline.normalize.divide import Divided, divide
+from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
+from gpu_restore.pipeline.normalize.tables import load_table, open_tables, table_record
+from gpu_restore.pipeline.normalize.thresholds import cohort_thresholds
+from gpu_restore.pipeline.sampling import Sampling
+from gpu_restore.restore import cells_per_sample, representative
+
+_TABLE = (
+    "What `measure` returned, or any other table of linear intensities: a DataFrame, path or "
+    "AnnData, or an array of cells by `markers`."
+)
+_NORMALIZED = (
+    "What `apply_thresholds` returned. Every column of floats that is not ours is a marker."
+)
+
+
+@documented(table=f"{_TABLE} Several slides go in a list, or in a dict by their names.")
+def find_thresholds(
+    table: Tables,
+    *,
+    markers: Markers | None = None,
+    sample_column: str | None = None,
+    exclude: Names = (),
+    pairs: Pairs | None = None,
+    gates: Gates | None = None,
+    method: Method = "ssc",
+    rule: Rule = "background",
+    scope: Scope = "local",
+    backend: BackendName = "auto",
+    workers: int | None = None,
+) -> pd.DataFrame:
+    """A row for each sample and marker, as `thresholds.csv` has it.
+
+    The samples of a cohort inform each other, so give them all at once.
+    """
+    slides, outcomes = _load(table, markers, sample_column, as_names(exclude))
+    panels = [slide.channels for slide in slides]
+    choices = read_choices(panels, pairs=pairs, gates=gates, method=method, rule=rule, scope=scope)
+    named_gates = check_samples(outcomes, choices)
+    with open_runner(backend, workers, local=True) as runner:
+        cohort = Cohort(slides, runner)
+        for slide, screening in zip(slides, cohort.map(SlideCells.screen, slides), strict=True):
+            for note in screening.warnings:
+                warnings.warn(f"{slide.slide}: {note}", InputWarning, stacklevel=2)
+        thresholds, _ = cohort_thresholds(cohort, choices, named_gates, None, ignore)
+        count = partial(
+            Divided.count, model=fit_clusters([], 0, runner.backend), backend=runner.backend
+        )
+        shares = [shares for shares, _ in cohort.map(count, divide(cohort, thresholds))]
+    return thresholds.assign(positive_fraction=np.concatenate(shares).ravel())
+
+
+@overload
+def apply_thresholds(  # type: ignore[overload-overlap]
+    table: OnGpu | np.ndarray, thresholds: pd.DataFrame, *, markers: Markers | None = None
+) -> OnGpu | np.ndarray: ...
+@overload
+def apply_thresholds(
+    table: Tables,
+    thresholds: pd.DataFrame,
+    *,
+    markers: Markers | None = None,
+    sample_column: str | None = None,
+) -> pd.DataFrame: ...
+@documented(
+    table="The cells, as they were given to `find_thresholds`.",
+    thresholds="What that returned, or any DataFrame of `sample`, `marker` and `threshold`.",
+)
+def apply_thresholds(
+    table: Tables,
+    thresholds: pd.DataFrame,
+    *,
+    markers: Markers | None = None,
+    sample_column: str | None = None,
+) -> Any:
+    """Each marker over its threshold, as `Results.normalized` has it, less the clusters.
+
+    A cell above 1 is positive. An array gives an array of the same shape and kind, with NaN in the
+    columns that have no threshold.
+    """
+    if isinstance(table, np.ndarray) or is_cupy(table):
+        return _divide_array(table, thresholds, markers)
+    wide = _by_sample(thresholds)
+    names, parts, index = list(wide.columns), [], getattr(table, "index", None)
+    for slide in _load(table, markers, sample_column, ())[0]:
+        slide.screen()
+        rows = wide.loc[
+            [lookup(name, list(wide.index), "`thresholds`", "sample") for name in slide.samples]
+        ]
+        divided = Divided(_judged_as(slide, thresholds, rows), names, rows.to_numpy(float))
+        parts += [pa.table(batch).to_pandas() for batch in divided.batches()]
+    normalized = pd.concat(parts, ignore_index=True)
+    return normalized.set_axis(index) if isinstance(index, pd.Index) else normalized
+
+
+@overload
+def cluster(  # type: ignore[overload-overlap]
+    normalized: OnGpu | np.ndarray, clusters: int = 10, *, backend: BackendName = "auto"
+) -> OnGpu | np.ndarray: ...
+@overload
+def cluster(
+    normalized: pd.DataFrame, clusters: int = 10, *, backend: BackendName = "auto"
+) -> pd.Series: ...
+@documented(normalized=_NORMALIZED)
+def cluster(
+    normalized: pd.DataFrame | AnyArray, clusters: int = 10, *, backend: BackendName = "auto"
+) -> Any:
+    """Each cell's k-means cluster, numbered from the largest down; -1 if it is left out."""
+    check_clusters(clusters)
+    frame = _as_frame(normalized)
+    values, usable = frame[_marker_columns(frame)].to_numpy(float), _usable(frame)
+    samples = frame["Sample"] if "Sample" in frame else pd.Series("", frame.index)
+    index, groups = frame.index, pd.factorize(samples)[0]
+    by_sample = [values[usable & (groups == group)] for group in range(groups.max(initial=-1) + 1)]
+    limit = cells_per_sample(len(by_sample))
+    subsamples = [cells[representative(cells, limit)] for cells in by_sample]
+    with open_runner(backend, 1, local=True) as runner:
+        model = runner.call(fit_clusters, subsamples, clusters, runner.backend)
+        found = np.where(usable, assign_clusters(model, values, runner.backend), NO_CLUSTER)
+    sizes = np.bincount(found[found != NO_CLUSTER], minlength=len(model.centres))
+    found = numbering_by_size(sizes)[found]
+    if frame is normalized:
+        return pd.Series(found, index, name="Cluster")
+    return like(normalized, found)
+
+
+@documented(
+    normalized=_NORMALIZED,
+    cell_types=SHARED["cell_types"]
+    + " By default the common lineages, as far as the panel has their markers.",
+    markers="The names of an array's columns.",
+)
+def name_cells(
+    normalized: pd.DataFrame | AnyArray,
+    cell_types: Rules | None = None,
+    *,
+    markers: Sequence[str] | None = None,
+) -> pd.Series:
+    """Each cell's type, by its positive markers: `Unknown` if no rule fits, NaN if left out."""
+    frame = _as_frame(normalized, markers)
+    names = _marker_columns(frame)
+    rules = built_in_rules(names) if cell_types is None else read_rules(cell_types, names)
+    if rules.empty:
+        raise InputError(
+            "No marker is of a known lineage; give `cell_types`, or an array's `markers`."
+        )
+    types = apply_rules(calls(frame[names].to_numpy(float)), names, rules)
+    return pd.Series(types, frame.index, name="CellType").where(_usable(frame))
+
+
+def _load(
+    tables: Tables, markers: Markers | None, sample_column: str | None, exclude: Sequence[str]
+) -> tuple[list[SlideCells], Outcomes]:
+    slides, outcomes, workspace = [], Outcomes(), InMemory(get_backend("numpy"))
+    for number, slide in enumerate(
+        open_tables(tables, sample_column, markers, exclude, None, Sampling())
+    ):
+        batch, samples = load_table(slide)
+        count, samples = len(batch["CellID"]), samples or [slide.name]
+        batch.setdefault("Sample", text(samples, np.zeros(count, np.int8)))
+        outcomes[slide.name] = record = table_record(slide, count, samples, samples)
+        slides.append(SlideCells.open(number, record, pa.table(batch), workspace))
+    return slides, outcomes
+
+
+def _by_sample(thresholds: pd.DataFrame) -> pd.DataFrame:
+    """Samples by markers, both in the order given."""
+    if not {"sample", "marker", "threshold"} <= set(getattr(thresholds, "columns", ())):
+        raise InputError(
+            "`thresholds` is a DataFrame with the columns sample, marker and threshold."
+        )
+    table = thresholds.astype({"sample": str, "marker": str})
+    if table.duplicated(["sample", "marker"]).any() or (table["threshold"] <= 0).any():
+        raise InputError("`thresholds` needs one threshold, above 0, for a sample and marker.")
+    wide = table.pivot(index="sample", columns="marker", values="threshold")
+    return wide.loc[table["sample"].unique(), table["marker"].unique()].astype(float)
+
+
+def _judged_as(slide: SlideCells, thresholds: pd.DataFrame, rows: pd.DataFrame) -> SlideCells:
+    """The slide with the markers that the thresholds are for, each in their compartment."""
+    names = [channel.name for channel in slide.channels]
+    for marker in rows.columns[rows.notna().any()].difference(names):
+        raise InputError(f"{slide.slide} has no column {marker!r}, which has a threshold.")
+    given = thresholds[thresholds["sample"].isin(rows.index)]
+    judged = dict(zip(given["marker"], given.get("compartment", ()), strict=False))
+    judged = {
+        marker: part for marker, part in judged.items() if part in SUFFIXES and marker in names
+    }
+    for column in {marker + SUFFIXES[part] for marker, part in judged.items()} - set(
+        column_names(slide.table)
+    ):
+        raise InputError(f"{slide.slide} has no column {column!r}, which its threshold is for.")
+    channels = [replace(channel, marker=channel.name in rows.columns) for channel in slide.channels]
+    return replace(slide, channels=channels, compartments=slide.compartments | judged)
+
+
+def _divide_array(table: Any, thresholds: pd.DataFrame, markers: Markers | None) -> Any:
+    wide = _by_sample(thresholds)
+    if len(wide) != 1 or table.ndim != 2:
+        raise InputError(
+            "An array holds one sample's cells by markers; give that sample's thresholds alone."
+        )
+    numbered = [f"Channel {number + 1}" for number in range(table.shape[1])]
+    names = [channel.name for channel in make_panel(numbered, markers, where="The array")]
+    for marker in wide.columns.difference(names):
+        raise InputError(f"The array has no column {marker!r}; name its columns with `markers`.")
+    wait_for(table)
+    with table.device if is_cupy(table) else nullcontext():
+        return table / like(table, wide.iloc[0].reindex(names).to_numpy())
+
+
+def _as_frame(normalized: Any, markers: Sequence[str] | None = None) -> pd.DataFrame:
+    if isinstance(normalized, pd.DataFrame):
+        return normalized
+    shape = list(getattr(normalized, "shape", ()))
+    if len(shape) != 2 or (markers is not None and len(markers) != shape[1]):
+        raise InputError(
+            "`normalized` is a DataFrame, or an array of cells by markers with one name for each."
+        )
+    wait_for(normalized)
+    return pd.DataFrame(on_host(normalized), columns=markers, dtype=float).rename(columns=str)
+
+
+def _marker_columns(frame: pd.DataFrame) -> list[str]:
+    return [name for name in frame.select_dtypes("floating") if name not in OWN_COLUMNS]
+
+
+def _usable(frame: pd.DataFrame) -> np.ndarray:
+    if "Excluded" not in frame:
+        return np.ones(len(frame), bool)
+    return (frame["Excluded"].isna() | (frame["Excluded"] == "")).to_numpy()

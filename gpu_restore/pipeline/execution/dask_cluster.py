@@ -1,0 +1,116 @@
+"""Workers in other processes: a user's Dask cluster, or one worker per local GPU."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from distributed import Client, KilledWorker
+
+from gpu_restore.backends import Backend, get_backend
+from gpu_restore.errors import BackendError
+from gpu_restore.heap import keep_freed_memory
+from gpu_restore.pipeline.execution.runner import Runner
+
+_CONNECT_SECONDS = 10
+_MOST_TOGETHER = 8
+_LOOPBACK = "127.0.0.1"
+
+
+class _Distributed(Runner):
+    def __init__(self, client: Client, backend: str) -> None:
+        self._client = client
+        # The workers choose: a login node has no GPU, though its cluster has.
+        chosen = client.submit(get_backend, backend, pure=False).result()
+        super().__init__(chosen, self._threads())
+
+    def _threads(self) -> int:
+        return max(1, sum(self._client.nthreads().values()))
+
+    def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
+        # Tasks go out a few at a time, so the scheduler's graph stays small for any slide.
+        # `at_once` guards one process's memory; a cluster's workers have their own.
+        if len(calls) > 1:
+            self.workers = self._threads()
+        results: list = [None] * len(calls)
+        finished: SimpleQueue = SimpleQueue()
+        running: dict[Any, int] = {}
+        sent = 0
+        try:
+            while running or sent < len(calls):
+                if self.stopping.is_set():
+                    raise CancelledError
+                while sent < len(calls) and len(running) < 2 * self.workers:
+                    # Neighbours share a task, which spares the scheduler and lets them share
+                    # chunks; fewer towards the end, so that the workers finish together.
+                    share = (len(calls) - sent) // (2 * self.workers)
+                    together = min(max(1, share), _MOST_TOGETHER)
+                    future = self._client.submit(_call, calls[sent : sent + together], pure=False)
+                    running[future] = sent
+                    future.add_done_callback(finished.put)
+                    sent += together
+                try:
+                    future = finished.get(timeout=1)
+                except Empty:
+                    if self._client.status != "running":
+                        raise BackendError("The Dask scheduler is gone; run again.") from None
+                    self.workers = self._threads()  # the cluster may have grown
+                    continue
+                try:
+                    values = future.result()
+                except KilledWorker as error:
+                    raise ChildProcessError(
+                        f"Workers died on one task, last {error.last_worker.address}; "
+                        "see their logs, and give them more memory"
+                    ) from None
+                for index, value in enumerate(values, running.pop(future)):
+                    results[index] = value
+                    done()
+        finally:
+            for future in running:
+                future.release()
+        return results
+
+
+@contextmanager
+def connect(scheduler: Any, backend: str) -> Iterator[Runner]:
+    """`scheduler` is an address, a cluster or a `Client`; a user's client is left open."""
+    with ExitStack() as stack:
+        client = scheduler
+        if not isinstance(client, Client):
+            try:
+                client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise BackendError(
+                    f"No Dask scheduler answers at {scheduler} ({error}); check --scheduler."
+                ) from None
+            stack.callback(client.close)
+        yield _Distributed(client, backend)
+
+
+@contextmanager
+def one_worker_per_gpu(backend: Backend, threads: int) -> Iterator[Runner]:
+    try:
+        from dask_cuda import LocalCUDACluster
+    except ModuleNotFoundError:
+        raise BackendError(
+            "Several GPUs need dask-cuda: install the cuda12 or cuda13 extra, "
+            "or choose one GPU with CUDA_VISIBLE_DEVICES."
+        ) from None
+    with (
+        LocalCUDACluster(
+            threads_per_worker=max(1, threads // backend.device.count()),
+            host=_LOOPBACK,
+            # Even without a dashboard each process serves HTTP, by default to everyone.
+            scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
+            worker_dashboard_address=f"{_LOOPBACK}:0",
+        ) as cluster,
+        connect(cluster, backend.name) as workers,
+    ):
+        yield workers
+
+
+def _call(functions: Sequence[Callable]) -> list:
+    keep_freed_memory()
+    return [function() for function in functions]

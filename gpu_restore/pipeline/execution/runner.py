@@ -1,0 +1,105 @@
+"""Run functions as Dask tasks, on the embedded scheduler or on a cluster."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from dask.local import get_async
+
+from gpu_restore.backends import Backend
+from gpu_restore.errors import BackendError, DeviceMemoryError
+from gpu_restore.pipeline.execution.progress import Advance, ignore
+from gpu_restore.pipeline.execution.self_check import check_backend
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Runner(ABC):
+    """Workers that any number of driver threads can share."""
+
+    shares_memory = False  # whether tasks run in this process
+
+    def __init__(self, backend: Backend, workers: int) -> None:
+        self.backend = backend
+        self.workers = workers
+        self.stopping = threading.Event()  # set it to drop the tasks that have not begun
+        self.device = self.call(_describe, backend)  # a device that fails its check fails here
+
+    def require_access(self, folder: Path) -> None:
+        if not self.call(Path.is_dir, folder):
+            raise BackendError(
+                f"The cluster's workers cannot see {folder.parents[1]}; "
+                "write the results to a disk that all nodes share."
+            )
+
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        advance: Advance = ignore,
+        at_once: int | None = None,
+    ) -> list[Result]:
+        """`function` of every item, in order. `advance` hears of each share that finishes."""
+        if not items:
+            advance(1.0)
+            return []
+        calls = [partial(_task, self.backend, function, item) for item in items]
+        return self._run(calls, partial(advance, 1 / len(items)), at_once)
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """One call, on a worker."""
+        return self._run([partial(_task, self.backend, function, *arguments)], lambda: None, 1)[0]
+
+    @abstractmethod
+    def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list: ...
+
+
+class ThreadRunner(Runner):
+    """Dask's local scheduler on threads: it starts at once and opens no port."""
+
+    shares_memory = True
+
+    def __init__(self, backend: Backend, workers: int, pool: ThreadPoolExecutor) -> None:
+        self._pool = pool
+        super().__init__(backend, workers)
+
+    def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
+        running: set[Future] = set()
+
+        def submit(*task: Any) -> Future:
+            if self.stopping.is_set():
+                raise CancelledError
+            future = self._pool.submit(*task)
+            running.add(future)
+            future.add_done_callback(running.discard)
+            return future
+
+        graph = {("task", i): (call,) for i, call in enumerate(calls)}
+        # One more than the workers, so that none waits for the scheduler between tasks.
+        width = at_once or self.workers + 1
+        callbacks = [(None, None, None, lambda *_: done(), None)]
+        try:
+            return list(get_async(submit, width, graph, list(graph), callbacks=callbacks))
+        finally:
+            wait(running.copy())  # after a failure, nothing may still be writing
+
+
+def _describe(backend: Backend) -> str:
+    return backend.device.describe()
+
+
+def _task(backend: Backend, function: Callable[..., Result], *arguments: Any) -> Result:
+    try:
+        check_backend(backend)
+        with backend.device.task():
+            return function(*arguments)
+    except MemoryError as error:  # CuPy raises a subclass, and cuML the class itself
+        reason = str(error)
+    # Our own class, because the driver of a cluster may have no CuPy to unpickle theirs. Not
+    # chained to theirs, whose traceback holds the very arrays that the next try needs room for.
+    raise DeviceMemoryError(f"Out of memory on {backend.device.describe()}: {reason}")

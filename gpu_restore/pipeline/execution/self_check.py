@@ -1,0 +1,94 @@
+"""Before a device is trusted with a slide, it has to give the CPU's answers on a small one."""
+
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpu_restore.backends import Backend, get_backend
+from gpu_restore.errors import BackendError
+from gpu_restore.window import Window
+
+_TILE = Window(0, 83, 0, 101)  # odd, so that thread blocks hang over its edges
+_DIAMETER = 12
+
+_lock = threading.Lock()
+_faults: dict[str, str | None] = {}  # by device
+
+
+def check_backend(backend: Backend) -> None:
+    """Raise BackendError if the backend differs from the CPU's. A process checks a device once."""
+    reference = get_backend("numpy")
+    if backend == reference:
+        return
+    device = backend.device.describe()
+    with _lock:
+        if device not in _faults:
+            _faults[device] = _fault(backend, reference)
+    if _faults[device]:
+        raise BackendError(
+            f"The GPU ({device}) failed its self-check: {_faults[device]}. "
+            "Use --backend numpy, and report this with the output of `gpu-restore doctor`."
+        )
+
+
+def _fault(backend: Backend, reference: Backend) -> str | None:
+    try:
+        with backend.device.task():
+            # Stage by stage, so that wrong labels never reach the next kernel.
+            for (what, ours), (_, expected) in zip(
+                _answers(backend), _answers(reference), strict=True
+            ):
+                if not _same(ours, expected):
+                    return f"its {what} differ from the CPU's"
+    except BackendError:
+        raise
+    except RuntimeError as error:  # the base of CUDA's errors
+        return str(error).partition("\n")[0]
+    return None
+
+
+def _same(ours: np.ndarray, expected: np.ndarray) -> bool:
+    if ours.shape == expected.shape and ours.dtype.kind == "f":
+        return np.allclose(ours, expected, rtol=0, atol=1e-6)
+    return np.array_equal(ours, expected)
+
+
+def _answers(backend: Backend) -> Iterator[tuple[str, np.ndarray]]:
+    from gpu_restore.backends.protocol.ssc import LANDMARKS
+    from gpu_restore.cells.measure import measure_tile
+    from gpu_restore.cells.segment import segment_tile
+    from gpu_restore.cells.survey import survey
+    from gpu_restore.restore.ssc import RIDGE, SPARSITY, STEPS
+
+    rng = np.random.default_rng(0)
+    image = rng.integers(0, 2**16, (3, *_TILE.shape), np.uint16)
+    image[0] = _nuclei(rng)
+    recipe = survey(lambda window: image[0][window.slices], _TILE.shape, backend, _DIAMETER)
+    codes, seeds = segment_tile(image[0], _TILE, _TILE, recipe, backend)
+    seeds = backend.device.to_host(seeds)
+    order = np.argsort(seeds)  # a backend may number a tile's cells in any order
+    yield "seeds", seeds[order]
+    labels = backend.labels.final_labels(codes, np.argsort(order) + 1)
+    yield "labels", np.stack([backend.device.to_host(each) for each in labels])
+
+    block = backend.device.host_buffer(image.shape, image.dtype)
+    block[:] = image
+    for sums in measure_tile(codes, len(seeds), [block], _TILE, backend):
+        yield "sums", sums[order]
+
+    angles = np.sort(rng.uniform(0, np.pi / 2, (5, LANDMARKS)))
+    points = np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+    yield "SSC weights", backend.ssc.represent(points, SPARSITY, RIDGE, STEPS)
+
+
+def _nuclei(rng: np.random.Generator) -> np.ndarray:
+    """Noisy discs on a shaken grid, some touching and some cut by the edge."""
+    y, x = np.mgrid[_TILE.slices]
+    pitch = 3 * _DIAMETER // 2
+    grid = np.stack([y, x])[:, ::pitch, ::pitch].reshape(2, -1).T
+    light = np.zeros(_TILE.shape)
+    for centre_y, centre_x in grid + rng.uniform(0, _DIAMETER / 2, grid.shape):
+        depth = _DIAMETER / 2 - np.hypot(y - centre_y, x - centre_x)
+        light = np.maximum(light, rng.uniform(2000, 6000) / (1 + np.exp(-depth)))
+    return rng.poisson(light + 200)

@@ -1,0 +1,84 @@
+"""How a slide is cut into tasks, so that no chunk is decoded more often than it must be."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_restore.backends import Backend
+from gpu_restore.errors import InputError
+from gpu_restore.window import Window, tiles
+
+Shape = tuple[int, int]
+_SMALLEST, _LARGEST = 16, 16384
+_RANGE_CELLS = 32768
+_WINDOW = 1024  # a few channels of it fit the cache, and the usual chunk decodes straight into it
+_DEVICE_BYTES_PER_PIXEL = 96  # the segmentation's planes and a block of channels, with headroom
+
+
+@dataclass(frozen=True)
+class Tiling:
+    shape: Shape
+    tile: int  # the side of one segmentation
+    window: Shape  # one measuring task: whole chunks of the image and of the labels
+    label_chunks: Shape
+
+    def tiles(self) -> list[Window]:
+        return list(tiles(self.shape, (self.tile, self.tile)))
+
+    def windows(self) -> list[Window]:
+        return list(tiles(self.shape, self.window))
+
+
+class IdRange(NamedTuple):
+    """Some cells with neighbouring ids: one task's share of a table."""
+
+    number: int
+    parts: list[tuple[Window, slice]]  # where they are among each window's sorted ids
+
+
+def check_tile(tile: int | None) -> None:
+    if tile is not None and not (isinstance(tile, Integral) and _SMALLEST <= tile <= _LARGEST):
+        raise InputError(f"--tile must be from {_SMALLEST} to {_LARGEST} pixels, not {tile}.")
+
+
+def make_tiling(shape: Shape, chunks: Shape, tile: int) -> Tiling:
+    side = min(tile, _WINDOW)
+    width = _round_up(side, chunks[1])
+    # Strips make a window as wide as the slide, so it must be less tall to fit in memory.
+    height = _round_up(min(side, max(_SMALLEST, 4 * side * side // width)), chunks[0])
+    # On an axis with a single window, label chunks of any size line up with it.
+    label_height = height if height < shape[0] else min(shape[0], _WINDOW)
+    label_width = width if width < shape[1] else min(shape[1], _WINDOW**2 // label_height)
+    return Tiling(shape, tile, (height, width), (label_height, label_width))
+
+
+def fitted_tile(backend: Backend, shape: Shape, workers: int, halo: int) -> int:
+    """Large enough that the halo costs little, small enough to fit and keep all workers busy."""
+    share = backend.device.free_memory() / workers / _DEVICE_BYTES_PER_PIXEL
+    fits = math.sqrt(share) - 2 * halo
+    wanted = max(2048, 8 * halo)
+    busy = math.sqrt(shape[0] * shape[1] / (2 * workers))
+    side = min(fits, wanted, max(busy, 1024, 4 * halo))
+    return 2 ** int(math.log2(max(side, 256)))
+
+
+def id_ranges(ids: Mapping[Window, np.ndarray]) -> list[IdRange]:
+    """At least one, since a table with no cells still has its columns."""
+    if not ids:
+        return [IdRange(0, [])]
+    # A cell on a seam is counted twice here, which only makes its range a little shorter.
+    firsts = np.unique(np.sort(np.concatenate(list(ids.values())))[::_RANGE_CELLS])
+    ranges = [IdRange(number, []) for number in range(len(firsts))]
+    for window, in_window in ids.items():
+        edges = np.append(np.searchsorted(in_window, firsts), len(in_window))
+        for number in np.flatnonzero(np.diff(edges)):
+            ranges[number].parts.append((window, slice(*edges[number : number + 2].tolist())))
+    return ranges
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

@@ -1,0 +1,158 @@
+"""One command's hold on a results folder and its workers, ending in `run.json`."""
+
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from gpu_restore.errors import InputWarning
+from gpu_restore.io.folder import TemporaryFolder, claim, remove, scratch, write_info
+from gpu_restore.io.layout import RESERVED
+from gpu_restore.io.paths import local_path
+from gpu_restore.io.records import (
+    FailedSlide,
+    Normalization,
+    Outcomes,
+    SlideRecord,
+    finished,
+    read_outcomes,
+)
+from gpu_restore.io.results import ResultsFolder
+from gpu_restore.names import matches
+from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.pipeline.folder.describe import FILE_SETTINGS, describe_run, some
+from gpu_restore.pipeline.folder.store import Store
+from gpu_restore.pipeline.inputs import refuse_overwriting
+
+Metadata = dict[str, dict[str, str]]  # columns of text, by the name of a slide or a sample
+
+
+class Input(Protocol):
+    """A slide that came as an image or as a table."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def in_memory(self) -> bool: ...
+    @property
+    def metadata(self) -> Metadata: ...
+    @property
+    def held_image(self) -> Any: ...
+    def files(self, out: Path) -> list[Any]: ...
+
+
+@dataclass
+class Run:
+    command: str
+    arguments: Mapping[str, Any]
+    slides: Sequence[Input]
+    metadata: Metadata  # as the option gave it
+    store: Store
+    work: Path
+    runner: Runner
+    temporary: TemporaryFolder | None
+    timings: dict[str, float] = field(default_factory=dict)
+    started: float = field(default_factory=time.perf_counter)
+
+    def finish(
+        self, outcomes: Outcomes, normalization: Normalization | None = None
+    ) -> ResultsFolder:
+        """Write `run.json`, tell the user what deserves a look, and open the results."""
+        store = self.store
+        if normalization is None:
+            if store.changed or _panels(outcomes) != _panels(read_outcomes(store.previous)):
+                store.replace_cohort(None)
+            else:  # the cells are as they were, so what was derived from them still holds
+                normalization = store.normalization
+        if store.changed:
+            remove(store.out / "report.html")
+        if normalization:
+            outcomes = outcomes | {r.name: _screened(r, normalization) for r in finished(outcomes)}
+        metadata, unmatched = self._metadata(outcomes)
+        others = store.others(list(outcomes))
+        write_info(
+            store.out,
+            "results",
+            **describe_run(self.command, self.arguments, self.runner),
+            timings={**self.timings, "total": round(time.perf_counter() - self.started, 4)},
+            slides={name: outcome.to_json() for name, outcome in outcomes.items()},
+            other_slides=others,
+            metadata=metadata,
+            **({"normalization": normalization.to_json()} if normalization else {}),
+        )
+        for note in self._notes(outcomes, unmatched, others):
+            warnings.warn(note, InputWarning, stacklevel=1)
+        images = {s.name: s.held_image for s in self.slides if s.held_image is not None}
+        return ResultsFolder(store.out, images, keep=self.temporary)
+
+    def _notes(self, outcomes: Outcomes, unmatched: list[str], others: list[str]) -> Iterator[str]:
+        for name, outcome in outcomes.items():
+            yield from (f"{name}: {note}" for note in outcome.notes)
+            if isinstance(outcome, FailedSlide):
+                yield f"{name} failed: {outcome.error}"
+        for name, copy in self.store.kept.items():
+            yield f"{name} had been edited, and is kept as {copy}; corrections count as --gates."
+        if unmatched:
+            yield f"--metadata names samples that this run lacks: {some(unmatched)}."
+        if others:
+            yield f"The files of {some(others)} stay in {self.store.out}, outside this cohort."
+
+    def _metadata(self, outcomes: Outcomes) -> tuple[Metadata, list[str]]:
+        """Each sample's columns: its slide's, then its own. Also the rows that fit nothing."""
+        names = list({*outcomes, *(sample for r in finished(outcomes) for sample in r.samples)})
+        meant = {typed: matches(typed, names) for typed in self.metadata}
+        given = {fits[0]: self.metadata[typed] for typed, fits in meant.items() if len(fits) == 1}
+        earlier = self.store.previous.get("metadata", {})
+        found = {}
+        for slide in self.slides:
+            if isinstance(record := outcomes[slide.name], SlideRecord):
+                # The cells of a slide measured here earlier keep the columns that they had then.
+                sources = [earlier if self.command == "normalize" and record.image else {}]
+                sources += [slide.metadata, given]
+                for sample in record.samples:
+                    rows = (s.get(name, {}) for s in sources for name in (slide.name, sample))
+                    if merged := {column: text for row in rows for column, text in row.items()}:
+                        found[sample] = merged
+        return found, [typed for typed, fits in meant.items() if len(fits) != 1]
+
+
+@contextmanager
+def open_run(command: str, arguments: Mapping[str, Any], slides: Sequence[Input]) -> Iterator[Run]:
+    """`arguments` are those of the command's function, by their keywords."""
+    metadata = _read_metadata(arguments["metadata"])
+    temporary = TemporaryFolder() if arguments["out"] is None else None
+    out = temporary.path if temporary else local_path(arguments["out"])
+    files = [arguments.get(name) for name in FILE_SETTINGS]
+    files += [file for slide in slides for file in slide.files(out)]
+    refuse_overwriting(out, RESERVED, files)
+    machine = arguments["backend"], arguments["workers"], arguments["scheduler"]
+    with (
+        claim(out, "results") as out,
+        scratch(out) as work,
+        open_runner(*machine, local=any(slide.in_memory for slide in slides)) as runner,
+    ):
+        runner.require_access(work)
+        yield Run(command, arguments, slides, metadata, Store(out), work, runner, temporary)
+
+
+def _screened(record: SlideRecord, normalization: Normalization) -> SlideRecord:
+    found = normalization.slides[record.name]
+    notes = list(dict.fromkeys([*record.notes, *found.warnings]))
+    return replace(record, excluded=found.excluded, notes=notes)
+
+
+def _panels(outcomes: Outcomes) -> tuple[list, list]:
+    return list(outcomes), [(record.name, record.channels) for record in finished(outcomes)]
+
+
+def _read_metadata(source: Any) -> Metadata:
+    if source is None:
+        return {}
+    from gpu_restore.io.user_sheets import read_metadata
+
+    rows = read_metadata(source).set_index("sample").to_dict("index")
+    return {name: {k: str(v) for k, v in row.items() if v != ""} for name, row in rows.items()}

@@ -1,0 +1,153 @@
+"""A claimed results folder: what is already finished in it, and changing it safely.
+
+A slide's record is removed before its files change and written after, so a record always
+describes whole files. `run.json` says "running" from the first change to the last.
+"""
+
+import hashlib
+import json
+import shutil
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpu_restore import __version__
+from gpu_restore.io.cell_files import is_whole
+from gpu_restore.io.folder import file_name, publish, read_info, remove, write_info, write_json
+from gpu_restore.io.layout import (
+    COHORT_OUTPUTS,
+    COHORT_SHEETS,
+    EVALUATION_TABLES,
+    SLIDE_OUTPUTS,
+    slide_path,
+)
+from gpu_restore.io.paths import checksum
+from gpu_restore.io.records import FailedSlide, Json, SlideRecord, read_normalization
+from gpu_restore.io.results import is_edited
+
+
+def make_key(*inputs: Any) -> str:
+    """Names a result by everything that it depends on."""
+    text = json.dumps([__version__, *inputs], sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+class Store:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.previous = read_info(out, "results")
+        self.normalization = read_normalization(self.previous)
+        self.edited = [name for name in COHORT_SHEETS if is_edited(out / name, self.normalization)]
+        self.kept: dict[str, str] = {}  # the copies made of those, before they are replaced
+        self.changed = False
+        self._lock = threading.Lock()
+
+    def begin_change(self) -> None:
+        with self._lock:
+            if not self.changed:
+                for name in self.edited:
+                    path = self.out / name
+                    self.kept[name] = f"{path.stem}-edited-{checksum(path)[:6]}.csv"
+                    shutil.copyfile(path, self.out / self.kept[name])
+                write_info(self.out, "results", state="running")
+                self.changed = True
+
+    def note_path(self, kind: str, slide: str) -> Path:
+        return self.out / ".resume" / f"{file_name(slide)}.{kind}.json"
+
+    def read_note(self, kind: str, slide: str) -> Json:
+        path = self.note_path(kind, slide)
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    def saved(self, slide: str) -> SlideRecord | None:
+        """The record of a finished slide, if its files are all still here."""
+        if not (note := self.read_note("slide", slide)):
+            return None
+        record = SlideRecord.from_json(note)
+        there = all(slide_path(self.out, part, slide).exists() for part in record.parts)
+        return record if there and is_whole(slide_path(self.out, "cells", slide)) else None
+
+    def amend(self, record: SlideRecord) -> SlideRecord:
+        """Update what is said of a finished slide, such as where its input is now."""
+        if record != self.saved(record.name):
+            write_json(record.to_json(), self.note_path("slide", record.name))
+        return record
+
+    def others(self, slides: list[str]) -> list[str]:
+        """Slides finished earlier that this command does not name."""
+        records = (json.loads(p.read_bytes()) for p in self.out.glob(".resume/*.slide.json"))
+        return sorted({record["name"] for record in records} - set(slides))
+
+    def replace(self, record: SlideRecord, work: Path, keep_labels: bool = False) -> SlideRecord:
+        """Move a slide's outputs in from a work folder with the same layout."""
+        slide = record.name
+        self.begin_change()
+        remove(self.note_path("slide", slide))
+        remove(self._aside(slide) / self.note_path("slide", slide).name)
+        parts = ["labels"] if keep_labels else []
+        for part in sorted(set(SLIDE_OUTPUTS) - set(parts)):
+            finished, path = slide_path(work, part, slide), slide_path(self.out, part, slide)
+            if finished.exists():
+                publish(finished, path)
+                parts.append(part)
+            else:
+                remove(path)
+        record = replace(record, parts=sorted(parts))
+        remove(self._aside(slide))
+        write_json(record.to_json(), self.note_path("slide", slide))
+        return record
+
+    def fail(self, slide: str, source: str, error: str) -> FailedSlide:
+        """Leave a failed slide no rows, not even those of an earlier input or setting.
+
+        Those are set aside: the fault may pass, or the input may be damaged for good.
+        """
+        self.begin_change()
+        remove(slide_path(self.out, "normalized", slide))
+        aside = self._aside(slide)
+        for path in self._files(slide):
+            if path.exists():
+                publish(path, aside / path.name)
+        notes = [f"Its earlier results are set aside in {aside}."] if aside.exists() else []
+        return FailedSlide(slide, source, error, notes)
+
+    def bring_back(self, slide: str) -> None:
+        """Undo `fail`, so that what is still good of a slide is used again."""
+        aside = self._aside(slide)
+        if aside.exists():
+            self.begin_change()
+            for path in reversed(self._files(slide)):
+                if (aside / path.name).exists():
+                    publish(aside / path.name, path)
+            remove(aside)
+
+    def replace_cohort(self, work: Path | None) -> None:
+        """Move in the cohort's outputs, and drop whatever was derived from the old ones.
+
+        What a user has saved among them stays.
+        """
+        self.begin_change()
+        slides = {path.name for path in self.out.glob("cells/*.parquet")}
+        slides |= {slide_path(self.out, "cells", s).name for s in self.previous.get("slides", ())}
+        ours = {"normalized": slides, "evaluation": {f"{name}.csv" for name in EVALUATION_TABLES}}
+        for name in COHORT_OUTPUTS:
+            if name in ours:
+                for file in ours[name]:
+                    remove(self.out / name / file)
+                with suppress(OSError):  # absent, or not empty
+                    (self.out / name).rmdir()
+            else:
+                remove(self.out / name)
+        if work:
+            for path in [*work.glob("*.csv"), *work.glob("normalized/*")]:
+                publish(path, self.out / path.relative_to(work))
+
+    def _files(self, slide: str) -> list[Path]:
+        """The record first: it leaves before the files that it describes, and comes back last."""
+        parts = [slide_path(self.out, part, slide) for part in SLIDE_OUTPUTS]
+        return [self.note_path("slide", slide), *parts]
+
+    def _aside(self, slide: str) -> Path:
+        return self.out / ".resume" / f"{file_name(slide)}.earlier"

@@ -1,0 +1,1 @@
+"""Cell tables to thresholds, normalized values and clusters. `cohort.py` has the order."""

@@ -1,0 +1,62 @@
+"""The user's choices for thresholds and clusters, read and checked before any work starts."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+
+from gpu_restore.channel import Channel
+from gpu_restore.errors import InputError
+from gpu_restore.io.user_sheets import read_gates, read_pairs, read_rules
+from gpu_restore.pipeline.inputs import is_path
+from gpu_restore.pipeline.normalize.gates import Gate, Gates
+from gpu_restore.restore import Settings
+
+SCOPES = ("local", "global")
+MOST_CLUSTERS = 1000
+
+
+@dataclass(frozen=True)
+class Choices:
+    settings: Settings
+    scope: str
+    clusters: int
+    pairs: dict[str, list[str]]
+    gates: Gates  # under the sample names that the user typed
+    cell_types: pd.DataFrame | None
+
+
+def check_clusters(count: int) -> None:
+    if not (isinstance(count, Integral) and 0 <= count <= MOST_CLUSTERS):
+        raise InputError(f"--clusters must be from 0 to {MOST_CLUSTERS}, not {count}.")
+
+
+def read_choices(
+    panels: Iterable[Sequence[Channel]],
+    *,
+    pairs: Any,
+    gates: Any,
+    cell_types: Any = None,
+    clusters: int | None = None,
+    method: str,
+    rule: str,
+    scope: str,
+) -> Choices:
+    markers = list(dict.fromkeys(c.name for panel in panels for c in panel if c.marker))
+    if not markers:
+        raise InputError("No channel is a marker, so nothing can be normalized; use `quantify`.")
+    if scope not in SCOPES:
+        raise InputError(f"There is no scope {scope!r}; choose from {', '.join(SCOPES)}.")
+    clusters = 0 if clusters is None else clusters
+    check_clusters(clusters)
+    rows = [] if gates is None else read_gates(gates, markers).itertuples(index=False)
+    return Choices(
+        Settings(method=method, rule=rule),
+        scope,
+        int(clusters),
+        {} if pairs is None else read_pairs(pairs, markers),
+        Gates(str(gates) if is_path(gates) else "gates", [Gate(*row) for row in rows]),
+        None if cell_types is None else read_rules(cell_types, markers),
+    )

@@ -1,0 +1,119 @@
+"""Stored cells to thresholds, normalized values and clusters, a few slides in memory at a time."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.backends import Backend
+from gpu_restore.io.cell_files import is_whole, write_table
+from gpu_restore.io.layout import COHORT_SHEETS, slide_path
+from gpu_restore.io.paths import checksum
+from gpu_restore.io.records import Normalization, Outcomes, finished
+from gpu_restore.io.sheets import write_sheet
+from gpu_restore.phenotype.clusters import Model, fit_clusters, numbering_by_size
+from gpu_restore.pipeline.execution.progress import bar
+from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.execution.workspace import OnDisk
+from gpu_restore.pipeline.folder.store import Store, make_key
+from gpu_restore.pipeline.normalize.choices import Choices
+from gpu_restore.pipeline.normalize.divide import Divided, divide
+from gpu_restore.pipeline.normalize.gates import Gates
+from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
+from gpu_restore.pipeline.normalize.thresholds import cohort_thresholds
+from gpu_restore.pipeline.sampling import require_distinct
+
+
+def check_samples(outcomes: Outcomes, choices: Choices) -> Gates:
+    """Refuse samples that share a name and gates that fit none; return the gates."""
+    records = finished(outcomes)
+    require_distinct(sample for record in records for sample in record.samples)
+    panels = {sample: record.markers for record in records for sample in record.samples}
+    return choices.gates.named(panels, list(outcomes.keys() - {record.name for record in records}))
+
+
+def normalize_cohort(
+    outcomes: Outcomes, choices: Choices, store: Store, work: Path, runner: Runner, progress: bool
+) -> Normalization:
+    """Bring the cohort's outputs up to date, and describe them."""
+    gates, workspace = check_samples(outcomes, choices), OnDisk(work)
+    slides = [
+        SlideCells.open(number, record, slide_path(store.out, "cells", record.name), workspace)
+        for number, record in enumerate(finished(outcomes))
+    ]
+    key = _key(slides, list(outcomes), choices, gates, runner.backend)
+    if store.normalization and store.normalization.key == key and _is_intact(slides, store):
+        return store.normalization
+
+    cohort = Cohort(slides, runner)
+    with bar("Thresholds", 3, progress) as shown:
+        screened = cohort.map(SlideCells.screen, slides, shown.update)
+        thresholds, scores = cohort_thresholds(cohort, choices, gates, store, shown.update)
+    divided = divide(cohort, thresholds)
+    with bar("Clusters", 3, progress) as shown:
+        model = runner.call(_fit, divided, choices.clusters, runner.backend)
+        shown.update(1)
+        count = partial(Divided.count, model=model, backend=runner.backend)
+        shares, sizes = map(
+            np.concatenate, zip(*cohort.map(count, divided, shown.update), strict=True)
+        )
+        numbering = numbering_by_size(sizes.sum(axis=0))
+        (work / "normalized").mkdir()
+        cohort.map(partial(_write, work, numbering, choices.cell_types), divided, shown.update)
+    write_sheet(thresholds.assign(positive_fraction=shares.ravel()), work / "thresholds.csv")
+    write_sheet(scores, work / "pair_scores.csv")
+    sizes = sizes[:, np.argsort(numbering[:-1])]
+    write_sheet(_composition(cohort.samples, sizes), work / "composition.csv")
+    store.replace_cohort(work)
+    return Normalization(
+        **asdict(choices.settings),
+        scope=choices.scope,
+        clusters=choices.clusters,
+        gates=[list(gate) for gate in gates.rows],
+        kmeans=model.engine,
+        compartments={s.slide: {m: s.compartments[m] for m in s.markers} for s in slides},
+        slides={slide.slide: found for slide, found in zip(slides, screened, strict=True)},
+        checksums={name: checksum(store.out / name) for name in COHORT_SHEETS},
+        key=key,
+    )
+
+
+def _key(
+    slides: list[SlideCells], names: list[str], choices: Choices, gates: Gates, backend: Backend
+) -> str:
+    """A hash of everything that the cohort's outputs depend on."""
+    rules = None if choices.cell_types is None else choices.cell_types.to_dict("list")
+    how = choices.settings, choices.scope, choices.clusters, choices.pairs, gates.rows, rules
+    return make_key([(s.slide, s.key, s.channels) for s in slides], names, how, backend.name)
+
+
+def _is_intact(slides: list[SlideCells], store: Store) -> bool:
+    sheets = ((store.out / name).exists() and name not in store.edited for name in COHORT_SHEETS)
+    return all(sheets) and all(
+        is_whole(slide_path(store.out, "normalized", s.slide)) for s in slides
+    )
+
+
+def _fit(divided: list[Divided], count: int, backend: Backend) -> Model:
+    return fit_clusters(
+        [values for slide in divided for values in slide.subsamples()], count, backend
+    )
+
+
+def _write(work: Path, numbering: np.ndarray, rules: pd.DataFrame | None, slide: Divided) -> None:
+    write_table(slide.batches(numbering, rules), slide_path(work, "normalized", slide.cells.slide))
+
+
+def _composition(samples: list[str], sizes: np.ndarray) -> pd.DataFrame:
+    totals = sizes.sum(axis=1, keepdims=True)
+    fractions = np.divide(sizes, totals, out=np.full(sizes.shape, np.nan), where=totals > 0)
+    return pd.DataFrame(
+        {
+            "sample": np.repeat(np.array(samples, object), sizes.shape[1]),
+            "cluster": np.tile(np.arange(sizes.shape[1]), len(samples)),
+            "cells": sizes.ravel(),
+            "fraction": fractions.ravel(),
+        }
+    )

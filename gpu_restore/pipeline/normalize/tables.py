@@ -1,0 +1,234 @@
+"""Bring cell tables, ours or another tool's, into a results folder."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_restore.channel import Channel, renamed_columns
+from gpu_restore.errors import InputError
+from gpu_restore.io.cell_files import Batch
+from gpu_restore.io.layout import slide_path
+from gpu_restore.io.paths import local_path, public, relative_source
+from gpu_restore.io.records import FailedSlide, FromTable, Outcomes, SlideRecord, finished
+from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.tables import Table, open_table
+from gpu_restore.pipeline.execution.attempts import attempt
+from gpu_restore.pipeline.execution.progress import bar
+from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.folder.store import Store, make_key
+from gpu_restore.pipeline.inputs import is_path, join_panels, listed, name_slides
+from gpu_restore.pipeline.sampling import Sampling, sample_name, write_cells
+
+_AT_ONCE = 3  # a table is whole in memory while it is read
+
+
+@dataclass(frozen=True)
+class TableSlide:
+    name: str
+    table: Table
+    channels: list[Channel]  # the table's, in the cohort's spelling
+    sampling: Sampling
+    key: str
+    file: Path | None
+    prefixed: bool = False  # its samples take its name first, as another table has their names
+
+    measured_in: ResultsFolder | None = None  # from where its labels and image come along
+
+    @property
+    def in_memory(self) -> bool:
+        return self.file is None
+
+    @property
+    def held_image(self) -> Any:
+        return self.measured_in and self.measured_in.held_images.get(self.name)
+
+    @property
+    def metadata(self) -> dict[str, dict[str, str]]:
+        return self.measured_in.info["metadata"] if self.measured_in else {}
+
+    def files(self, out: Path) -> list[Any]:
+        return [] if self.is_stored_in(out) else [self.file]
+
+    def is_stored_in(self, out: Path) -> bool:
+        """Whether this is a cell table of the very folder that the results go to."""
+        return self.file == slide_path(out, "cells", self.name).resolve()
+
+
+def open_tables(
+    tables: Any,
+    sample_column: str | None,
+    markers: Any,
+    exclude: Sequence[str],
+    layer: str | None,
+    sampling: Sampling,
+) -> list[TableSlide]:
+    folder = _as_results(tables)
+    if folder:
+        tables = {name: folder.table_path("cells", name) for name in folder.slides}
+    # Cells that are sorted into other samples, or renamed, no longer go with their old record.
+    is_changed = sample_column or markers is not None or sampling.needs_centroids
+    sources, given = listed(tables)
+    names = name_slides(sources, given)
+    if len(names) > 1 and (sampling.regions or sampling.ignored):
+        raise InputError(f"Regions belong to one slide, and {len(names)} tables were given.")
+    opened = [open_table(source, sample_column, markers, exclude, layer) for source in sources]
+    panels = join_panels([table.channels for table in opened], exclude)
+    slides = []
+    for name, source, table, panel in zip(names, sources, opened, panels, strict=True):
+        if table.micrometres and (sampling.regions or sampling.ignored):
+            raise InputError(
+                f"{table.source} has positions in micrometres, and regions are in pixels; "
+                "export the table in pixels, or with a column of samples."
+            )
+        key = make_key(table.fingerprint(), sample_column, panel, sampling.identity())
+        file = local_path(source).resolve() if is_path(source) else None
+        slides.append(
+            TableSlide(
+                name, table, panel, sampling, key, file, measured_in=None if is_changed else folder
+            )
+        )
+    return slides
+
+
+def _as_results(tables: Any) -> ResultsFolder | None:
+    if isinstance(tables, list) and len(tables) == 1:
+        tables = tables[0]
+    if is_path(tables) and (local_path(tables) / "run.json").is_file():
+        return ResultsFolder(tables)
+    return tables if isinstance(tables, ResultsFolder) else None
+
+
+def read_tables(
+    slides: list[TableSlide], store: Store, work: Path, runner: Runner, progress: bool
+) -> Outcomes:
+    """The files of slides that are not `reused` wait in `work`, so a refusal changes nothing."""
+    known = {slide.name: record for slide in slides if (record := _known(slide, store, work))}
+    outcomes: Outcomes = dict(known)
+
+    def read(wanted: list[TableSlide]) -> None:
+        with bar("Tables", 1, progress and bool(wanted)) as shown:
+            found = runner.map(partial(_attempt_read, work), wanted, shown.update, _AT_ONCE)
+        outcomes.update({outcome.name: outcome for outcome in found})
+
+    read([slide for slide in slides if slide.name not in known])
+    if isinstance(first := outcomes[slides[0].name], FailedSlide) and not finished(outcomes):
+        raise InputError(first.error)
+    # Samples of the same name in two tables were stained apart, so they are kept apart.
+    ours = {s.name for s in slides if s.measured_in or s.is_stored_in(store.out)}
+    tables = {r.name: r.table for r in finished(outcomes) if r.table and r.name not in ours}
+    uses = Counter(sample for table in tables.values() for sample in table.own_samples)
+    clashes = {name: any(uses[s] > 1 for s in table.own_samples) for name, table in tables.items()}
+    wrong = [s for s in slides if s.name in tables and tables[s.name].prefixed != clashes[s.name]]
+    read([replace(slide, prefixed=clashes[slide.name]) for slide in wrong])
+    return {slide.name: outcomes[slide.name] for slide in slides}
+
+
+def keep_tables(outcomes: Outcomes, store: Store, work: Path) -> Outcomes:
+    """Move what `read_tables` left in `work` into the results folder."""
+
+    def keep(outcome: SlideRecord | FailedSlide) -> SlideRecord | FailedSlide:
+        if isinstance(outcome, FailedSlide):
+            return store.fail(outcome.name, outcome.source, outcome.error)
+        return outcome if outcome.reused else store.replace(outcome, work)
+
+    return {name: keep(outcome) for name, outcome in outcomes.items()}
+
+
+def _known(slide: TableSlide, store: Store, work: Path) -> SlideRecord | None:
+    """The record of a slide whose table need not be read."""
+    saved = store.saved(slide.name)
+    if slide.is_stored_in(store.out):
+        stored = [channel.name for channel in slide.table.channels]
+        if (
+            not saved
+            or slide.sampling.needs_centroids
+            or slide.table.sample_column != "Sample"
+            or stored != [c.name for c in slide.channels]
+        ):
+            raise InputError(f"{slide.file} would be rewritten by this run; name another folder.")
+        return replace(saved, channels=slide.channels, reused=True)
+    copy = slide.measured_in and slide.measured_in.record(slide.name)
+    if slide_path(store.out, "labels", slide.name).exists() and not (
+        copy and saved and copy.table_key == saved.table_key
+    ):
+        raise InputError(
+            f"{store.out} holds the measured slide {slide.name!r}, which the table of that name "
+            "would replace; name another folder."
+        )
+    if slide.measured_in:
+        return _copy(slide, slide.measured_in, store.out, work)
+    if saved and saved.table and saved.table.input_key == slide.key:
+        return replace(saved, source=public(slide.table.source), reused=True)
+    return None
+
+
+def _copy(slide: TableSlide, folder: ResultsFolder, out: Path, work: Path) -> SlideRecord:
+    """A slide's files from another results folder, which stays as it is."""
+    record = folder.record(slide.name)
+    for part in record.parts:
+        source, target = (slide_path(root, part, slide.name) for root in (folder.path, work))
+        target.parent.mkdir(exist_ok=True)
+        (shutil.copytree if source.is_dir() else shutil.copy)(source, target)
+    if (image := record.image) and image.relative_source:
+        beside = relative_source(folder.places(slide.name)[-1], out)
+        record = replace(record, image=replace(image, relative_source=beside))
+    return replace(record, channels=slide.channels, excluded={}, reused=False)
+
+
+def _attempt_read(work: Path, slide: TableSlide) -> SlideRecord | FailedSlide:
+    record, error = attempt(_store_table, work, slide)
+    return record or FailedSlide(slide.name, public(slide.table.source), error)
+
+
+def load_table(slide: TableSlide) -> tuple[Batch, list[str]]:
+    """The whole table in our layout, and the samples that it names."""
+    table = pa.Table.from_pandas(slide.table.read(), preserve_index=False, nthreads=1)
+    renamed = renamed_columns(slide.table.channels, slide.channels)
+    batch = {renamed.get(name, name): table[name] for name in table.column_names}
+    if "Sample" not in batch:
+        return batch, []
+    batch["Sample"] = batch["Sample"].cast(pa.string())
+    return batch, batch["Sample"].drop_null().unique().to_pylist()
+
+
+def table_record(
+    slide: TableSlide, cells: int, samples: list[str], named: list[str]
+) -> SlideRecord:
+    """`named` are the `samples` as the table itself calls them."""
+    return SlideRecord(
+        name=slide.name,
+        source=public(slide.table.source),
+        cells=cells,
+        samples=samples,
+        channels=slide.channels,
+        table_key=make_key(slide.key, slide.prefixed),
+        notes=[] if cells else ["The table has no cells."],
+        table=FromTable(slide.key, named, slide.prefixed),
+    )
+
+
+def _store_table(work: Path, slide: TableSlide) -> SlideRecord:
+    batch, named = load_table(slide)
+    if slide.sampling.needs_centroids and not {"X_centroid", "Y_centroid"} <= set(batch):
+        raise InputError(f"{slide.table.source} has no cell positions, so it cannot have regions.")
+    if slide.sampling.needs_centroids and len(named) > 1:
+        raise InputError(
+            f"{slide.table.source} holds {len(named)} samples, whose positions may overlap; "
+            "regions and --tma need a table of one slide."
+        )
+    if slide.prefixed and "Sample" in batch:
+        batch["Sample"] = pc.binary_join_element_wise(
+            sample_name(slide.name, ""), batch["Sample"], ""
+        )
+    cells, samples = write_cells([batch], slide.name, slide.channels, slide.sampling, work)
+    if not named or slide.sampling.splits:
+        return table_record(slide, cells, samples, samples)
+    samples = [sample_name(slide.name, name) if slide.prefixed else name for name in named]
+    return table_record(slide, cells, samples, named)

@@ -1,0 +1,121 @@
+"""The labelling pass: which pixels are which cell, by our network or by a user's segmenter.
+
+Each tile is segmented with its halo. A cell is known by its seed, the place of one of its pixels,
+so tiles agree without talking to each other. Their codes then wait for the measuring pass.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_restore.backends import Backend
+from gpu_restore.backends.protocol import Array
+from gpu_restore.cells import custom
+from gpu_restore.cells.recipe import Recipe
+from gpu_restore.cells.segment import TileCells, segment_tile
+from gpu_restore.io.images import Image
+from gpu_restore.pipeline.execution.progress import Advance
+from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.execution.tiling import Tiling
+from gpu_restore.pipeline.execution.workspace import Workspace
+from gpu_restore.pipeline.quantify.segmentation import Segmenter
+from gpu_restore.window import Window, tiles
+
+
+class Labelled(NamedTuple):
+    windows: list[tuple[Window, list[Window]]]  # those with cells, and the parts of tiles in each
+    cells: int
+
+
+class _TileParts(NamedTuple):
+    parts: list[tuple[Window, Window]]  # a measuring window, and the part of the tile in it
+    seeds: np.ndarray
+
+
+@dataclass(frozen=True)
+class LabelPass:
+    """What every task of one slide's labelling needs."""
+
+    image: Image
+    channels: int | list[int]  # as in NumPy, a number reads a plane and a list a stack
+    recipe: Recipe
+    tiling: Tiling
+    workspace: Workspace
+    backend: Backend
+
+    def run(self, segmenter: Segmenter | None, runner: Runner, advance: Advance) -> Labelled:
+        if segmenter is None:
+            found = runner.map(self._segment_tile, self.tiling.tiles(), advance)
+        else:
+            blocks = list(tiles(self.image.shape, custom.block_shape(self.recipe)))
+            runner.map(partial(self._segment_block, segmenter), blocks, advance)
+            found = runner.map(self._join_blocks, self.tiling.tiles())
+        by_window = defaultdict(list)
+        for window, part in (pair for tile in found for pair in tile.parts):
+            by_window[window].append(part)
+        seeds = np.unique(np.concatenate([tile.seeds for tile in found]))
+        self.workspace.save(("seeds",), seeds)
+        return Labelled(sorted(by_window.items()), len(seeds))
+
+    def _segment_tile(self, tile: Window) -> _TileParts:
+        window = tile.grow(self.recipe.halo, self.image.shape)
+        pixels = self.image.read_for(self.backend, self._channel_list, window)[0]
+        return self._save(tile, segment_tile(pixels, window, tile, self.recipe, self.backend))
+
+    def _segment_block(self, segmenter: Segmenter, block: Window) -> None:
+        window = block.grow(custom.overlap(self.recipe), self.image.shape)
+        stack = self.image.read(self._channel_list, window)
+        pixels = stack[0] if isinstance(self.channels, int) else stack
+        offers = custom.find_nuclei(segmenter, pixels, window, block, self.recipe)
+        self.workspace.save_codes(("offers", *block), offers.labels)
+        self.workspace.save(("offered", *block), offers.objects)
+
+    def _join_blocks(self, tile: Window) -> _TileParts:
+        shape, overlap, offers = self.image.shape, custom.overlap(self.recipe), []
+        for block in tiles(shape, custom.block_shape(self.recipe), tile.grow(2 * overlap, shape)):
+            window = block.grow(overlap, shape)
+            labels = self.workspace.load_codes(("offers", *block), window.shape)
+            offers.append(custom.Offers(window, labels, self.workspace.load(("offered", *block))))
+        cells = custom.join_tile(offers, tile.grow(overlap, shape), tile, self.recipe, self.backend)
+        return self._save(tile, cells)
+
+    @property
+    def _channel_list(self) -> list[int]:
+        return [self.channels] if isinstance(self.channels, int) else self.channels
+
+    def _save(self, tile: Window, cells: TileCells) -> _TileParts:
+        """Cut a tile's codes to the windows of the measuring pass."""
+        seeds, parts, keeper = self.backend.device.to_host(cells.seeds), [], self.workspace.backend
+        if not len(seeds):
+            return _TileParts([], seeds)
+        codes = keeper.device.to_device(cells.codes)
+        for window in tiles(self.image.shape, self.tiling.window, touching=tile):
+            part, part_codes, part_seeds = window.clip(tile), codes, seeds
+            if part != tile:
+                part_codes, present = keeper.labels.crop(codes, part.within(tile), len(seeds))
+                part_seeds = seeds[present]
+            if len(part_seeds):
+                self.workspace.save_codes(("codes", *part), part_codes)
+                self.workspace.save(("seeds", *part), part_seeds)
+                parts.append((window, part))
+        return _TileParts(parts, seeds)
+
+
+def load_window(
+    workspace: Workspace, window: Window, parts: list[Window]
+) -> tuple[Array, np.ndarray]:
+    """A window's codes, and the ids of their cells: each seed's rank among all the slide's."""
+    by_part = [np.array(workspace.load(("seeds", *part))) for part in parts]
+    if parts == [window]:
+        codes, seeds = workspace.load_codes(("codes", *window), window.shape), by_part[0]
+    else:
+        keeper, seeds = workspace.backend, np.unique(np.concatenate(by_part))
+        codes = keeper.device.xp.zeros(window.shape, np.uint32)
+        for part, part_seeds in zip(parts, by_part, strict=True):
+            numbers = 1 + np.searchsorted(seeds, part_seeds)
+            part_codes = workspace.load_codes(("codes", *part), part.shape)
+            codes[part.within(window)] = keeper.labels.renumber(part_codes, numbers)
+    return codes, 1 + np.searchsorted(workspace.load(("seeds",)), seeds)

@@ -1,0 +1,169 @@
+"""The measuring pass: each window's sums, and from those the rows of the cell table.
+
+Windows follow the image's chunks and have no halo, so each chunk is decoded once. A cell on a seam
+has sums in several windows, which add.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpu_restore.backends import Backend, get_backend
+from gpu_restore.backends.protocol import Array
+from gpu_restore.cells.measure import Sums, features, measure_tile, merge
+from gpu_restore.host import is_cupy, on_host
+from gpu_restore.io.cell_files import Batch, numbers
+from gpu_restore.io.images import Image
+from gpu_restore.io.zarr_writer import LabelWriter
+from gpu_restore.pipeline.execution.progress import Advance
+from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.execution.tiling import IdRange, id_ranges
+from gpu_restore.pipeline.execution.workspace import Workspace
+from gpu_restore.pipeline.quantify.label import Labelled, load_window
+from gpu_restore.window import Window, tiles
+
+_BLOCK_BYTES = 4 << 20  # pixels held at once by a task, unless one chunk holds more
+
+
+class Nuclei(Protocol):
+    """A user's nuclei, for the cells of a mask."""
+
+    def mark(self, window: Window, codes: Array, ids: np.ndarray) -> Array:
+        """The codes of a window's cells, with the last bit set in their nuclei."""
+
+
+class Measured(NamedTuple):
+    """What a window held."""
+
+    ids: np.ndarray
+    absent: list[int]  # the channels with absent chunks under its cells
+
+
+@dataclass(frozen=True)
+class MeasurePass:
+    """What every task of one slide's measuring needs."""
+
+    image: Image
+    writer: LabelWriter | None  # for the label images, if they are to be stored
+    workspace: Workspace
+    backend: Backend
+
+    def run_on_labels(
+        self, labelled: Labelled, runner: Runner, advance: Advance
+    ) -> dict[Window, Measured]:
+        found = runner.map(self._measure_labelled, labelled.windows, advance)
+        return {window: each for (window, _), each in zip(labelled.windows, found, strict=True)}
+
+    def run_on_mask(
+        self,
+        mask: Image,
+        nuclei: Nuclei | None,
+        windows: list[Window],
+        runner: Runner,
+        advance: Advance,
+    ) -> dict[Window, Measured]:
+        found = runner.map(partial(self._measure_masked, mask, nuclei), windows, advance)
+        return {window: each for window, each in zip(windows, found, strict=True) if each}
+
+    def _measure_labelled(self, place: tuple[Window, list[Window]]) -> Measured:
+        window, (codes, ids) = place[0], load_window(self.workspace, *place)
+        if self.writer:
+            cells, nuclei = get_backend("numpy").labels.final_labels(codes, ids)
+            self._write(window, cells=cells, nuclei=nuclei)
+        return self._measure(window, codes, ids)
+
+    def _measure_masked(
+        self, mask: Image, nuclei: Nuclei | None, window: Window
+    ) -> Measured | None:
+        cells = mask.read_for(self.backend, [0], window)[0]
+        if not cells.any():
+            return None
+        codes, ids = (self.backend if is_cupy(cells) else get_backend("numpy")).labels.compact(
+            cells
+        )
+        self._write(window, cells=cells)
+        if nuclei:
+            codes = nuclei.mark(window, codes, ids)
+            if self.writer:
+                self._write(window, nuclei=on_host(cells) * (on_host(codes) & 1).astype(bool))
+        return self._measure(window, codes, ids)
+
+    def _write(self, window: Window, **labels: Array) -> None:
+        for kind, image in labels.items():
+            if self.writer and kind in self.writer.kinds:
+                self.writer.write(kind, window, on_host(image))
+
+    def _measure(self, window: Window, codes: Array, ids: np.ndarray) -> Measured:
+        blocks = channel_blocks(self.image, window, self.backend)
+        ids, sums = merge([ids], [measure_tile(codes, len(ids), blocks, window, self.backend)])
+        # A record for each id, in their order, so that any range can be read without the rest.
+        fields = {"id": ids, **sums._asdict()}
+        records = np.empty(len(ids), [(name, a.dtype, a.shape[1:]) for name, a in fields.items()])
+        for name, array in fields.items():
+            records[name] = array
+        self.workspace.save(("sums", *window), records)
+        return Measured(ids, self._absent_under_cells(window, codes))
+
+    def _absent_under_cells(self, window: Window, codes: Array) -> list[int]:
+        image, found = self.image, set()
+        suspects = image.absent(range(len(image.channels)), window)
+        for chunk in tiles(image.shape, image.chunks[1:], touching=window) if suspects else ():
+            if codes[chunk.within(window)].any():
+                found.update(image.absent(suspects, chunk))
+        return sorted(found)
+
+
+def channel_blocks(image: Image, window: Window, backend: Backend) -> Iterator[Array]:
+    """A window's channels, a few at a time."""
+    together = image.chunks[0]
+    step = max(1, _BLOCK_BYTES // (window.size * image.dtype.itemsize * together)) * together
+    for first in range(0, len(image.channels), step):
+        yield image.read_for(backend, range(first, min(first + step, len(image.channels))), window)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A slide's cell table, made by ranges of ids. Iterating gives it a batch at a time."""
+
+    workspace: Workspace
+    names: Sequence[str]  # of the channels
+    has_nuclei: bool
+    id_type: type
+    ranges: int
+
+    @classmethod
+    def make(
+        cls,
+        measured: Mapping[Window, Measured],
+        workspace: Workspace,
+        names: Sequence[str],
+        has_nuclei: bool,
+        runner: Runner,
+    ) -> "Rows":
+        ranges = id_ranges({window: each.ids for window, each in measured.items()})
+        largest = max((int(each.ids[-1]) for each in measured.values()), default=0)
+        id_type = np.int64 if largest < 2**63 else np.uint64
+        rows = cls(workspace, names, has_nuclei, id_type, 0)
+        runner.map(rows._add_up, ranges)
+        return cls(workspace, names, has_nuclei, id_type, len(ranges))
+
+    def _add_up(self, ids_in: IdRange) -> None:
+        stored = [np.array(self.workspace.load(("sums", *w))[part]) for w, part in ids_in.parts]
+        parts = [Sums(*(records[field] for field in Sums._fields)) for records in stored]
+        ids, sums = merge([records["id"] for records in stored], parts)
+        columns = features(sums, self.names, self.has_nuclei)
+        self.workspace.save(("ids", ids_in.number), ids.astype(self.id_type))
+        self.workspace.save(("rows", ids_in.number), np.stack(list(columns.values())))
+
+    def __iter__(self) -> Iterator[Batch]:
+        empty = features(merge([], [])[1], self.names, self.has_nuclei)  # for the names and types
+        for number in range(self.ranges):
+            values = zip(empty.items(), self.workspace.load(("rows", number)), strict=True)
+            columns = {
+                name: column.astype(like.dtype, copy=False) for (name, like), column in values
+            }
+            columns = {"CellID": self.workspace.load(("ids", number)), **columns}
+            yield {name: numbers(column) for name, column in columns.items()}

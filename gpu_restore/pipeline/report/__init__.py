@@ -1,0 +1,1 @@
+"""Collecting what `report.html` shows; `gpu_restore.report` draws it."""

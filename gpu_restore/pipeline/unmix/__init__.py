@@ -1,0 +1,1 @@
+"""Images to subcellular patterns. `study.py` has the order."""

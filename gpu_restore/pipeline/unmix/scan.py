@@ -1,0 +1,101 @@
+"""The objects of every image of a study, found as Dask tasks over tiles."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.backends import Backend
+from gpu_restore.io.images import Image
+from gpu_restore.io.paths import public
+from gpu_restore.io.records import FailedSlide
+from gpu_restore.pipeline.execution.attempts import attempt_each, shrinking_tile
+from gpu_restore.pipeline.execution.progress import Advance
+from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.execution.tiling import fitted_tile
+from gpu_restore.pipeline.unmix.images import Micrograph
+from gpu_restore.unmixing.levels import Levels
+from gpu_restore.unmixing.objects import (
+    HALOS,
+    MAX_SPAN,
+    Field,
+    TileObjects,
+    join_tiles,
+    open_field,
+    tile_objects,
+)
+from gpu_restore.window import Window, tiles
+
+
+class Scan(NamedTuple):
+    """What one image holds."""
+
+    micrograph: Micrograph
+    objects: pd.DataFrame
+    cells: np.ndarray  # every id of its mask, in order; empty without one
+    levels: Levels
+    tile: int
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        found = {"objects": len(self.objects), **asdict(self.levels), "tile": self.tile}
+        source = public(self.micrograph.image.source)
+        return {"status": "done", "source": source, **found, "notes": self.notes}
+
+
+def scan_images(
+    micrographs: list[Micrograph], tile: int | None, runner: Runner, progress: bool
+) -> dict[str, Scan | FailedSlide]:
+    shapes = [micrograph.image.shape for micrograph in micrographs]
+    attempts = attempt_each(
+        partial(_scan, tile, runner), micrographs, shapes, runner, "Objects", progress
+    )
+    return {
+        each.name: scan or FailedSlide(each.name, public(each.image.source), error)
+        for each, (scan, error) in zip(micrographs, attempts, strict=True)
+    }
+
+
+def read_plane(image: Image, channel: int, window: Window) -> np.ndarray:
+    return image.read([channel], window)[0]
+
+
+def _scan(tile: int | None, runner: Runner, micrograph: Micrograph, advance: Advance) -> Scan:
+    image, nuclear, mask = micrograph.image, micrograph.nuclear, micrograph.mask
+    field = runner.call(
+        open_field,
+        image.shape,
+        partial(read_plane, image, micrograph.tagged),
+        None if nuclear is None else partial(read_plane, image, nuclear),
+        mask and partial(read_plane, mask, 0),
+    )
+
+    def scan_tiles(side: int) -> list[tuple[TileObjects, np.ndarray]]:
+        cores = list(tiles(image.shape, (side, side)))
+        return runner.map(partial(_scan_tile, field, runner.backend), cores, advance)
+
+    side = tile or runner.call(fitted_tile, runner.backend, image.shape, runner.workers, HALOS[0])
+    parts, side = shrinking_tile(scan_tiles, side)
+    objects = join_tiles([part for part, _ in parts])
+    notes = []
+    if any(part.too_long for part, _ in parts):
+        notes.append(
+            f"Objects over {MAX_SPAN} pixels long were left out; bin the image to keep them."
+        )
+    used = [channel for channel in (micrograph.tagged, nuclear) if channel is not None]
+    if runner.call(image.absent, used, Window.whole(image.shape)):
+        notes.append(
+            "Chunks are absent and were read as the fill value; unless they are blank, "
+            "copy the image again."
+        )
+    if field.nuclear and objects["nucleus_distance"].isna().any():
+        notes.append("No nucleus was found, so its objects are typed without the DNA features.")
+    cells = np.unique(np.concatenate([ids for _, ids in parts]))
+    return Scan(micrograph, objects, cells[cells != 0], field.tagged.levels, int(side), notes)
+
+
+def _scan_tile(field: Field, backend: Backend, core: Window) -> tuple[TileObjects, np.ndarray]:
+    ids = pd.unique(field.cells(core).ravel()) if field.cells else np.empty(0, np.uint32)
+    return tile_objects(field, core, backend), ids

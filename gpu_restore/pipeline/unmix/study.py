@@ -1,0 +1,176 @@
+"""`unmix`: from a sheet of images to basic subcellular patterns and each sample's shares."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.errors import InputWarning
+from gpu_restore.io.folder import TemporaryFolder, claim, publish, remove, scratch, write_info
+from gpu_restore.io.paths import local_path
+from gpu_restore.io.records import FailedSlide
+from gpu_restore.io.results import counted
+from gpu_restore.io.sheets import write_sheet
+from gpu_restore.pipeline.execution.progress import timed
+from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.pipeline.folder.describe import describe_run, some
+from gpu_restore.pipeline.inputs import refuse_overwriting
+from gpu_restore.pipeline.unmix.images import Study
+from gpu_restore.pipeline.unmix.scan import Scan, read_plane, scan_images
+from gpu_restore.pipeline.unmix.tables import NO_FIT, NO_OBJECTS, Tables, make_tables
+from gpu_restore.report.unmix import example_window, unmixing_page
+
+_OUTPUTS = (
+    *("fractions.csv", "fluorescence_fractions.csv", "samples.csv", "patterns.csv"),
+    *("object_types.csv", "objects.parquet", "cell_fractions.parquet", "report.html"),
+)
+
+
+@dataclass(frozen=True)
+class Unmixing:
+    """What `unmix` found. The tables are those of the folder at `path`."""
+
+    path: Path
+    fractions: pd.DataFrame  # sample, then its share of each pattern
+    samples: pd.DataFrame  # sample, objects, residual, note
+    patterns: pd.DataFrame  # pattern, its purest sample, its type fractions
+    cells: pd.DataFrame | None  # with `per_cell`: CellID, Sample, the shares, objects, ...
+    failed: dict[str, str]  # the images that could not be read, and why
+    _keeps_folder: Any = field(repr=False)
+
+    def summary(self) -> str:
+        lines = [_headline(self.samples, self.patterns)]
+        lines += [f"  {p['pattern']}: purest in {_caption(p)}" for p in _examples(self.patterns)]
+        lines += [f"{name} failed: {error}" for name, error in self.failed.items()]
+        lines += [f"Shares: {self.path / 'fractions.csv'}", f"Report: {self.path / 'report.html'}"]
+        return "\n".join(lines)
+
+
+def unmix_study(study: Study, arguments: Mapping[str, Any]) -> Unmixing:
+    """`arguments` are those of `gpu_restore.unmix`, by their keywords."""
+    sheet, out, tile, progress = (arguments[name] for name in ("sheet", "out", "tile", "progress"))
+    machine = arguments["backend"], arguments["workers"], arguments["scheduler"]
+    temporary = TemporaryFolder() if out is None else None
+    folder = temporary.path if temporary else local_path(str(out))
+    sources = [sheet, *(source for m in study.micrographs for source in m.sources)]
+    refuse_overwriting(folder, _OUTPUTS, sources)
+    local = any(micrograph.in_memory for micrograph in study.micrographs)
+    timings: dict[str, float] = {}
+    with (
+        claim(folder, "unmixing") as folder,
+        scratch(folder) as work,
+        open_runner(*machine, local) as tasks,
+    ):
+        with timed(timings, "objects"):
+            outcomes = scan_images(study.micrographs, tile, tasks, progress)
+        failed = {
+            name: each.error for name, each in outcomes.items() if isinstance(each, FailedSlide)
+        }
+        scans = [each for each in outcomes.values() if isinstance(each, Scan)]
+        with timed(timings, "patterns"):
+            tables = make_tables(study, scans, tasks)
+        notes = _notes(study, tables, scans, failed)
+        with timed(timings, "write"):
+            _write(study, tables, notes, work)
+        write_info(folder, "unmixing", state="running")
+        for name in _OUTPUTS:
+            if (work / name).exists():
+                publish(work / name, folder / name)
+            else:
+                remove(folder / name)
+        write_info(
+            folder,
+            "unmixing",
+            **describe_run("unmix", arguments, tasks),
+            timings=timings,
+            method=study.method,
+            patterns=list(tables.patterns["pattern"]),
+            features=tables.types and tables.types.features,
+            object_types=len(tables.object_types),
+            kmeans=tables.types and tables.types.engine,
+            slides={
+                m.name: {"sample": m.sample, **outcomes[m.name].to_json()}
+                for m in study.micrographs
+            },
+            notes=notes,
+        )
+    for note in notes:
+        warnings.warn(note, InputWarning, stacklevel=2)
+    return Unmixing(
+        folder, tables.fractions, tables.samples, tables.patterns, tables.cells, failed, temporary
+    )
+
+
+def _headline(samples: pd.DataFrame, patterns: pd.DataFrame) -> str:
+    counts = {"sample": len(samples), "object": samples["objects"].sum(), "pattern": len(patterns)}
+    return ", ".join(counted(n, word) for word, n in counts.items()) + "."
+
+
+def _notes(study: Study, tables: Tables, scans: list[Scan], failed: dict[str, str]) -> list[str]:
+    """What deserves a look."""
+    affected: dict[str, list[str]] = {}
+    for scan in scans:
+        for note in scan.notes:
+            affected.setdefault(note, []).append(scan.micrograph.name)
+    for note in (NO_OBJECTS, NO_FIT):
+        affected[note] = list(tables.samples["sample"][tables.samples["note"] == note])
+    without = [m.name for m in study.micrographs if m.nuclear is None]
+    if len(without) < len(study.micrographs):
+        affected["No nuclear channel, so its objects are typed without the DNA features."] = without
+    notes = [f"{some(names)}: {note}" for note, names in affected.items() if names]
+    notes += [f"{name} failed: {error}" for name, error in failed.items()]
+    return notes + tables.notes
+
+
+def _write(study: Study, tables: Tables, notes: list[str], folder: Path) -> None:
+    write_sheet(tables.fractions, folder / "fractions.csv")
+    write_sheet(tables.fluorescence, folder / "fluorescence_fractions.csv")
+    write_sheet(tables.samples, folder / "samples.csv")
+    write_sheet(tables.patterns, folder / "patterns.csv")
+    write_sheet(tables.object_types, folder / "object_types.csv")
+    tables.objects.to_parquet(folder / "objects.parquet", index=False)
+    if tables.cells is not None:
+        tables.cells.to_parquet(folder / "cell_fractions.parquet", index=False)
+    pictures = {
+        row["pattern"]: (_caption(row), _picture(study, tables.objects, row))
+        for row in _examples(tables.patterns)
+    }
+    text = unmixing_page(
+        _headline(tables.samples, tables.patterns),
+        notes,
+        pictures,
+        tables.fractions,
+        tables.fluorescence,
+        tables.samples,
+        tables.patterns,
+        tables.object_types,
+    )
+    (folder / "report.html").write_bytes(text.encode())
+
+
+def _examples(patterns: pd.DataFrame) -> list[dict]:
+    return patterns.dropna(subset="example_sample").to_dict("records")
+
+
+def _caption(pattern: dict) -> str:
+    cell = f", cell {pattern['example_CellID']}" if "example_CellID" in pattern else ""
+    return pattern["example_sample"] + cell
+
+
+def _picture(study: Study, objects: pd.DataFrame, pattern: dict) -> np.ndarray:
+    """The pixels round the objects of a pattern's purest sample or cell."""
+    own = objects[objects["sample"] == pattern["example_sample"]]
+    if study.per_cell:
+        own = own[own["CellID"] == pattern["example_CellID"]]
+    name = own["image"].value_counts().idxmax()
+    micrograph = next(m for m in study.micrographs if m.name == name)
+    centres = own.loc[own["image"] == name, ["Y_centroid", "X_centroid"]].to_numpy()
+    window = example_window(centres, micrograph.image.shape)
+    pixels = read_plane(micrograph.image, micrograph.tagged, window).astype(np.float64)
+    if micrograph.mask:
+        pixels[read_plane(micrograph.mask, 0, window) != pattern["example_CellID"]] = np.nan
+    return pixels

@@ -1,0 +1,72 @@
+"""A first look at all markers of a sample, each alone, and the scores of all their pairs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_restore.restore.curves import Controls, Curves, curve_of
+from gpu_restore.restore.gate import find_gate
+
+_CHUNK = 1 << 13  # cells whose markers are held in float64 at one time
+
+
+@dataclass(frozen=True)
+class FirstLook:
+    unusable: dict[str, Curves]  # markers that are constant, or have no value above zero
+    markers: list[str]  # the others, which index the rest
+    columns: list[np.ndarray]
+    curves: Curves
+    levels: np.ndarray  # of the background
+    spans: np.ndarray  # from there to the first threshold
+    bright: list[np.ndarray]  # the rows above that threshold
+    ratios: np.ndarray  # [i, j]: the smaller singular value of the pair over the larger
+
+
+def first_look(names: Sequence[str], values: np.ndarray) -> FirstLook:
+    markers, columns, found, unusable = [], [], [], {}
+    for name, column in zip(names, _transpose(values), strict=True):
+        curve = curve_of(column)
+        if curve.values[0, -1] > max(curve.values[0, 0], 0):
+            markers.append(name)
+            columns.append(column)
+            found.append(curve)
+        else:
+            unusable[name] = curve
+    curves = Curves.join(found)
+    first = find_gate(curves, Controls(*np.zeros((3, len(markers), 1, curves.values.shape[1]))))
+    levels, thresholds = first.background.level[:, 0], first.threshold[:, 0]
+    bright = [
+        np.flatnonzero((column > threshold) & (column < np.inf)).astype(np.uint32)
+        for column, threshold in zip(columns, thresholds, strict=True)
+    ]
+    spans = thresholds - levels
+    ratios = _singular_ratios(columns, levels, spans)
+    return FirstLook(unusable, markers, columns, curves, levels, spans, bright, ratios)
+
+
+def _transpose(values: np.ndarray) -> np.ndarray:
+    """A private copy with a row per marker. In pieces, so that both sides stay in the cache."""
+    columns = np.empty(values.shape[::-1], np.float32 if values.dtype == np.float32 else float)
+    for start in range(0, len(values), 1024):
+        columns[:, start : start + 1024] = values[start : start + 1024].T
+    return columns
+
+
+def _singular_ratios(
+    columns: list[np.ndarray], levels: np.ndarray, spans: np.ndarray
+) -> np.ndarray:
+    """Score all pairs with one product, on signal above background: free of gain and offset."""
+    gram = np.zeros((len(columns), len(columns)))
+    for start in range(0, len(columns[0]) if columns else 0, _CHUNK):
+        signal = np.array([column[start : start + _CHUNK] for column in columns], np.float64)
+        signal -= levels[:, None]
+        signal /= spans[:, None]
+        np.fmax(signal, 0, out=signal)
+        signal[signal == np.inf] = 0
+        gram += signal @ signal.T
+    lengths = np.sqrt(np.maximum(np.diag(gram), 1e-12))
+    cosine = np.minimum(gram / lengths / lengths[:, None], 1)
+    # Two columns of unit length have the squared singular values 1 + cosine and 1 - cosine.
+    # Rounding hides the order in which the rows were summed.
+    return np.sqrt((1 - cosine) / (1 + cosine)).round(6)

@@ -1,0 +1,1 @@
+"""Tissue microarrays: finding and naming cores, and comparing replicate sections."""

@@ -1,0 +1,1 @@
+"""Commands about the product itself: bench, demo, doctor and simulate."""

@@ -1,0 +1,165 @@
+"""Throughput on this machine, beside the floor (only reading) and a scikit-image peer."""
+
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from gpu_restore.api.commands import quantify, run
+from gpu_restore.api.parameters import documented
+from gpu_restore.api.types import AnyPath, BackendName, Markers
+from gpu_restore.backends import Backend, get_backend
+from gpu_restore.errors import InputError
+from gpu_restore.io.images import Image, open_image
+from gpu_restore.io.layout import slide_path
+from gpu_restore.pipeline.execution.progress import bar, timed
+from gpu_restore.pipeline.execution.tiling import make_tiling
+from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.pipeline.quantify.measure import channel_blocks
+from gpu_restore.simulation.cohort import cohort_slide
+from gpu_restore.tools.peer import peer_quantify
+from gpu_restore.tools.simulate import simulate
+from gpu_restore.window import Window
+
+_PEER_SIDE = 4096  # the peer holds its image whole, so it gets at most this much of the slide
+
+
+@documented(
+    image="Your own slide. By default a simulated one.",
+    size="The side of the simulated slide, in pixels.",
+    channels="Its channels.",
+)
+def bench(
+    image: AnyPath | None = None,
+    *,
+    size: int = 4096,
+    channels: int = 20,
+    markers: Markers | None = None,
+    nuclear: str | None = None,
+    backend: BackendName = "auto",
+    workers: int | None = None,
+    tile: int | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Time each stage on `image`, or on a simulated slide of that size, in this process.
+
+    Kernels are compiled and the slide is read once beforehand, so neither counts.
+    """
+    machine: dict[str, Any] = {"backend": get_backend(backend).name, "workers": workers}
+    options = {**machine, "tile": tile, "markers": markers}
+    seconds: dict[str, float] = {}
+    with tempfile.TemporaryDirectory() as temporary, bar("Bench", 6, progress) as shown:
+        folder, simulated = Path(temporary), image is None
+        if image is None:
+            simulate(folder / "slide", slides=1, size=size, channels=channels, workers=workers)
+            image = folder / "slide" / "slide1.ome.zarr"
+        opened = open_image(image)
+        _warm_up(opened, machine)
+        shown.update()
+        read_floor(opened, workers)
+        seconds["floor"] = read_floor(opened, workers)
+        shown.update()
+        with peak_memory() as peak, timed(seconds, "quantify"):
+            results = quantify(image, folder / "out", nuclear=nuclear, **options)
+        if results.failed:
+            raise InputError(*results.failed.values())
+        (slide,) = results.slides
+        record = results.record(slide)
+        measured = record.image
+        assert measured and measured.segmentation
+        shown.update()
+        mask = slide_path(results.path, "labels", slide) / "cells"
+        masked_floor = seconds["floor"] + read_floor(open_image(mask), workers)
+        with timed(seconds, "given_mask"):
+            quantify(image, folder / "masked", mask=mask, **options)
+        shown.update()
+        later = run(image, folder / "out", nuclear=nuclear, **options).info["timings"]
+        shown.update()
+        peer = _peer(opened, measured.segmentation)
+        shown.update()
+
+    pixels, cells = opened.shape[0] * opened.shape[1], record.cells
+    by_pixel = {"floor": seconds["floor"], **measured.timings, **seconds}
+    by_cell = {"table": by_pixel.pop("table"), "normalize": later["normalize"]}
+    stages = {
+        **{n: _stage(s, megapixels_per_second=pixels / 1e6) for n, s in by_pixel.items()},
+        **{n: _stage(s, cells_per_second=cells) for n, s in by_cell.items()},
+    }
+    return {
+        "slide": {
+            "source": "simulated" if simulated else record.source,
+            "shape": [len(opened.channels), *opened.shape],
+            "cells": cells,
+        },
+        **{name: results.info[name] for name in ("backend", "device", "workers")},
+        "tile": measured.tile,
+        "stages": stages,
+        "peak_memory_mb": round(max(peak) / 1e6),
+        "peer": peer,
+        "times_faster_than_peer": round(
+            pixels / 1e6 / seconds["quantify"] / peer["megapixels_per_second"], 1
+        ),
+        "times_the_floor": round(seconds["quantify"] / seconds["floor"], 2),
+        "times_the_floor_given_a_mask": round(seconds["given_mask"] / masked_floor, 2),
+    }
+
+
+def read_floor(image: Image, workers: int | None = None) -> float:
+    """Seconds to read and decode every chunk once, on the same threads, and do nothing else."""
+    seconds: dict[str, float] = {}
+    windows = make_tiling(image.shape, image.chunks[1:], 1024).windows()
+    with open_runner("numpy", workers) as tasks, timed(seconds, "floor"):
+        tasks.map(partial(_read, image, tasks.backend), windows)
+    return seconds["floor"]
+
+
+@contextmanager
+def peak_memory() -> Iterator[list[int]]:
+    """This process's resident bytes, noted every 10 ms while the block runs."""
+    process, done = psutil.Process(), threading.Event()
+    readings = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            readings.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield readings
+    finally:
+        done.set()
+
+
+def _read(image: Image, backend: Backend, window: Window) -> None:
+    for _ in channel_blocks(image, window, backend):
+        pass
+
+
+def _warm_up(image: Image, machine: dict[str, Any]) -> None:
+    slide = cohort_slide(1, size=384, channels=3)
+    pixels = slide.render()
+    pixels = (pixels >> 5 if image.dtype.itemsize == 1 else pixels).astype(image.dtype)
+    results = run(pixels, markers=slide.names, **machine)
+    quantify(pixels, mask=results.labels(results.slides[0]), **machine)
+
+
+def _peer(image: Image, recipe: dict[str, Any]) -> dict[str, Any]:
+    """The middle of the slide, read and quantified on one core."""
+    top, left = (max(0, side - _PEER_SIDE) // 2 for side in image.shape)
+    window = Window(top, top + _PEER_SIDE, left, left + _PEER_SIDE).clip(Window.whole(image.shape))
+    seconds: dict[str, float] = {}
+    with timed(seconds, "peer"):
+        pixels = image.read(range(len(image.channels)), window)
+        table = peer_quantify(pixels, recipe["nuclear"], recipe["diameter"], recipe["expand"])
+    stage = _stage(seconds["peer"], megapixels_per_second=window.size / 1e6)
+    return {**stage, "shape": list(window.shape), "cells": len(table["label"]), "cores": 1}
+
+
+def _stage(seconds: float, **amounts: float) -> dict[str, float]:
+    rates = {name: round(amount / max(seconds, 1e-4), 2) for name, amount in amounts.items()}
+    return {"seconds": round(seconds, 3), **rates}
