@@ -14,9 +14,9 @@ from benchmarks.common import main
 from benchmarks.labelled_cells import PLATFORMS, Case, LabelledSet, read_sets
 from benchmarks.threshold_baselines import THRESHOLDS
 from gpu_restore.backends import get_backend
+from gpu_restore.lineages import recognize
 from gpu_restore.names import key
 from gpu_restore.restore import METHODS, RULES, Sample, Settings, estimate, find_thresholds, gate
-from gpu_restore.restore.lineages import recognize
 from gpu_restore.restore.partners import Partners
 
 Judged = list[tuple[LabelledSet, list[Sample]]]

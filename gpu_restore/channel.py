@@ -1,10 +1,12 @@
 """One measured channel, as every stage sees it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 # The cell table's column for a channel is its name and one of these.
 SUFFIXES = {"cell": "", "nucleus": "_nucleus", "ring": "_ring", "membrane": "_membrane"}
+_NOTED = "gpu_restore_channels"  # the key in a DataFrame's `attrs`
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,15 @@ class Channel:
 
     def column(self, compartment: str) -> str:
         return self.name + SUFFIXES[compartment]
+
+
+def note_channels(frame: Any, channels: Sequence[Channel]) -> None:
+    """Keep with a DataFrame what its names do not tell, such as a marker's compartment."""
+    frame.attrs[_NOTED] = list({channel.name: asdict(channel) for channel in channels}.values())
+
+
+def noted_channels(frame: Any) -> dict[str, Channel]:
+    return {fields["name"]: Channel(**fields) for fields in frame.attrs.get(_NOTED, ())}
 
 
 def renamed_columns(before: Sequence[Channel], after: Sequence[Channel]) -> dict[str, str]:

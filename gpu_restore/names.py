@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
+from gpu_restore.channel_names import parse
 from gpu_restore.errors import InputError
 
 RENAMED = "_channel"  # follows the name of a channel that is called like one of our columns
@@ -22,18 +23,6 @@ def key(name: str) -> str:
     text = unicodedata.normalize("NFKC", name).casefold().translate(_GREEK)
     text = re.sub(r"[\W_]+", " ", text)
     return re.sub(r"(?<!\d) | (?!\d)", "", text) or name
-
-
-def words(name: str) -> list[str]:
-    """Lower-case words and numbers: `MajorAxis_2` gives major, axis, 2."""
-    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
-    return re.findall(r"\d+|[^\W\d_]+", text.casefold())
-
-
-def split_dye(name: str) -> tuple[str, str]:
-    """`CD8 (Opal 540)` gives the marker and its dye; the dye is "" where none is written."""
-    match = re.fullmatch(r"(.+?)\s*\(([^()]+)\)", name)
-    return (match[1], match[2]) if match else (name, "")
 
 
 def distinct(names: Sequence[str]) -> list[str]:
@@ -64,14 +53,24 @@ def matches(name: str, names: Sequence[str]) -> list[str]:
     repeats = [other for other in names if key(re.sub(r"_\d+$", "", other)) == wanted]
     if len(repeats) > 1:
         return repeats
-    # `CD8 (Opal 540)` and `CD8` are one marker; `CD8 (Opal 540)` and `CD8 (Opal 620)` are two.
-    forms = (key(split_dye(name)[0]), key(name + RENAMED))
-    return [other for other in names if key(other) in forms or key(split_dye(other)[0]) == wanted]
+    return [other for other in names if key(other) == key(name + RENAMED)]
+
+
+def channel_matches(name: str, names: Sequence[str]) -> list[str]:
+    """As `matches`, and a bare name also means a decorated one, or the other way round.
+
+    `CD8 (Opal 540)` and `CD8` are one marker; `CD8 (Opal 540)` and `CD8 (Opal 620)` are two.
+    """
+    if found := matches(name, names):
+        return found
+    bare = key(parse(name).marker)
+    return [other for other in names if key(name) == key(parse(other).marker) or key(other) == bare]
 
 
 def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") -> str:
     """The one of `names` that `name` means. `where` is the file or option that gave it."""
-    found = matches(name, names)
+    is_channel = kind.endswith(("marker", "channel"))
+    found = (channel_matches if is_channel else matches)(name, names)
     if len(found) == 1:
         return found[0]
     if found:
@@ -80,3 +79,8 @@ def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") ->
     nearest = [by_key[k] for k in difflib.get_close_matches(key(name), by_key, n=3, cutoff=0)]
     hint = f"the nearest are {', '.join(nearest)}" if nearest else "the input has none"
     raise InputError(f"{where}: unknown {kind} {name!r}; {hint}.")
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """A list for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

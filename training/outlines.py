@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gpu_restore.cells.networks import NOMINAL
 from training.camera import photograph
 from training.chance import Random, spread
 from training.drawn import read_drawn
@@ -25,6 +24,7 @@ LAYERS = (
 # and across to its centre, and the log odds that this way is right.
 STRIDE = 4  # the pixels in one unit of a way
 GAINS = np.repeat((16, 8 * STRIDE, 8 * STRIDE, 51), 16)  # so a way is in eighths of a pixel
+NOMINAL = 12  # the width of a typical nucleus in the examples
 STEPS = 45_000
 SIDE, BATCH = 96, 8
 REAL = 0.2  # the share of examples that are not simulated

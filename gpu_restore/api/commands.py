@@ -41,7 +41,8 @@ from gpu_restore.pipeline.inputs import as_names
 from gpu_restore.pipeline.quantify.images import Slide, SlideOptions, open_slides
 from gpu_restore.pipeline.quantify.segmentation import Segmentation, read_segmentation
 from gpu_restore.pipeline.quantify.slide import quantify_slides
-from gpu_restore.pipeline.sampling import open_sampling
+from gpu_restore.pipeline.sampling import may_belong, open_sampling
+from gpu_restore.report.page import is_whole_page
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -63,6 +64,7 @@ def run(
     segmenter_finds: Finds = "nuclei",
     mask: ImageLike | None = None,
     nuclear_mask: ImageLike | None = None,
+    pixel_size: float | None = None,
     exclude: Names = (),
     tma: bool = False,
     regions: AnyPath | None = None,
@@ -93,6 +95,7 @@ def run(
     choices = _read_choices(slides, arguments)
     _check_known_samples(slides, choices)
     with open_run("run", arguments, slides) as current:
+        _check_cores(slides, choices, current)
         outcomes = quantify_slides(slides, how, current.store, current.runner, progress)
         try:
             check_samples(outcomes, choices)
@@ -117,6 +120,7 @@ def quantify(
     segmenter_finds: Finds = "nuclei",
     mask: ImageLike | None = None,
     nuclear_mask: ImageLike | None = None,
+    pixel_size: float | None = None,
     exclude: Names = (),
     tma: bool = False,
     regions: AnyPath | None = None,
@@ -171,6 +175,7 @@ def normalize(  # type: ignore[misc]
     *,
     sample_column: str | None = None,
     markers: Markers | None = None,
+    pixel_size: float | None = None,
     exclude: Names = (),
     tma: bool = False,
     regions: AnyPath | None = None,
@@ -203,7 +208,9 @@ def normalize(  # type: ignore[misc]
     from gpu_restore.pipeline.normalize.tables import keep_tables, open_tables, read_tables
 
     sampling = open_sampling(tma, regions, ignore_regions)
-    slides = open_tables(tables, sample_column, markers, as_names(exclude), layer, sampling)
+    slides = open_tables(
+        tables, sample_column, markers, as_names(exclude), layer, sampling, pixel_size
+    )
     choices = _read_choices(slides, arguments)
     with open_run("normalize", arguments, slides) as current:
         outcomes = read_tables(slides, current.store, current.work, current.runner, progress)
@@ -252,6 +259,21 @@ def _check_known_samples(slides: list[Slide], choices: Choices) -> None:
     choices.gates.named(panels, [slide.name for slide in slides if slide.sampling.tma])
 
 
+def _check_cores(slides: list[Slide], choices: Choices, current: Run) -> None:
+    """An array that was measured here before is soon done, and its cores are then known."""
+    from gpu_restore.pipeline.quantify.core_names import check_core_names
+
+    gates = choices.gates
+    for slide in slides:
+        if slide.sampling.tma and not current.store.saved(slide.name):
+            # Of the slides `a` and `a_2`, the sample `a_2_B1` is the second's.
+            longer = [s.name for s in slides if len(s.name) > len(slide.name)]
+            typed = [
+                g.sample for g in gates.rows if not any(may_belong(g.sample, s) for s in longer)
+            ]
+            check_core_names(slide, typed, gates.where, current.runner)
+
+
 def _normalize(current: Run, outcomes: Outcomes, choices: Choices, report: bool) -> Results:
     from gpu_restore.pipeline.normalize.cohort import normalize_cohort
 
@@ -262,7 +284,7 @@ def _normalize(current: Run, outcomes: Outcomes, choices: Choices, report: bool)
                 outcomes, choices, current.store, current.work, current.runner, progress
             )
     folder = current.finish(outcomes, normalization)
-    if report and not (folder.path / "report.html").exists():
+    if report and not is_whole_page(folder.path / "report.html"):
         from gpu_restore.pipeline.report.write import write_report
 
         write_report(folder, current.runner)

@@ -42,7 +42,7 @@ def evaluate(
 ) -> dict[str, DataFrame]:
     """Compare replicate samples with and without normalization, as the paper does.
 
-    Without it, a group's samples are pooled and share their thresholds. The tables are also written
+    Without normalization, a group's samples are pooled and share their thresholds. The tables are also written
     to the folder's `evaluation`, and drawn in its report.
     """
     from gpu_restore.pipeline.evaluate import evaluate_replicates

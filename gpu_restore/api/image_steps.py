@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
-from dataclasses import asdict
 from functools import partial
-from numbers import Real
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
@@ -17,22 +14,24 @@ from gpu_restore.api.parameters import documented
 from gpu_restore.api.types import BackendName, Finds, ImageLike, Markers, Names, OnGpu, Segmenter
 from gpu_restore.backends import get_backend
 from gpu_restore.backends.protocol import Array
+from gpu_restore.cells.scattered import count_scattered
+from gpu_restore.channel import note_channels
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.host import wait_for
 from gpu_restore.io.background import subtract_background
-from gpu_restore.io.images import Image, open_image, open_mask
-from gpu_restore.io.panel import make_panel
+from gpu_restore.io.images import Image, open_with_panel
+from gpu_restore.io.records import Matching
 from gpu_restore.pipeline.execution.progress import ignore
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.tiling import check_tile, fitted_tile, make_tiling
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.execution.workspace import InMemory
 from gpu_restore.pipeline.inputs import as_names, join_panels, name_slides
-from gpu_restore.pipeline.quantify.images import SlideOptions, open_slides
+from gpu_restore.pipeline.quantify.images import SlideOptions, open_masks, open_slides
 from gpu_restore.pipeline.quantify.label import LabelPass, load_window
-from gpu_restore.pipeline.quantify.matching import MatchPass, NumberedLikeCells
+from gpu_restore.pipeline.quantify.matching import MatchPass, NumberedLikeCells, matching_notes
 from gpu_restore.pipeline.quantify.measure import MeasurePass, Nuclei, Rows
-from gpu_restore.pipeline.quantify.resume import absence_notes, size_notes
+from gpu_restore.pipeline.quantify.resume import absence_notes, scatter_notes, size_notes
 from gpu_restore.pipeline.quantify.segmentation import read_segmentation
 from gpu_restore.pipeline.quantify.slide import survey_slide
 from gpu_restore.window import Window
@@ -51,11 +50,7 @@ def segment(image: OnGpu, **options: Unpack[SegmentOptions]) -> tuple[OnGpu, OnG
 def segment(
     image: ImageLike, **options: Unpack[SegmentOptions]
 ) -> tuple[np.ndarray, np.ndarray]: ...
-@documented(
-    image="The nuclear channel as a 2-D array, or a whole image that has one.",
-    pixel_size="The width of a pixel in µm, which helps to estimate the size of the nuclei. By "
-    "default the file's own.",
-)
+@documented(image="The nuclear channel as a 2-D array, or a whole image that has one.")
 def segment(  # type: ignore[misc]
     image: ImageLike,
     *,
@@ -78,10 +73,13 @@ def segment(  # type: ignore[misc]
     how = read_segmentation(
         nucleus_diameter, expand, segmenter, segmenter_channels, segmenter_finds, tile
     )
-    options = SlideOptions(markers=markers, nuclear=nuclear, segmenter_channels=how.channels)
-    (slide,) = open_slides([open_image(image)], options)
-    pixels, shape = copy.copy(slide.image), slide.image.shape
-    pixels.pixel_size = _checked_size(pixel_size) or pixels.pixel_size
+    options = SlideOptions(
+        markers=markers, nuclear=nuclear, segmenter_channels=how.channels, pixel_size=pixel_size
+    )
+    slide, *others = open_slides([image], options)
+    if others:
+        raise InputError(f"`segment` takes one image, such as {slide.image.source}.")
+    pixels, shape = slide.image, slide.image.shape
     with open_runner(backend, workers, local=True) as runner:
         recipe = runner.call(survey_slide, pixels, slide.nuclear, how, runner.backend)
         side = tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, recipe.halo)
@@ -95,7 +93,8 @@ def segment(  # type: ignore[misc]
         labelled = labelling.run(how.segmenter, runner, ignore)
         cells, nuclei = (workspace.backend.device.xp.zeros(shape, np.uint32) for _ in range(2))
         wait_for(cells)  # they were cleared on the caller's stream, and tasks have their own
-        runner.map(partial(_paint, workspace, cells, nuclei), labelled.windows)
+        paint = partial(_paint, workspace, cells, nuclei)
+        runner.map(paint, labelled.windows, at_once=1 if pixels.on_gpu else None)
     for note in size_notes(recipe.diameter, recipe.other_diameter):
         warnings.warn(note, InputWarning, stacklevel=2)
     return like(image, cells), like(image, nuclei)
@@ -121,42 +120,43 @@ def measure(
     workers: int | None = None,
 ) -> DataFrame:
     """A row for each cell, with its means, position and shape, as `Results.cells` has it."""
-    from gpu_restore.io.tables.table import NOTED
-
     check_tile(tile)
-    opened, left_out = open_image(image), as_names(exclude)
-    (channels,) = join_panels(
-        [make_panel(opened.channels, markers, left_out, opened.source)], left_out
-    )
-    pixels, mask = subtract_background(opened, channels), open_mask(cells, opened.shape)
-    nuclear_mask = None if nuclei is None else open_mask(nuclei, opened.shape, "nuclei")
+    opened, panel = open_with_panel(image, markers, as_names(exclude))
+    (channels,) = join_panels([panel], as_names(exclude))
+    pixels = subtract_background(opened, channels)
+    mask, nuclear_mask = open_masks(cells, nuclei, opened.shape, "`nuclei`")
+    if mask is None:
+        raise InputError("`cells` is a label image; `segment` makes one.")
     windows = make_tiling(pixels.shape, pixels.chunks[1:], tile or max(pixels.shape)).windows()
     with open_runner(backend, workers, local=True) as runner:
         workspace = InMemory(runner.backend)
-        matched = _match(mask, nuclear_mask, windows, workspace, runner) if nuclear_mask else None
+        matched, matching = None, None
+        if nuclear_mask:
+            matched, matching = _match(mask, nuclear_mask, windows, workspace, runner)
         measuring = MeasurePass(pixels, None, workspace, runner.backend)
         measured = measuring.run_on_mask(mask, matched, windows, runner, ignore)
         rows = Rows.make(
-            measured, workspace, [c.name for c in channels], nuclei is not None, runner
+            measured, workspace, [c.name for c in channels], matched is not None, runner
         )
     absent = sorted({channel for each in measured.values() for channel in each.absent})
-    for note in absence_notes(channels, absent):
-        warnings.warn(note, InputWarning, stacklevel=2)
     table = pa.concat_tables(map(pa.table, rows)).to_pandas()
+    notes = absence_notes(channels, absent)
+    notes += scatter_notes(count_scattered(rows, mask.image.dtype, mask.source))
+    for note in notes + (matching_notes(matching, len(table)) if matching else []):
+        warnings.warn(note, InputWarning, stacklevel=2)
     table.insert(1, "Sample", sample or name_slides([image], [None])[0])
-    table.attrs[NOTED] = [asdict(channel) for channel in channels]
+    note_channels(table, channels)
     return table
 
 
 def _match(
     cells: Image, nuclei: Image, windows: list[Window], workspace: InMemory, runner: Runner
-) -> Nuclei:
+) -> tuple[Nuclei, Matching | None]:
     alike = NumberedLikeCells(cells, nuclei, runner.backend)
     if all(runner.map(alike.holds_in, windows)):
-        return alike
+        return alike, None
     by_overlap = MatchPass(cells, nuclei, workspace)
-    by_overlap.run(windows, runner, ignore)
-    return by_overlap
+    return by_overlap, by_overlap.run(windows, runner, ignore)
 
 
 def _paint(
@@ -166,9 +166,3 @@ def _paint(
     cells[where], nuclei[where] = workspace.backend.labels.final_labels(
         *load_window(workspace, *place)
     )
-
-
-def _checked_size(pixel_size: float | None) -> float | None:
-    if pixel_size is not None and not (isinstance(pixel_size, Real) and 0 < pixel_size < np.inf):
-        raise InputError(f"`pixel_size` is a width in µm, above 0, not {pixel_size!r}.")
-    return pixel_size

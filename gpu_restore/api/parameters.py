@@ -25,6 +25,9 @@ SHARED = {
     "segmenter_finds": 'What its labels are: "nuclei", which get a ring, or whole "cells".',
     "mask": "Labels of cells that were segmented elsewhere. Their ids are kept.",
     "nuclear_mask": "Nuclei for the cells of `mask`, matched to them by overlap.",
+    "pixel_size": "The width of a pixel in \u00b5m, in place of the file's own. It helps to "
+    "estimate the "
+    "size of nuclei, and to lay regions over positions in \u00b5m.",
     "exclude": "Channels that are measured but are no markers, so get no threshold.",
     "tma": "Find the cores of a tissue microarray, and make each a sample.",
     "regions": "A GeoJSON file whose outlines are the samples of one slide.",
@@ -49,7 +52,7 @@ SHARED = {
     "is fitted to the machine.",
     "workers": "The number of threads. By default one for each core.",
     "scheduler": "A Dask cluster to run on: its address, or a `Client`.",
-    "progress": "Whether to show progress bars.",
+    "progress": "Whether to say what was understood of the inputs, and show progress bars.",
 }
 
 

@@ -7,9 +7,9 @@ from gpu_restore.api.types import (
     AnyPath,
     BackendName,
     ImageLike,
+    Images,
     Markers,
     Scheduler,
-    Sheet,
     UnmixMethod,
 )
 from gpu_restore.pipeline.execution.tiling import check_tile
@@ -19,7 +19,8 @@ from gpu_restore.pipeline.unmix.study import Unmixing, unmix_study
 
 @documented(
     sheet="A file or DataFrame with `image`, and any of `sample`, `pattern`, `channel`, `mask` and "
-    "`markers`; or a dict from samples to an image or a list of them.",
+    "`markers`; an image, or a list of them that are a sample each; or a dict from samples to an "
+    "image or a list of them.",
     channel="The name of the tagged channel.",
     patterns="The number of basic patterns. By default it is estimated.",
     method='"lda", "basis" or "supervised". "auto" is supervised if the sheet names patterns, '
@@ -27,7 +28,7 @@ from gpu_restore.pipeline.unmix.study import Unmixing, unmix_study
     per_cell="Treat each cell of the sheet's masks as a sample.",
 )
 def unmix(
-    sheet: Sheet | Mapping[str, ImageLike | Sequence[ImageLike]],
+    sheet: Images | Mapping[str, ImageLike | Sequence[ImageLike]],
     out: AnyPath | None = None,
     *,
     channel: str | None = None,

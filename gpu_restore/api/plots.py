@@ -2,6 +2,7 @@
 
 from functools import partial
 from html import escape
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -56,17 +57,18 @@ def gate(results: ResultsFolder, sample: str, marker: str, partner: str | None) 
 
 
 def outlines(
-    results: ResultsFolder, slide: str, window: Window | None, channel: str | None
+    results: ResultsFolder, slide: str, window: Any, channel: str | int | None
 ) -> go.Figure:
     image, labels = results.open_image(slide), results.open_labels(slide)
     if image is None or labels is None:
         raise InputError(f"{slide} came as a cell table, so it has no image to draw on.")
     names = [each.name for each in results.channels(slide)]
-    index = (
-        names.index(lookup(channel, names, slide, "channel"))
-        if channel
-        else nuclear_channel(results, slide)
-    )
+    index = nuclear_channel(results, slide) if channel is None else channel
+    if isinstance(index, str):
+        index = names.index(lookup(index, names, slide, "channel"))
+    if window and all(isinstance(part, slice) for part in window):
+        (y0, y1, _), (x0, x1, _) = map(slice.indices, window, image.shape)
+        window = y0, y1, x0, x1
     window = Window(*(window or _amid_tissue(results, slide))).clip(Window.whole(image.shape))
     if not 0 < window.size <= _MOST_PIXELS:
         raise InputError(f"`window` must hold from 1 to {_MOST_PIXELS:,} pixels of the slide.")
@@ -79,11 +81,10 @@ def outlines(
 
 
 def composition(results: ResultsFolder, of: str, by: str) -> go.Figure:
-    parts = []
+    parts, clusters = [], results.normalization.clusters
     for slide in results.slides:
-        stored = (
-            column_names(results.table_path("normalized", slide)) if results.normalization else []
-        )
+        stored = set(column_names(results.table_path("normalized", slide)))
+        stored -= set() if clusters else {"Cluster"}
         wanted = lookup(
             of, [name for name in ("Cluster", "CellType") if name in stored], "`of`", "column"
         )

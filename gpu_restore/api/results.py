@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING, Literal
 
 from gpu_restore.io.lazy import LazyImage
@@ -36,11 +37,7 @@ class Results(ResultsFolder):
     def image(self, slide: str) -> LazyImage | None:
         """The pixels as they were measured; None for a slide that came as a table."""
         image = self.open_image(slide)
-        if image is None:
-            return None
-        lazy = LazyImage(image)
-        lazy.channels = [channel.name for channel in self.channels(slide)]
-        return lazy
+        return None if image is None else LazyImage(image)
 
     def labels(self, slide: str, kind: Literal["cells", "nuclei"] = "cells") -> LazyImage | None:
         """The label image of cells or of nuclei; None if the slide has none."""
@@ -56,14 +53,17 @@ class Results(ResultsFolder):
     def plot_gate(self, sample: str, marker: str, partner: str | None = None) -> Figure:
         """A sample's cells by a marker and its partner, with both thresholds.
 
-        By default the partner is the first that the threshold was made with.
+        By default the partner is the most exclusive of those that the threshold was made with.
         """
         from gpu_restore.api import plots
 
         return plots.gate(self, sample, marker, partner)
 
     def plot_outlines(
-        self, slide: str, window: Window | None = None, channel: str | None = None
+        self,
+        slide: str,
+        window: Window | tuple[slice, slice] | None = None,
+        channel: str | int | None = None,
     ) -> Figure:
         """The cells' outlines on a window of a channel: by default the nuclear one, amid tissue."""
         from gpu_restore.api import plots
@@ -121,6 +121,10 @@ class Results(ResultsFolder):
             + (f" ({reused} finished earlier)" if reused else "")
             + f", {info['timings']['total']:.1f} s on {info['backend']} ({info['device']})"
         ]
+        excluded = sum((Counter(record.excluded) for record in records), Counter[str]())
+        if excluded:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in excluded.most_common())
+            lines.append(f"Excluded: {counted(excluded.total(), 'cell')} ({reasons})")
         if self.failed:
             lines.append(f"Failed: {', '.join(self.failed)}")
         if self._has_new_thresholds:

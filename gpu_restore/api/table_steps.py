@@ -53,9 +53,15 @@ from gpu_restore.pipeline.normalize.choices import check_clusters, read_choices
 from gpu_restore.pipeline.normalize.cohort import check_samples
 from gpu_restore.pipeline.normalize.divide import Divided, divide
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
-from gpu_restore.pipeline.normalize.tables import load_table, open_tables, table_record
+from gpu_restore.pipeline.normalize.tables import (
+    load_table,
+    open_tables,
+    prefix_samples,
+    sharing_samples,
+    table_record,
+)
 from gpu_restore.pipeline.normalize.thresholds import cohort_thresholds
-from gpu_restore.pipeline.sampling import Sampling
+from gpu_restore.pipeline.sampling import Sampling, sample_name
 from gpu_restore.restore import cells_per_sample, representative
 
 _TABLE = (
@@ -63,8 +69,9 @@ _TABLE = (
     "AnnData, or an array of cells by `markers`."
 )
 _NORMALIZED = (
-    "What `apply_thresholds` returned. Every column of floats that is not ours is a marker."
+    "What `apply_thresholds` returned. Its markers are the columns of floats that are not ours."
 )
+_PICKED = "The columns to use, if you have added others; or the names of an array's columns."
 
 
 @documented(table=f"{_TABLE} Several slides go in a list, or in a dict by their names.")
@@ -134,7 +141,11 @@ def apply_thresholds(
     if isinstance(table, np.ndarray) or is_cupy(table):
         return _divide_array(table, thresholds, markers)
     wide = _by_sample(thresholds)
-    names, parts, index = list(wide.columns), [], getattr(table, "index", None)
+    names, parts, index = (
+        list(wide.columns),
+        [],
+        getattr(table, "obs_names", getattr(table, "index", None)),
+    )
     for slide in _load(table, markers, sample_column, ())[0]:
         slide.screen()
         rows = wide.loc[
@@ -148,22 +159,34 @@ def apply_thresholds(
 
 @overload
 def cluster(  # type: ignore[overload-overlap]
-    normalized: OnGpu | np.ndarray, clusters: int = 10, *, backend: BackendName = "auto"
+    normalized: OnGpu | np.ndarray,
+    clusters: int = 10,
+    *,
+    markers: Sequence[str] | None = None,
+    backend: BackendName = "auto",
 ) -> OnGpu | np.ndarray: ...
 @overload
 def cluster(
-    normalized: pd.DataFrame, clusters: int = 10, *, backend: BackendName = "auto"
+    normalized: pd.DataFrame,
+    clusters: int = 10,
+    *,
+    markers: Sequence[str] | None = None,
+    backend: BackendName = "auto",
 ) -> pd.Series: ...
-@documented(normalized=_NORMALIZED)
+@documented(normalized=_NORMALIZED, markers=_PICKED, clusters="Their number, up to 1,000.")
 def cluster(
-    normalized: pd.DataFrame | AnyArray, clusters: int = 10, *, backend: BackendName = "auto"
+    normalized: pd.DataFrame | AnyArray,
+    clusters: int = 10,
+    *,
+    markers: Sequence[str] | None = None,
+    backend: BackendName = "auto",
 ) -> Any:
     """Each cell's k-means cluster, numbered from the largest down; -1 if it is left out."""
     check_clusters(clusters)
-    frame = _as_frame(normalized)
-    values, usable = frame[_marker_columns(frame)].to_numpy(float), _usable(frame)
+    frame = _as_frame(normalized, markers)
+    values, usable = frame[_marker_columns(frame, markers)].to_numpy(float), _usable(frame)
     samples = frame["Sample"] if "Sample" in frame else pd.Series("", frame.index)
-    index, groups = frame.index, pd.factorize(samples)[0]
+    index, groups = frame.index, pd.factorize(samples, use_na_sentinel=False)[0]
     by_sample = [values[usable & (groups == group)] for group in range(groups.max(initial=-1) + 1)]
     limit = cells_per_sample(len(by_sample))
     subsamples = [cells[representative(cells, limit)] for cells in by_sample]
@@ -172,7 +195,7 @@ def cluster(
         found = np.where(usable, assign_clusters(model, values, runner.backend), NO_CLUSTER)
     sizes = np.bincount(found[found != NO_CLUSTER], minlength=len(model.centres))
     found = numbering_by_size(sizes)[found]
-    if frame is normalized:
+    if isinstance(normalized, pd.DataFrame):
         return pd.Series(found, index, name="Cluster")
     return like(normalized, found)
 
@@ -181,7 +204,7 @@ def cluster(
     normalized=_NORMALIZED,
     cell_types=SHARED["cell_types"]
     + " By default the common lineages, as far as the panel has their markers.",
-    markers="The names of an array's columns.",
+    markers=_PICKED,
 )
 def name_cells(
     normalized: pd.DataFrame | AnyArray,
@@ -191,7 +214,7 @@ def name_cells(
 ) -> pd.Series:
     """Each cell's type, by its positive markers: `Unknown` if no rule fits, NaN if left out."""
     frame = _as_frame(normalized, markers)
-    names = _marker_columns(frame)
+    names = _marker_columns(frame, markers)
     rules = built_in_rules(names) if cell_types is None else read_rules(cell_types, names)
     if rules.empty:
         raise InputError(
@@ -205,10 +228,14 @@ def _load(
     tables: Tables, markers: Markers | None, sample_column: str | None, exclude: Sequence[str]
 ) -> tuple[list[SlideCells], Outcomes]:
     slides, outcomes, workspace = [], Outcomes(), InMemory(get_backend("numpy"))
-    for number, slide in enumerate(
-        open_tables(tables, sample_column, markers, exclude, None, Sampling())
-    ):
-        batch, samples = load_table(slide)
+    opened = open_tables(tables, sample_column, markers, exclude, None, Sampling())
+    loaded = {slide.name: load_table(slide) for slide in opened}
+    shares = sharing_samples({name: samples for name, (_, samples) in loaded.items()})
+    for number, slide in enumerate(opened):
+        batch, samples = loaded[slide.name]
+        if shares[slide.name]:
+            prefix_samples(batch, slide.name)
+            samples = [sample_name(slide.name, sample) for sample in samples]
         count, samples = len(batch["CellID"]), samples or [slide.name]
         batch.setdefault("Sample", text(samples, np.zeros(count, np.int8)))
         outcomes[slide.name] = record = table_record(slide, count, samples, samples)
@@ -223,6 +250,8 @@ def _by_sample(thresholds: pd.DataFrame) -> pd.DataFrame:
             "`thresholds` is a DataFrame with the columns sample, marker and threshold."
         )
     table = thresholds.astype({"sample": str, "marker": str})
+    if not pd.api.types.is_numeric_dtype(table["threshold"].infer_objects()):
+        raise InputError("The `threshold` column of `thresholds` holds text; give numbers.")
     if table.duplicated(["sample", "marker"]).any() or (table["threshold"] <= 0).any():
         raise InputError("`thresholds` needs one threshold, above 0, for a sample and marker.")
     wide = table.pivot(index="sample", columns="marker", values="threshold")
@@ -264,8 +293,8 @@ def _divide_array(table: Any, thresholds: pd.DataFrame, markers: Markers | None)
 
 def _as_frame(normalized: Any, markers: Sequence[str] | None = None) -> pd.DataFrame:
     if isinstance(normalized, pd.DataFrame):
-        return normalized
-    shape = list(getattr(normalized, "shape", ()))
+        return normalized.rename(columns=str)
+    shape = list(normalized.shape if hasattr(normalized, "dtype") else ())
     if len(shape) != 2 or (markers is not None and len(markers) != shape[1]):
         raise InputError(
             "`normalized` is a DataFrame, or an array of cells by markers with one name for each."
@@ -274,11 +303,15 @@ def _as_frame(normalized: Any, markers: Sequence[str] | None = None) -> pd.DataF
     return pd.DataFrame(on_host(normalized), columns=markers, dtype=float).rename(columns=str)
 
 
-def _marker_columns(frame: pd.DataFrame) -> list[str]:
+def _marker_columns(frame: pd.DataFrame, markers: Sequence[str] | None) -> list[str]:
+    if any(name + SUFFIXES["ring"] in frame for name in frame) and "Excluded" not in frame:
+        raise InputError("These are raw intensities; give what `apply_thresholds` makes of them.")
+    if markers is not None:
+        return [lookup(name, list(frame), "`markers`") for name in as_names(markers)]
     return [name for name in frame.select_dtypes("floating") if name not in OWN_COLUMNS]
 
 
 def _usable(frame: pd.DataFrame) -> np.ndarray:
     if "Excluded" not in frame:
         return np.ones(len(frame), bool)
-    return (frame["Excluded"].isna() | (frame["Excluded"] == "")).to_numpy()
+    return (frame["Excluded"].isna() | frame["Excluded"].isin(["", False])).to_numpy()

@@ -72,6 +72,7 @@ class NormalizeOptions(TypedDict, total=False):
 
     sample_column: str | None
     markers: Markers | None
+    pixel_size: float | None
     exclude: Names
     tma: bool
     regions: AnyPath | None

@@ -9,7 +9,9 @@ from gpu_restore.backends.protocol.network import Network
 _FILE = Path(__file__).with_name("network.npz")
 OUTLINES = Network(_FILE, "outlines")
 SIZES = Network(_FILE, "sizes")
-NOMINAL = 12  # the width of the nuclei that OUTLINES expects
+# Nuclei are shown to OUTLINES this wide. That is a little wider than those that it learned from,
+# which parts close neighbours better.
+NOMINAL = 12.5
 SIGHT = 32  # how far from a pixel OUTLINES looks
 LIGHT = 512  # the level of a bright nucleus that both expect
 # From levels to their input: nearly a logarithm, so that dim nuclei keep their detail in a byte.

@@ -10,9 +10,11 @@ import numpy as np
 
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Array
-from gpu_restore.cells.networks import NOMINAL, SIZES
+from gpu_restore.cells.networks import LIGHT, NOMINAL, SIZES
 from gpu_restore.cells.recipe import Recipe
+from gpu_restore.cells.segment import segment_tile
 from gpu_restore.cells.working import working_area, working_image
+from gpu_restore.host import on_host
 from gpu_restore.window import Window
 
 SCALES = 5  # each half as fine as the one before
@@ -20,6 +22,7 @@ WIDTHS = 4 * 2 ** (np.arange(2 * SCALES + 3) / 2)  # from 4 to 256 pixels
 USUAL_MICRONS = 7.5  # the width of a nucleus in a section
 _SQUARE = 8  # the network answers once for each square of this side
 _WITHIN_REACH = 1.3  # doublings from the typical width; further off, nuclei are split or missed
+_SMALLEST = 7  # pixels; beside nuclei that are far wider, what is narrower than this is debris
 
 
 def area_by_width(pixels: Array, window: Window, levels: Recipe, backend: Backend) -> np.ndarray:
@@ -40,7 +43,7 @@ def typical_width(areas: np.ndarray, pixel_size: float | None) -> float:
     support = np.exp(-(apart**2)) @ areas
     if pixel_size:  # it may be wrong, so it never outweighs clear evidence
         support *= 0.2 + np.exp(-((steps - np.log2(USUAL_MICRONS / pixel_size)) ** 2))
-    near = apart[support.argmax()] <= 1
+    near = apart[support.argmax()] <= 1.5
     return float(2 ** np.average(steps, weights=areas / WIDTHS * near))
 
 
@@ -53,8 +56,32 @@ def other_width(areas: np.ndarray, diameter: float) -> float | None:
     return None
 
 
+def missed_width(pixels: Array, window: Window, recipe: Recipe, backend: Backend) -> float | None:
+    """The width of the small nuclei that `recipe` misses between the others, if they are many.
+
+    They cover too little for `other_width` to tell them from speckles, so they are looked for.
+    """
+    closer = replace(recipe, diameter=recipe.diameter / 2**_WITHIN_REACH, expand=0)
+    if closer.diameter < _SMALLEST:
+        return None
+    usual = segment_tile(pixels, window, window, replace(recipe, expand=0), backend)
+    labels = on_host(segment_tile(pixels, window, window, closer, backend).codes).ravel() >> 1
+    levels = (on_host(pixels).astype(np.float32) - recipe.floor) * recipe.gain
+    areas, known, light = (
+        np.bincount(labels, weights)[1:]
+        for weights in (None, on_host(usual.codes).ravel() > 0, levels.ravel())
+    )
+    missed = areas[(known == 0) & (light > areas * LIGHT / 2)]  # and as bright as nuclei are
+    if len(missed) < max(10, len(usual.seeds) / 4):
+        return None
+    return round(float(2 * np.sqrt(np.median(missed) / np.pi)), 1)
+
+
 def _shares(pixels: Array, window: Window, recipe: Recipe, backend: Backend) -> np.ndarray:
-    """The squares' worth that nuclei of its five least widths cover; doubtful ones count less."""
+    """The area, in squares, that nuclei of each of the network's five smallest widths cover.
+
+    A square counts for less, the likelier the network finds it that no nucleus is there.
+    """
     image = working_image(pixels, window, working_area(window, recipe), recipe, backend)
     answers = backend.device.to_host(backend.network.infer(SIZES, image))
     odds = np.exp((answers.reshape(-1, answers.shape[-1]) - 128.0) / 8)

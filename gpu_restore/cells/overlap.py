@@ -9,6 +9,7 @@ import numpy as np
 from numba import njit
 
 from gpu_restore.backends.numpy.labels import compact
+from gpu_restore.compiled import CAN_CACHE
 
 # The pixels that a nucleus shares with a cell; cell 0 is the ground between the cells.
 OVERLAP = np.dtype([("nucleus", np.uint64), ("cell", np.uint64), ("pixels", np.int64)])
@@ -67,7 +68,7 @@ def _added(rows: np.ndarray) -> np.ndarray:
     return added
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _patches(cells: np.ndarray, nuclei: np.ndarray, places: np.ndarray, pixels: np.ndarray) -> int:
     """Count the patches of one nucleus and one cell, giving each one's first pixel and size.
 
@@ -95,7 +96,7 @@ def _patches(cells: np.ndarray, nuclei: np.ndarray, places: np.ndarray, pixels: 
     return count
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _mark(codes: np.ndarray, nucleus_codes: np.ndarray, owner_codes: np.ndarray) -> None:
     for i in range(codes.size):
         codes[i] += owner_codes[nucleus_codes[i]] == codes[i]

@@ -81,7 +81,7 @@ def _brightest(patch: Patch) -> tuple[float, int, int]:
 
 
 def _scattered(shape: tuple[int, int]) -> list[Window]:
-    """The slide's windows, in an order whose every beginning is spread evenly."""
+    """The slide's windows, ordered so that the first n, for any n, are spread evenly over it."""
     windows = list(tiles(shape, (READ, READ)))
     rows, columns = (np.array([(w.y0, w.x0) for w in windows]) // READ).T
     plastic = 1.324717957244746  # its powers give the plane's low-discrepancy sequence

@@ -12,8 +12,9 @@ NARROWEST, WIDEST = 3, 250  # nuclei, in pixels
 MOST_EXPAND = 100
 FINE = 32  # the working grid's pitch is counted in these parts of a slide pixel
 REACH = FIRST_HOP + SECOND_HOP + CLIMB + 1  # in working pixels, from a seed to its nucleus's edge
-# How far from a seed a pixel can be and still change its nucleus: by a vote that is blurred to
-# beside the climb, and through what the network sees round the voter.
+# How far from a seed, in working pixels, a pixel can be and still change its nucleus. Pixels vote
+# for their nucleus's centre from up to REACH away, blurring the votes adds a few pixels, and each
+# vote depends on what the network sees within SIGHT of the voting pixel.
 CONTEXT = REACH + 3 + SIGHT
 
 
@@ -28,7 +29,7 @@ def check_sizes(diameter: float | None, expand: int | None) -> None:
     if expand is not None and not (isinstance(expand, Integral) and 0 <= expand <= MOST_EXPAND):
         raise InputError(
             f"--expand is a whole number of pixels from 0 to {MOST_EXPAND}, not {expand!r}. "
-            "Leave it out for a fifth of the nucleus diameter."
+            "Leave it out for 0.18 times the nucleus diameter."
         )
 
 

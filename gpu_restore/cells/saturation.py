@@ -11,7 +11,10 @@ FULL_SCALES = [2**bits - 1 for bits in range(8, 17)]
 
 
 def find_ceiling(seen: Patches) -> float | None:
-    """The top value, if many pixels have it and few come near. Bright nuclei run up to it."""
+    """The highest pixel value, if many pixels have exactly it and few are just below; else None.
+
+    That is the mark of saturated debris. Saturated nuclei also have many pixels just below it.
+    """
     top = max(patch.pixels.max() for patch in seen.patches)
     near = 0.95 * float(top) + 0.05 * min(float(patch.pixels.min()) for patch in seen.patches)
     if top.dtype.kind != "f" and top > 1:
@@ -32,15 +35,17 @@ def without(seen: Patches, ceiling: float) -> Patches:
         _, tissue, noise = find_structure(pixels)
         tissue, lit = tissue & sound, patch.lit & sound
         patches.append(patch._replace(pixels=pixels, tissue=tissue, lit=lit, noise=noise))
-    # Many specks look like noise.
+    # Many saturated specks inflate the noise estimate. Take the new one if it fell by over half.
     before, after = (np.median([patch.noise for patch in kept]) for kept in (seen.patches, patches))
     return seen._replace(patches=patches, noise=float(after) if before > 2 * after else seen.noise)
 
 
 def is_debris(seen: Patches, ceiling: float, nuclei: np.ndarray, recipe: Recipe) -> bool:
-    """Whether what saturates is less than the other nuclei, and unlike them in size or light.
+    """Whether the saturated pixels are debris, and not bright nuclei.
 
-    `nuclei` has rows of y, x and size. Those that touch saturation may be only its rim.
+    They are if they cover less area than the unsaturated nuclei, and are either far brighter than
+    those or mostly of the wrong width. `nuclei` has rows of y, x and size. One that touches
+    saturated pixels is not counted, because it may be only the rim of a speck.
     """
     area = fitting = others = 0.0
     for patch in seen.patches:
@@ -60,7 +65,7 @@ def is_debris(seen: Patches, ceiling: float, nuclei: np.ndarray, recipe: Recipe)
 
 
 def is_dust(seen: Patches, ceiling: float) -> bool:
-    """Whether a camera's noise holds a few spots at the top of its range."""
+    """Whether a noisy image has a few spots (under 2% of it) at a camera's largest value."""
     share = np.mean([np.mean(patch.pixels == ceiling) for patch in seen.patches])
     return bool(ceiling in FULL_SCALES and seen.noise > ROUNDING and share < 0.02)
 

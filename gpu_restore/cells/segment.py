@@ -13,7 +13,9 @@ from gpu_restore.cells.recipe import CONTEXT, REACH, Recipe
 from gpu_restore.cells.working import places, working_area, working_image
 from gpu_restore.window import Window
 
-LEAST_PEAK = 130_000  # of the blurred votes: as much as 14 wholly sure pixels give
+# Pixels vote for the centre of their nucleus. A peak of the blurred votes must be this high to be a
+# nucleus, which takes 18 pixels that the network is wholly sure of.
+LEAST_PEAK = 165_000
 _RIM = 2 * SQUARE  # black working pixels round the slide
 
 

@@ -7,7 +7,9 @@ import numpy as np
 BIN = 4  # tissue is looked for in means of BIN x BIN pixels,
 LAG = 3  # as bumps and hollows this many bins across
 SPIKE_VARIANCE = 0.288  # the mean of `spikes²` in `noise_of`, for unit Gaussian noise
-WHITE = 6**0.5 / BIN  # how far white noise of deviation 1 bends the bins
+# A bend is a second difference: twice a bin, less its two neighbours. This is the standard
+# deviation of the bends if the pixels are white noise with a standard deviation of 1.
+WHITE = 6**0.5 / BIN
 ROUNDING = 0.4  # the least noise of whole counts
 
 
@@ -15,14 +17,16 @@ def find_structure(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The means of the bins, which of them hold structure, and the noise of a pixel."""
     noise, bins = noise_of(pixels), binned(pixels)
     if noise < ROUNDING and pixels.dtype.kind != "f":
-        # In an image of zeros and ones, the ones are no rounding.
+        # Integer pixels have at least the noise of rounding. That floor is lowered if the whole
+        # range is under 3 counts, since a step of 1 is then real signal.
         noise = max(noise, ROUNDING * min(1, (float(pixels.max()) - float(pixels.min())) / 3))
     slack = 1e-6 * float(np.abs(bins).max())  # segmentation reads float32
     found = _bumps(bins, LAG) > 5 * WHITE * noise + slack
     if found.any() and (grain := _grain(pixels, bins) / WHITE) > 1.2 * noise:
         found, noise = found & stands_out(bins, grain), grain
     if min(bins.shape) >= 2 * BIN * LAG and 100 * np.count_nonzero(found) < found.size:
-        # Large faint nuclei show only from further off. Shading bends ever more with distance.
+        # Little was found, so look again in coarser bins, where large faint nuclei show. Uneven
+        # lighting is told from them by its bend, which keeps growing when the lag is doubled.
         wide = binned(bins)
         bump = _bumps(wide, LAG, "odd")
         large = bump > 1.5 * noise + slack

@@ -11,7 +11,13 @@ import numpy as np
 
 from gpu_restore.backends import Backend
 from gpu_restore.cells.networks import CURVE, LIGHT
-from gpu_restore.cells.nucleus_size import WIDTHS, area_by_width, other_width, typical_width
+from gpu_restore.cells.nucleus_size import (
+    WIDTHS,
+    area_by_width,
+    missed_width,
+    other_width,
+    typical_width,
+)
 from gpu_restore.cells.patches import Patches, Reader, find_patches
 from gpu_restore.cells.recipe import FINE, NARROWEST, WIDEST, Recipe, check_sizes
 from gpu_restore.cells.saturation import find_ceiling, is_debris, is_dust, without
@@ -21,7 +27,7 @@ from gpu_restore.window import Window
 
 USUAL_DIAMETER = 15.0  # for a slide with nothing to measure
 RING = 0.18  # of the diameter
-_CLEAR = 6  # deviations of the noise by which a nucleus's mean must pass that of its surroundings
+_CLEAR = 5  # standard errors by which a nucleus's mean must pass that of its surroundings
 
 
 def survey(
@@ -37,6 +43,10 @@ def survey(
     seen = find_patches(lambda window: on_host(read(window)), shape)
     slide = _Slide(read, shape, backend, diameter, pixel_size, seen)
     recipe = _from_tissue(slide) if seen.patches else None
+    if recipe and not recipe.other_diameter:
+        window = seen.patches[0].window
+        missed = missed_width(read(window), window, recipe, backend)
+        recipe = replace(recipe, other_diameter=missed)
     recipe = recipe or Recipe(float(diameter or USUAL_DIAMETER), 0)
     return replace(recipe, expand=int(round(RING * recipe.diameter) if expand is None else expand))
 
@@ -106,9 +116,12 @@ def _trial(slide: _Slide, *levels: float) -> _Found | None:
     nuclei, inside, around = (np.hstack(column) for column in zip(*parts, strict=True))
     if not (inside.size and around.size):
         return None
-    floor, light = float(np.percentile(around, 3)), float(np.percentile(inside, 75))
-    if light <= floor:
+    (darkest, glow), light = np.percentile(around, [3, 30]), float(np.percentile(inside, 75))
+    if light <= darkest:
         return None
+    # The tissue's own faint glow is cut away, or its mottles would pass for dim nuclei. No more
+    # than a little is cut, or real nuclei would go where the slide is dark.
+    floor = float(min(glow, darkest + 0.08 * (light - darkest)))
     sizes = nuclei[2]
     measured = round(float(np.exp(np.average(np.log(sizes), weights=sizes))), 2)
     recipe = _recipe(slide, slide.diameter or measured, floor, light)
@@ -147,6 +160,9 @@ def _nuclei(slide: _Slide, patch: Window, recipe: Recipe) -> tuple[np.ndarray, .
     found = segment_tile(pixels, window, window, ringed, slide.backend)
     pixels, codes, seeds = map(on_host, (pixels, *found))
     sound = (codes > 0) & (pixels < (np.inf if recipe.ceiling is None else recipe.ceiling))
+    rings = pixels[sound & (codes & 1 == 0)]
+    if rings.size and np.median(rings) > 5 * slide.seen.noise:
+        sound &= pixels != 0  # so far below the background, a zero is where nothing was scanned
     codes, values = codes[sound], pixels[sound].astype(np.float64)
     # Each has a column for the ring and one for the nucleus.
     areas, sums = (
@@ -156,6 +172,8 @@ def _nuclei(slide: _Slide, patch: Window, recipe: Recipe) -> tuple[np.ndarray, .
     rise = np.diff(sums / areas)[:, 0]
     y, x = seeds >> 32, seeds & 0xFFFFFFFF
     kept = (patch.y0 <= y) & (y < patch.y1) & (patch.x0 <= x) & (x < patch.x1)
-    kept &= rise * np.sqrt(areas[:, 1]) > _CLEAR * slide.seen.noise
+    # A nucleus that its neighbours hem in has hardly any ring, and is judged as if it had some.
+    error = slide.seen.noise * np.sqrt(1 / areas[:, 1] + 1 / areas.max(axis=1))
+    kept &= rise > _CLEAR * error
     inside, around = (values[kept[(codes >> 1) - 1] & (codes & 1 == part)] for part in (1, 0))
     return np.vstack([y, x, 2 * np.sqrt(areas[:, 1] / np.pi)])[:, kept], inside, around

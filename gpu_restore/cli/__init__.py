@@ -23,6 +23,7 @@ def script() -> int:
     """The command as a process of its own, which may tune that process as a library must not."""
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
     keep_freed_memory()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
     gc.freeze()  # the last collection would only delay the exit
     return status

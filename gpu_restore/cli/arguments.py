@@ -13,6 +13,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "expand": {"metavar": "PX", "type": int, "help": "ring width (a share of the diameter)"},
     "mask": {"metavar": "PATH", "help": "cell labels made elsewhere; their ids are kept"},
     "nuclear-mask": {"metavar": "PATH", "help": "nuclei for those cells, matched by overlap"},
+    "pixel-size": {"metavar": "UM", "type": float, "help": "in micrometres (the file's own)"},
     "exclude": {"metavar": "NAME", "action": "append", "help": "not a marker; repeatable"},
     "sample-column": {"metavar": "NAME", "help": "splits a table into samples (Sample)"},
     "tma": {"action": "store_true", "help": "find the cores; each is a sample, as SLIDE_A1"},
@@ -36,7 +37,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "per-cell": {"action": "store_true", "help": "each cell of the sheet's masks is a sample"},
 }
 _CELLS = "nuclear nucleus-diameter expand mask nuclear-mask"
-_SAMPLES = "markers exclude tma regions ignore-regions metadata"
+_SAMPLES = "markers pixel-size exclude tma regions ignore-regions metadata"
 _THRESHOLDS = "pairs gates cell-types clusters method rule scope no-report"
 _MACHINE = "backend workers scheduler"
 
@@ -59,7 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
             sub.add_argument(f"--{option}", **_OPTIONS[option])
         if bars:
             quiet = {"dest": "progress", "action": "store_false", "default": True}
-            sub.add_argument("-q", "--quiet", **quiet, help="no progress bars")  # type: ignore[arg-type]
+            sub.add_argument("-q", "--quiet", **quiet, help="no progress bars or preview")  # type: ignore[arg-type]
         return sub
 
     def output(sub: Any, about: str = "the results folder", required: bool = True) -> None:
@@ -89,7 +90,8 @@ def make_parser() -> argparse.ArgumentParser:
 
     options = f"channel nuclear markers patterns per-cell {_MACHINE} tile"
     sub = command("unmix", "subcellular patterns and each sample's share of them", options, True)
-    sub.add_argument("sheet", metavar="SHEET", help="image,sample[,pattern][,mask] rows")
+    about = "images, or one sheet of image,sample[,pattern][,mask] rows"
+    sub.add_argument("sheet", nargs="+", metavar="IMAGE", help=about)
     sub.add_argument("--method", metavar="auto|lda|basis|supervised", help="how to unmix (auto)")
     output(sub)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpu_restore.channel import Channel
-from gpu_restore.io.readers.image import Derived, Image
+from gpu_restore.io.readers.image import Image
 from gpu_restore.window import Window
 
 _BAND = 1 << 15  # pixels at a time, so that the float copy stays in the processor's cache
@@ -23,12 +23,19 @@ def subtract_background(image: Image, channels: Sequence[Channel]) -> Image:
         for number, channel in enumerate(channels)
         if channel.background is not None
     }
-    return Subtracted(image, rules) if rules else image
+    if not rules:
+        return image
+    # An image that comes from earlier results has had its background subtracted once already.
+    return Subtracted(image.image if isinstance(image, Subtracted) else image, rules)
 
 
-class Subtracted(Derived):
+class Subtracted(Image):
     def __init__(self, image: Image, rules: dict[int, tuple[int, float]]) -> None:
-        super().__init__(image, image.dtype)
+        super().__init__(
+            image.source, (len(image.channels), *image.shape), image.dtype, image.chunks
+        )
+        self.image, self.channels, self.named = image, image.channels, image.named
+        self.pixel_size, self.in_memory = image.pixel_size, image.in_memory
         self.rules = rules  # channel: (its background, the scale)
         if image.chunks[0] > 1:  # a background shares its chunks with other channels
             self.chunks = (len(image.channels), *image.chunks[1:])

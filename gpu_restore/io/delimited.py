@@ -4,15 +4,13 @@ A sheet is read whole. Of a cell table only the first rows are, and Arrow then c
 """
 
 import csv
-import gzip
-import zlib
 from collections.abc import Callable, Iterable
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.numerals import is_number
+from gpu_restore.io.text_files import head, not_text
 
 SEPARATORS = ",\t;|"
 
@@ -55,14 +53,6 @@ def check_file(path: Path) -> None:
         raise InputError(f"{path}: no such file; check the path.")
 
 
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-def not_text(path: Path) -> InputError:
-    return InputError(f"{path}: this is not UTF-8 text; save it as 'CSV UTF-8'.")
-
-
 def unreadable(path: Path, error: Exception) -> InputError:
     if isinstance(error, PermissionError):
         return InputError(f"{path}: permission denied; make the file readable.")
@@ -70,22 +60,18 @@ def unreadable(path: Path, error: Exception) -> InputError:
     return InputError(f"{path}: damaged or cut short ({cause}); copy or export it again.")
 
 
-def read_lines(path: Path, limit: int) -> list[str]:
-    """The first `limit` lines of a text file that has something in it."""
+def read_lines(path: Path, limit: int) -> tuple[list[str], str]:
+    """The first `limit` lines of a text file that has something in it, and its encoding."""
     check_file(path)
-    opener = gzip.open if is_gzipped(path) else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            lines = list(islice(file, limit))
-    except UnicodeDecodeError:
+        lines, encoding = head(path, limit)
+    except UnicodeError:
         raise not_text(path) from None
-    except (OSError, EOFError, zlib.error) as error:
+    except OSError as error:
         raise unreadable(path, error) from None
-    if any("\0" in line for line in lines):
-        raise not_text(path)
     if not any(line.strip(SEPARATORS + " \r\n") for line in lines):
         raise InputError(f"{path}: the file is empty; it needs a header row and rows below.")
-    return lines
+    return lines, encoding
 
 
 def split(lines: Iterable[str], separator: str, path: Path) -> list[Row]:

@@ -18,6 +18,7 @@ from gpu_restore.io.paths import local_path
 
 FORMAT_VERSION = 2
 _LOCK, _WORK, _PARTIAL = ".lock", ".work", ".partial-"
+_DRAFT = ".gpu_restore-partial-"
 _LONGEST_NAME = 200  # bytes; leaves room for suffixes within the usual limit of 255
 
 
@@ -51,7 +52,7 @@ def remove(path: Path) -> None:
 def publish(finished: Path, path: Path) -> None:
     """Move a finished file or folder into place."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    old = _partial(path)
+    old = _partial(finished)
     if path.is_dir():
         path.rename(old)
     finished.replace(path)
@@ -70,9 +71,38 @@ def atomic(path: Path) -> Iterator[Path]:
         remove(partial)
 
 
+@contextmanager
+def atomic_anywhere(path: Path) -> Iterator[Path]:
+    """As `atomic`, for a folder that is not claimed, so that nothing else would tidy up there.
+
+    The work lies in a hidden folder with a lock. One whose lock is free was left by a killed run.
+    """
+    for lock_file in path.parent.glob(f"{_DRAFT}*/{_LOCK}"):
+        with suppress(OSError), FileLock(lock_file, timeout=0):  # Timeout is an OSError
+            shutil.rmtree(lock_file.parent)
+    work = path.with_name(f"{_DRAFT}{uuid.uuid4().hex}")
+    work.mkdir(parents=True)
+    try:
+        with FileLock(work / _LOCK):
+            draft = work / f"draft{path.suffix}"
+            yield draft
+            publish(draft, path)
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+
+
 def write_json(content: Any, path: Path, indent: int | None = 1) -> None:
     with atomic(path) as partial:
         partial.write_text(json.dumps(content, indent=indent) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty for a file that is missing or cut short."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
 def write_info(out: Path, kind: str, **fields: Any) -> None:
@@ -83,11 +113,10 @@ def write_info(out: Path, kind: str, **fields: Any) -> None:
 
 def read_info(out: Path, kind: str) -> dict[str, Any]:
     """`run.json` of a folder of ours that holds this kind of output."""
-    try:
-        info = json.loads((out / "run.json").read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        info = None
-    if not isinstance(info, dict) or info.get("format") != "gpu_restore":
+    info = read_json(out / "run.json")
+    if _has_lost_info(out):
+        raise InputError(f"{out}/run.json is missing or cut short; give the run's command again.")
+    if info.get("format") != "gpu_restore":
         raise InputError(f"{out} is not a gpu_restore folder (no run.json of ours); name another.")
     if info["format_version"] > FORMAT_VERSION:
         raise InputError(
@@ -107,7 +136,7 @@ def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
     lock = FileLock(out / _LOCK, timeout=0)
     try:
         made = [folder for folder in (out, *out.parents) if not folder.exists()]
-        if not made and (not out.is_dir() or _contents(out)):
+        if not made and (not out.is_dir() or _contents(out)) and not _has_lost_info(out, kind):
             read_info(out, kind)
         out.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -119,7 +148,7 @@ def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
         for leftover in [*out.glob(f"{_PARTIAL}*"), *out.glob(f"*/{_PARTIAL}*")]:
             remove(leftover)
         shutil.rmtree(out / _WORK, ignore_errors=True)
-        if not _contents(out):
+        if not _contents(out) or _has_lost_info(out):
             write_info(out, kind, state="new")
         yield out
     finally:
@@ -145,6 +174,14 @@ def scratch(out: Path) -> Iterator[Path]:
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _has_lost_info(out: Path, kind: str | None = None) -> bool:
+    """Whether a folder is plainly ours, and of that kind, though its `run.json` does not say so."""
+    if read_json(out / "run.json") or not (out / _LOCK).is_file():
+        return False
+    signs = {"results": ".resume/*.slide.json", "unmixing": "object_types.csv"}
+    return any(any(out.glob(sign)) for each, sign in signs.items() if kind in (each, None))
 
 
 def _partial(path: Path) -> Path:

@@ -2,34 +2,57 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from gpu_restore.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.lazy import LazyImage
+from gpu_restore.io.markers import read_markers
+from gpu_restore.io.panel import make_panel
 from gpu_restore.io.paths import public
+from gpu_restore.io.readers import imc, mask_files
 from gpu_restore.io.readers.arrays import ArrayImage
 from gpu_restore.io.readers.image import Image
-from gpu_restore.io.readers.mask import as_mask
+from gpu_restore.io.readers.mask import Mask, as_mask, find_planes
 from gpu_restore.io.readers.ome_zarr import MARKS, open_zarr
 
-__all__ = ["Image", "default_name", "open_image", "open_mask"]
+__all__ = ["Image", "default_name", "nuclei_beside", "open_image", "open_mask", "open_with_panel"]
 
 _SUFFIXES = re.compile(
-    r"(?<=.)(\.(ome|zarr|tiff?|btf|tf[28]|qptiff|csv|tsv|txt|parquet|pq|h5ad|gz|bz2|xz|zst|zip))+$",
+    r"(?<=.)(\.(ome|zarr|tiff?|btf|tf[28]|qptiff|csv|tsv|txt|parquet|pq|h5ad|fcs|xlsx|mcd|companion|gz|bz2|xz|zst|zip))+$",
     re.IGNORECASE,
 )
 
 
-def open_image(source: Any) -> Image:
-    """An OME-Zarr by path or URL, a TIFF, a folder of one TIFF per channel, or an array."""
-    return _open(source, labels=None)
+def open_image(source: Any, planes: int | None = None) -> Image:
+    """An OME-Zarr by path or URL, a TIFF, a folder of TIFFs, an IMC acquisition, or an array.
+
+    `planes` is the number of channels that the user has named; see `find_frames`.
+    """
+    return _open(source, None, planes)
 
 
-def open_mask(source: Any, shape: tuple[int, int], kind: str = "cells") -> Image:
+def open_with_panel(
+    source: Any, markers: Any, exclude: Sequence[str] = ()
+) -> tuple[Image, list[Channel]]:
+    """An image and its channels, as the user's `markers` name them or else as the file does."""
+    listing = None if markers is None else read_markers(markers)
+    image = open_image(source, listing and len(listing.channels))
+    return image, make_panel(image.channels, listing, exclude, image.source)
+
+
+def open_mask(source: Any, shape: tuple[int, int], kind: str = "cells") -> Mask:
     """The `cells` or `nuclei` of a slide of that shape, as one channel of unsigned ids."""
-    return as_mask(_open(source, labels=kind), shape)
+    return as_mask(_open(source, kind, None, shape), shape, kind)
+
+
+def nuclei_beside(cells: Mask) -> Mask | None:
+    """The nuclei in another plane of the file that holds the cells, if it has them."""
+    has_nuclei = len(cells.image.channels) > 1 and "nuclei" in find_planes(cells.image)
+    return as_mask(cells.image, cells.shape, "nuclei") if has_nuclei else None
 
 
 def default_name(source: Any) -> str:
@@ -39,12 +62,14 @@ def default_name(source: Any) -> str:
     text = os.fspath(source)
     path = Path(unquote(urlsplit(text).path) if "://" in text else os.path.abspath(text))  # noqa: PTH100
     name = _SUFFIXES.sub("", path.name) or "slide"
-    if name.isdigit() and path.parent.suffix == ".zarr":  # one series of bioformats2raw
+    if name.isdigit() and path.parent.suffix.lower() in (".zarr", ".mcd"):  # one of several images
         return f"{default_name(path.parent)}_{name}"
     return name
 
 
-def _open(source: Any, labels: str | None) -> Image:
+def _open(
+    source: Any, labels: str | None, planes: int | None, shape: tuple[int, int] | None = None
+) -> Image:
     if isinstance(source, Image | LazyImage):
         return source.stored if isinstance(source, LazyImage) else source
     if not isinstance(source, str | os.PathLike):
@@ -54,14 +79,23 @@ def _open(source: Any, labels: str | None) -> Image:
         name = public(text).rstrip("/")
         if re.search(r"tiff?$", name, re.IGNORECASE):
             raise InputError(f"{name}: only OME-Zarr is read by URL; download the TIFF first.")
-        return open_zarr(text, labels)
+        return open_zarr(text, labels, planes)
     path = Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links keep their names)
     try:
         if any((path / mark).is_file() for mark in MARKS):
-            return open_zarr(str(path), labels)
-        from gpu_restore.io.readers.tiff import open_folder, open_tiff
+            return open_zarr(str(path), labels, planes)
+        if imc.is_mcd(path) or imc.is_mcd(path.parent):
+            return imc.open_mcd(path)
+        if imc.is_imc_text(path):
+            return imc.open_imc_text(path)
+        if shape and (suffix := path.suffix.lower()) in (".geojson", ".json"):
+            return mask_files.Outlines(path, shape)
+        if shape and suffix in (".png", ".npy"):
+            return (mask_files.open_png if suffix == ".png" else mask_files.open_npy)(path)
+        from gpu_restore.io.readers.tiff import open_tiff
+        from gpu_restore.io.readers.tiff_folder import open_folder
 
-        return open_folder(path) if path.is_dir() else open_tiff(path)
+        return open_folder(path) if path.is_dir() else open_tiff(path, planes)
     except FileNotFoundError as error:
         raise InputError(f"{text} does not exist; check the path.") from error
     except OSError as error:

@@ -1,9 +1,11 @@
 """A stored image that slices and converts like an array, and reads only what is asked for."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from gpu_restore.io.readers.image import Image
@@ -11,11 +13,11 @@ from gpu_restore.names import lookup
 from gpu_restore.window import Window
 
 
-class LazyImage:
+class LazyImage(NDArrayOperatorsMixin):
     """Pixels as (channels, rows, columns), or labels as (rows, columns).
 
     Index it with numbers, slices and `...`; a channel also by its name, or by a list.
-    `np.asarray` reads all of it.
+    `np.asarray` reads all of it, and so do arithmetic and comparisons.
     """
 
     def __init__(self, image: Image, is_plane: bool = False) -> None:
@@ -35,6 +37,12 @@ class LazyImage:
             raise ValueError("A stored image cannot become an array without a copy.")
         return np.asarray(self[...], dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(each, LazyImage) for each in options.get("out", ())):
+            return NotImplemented  # it is never written to
+        arrays = (np.asarray(each) if isinstance(each, LazyImage) else each for each in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
+
     def read(self, channels: Sequence[int], window: Window) -> np.ndarray:
         """Those channels of a window, as (channels, rows, columns). Labels are channel 0."""
         return self.stored.read(channels, window)
@@ -45,6 +53,8 @@ class LazyImage:
         parts[at : at + 1] = []
         if len(parts) > self.ndim:
             raise IndexError(f"{len(parts)} indices for an image of shape {self.shape}")
+        if any(part is None for part in parts):
+            raise IndexError("A stored image takes no new axis; index its `np.asarray`.")
         parts[at:at] = [slice(None)] * (self.ndim - len(parts))
         channel, rows, columns = [0, *parts][-3:]
         channels = np.arange(len(self.channels))[self._numbered(channel)]
@@ -64,6 +74,8 @@ class LazyImage:
 
 def _span(part: int | slice, length: int) -> tuple[int, int, int | slice]:
     """The stretch of an axis to read, and the index that then picks from it."""
+    if not isinstance(part, slice | Integral):
+        raise IndexError("Rows and columns of a stored image take numbers and slices only.")
     picked = range(length)[part]
     if isinstance(picked, int):
         return picked, picked + 1, 0

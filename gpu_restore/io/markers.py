@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 # What people and vendors call each compartment, by `names.key`.
 COMPARTMENTS = {
-    **dict.fromkeys(["cell", "wholecell", "entirecell"], "cell"),
+    **dict.fromkeys(["cell", "cells", "wholecell", "entirecell"], "cell"),
     **dict.fromkeys(["nucleus", "nuclei", "nuclear", "nuc"], "nucleus"),
-    **dict.fromkeys(["ring", "cytoplasm", "cytoplasmic", "cyto"], "ring"),
+    **dict.fromkeys(["ring", "cytoplasm", "cytoplasmic", "cyto", "cyt"], "ring"),
     **dict.fromkeys(["membrane", "mem"], "membrane"),
 }
 _OPTIONAL = ["keep", "remove", "cycle_number", "compartment", "background", "exposure", "channel"]
@@ -35,6 +35,8 @@ class Listing(NamedTuple):
 
 
 def read_markers(source: Any) -> Listing:
+    if isinstance(source, Listing):
+        return source
     if not isinstance(source, str | PathLike) and not hasattr(source, "columns"):
         channels = [Channel(str(name).strip()) for name in source]
         return Listing("the marker list", channels, [""] * len(channels))

@@ -1,65 +1,32 @@
 """Which channels there are, and which of them are markers."""
 
+import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.channel_names import parse
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.markers import Listing, read_markers
-from gpu_restore.names import RENAMED, distinct, key, lookup, matches, words
+from gpu_restore.lineages import recognize
+from gpu_restore.names import RENAMED, channel_matches, distinct, key, lookup
 
 OWN_COLUMNS = (
     *("CellID", "Sample", "X_centroid", "Y_centroid", "Area", "MajorAxisLength"),
     *("MinorAxisLength", "Eccentricity", "Orientation", "Cluster", "CellType", "Excluded"),
 )
 
-# These match a name's words, joined by spaces.
-_DNA_STAIN = re.compile(
-    r"\b(dapi|hoe?chst|hoescht|draq [57]|iridium|intercalator|ir 19[13]|19[13] ir"
-    r"|syto \d+|to pro 3|topro 3|propidium)\b"
-)
-# Alone, or DNA-PKcs and "DNA ligase" would be stains.
-_TAG = r"(\d+|[a-z]|ch|cy|cyc|cycle|round|channel|stain|nd|st|rd|th)"
-_DNA = re.compile(rf"({_TAG} )*(dna|nuclei|nucleus|nuclear)( {_TAG})*")
-_DYES = (
-    r"(opal|opal polaris|alexa|alexa fluor|af|a|atto|cf|dylight) \d{3}"
-    r"|cy [2357]( 5)?|fitc|tritc|texas red"
-)
-_DYE = re.compile(rf"({_DYES})( \d{{1,2}})?")
-# The second kind are blanks only with no antibody's name: `CD3 background removed` is a marker.
-_BESIDE = rf"({_TAG}|{_DYES}|sample|negative|neg|only|anti|goat|rabbit|mouse|rat|donkey|ig ?g)"
-_CONTROL = (
-    r"(af|autofluo|autofl|background|bckg|bkgd|bkg|bg|bleach|bleached|control|ctrl|secondary)"
-)
-_BLANK = re.compile(
-    r"\b(blank|empty|unused|unstained|autofluorescence|isotype)\b"
-    rf"|^({_BESIDE} )*{_CONTROL}( ({_BESIDE}|{_CONTROL}))*$"
-    r"|^(none|na|n a|(anti )?(goat|rabbit|mouse|rat|donkey) ig ?g)( \d+)*$"
-    r"|^(\d+ )?(ar ?ar|xe)( \d+)?\b"  # a mass cytometer's carrier gas
-)
-
 
 def is_dna(name: str) -> bool:
-    text = " ".join(words(name))
-    return bool(_DNA_STAIN.search(text) or _DNA.fullmatch(text))
-
-
-def is_dye(name: str) -> bool:
-    return bool(_DYE.fullmatch(" ".join(words(name))))
+    return parse(name).kind == "dna"
 
 
 def is_numbered(name: str) -> bool:
     return bool(re.fullmatch(r"(dye|channel|ch|c)?\d+", key(name)))
-
-
-def _is_blank(name: str, cyclic: bool) -> bool:
-    """In a cyclic panel a bare dye is a cycle with no antibody; elsewhere it is all we know."""
-    if is_dye(name):
-        return cyclic
-    return bool(_BLANK.search(" ".join(words(name)[:12])))
 
 
 def make_panel(
@@ -105,34 +72,54 @@ def check_length(listing: Listing, count: int, where: str) -> None:
 
 def finish_panel(drafts: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:
     """Give each channel a usable name, and tell DNA, blanks and cycles from the names."""
-    given = [draft.name.strip() or f"Channel {i + 1}" for i, draft in enumerate(drafts)]
-    names = distinct(given)
-    dna = [draft.dna or is_dna(name) for draft, name in zip(drafts, given, strict=True)]
+    typed = [draft.name.strip() or f"Channel {i + 1}" for i, draft in enumerate(drafts)]
+    given = _without_run_name(typed)
+    names, parsed = distinct(given), [parse(name) for name in given]
+    dna = [draft.dna or each.kind == "dna" for draft, each in zip(drafts, parsed, strict=True)]
     cycles = [draft.cycle for draft in drafts]
     if all(cycle is None for cycle in cycles):
+        cycles = [each.cycle for each in parsed]
+    if all(cycle is None for cycle in cycles) and not any(each.is_metal for each in parsed):
         cycles = _cycles(dna)
-    antibodies = [name for name, stain in zip(given, dna, strict=True) if not stain]
-    cyclic = len(set(cycles)) > 1 and 2 * sum(map(is_dye, antibodies)) < len(antibodies)
-    renamed = dict(zip(names, _free_names(names), strict=True))
+    # A bare dye among antibodies is a channel with none; among other dyes it is all that we know.
+    kinds = [each.kind for each in parsed]
+    gated = ("marker",) if kinds.count("marker") > kinds.count("dye") else ("marker", "dye")
+    renamed = dict(zip(distinct(typed), _free_names(names), strict=True))
     backgrounds = {draft.background for draft in drafts}
     channels = [
         replace(
             draft,
             name=renamed[name],
-            marker=draft.marker and not (stain or name in backgrounds or _is_blank(name, cyclic)),
+            marker=draft.marker and kind in gated and not (stain or name in backgrounds),
             dna=stain,
             cycle=cycle,
             background=renamed.get(draft.background or ""),
         )
-        for draft, name, stain, cycle in zip(drafts, names, dna, cycles, strict=True)
+        for draft, name, kind, stain, cycle in zip(drafts, renamed, kinds, dna, cycles, strict=True)
     ]
     return without(channels, exclude)
+
+
+def _without_run_name(names: list[str]) -> list[str]:
+    """Drop a beginning that all antibodies share, if the markers can be known only without it."""
+    antibodies = [name for name in names if parse(name).kind == "marker"]
+    shared = os.path.commonprefix(antibodies)  # noqa: RUF071 (these are no paths)
+
+    def known(cut: int) -> int:
+        return sum(recognize(name[cut:]) is not None for name in antibodies)
+
+    cut = max(range(len(shared) + 1), key=known)
+    if cut < 3 or known(cut) < known(0) + 2:
+        return names
+    return [name.removeprefix(shared[:cut]).lstrip(" _-:.") or name for name in names]
 
 
 def without(channels: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:
     """Names that this panel lacks are passed over: another slide of the cohort may have them."""
     names = [channel.name for channel in channels]
-    left_out = {lookup(name, names, "--exclude") for name in exclude if matches(name, names)}
+    left_out = {
+        lookup(name, names, "--exclude") for name in exclude if channel_matches(name, names)
+    }
     return [replace(c, marker=False) if c.name in left_out else c for c in channels]
 
 
@@ -160,6 +147,9 @@ def nuclear_channel(channels: Sequence[Channel], name: str | None, where: str) -
     for index, channel in enumerate(channels):
         if channel.dna or len(channels) == 1:
             return index
+    for index, channel in enumerate(channels):
+        if key(parse(channel.name).marker) == "dsdna":  # MIBI has this antibody, and no stain
+            return index
     shown = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
     raise InputError(
         f"{where}: no channel is named like DAPI, DNA or Hoechst ({shown}); "
@@ -171,3 +161,18 @@ def join_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
     """Each spelling of a name, mapped to the first that the cohort has."""
     first: dict[str, str] = {}
     return {name: first.setdefault(key(name), name) for panel in panels for name in panel}
+
+
+def join_channel_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
+    """As `join_names`. A marker that slides decorate in different ways gets its bare name.
+
+    That is so unless some slide has the marker twice, when the decorations tell the two apart.
+    """
+    spelling = join_names(panels)
+    bare = {name: parse(name).marker for name in spelling}
+    twice = {
+        m for panel in panels for m, n in Counter(key(bare[x]) for x in panel).items() if n > 1
+    }
+    forms = Counter(key(bare[name]) for name in set(spelling.values()))
+    joined = join_names([[m for m in bare.values() if forms[key(m)] > 1 and key(m) not in twice]])
+    return {name: joined.get(bare[name], spelling[name]) for name in spelling}

@@ -45,6 +45,16 @@ def file_fingerprint(path: Path) -> str:
     return digest.hexdigest()
 
 
+def size_of(folder: Path) -> int:
+    """The bytes of its files, less what a file browser has left there."""
+    return sum(
+        Path(place, name).stat().st_size
+        for place, _, names in os.walk(folder)
+        for name in names
+        if name != ".DS_Store"
+    )
+
+
 def relative_source(source: str, out: Path) -> str | None:
     """The way from a results folder to an input. On Windows there is none to another drive."""
     return os.path.relpath(source, out) if Path(source).drive == out.drive else None

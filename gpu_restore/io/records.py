@@ -39,6 +39,8 @@ class FromImage:
     segmentation: Json | None = None
     matching: Matching | None = None
     absent_channels: Sequence[int] = ()  # those that lack chunks under cells
+    scattered_ids: int = 0  # of the mask: those that lie on several distant cells
+    label_bytes: int = 0  # of the stored label images, to notice a missing or cut chunk
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class FromTable:
     input_key: str  # a hash of the table and of how it was read
     own_samples: Sequence[str]  # as the table names them
     prefixed: bool  # whether the slide's name was put before those
+    in_micrometres: bool = False  # the positions
+    pixel_size: float | None = None  # as the user gave it
 
 
 @dataclass(frozen=True, kw_only=True)

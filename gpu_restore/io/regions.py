@@ -18,12 +18,13 @@ from gpu_restore.tma.regions import Region
 
 MOST_REGIONS = 10_000
 _WAY_OUT = "in QuPath, select the regions and use File > Export objects as GeoJSON"
-_NOT_REGIONS = {"cell", "detection", "root"}  # exported along with the annotations that hold them
+# These are exported along with the annotations that hold them.
+_NOT_REGIONS = {"cell", "detection", "root", "tile"}
 
 
 def read_regions(path: str | Path) -> list[Region]:
     """Every drawn area, in the file's order. A core marked as missing is not one."""
-    features = _features(local_path(path))
+    features = read_features(local_path(path))
     names: list[str] = []
     areas = []
     without_area = 0
@@ -31,10 +32,9 @@ def read_regions(path: str | Path) -> list[Region]:
         properties = feature.get("properties") or {}
         if not isinstance(properties, dict):
             raise InputError(f"{path}: object {number} is not valid GeoJSON; {_WAY_OUT}.")
-        kind = properties.get("objectType", properties.get("object_type"))
-        if str(kind) in _NOT_REGIONS or properties.get("isMissing") is True:
+        if kind_of(feature) in _NOT_REGIONS or properties.get("isMissing") is True:
             continue
-        area = _area(feature.get("geometry", feature), f"{path}: object {number}")
+        area = area_of(feature.get("geometry", feature), f"{path}: object {number}")
         if area.is_empty:
             without_area += 1
             continue
@@ -50,6 +50,13 @@ def read_regions(path: str | Path) -> list[Region]:
     return [Region(name, area) for name, area in zip(distinct(names), areas, strict=True)]
 
 
+def kind_of(feature: dict) -> str:
+    """What QuPath calls an object: by its type, or before version 0.3 by its id."""
+    properties = feature.get("properties") or {}
+    kind = properties.get("objectType", properties.get("object_type", feature.get("id")))
+    return str(kind).removeprefix("Path").removesuffix("Object").lower()
+
+
 def write_regions(regions: Sequence[Region], path: str | Path) -> None:
     features = [
         {
@@ -63,7 +70,7 @@ def write_regions(regions: Sequence[Region], path: str | Path) -> None:
         partial.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
 
 
-def _features(path: Path) -> list[dict]:
+def read_features(path: Path) -> list[dict]:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -77,7 +84,7 @@ def _features(path: Path) -> list[dict]:
     return content
 
 
-def _area(geometry: Any, where: str) -> shapely.Geometry:
+def area_of(geometry: Any, where: str) -> shapely.Geometry:
     """The polygons of a geometry, mended where a hand-drawn outline crosses itself."""
     if geometry is None:
         return shapely.Polygon()

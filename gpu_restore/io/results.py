@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -10,16 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.channel import SUFFIXES, Channel, note_channels
 from gpu_restore.errors import InputError
 from gpu_restore.io.background import subtract_background
-from gpu_restore.io.cell_files import is_whole, read_values
+from gpu_restore.io.cell_files import column_names, is_whole, read_values
 from gpu_restore.io.folder import read_info
 from gpu_restore.io.images import Image, open_image
 from gpu_restore.io.layout import slide_path
-from gpu_restore.io.paths import checksum, local_path
+from gpu_restore.io.paths import checksum, local_path, size_of
 from gpu_restore.io.readers.arrays import IN_MEMORY
-from gpu_restore.io.readers.zarr_array import FINGERPRINT_PREFIX
+from gpu_restore.io.readers.image import FINGERPRINT_PREFIX
+from gpu_restore.io.readers.imc import is_mcd
 from gpu_restore.io.records import (
     FailedSlide,
     FromImage,
@@ -136,7 +138,7 @@ class ResultsFolder:
 
     @cached_property
     def metadata(self) -> pd.DataFrame:
-        """A row per sample: `sample`, then the columns of the sample sheet and `--metadata`."""
+        """A row per sample: `sample`, then the columns of the sample sheet and of `metadata`."""
         import pandas as pd
 
         given = self.info["metadata"]
@@ -165,7 +167,10 @@ class ResultsFolder:
 
         `metadata` adds the columns of their samples.
         """
-        return self._table("cells", slide, columns, metadata)
+        table = self._table("cells", slide, columns, metadata)
+        panels = map(self.channels, self.slides if slide is None else [slide])
+        note_channels(table, [channel for panel in panels for channel in panel])
+        return table
 
     def normalized(
         self,
@@ -215,9 +220,14 @@ class ResultsFolder:
     def open_labels(self, slide: str, kind: str = "cells") -> Image | None:
         """The `cells` or `nuclei` label image; None if the slide has none."""
         record = self.record(slide)
+        if kind not in ("cells", "nuclei"):
+            raise InputError(f"The labels are 'cells' or 'nuclei', not {kind!r}.")
         if record.image is None or kind not in record.image.labels:
             return None
-        return open_image(slide_path(self.path, "labels", record.name) / kind)
+        path = slide_path(self.path, "labels", record.name)
+        if size_of(path) < record.image.label_bytes:  # an absent chunk would read as no cells
+            raise InputError(f"{path} is missing or cut short; give the run's command again.")
+        return open_image(path / kind)
 
     def open_image(self, slide: str) -> Image | None:
         """The pixels as they were measured; None for a slide that came as a table."""
@@ -225,14 +235,16 @@ class ResultsFolder:
         if record.image is None:
             return None
         if (given := self.held_images.get(record.name)) is not None:
-            return _as_measured(open_image(given), record, record.image)
+            return _as_measured(open_image(given, len(record.channels)), record, record.image)
         places = self.places(slide)
         if places == [IN_MEMORY]:
             raise InputError(
                 f"{slide} was an array in memory; open Results(path, {{slide: array}})."
             )
-        present = [place for place in places if Path(place).exists()] or places[:1]
-        for image in map(open_image, dict.fromkeys(present)):
+        present = [
+            place for place in places if Path(place).exists() or is_mcd(Path(place).parent)
+        ] or places[:1]
+        for image in (open_image(place, len(record.channels)) for place in dict.fromkeys(present)):
             if self._is_unchanged(image, record, record.image):
                 return _as_measured(image, record, record.image)
         raise InputError(
@@ -264,7 +276,7 @@ class ResultsFolder:
         now = image.fingerprint()
         if measured.fingerprint.startswith(FINGERPRINT_PREFIX) or FINGERPRINT_PREFIX not in now:
             return now == measured.fingerprint
-        # Before 0.3.0 a Zarr's fingerprint was of another kind, which cannot be made again.
+        # Before 0.3.0 the fingerprint was of another kind, which cannot be made again.
         # There the image must still give the stored means of some cells.
         image, labels = _as_measured(image, record, measured), self.open_labels(record.name)
         names = [channel.name for channel in record.channels]
@@ -301,7 +313,10 @@ class ResultsFolder:
         if slide is None:
             return _joined([self._table(part, name, columns, metadata) for name in self.slides])
         path = self.table_path(part, self.record(slide).name)
-        table = pd.read_parquet(path, columns=None if columns is None else list(columns))
+        if columns is not None:
+            stored, typed = column_names(path), [columns] if isinstance(columns, str) else columns
+            columns = [lookup(name, stored, str(path), "column") for name in typed]
+        table = pd.read_parquet(path, columns=columns)
         if not metadata:
             return table
         samples = pd.read_parquet(path, columns=["Sample"])["Sample"]
@@ -318,7 +333,9 @@ def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
 def _as_measured(image: Image, record: SlideRecord, measured: FromImage) -> Image:
     if (*image.shape, len(image.channels)) != (*measured.shape, len(record.channels)):
         raise InputError(f"{image.source} is not the image that {record.name} was measured in.")
-    return subtract_background(image, record.channels)
+    image = copy.copy(subtract_background(image, record.channels))
+    image.describe([channel.name for channel in record.channels], measured.pixel_size)
+    return image
 
 
 def is_edited(sheet: Path, normalization: Normalization | None) -> bool:

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
+from gpu_restore.channel_names import parse
 from gpu_restore.errors import InputError
 from gpu_restore.io.delimited import (
     FindHeader,
@@ -90,7 +91,7 @@ def read_sheet(
     """
     spelling = {key(alias): name for alias, name in (aliases or {}).items()}
     spelling |= {key(name): name for name in (*required, *optional)}
-    others = {key(name) for name in headed_by}
+    others = {key(form) for name in headed_by for form in (name, parse(name).marker)}
 
     def ours(cells: list[str]) -> bool:
         return bool(required) and set(required) <= {spelling.get(key(cell)) for cell in cells}
@@ -129,7 +130,7 @@ def read_sheet(
 
 
 def _from_file(path: Path, find_header: FindHeader) -> Text | None:
-    lines = read_lines(path, MAX_LINES + 1)
+    lines, _ = read_lines(path, MAX_LINES + 1)
     if len(lines) > MAX_LINES:
         raise InputError(f"{path}: over {MAX_LINES:,} lines, too long for this kind of file.")
     found = find_table(lines, path, find_header)

@@ -15,7 +15,7 @@ from gpu_restore.io.numerals import is_missing
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.plain_data import gates_sheet, pairs_sheet, rules_sheet
 from gpu_restore.io.sheets import Sheet, SheetSource, read_sheet
-from gpu_restore.names import key, lookup, matches
+from gpu_restore.names import channel_matches, key, lookup
 
 RULE_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg")
 
@@ -58,13 +58,13 @@ def _listed_pairs(sheet: Sheet) -> Iterator[tuple[int, str, str]]:
 
 def _several(text: str, markers: Sequence[str]) -> list[str]:
     """The names in one cell, which may be a list."""
-    if matches(text, markers):
+    if channel_matches(text, markers):
         return [text]
     if is_missing(text):
         return []
     if ";" in text or "," in text:
         return [name.strip() for name in text.replace(",", ";").split(";") if name.strip()]
-    return text.split() if any(matches(name, markers) for name in text.split()) else [text]
+    return text.split() if any(channel_matches(name, markers) for name in text.split()) else [text]
 
 
 def read_gates(source: Any, markers: Sequence[str]) -> pd.DataFrame:
@@ -190,7 +190,7 @@ def read_rules(source: Any, markers: Sequence[str]) -> pd.DataFrame:
     """scimap's phenotype workflow: parent, name, then "" or one of RULE_WORDS per marker."""
     sheet = read_sheet(rules_sheet(source), [], headed_by=markers)
     columns = list(sheet.frame.columns)
-    if len(columns) < 3 or any(matches(column, markers) for column in columns[:2]):
+    if len(columns) < 3 or any(channel_matches(column, markers) for column in columns[:2]):
         raise InputError(
             f"{sheet.where}: needs two columns, the parent and the cell type, before the markers."
         )
@@ -199,7 +199,7 @@ def read_rules(source: Any, markers: Sequence[str]) -> pd.DataFrame:
     rules = pd.DataFrame({"parent": _parents(sheet), "name": sheet.filled("name")})
     for column in columns[2:]:
         said = [_rule_word(text, sheet.at(line)) for line, text in sheet.text(column).items()]
-        if any(said) or matches(column, markers):
+        if any(said) or channel_matches(column, markers):
             marker = lookup(column, markers, sheet.where)
             if marker in rules:
                 raise InputError(f"{sheet.where}: two columns are for {marker}; keep one.")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from gpu_restore.lineages import recognize
 from gpu_restore.phenotype.cell_types import ROOT
-from gpu_restore.restore.lineages import recognize
 
 _TYPES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 

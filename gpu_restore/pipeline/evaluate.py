@@ -15,11 +15,10 @@ from gpu_restore.io.layout import EVALUATION_TABLES
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.io.sheets import SheetSource, write_sheet
 from gpu_restore.io.user_sheets import read_replicates
-from gpu_restore.names import lookup, matches
+from gpu_restore.names import lookup, matches, some
 from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.workers import open_runner
-from gpu_restore.pipeline.folder.describe import some
 from gpu_restore.pipeline.inputs import refuse_overwriting
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.pipeline.sampling import may_belong

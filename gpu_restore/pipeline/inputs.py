@@ -1,9 +1,11 @@
 """What the image and table commands share in opening their inputs: names and panels."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,8 +14,11 @@ from gpu_restore.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.folder import file_name
 from gpu_restore.io.images import default_name
-from gpu_restore.io.panel import join_names
+from gpu_restore.io.panel import join_channel_names
 from gpu_restore.io.paths import local_path, public
+from gpu_restore.io.readers.imc import is_imc_text
+from gpu_restore.io.text_files import WORKBOOKS
+from gpu_restore.limits import SAMPLES, require_at_most
 from gpu_restore.names import lookup
 
 
@@ -22,7 +27,20 @@ def is_path(source: Any) -> bool:
 
 
 def as_names(names: str | Sequence[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+    return [names] if isinstance(names, str) else [] if names is None else list(names)
+
+
+def check_pixel_size(size: float | None) -> None:
+    if size is not None and not (isinstance(size, Real) and 0 < size < math.inf):
+        raise InputError(f"--pixel-size is a pixel's width in \u00b5m, above 0, not {size!r}.")
+
+
+def is_sheet(source: Any) -> bool:
+    """Whether it lists images, and is none itself."""
+    if not is_path(source):
+        return hasattr(source, "columns")
+    is_text = str(source).lower().endswith((".csv", ".tsv", ".txt", *WORKBOOKS))
+    return is_text and not is_imc_text(local_path(source))
 
 
 def listed(sources: Any) -> tuple[list[Any], list[str | None]]:
@@ -37,6 +55,7 @@ def name_slides(sources: Sequence[Any], given: Sequence[str | None]) -> list[str
     """A distinct name for each input. Files of the same name are told apart by their folders."""
     if not sources:
         raise InputError("No input was given.")
+    require_at_most(len(sources), SAMPLES, "slides", "The cohort")
     unnamed = [i for i, name in enumerate(given) if not name]
     paths = {i: public(str(sources[i])) for i in unnamed if is_path(sources[i])}
     for path, count in Counter(paths.values()).items():
@@ -63,7 +82,7 @@ def name_slides(sources: Sequence[Any], given: Sequence[str | None]) -> list[str
 
 def join_panels(panels: Sequence[Sequence[Channel]], exclude: Sequence[str]) -> list[list[Channel]]:
     """Each panel in the cohort's spelling. An excluded name must be in at least one."""
-    spelling = join_names([[channel.name for channel in panel] for panel in panels])
+    spelling = join_channel_names([[channel.name for channel in panel] for panel in panels])
     for name in exclude:
         lookup(name, list(dict.fromkeys(spelling.values())), "--exclude", "channel")
     return [

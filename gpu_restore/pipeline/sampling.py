@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpu_restore.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.cell_files import Batch, text, write_table
 from gpu_restore.io.layout import slide_path
+from gpu_restore.limits import SAMPLES, require_at_most
 from gpu_restore.names import key
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Sampling:
     tma: bool = False
     regions: Sequence[Region] = ()
     ignored: Sequence[Region] = ()
+    unit: float = 1.0  # of the cells' positions, in the pixels that regions are drawn in
 
     @property
     def splits(self) -> bool:
@@ -42,7 +44,19 @@ class Sampling:
 
     def identity(self) -> list:
         groups = self.regions, self.ignored
-        return [self.tma, *([(r.name, r.geometry.wkb_hex) for r in group] for group in groups)]
+        shapes = ([(r.name, r.geometry.wkb_hex) for r in group] for group in groups)
+        return [self.tma, self.unit, *shapes]
+
+    def understood(self) -> str:
+        if self.tma:
+            return "a sample for each core, with A1 in the first row and column that have any"
+        return f"{len(self.regions)} drawn samples" if self.regions else "one sample each"
+
+
+class Written(NamedTuple):
+    cells: int
+    samples: list[str]
+    notes: list[str]
 
 
 def open_sampling(tma: bool, regions: Any, ignore_regions: Any) -> Sampling:
@@ -65,7 +79,9 @@ def may_belong(sample: str, slide: str) -> bool:
 
 
 def require_distinct(samples: Iterable[str]) -> None:
-    for sample, count in Counter(samples).items():
+    uses = Counter(samples)
+    require_at_most(len(uses), SAMPLES, "samples", "The cohort")
+    for sample, count in uses.items():
         if count > 1:
             raise InputError(f"{count} slides have a sample called {sample!r}; rename a slide.")
 
@@ -76,23 +92,25 @@ def write_cells(
     channels: Sequence[Channel],
     sampling: Sampling,
     out: Path,
-) -> tuple[int, list[str]]:
-    """Write a slide's cell table and regions below `out`; return its cell count and samples.
+) -> Written:
+    """Write a slide's cell table and regions below `out`.
 
     A batch keeps its own `Sample` column unless the sampling splits the slide. The batches are
     gone through twice for an array, whose cores are found first.
     """
-    regions = _cores(batches) if sampling.tma else sampling.regions
+    regions, notes = _cores(batches) if sampling.tma else (sampling.regions, [])
     regions = [region._replace(name=sample_name(slide, region.name)) for region in regions]
     samples = [region.name for region in regions] if sampling.splits else [slide]
 
     def sampled(batch: Batch) -> Batch:
         if sampling.splits:
-            batch["Sample"] = text(samples, _locate(regions, batch))
+            batch["Sample"] = text(
+                samples, _locate(regions, batch, 1 if sampling.tma else sampling.unit)
+            )
         elif "Sample" not in batch:
             batch["Sample"] = text(samples, np.zeros(len(batch["CellID"]), np.int8))
         if sampling.ignored:
-            inside = _locate(sampling.ignored, batch) >= 0
+            inside = _locate(sampling.ignored, batch, sampling.unit) >= 0
             batch["Excluded"] = text(["", IGNORED], inside.astype(np.int8))
         return {"CellID": batch["CellID"], "Sample": batch["Sample"], **batch}
 
@@ -104,7 +122,7 @@ def write_cells(
 
         (out / "regions").mkdir(exist_ok=True)
         write_regions(regions, slide_path(out, "regions", slide))
-    return count, samples
+    return Written(count, samples, notes)
 
 
 def _read(path: Any) -> list[Region]:
@@ -119,16 +137,17 @@ def _centroids(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(batch["X_centroid"], float), np.asarray(batch["Y_centroid"], float)
 
 
-def _locate(regions: Sequence[Region], batch: Batch) -> np.ndarray:
+def _locate(regions: Sequence[Region], batch: Batch, unit: float) -> np.ndarray:
     from gpu_restore.tma.regions import locate
 
-    return locate(regions, *_centroids(batch))
+    return locate(regions, *(unit * along for along in _centroids(batch)))
 
 
-def _cores(batches: Iterable[Batch]) -> list[Region]:
-    from gpu_restore.tma.cores import find_cores
+def _cores(batches: Iterable[Batch]) -> tuple[Sequence[Region], list[str]]:
+    from gpu_restore.tma.cores import find_cores, naming_notes
 
     x, y = np.concatenate([_centroids(batch) for batch in batches], axis=1)
     known = np.isfinite(x + y)
     shape = int(y[known].max(initial=0)) + 1, int(x[known].max(initial=0)) + 1
-    return find_cores(x[known], y[known], shape)
+    cores = find_cores(x[known], y[known], shape)
+    return cores, naming_notes(cores)

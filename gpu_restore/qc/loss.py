@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gpu_restore.channel import Channel
+from gpu_restore.channel_names import parse
 from gpu_restore.qc.zeros import MIN_GROUP, lost_zeros
 
-_FALL = 0.5  # of the DNA signal that the cell's first cycle promises
-_FALL_SCORE = 3.5  # and this many standard deviations, where the cycles agree only loosely
+# A cell is lost if its DNA signal in a later cycle is below this share of what is expected of it,
+_FALL = 0.5
+_FALL_SCORE = 3.5  # and also this many standard deviations below it, on a log scale
 _GLASS = 8  # staining and exposure do not make one part of a slide this many times dimmer
 
 
@@ -18,17 +20,31 @@ def lost_cells(
 ) -> np.ndarray:
     """Which cells of one sample were lost. `values` has all channels, in acquisition order.
 
-    `ratios` are the whole slide's `dna_ratios`, where the sample is only a part of it.
+    `ratios` are the whole slide's `dna_ratios`, where the sample is only a part of it. Unless the
+    panel shows cycles, the cells themselves must: many of them, lost in the same channels.
     """
     lost = np.zeros(len(values), bool)
+    if any(parse(channel.name).is_metal for channel in channels):
+        return lost  # IMC and MIBI image all channels at once
     dna = [values[:, i].astype(np.float64) for i, channel in enumerate(channels) if channel.dna]
+    is_cyclic = len({channel.cycle for channel in channels} - {None}) > 1 or len(dna) > 2
     ratios = dna_ratios(dna) if ratios is None else ratios
     live = [(column, r) for column, r in zip(dna, ratios, strict=True) if not math.isnan(r)]
+    groups = list(lost_zeros(values.T, is_cyclic).values())
     for column, ratio in live[1:]:
-        lost |= _fallen(column, live[0][0], ratio)
-    for rows in lost_zeros(values.T).values():
-        lost |= rows
+        first = live[0][0]
+        # Two DNA channels side by side may be two isotopes of one stain, which differ by chance
+        # in a sliver of a cell. Then only a deep fall, in many cells, shows a cycle.
+        if is_cyclic or _are_many(column < ratio / (_GLASS / 2) * first):
+            lost |= _fallen(column, first, ratio)
+    for rows in groups:
+        if is_cyclic or _are_many(rows):
+            lost |= rows
     return lost
+
+
+def _are_many(rows: np.ndarray) -> bool:
+    return bool(np.count_nonzero(rows) >= max(MIN_GROUP, 0.005 * len(rows)))
 
 
 def dna_ratios(dna: Iterable[np.ndarray]) -> list[float]:
@@ -51,7 +67,8 @@ def _kept_ratio(later: np.ndarray, first: np.ndarray) -> float:
         return math.nan
     logs = np.log(later[seen] / first[seen])
     usual = _usual(logs)[0]
-    # A few survivors, unlike bright debris, are alike, and as bright as in the first cycle.
+    # If nearly all cells were lost, `usual` describes lost cells. Look for a small group far above
+    # it. Unlike bright debris, cells that stayed have similar ratios, nearer to 1 than `usual` is.
     above = logs > usual + math.log(_GLASS / 2)
     if above.sum() >= max(MIN_GROUP, 0.005 * len(logs)):
         low, middle, high = np.quantile(logs[above], [0.25, 0.5, 0.75])
@@ -66,7 +83,10 @@ def _kept_ratio(later: np.ndarray, first: np.ndarray) -> float:
 
 
 def _usual(logs: np.ndarray) -> tuple[float, float]:
-    """The usual value and its spread. Most cells may be lost, so they are the brightest's."""
+    """The median and standard deviation of the cells that stayed on the slide.
+
+    Most cells may be lost, so those far below the 80th percentile are left out.
+    """
     logs = np.sort(logs)
     kept = logs[logs.searchsorted(logs[int(0.8 * len(logs))] + np.log(_FALL) * 1.5) :]
     usual = float(kept[len(kept) // 2])

@@ -27,7 +27,7 @@ class _Look(NamedTuple):
     clear: bool  # that background keeps clear of zero
 
 
-def lost_zeros(columns: np.ndarray) -> dict[int, np.ndarray]:
+def lost_zeros(columns: np.ndarray, is_cyclic: bool) -> dict[int, np.ndarray]:
     """For each channel (a row of `columns`) whose zeros mean loss, the cells lost in it."""
     zeros = {i: zero for i, column in enumerate(columns) if (zero := column == 0).any()}
     zeros = {i: zero for i, zero in zeros.items() if (columns[i] > 0).any()}
@@ -60,8 +60,8 @@ def lost_zeros(columns: np.ndarray) -> dict[int, np.ndarray]:
         alike = fewer > 0.97 * more or (fewer >= MIN_GROUP and more < cells / 2)
         if alike and count(zeros[i] & zeros[j]) > 0.97 * fewer:
             shared |= {i, j}
-    # One channel's zeros alone are believed only where zeros are the exception in the table.
-    exceptional = len(zeros) - len(shared) <= len(columns) / 2
+    # One channel's zeros alone are believed only in a cyclic panel, where zeros are the exception.
+    exceptional = is_cyclic and len(zeros) - len(shared) <= len(columns) / 2
     alone = [i for i in clear if exceptional and sizes[i] < cells / 2]
     lost = {i: zeros[i] for i in {*shared, *alone} if not cell_type(zeros[i])}
 
@@ -94,7 +94,7 @@ def _look(column: np.ndarray) -> _Look:
     step = 0.0 if gaps.all() else gaps[gaps > 0].min(initial=level)
     near = ordered.searchsorted(level / 8)
     clear = level > max(2 * spread, 4 * step) and near <= max(zeros / 4, len(column) / 500)
-    # Continuous values that pass through zero never land on it.
+    # Continuous values on both sides of zero are hardly ever exactly 0, so exact zeros mean loss.
     passes = not step and ordered[len(ordered) // 100] < 0
     bright = column > level + noise_of(background).item()
     return _Look(max(level, spread), bright, bool(clear or passes))

@@ -8,8 +8,9 @@ import numpy as np
 
 from gpu_restore.report.packing import raster
 
-# Between two kept ranks lie at most 1/320 of the cells, and in the tails at most a quarter of
-# those beyond them. That bounds the error of a share, however rare the marker is.
+# Only the sorted values at a few hundred ranks are stored. Neighbouring ranks are at most 1/320 of
+# the cells apart. Towards the bright end a gap holds at most a quarter of the cells above it, so
+# the page can work out the positive share at any threshold closely, even for a rare marker.
 _INTERVALS, _TAIL_GROWTH = 320, 1.25
 _COARSEST_STEP = 2.0**-13
 _LEVELS = 7  # shades of a density plot; as many again for the negative control

@@ -12,6 +12,7 @@ import html
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 # Okabe and Ito's colours, then Tol's: distinct under the common kinds of colour blindness.
@@ -110,3 +111,8 @@ def _json(content: Any, **attributes: str) -> Html:
     text = json.dumps(content, cls=PlotlyJSONEncoder, separators=(",", ":"))
     # Without a "<" nothing can end the element or open a comment in it.
     return tag("script", Html(text.replace("<", "\\u003c")), type="application/json", **attributes)
+
+
+def is_whole_page(path: Path) -> bool:
+    """False for a page that is missing, or that a copy cut short."""
+    return path.is_file() and path.read_bytes().rstrip().endswith(b"</html>")

@@ -19,7 +19,10 @@ Controls = Callable[[list[str], np.ndarray, list[tuple[str, str]]], list[np.ndar
 
 @dataclass(frozen=True)
 class Detail:
-    """How much of each square the page has room and time for."""
+    """How many partners to plot for each square (one sample and marker), and with how many bins.
+
+    Both shrink as the cohort grows, to bound the page's size and the time to make it.
+    """
 
     partners: int
     bins: int

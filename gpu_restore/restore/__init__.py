@@ -4,9 +4,9 @@
 `thresholds` then joins the samples, through `cohort` and `doubt`.
 """
 
+from gpu_restore.lineages import compartment_of
 from gpu_restore.restore.estimate import Estimates, estimate_samples, negative_controls
 from gpu_restore.restore.inputs import METHODS, RULES, Sample, Settings
-from gpu_restore.restore.lineages import compartment_of
 from gpu_restore.restore.subsample import cells_per_sample, representative
 from gpu_restore.restore.thresholds import conclude, find_thresholds
 

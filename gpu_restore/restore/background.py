@@ -30,7 +30,8 @@ def fit_background(curves: Curves) -> Background:
         curves.value_with(off_floor * (1 - _PEAK_RANKS * part))
         for part in (1 - _ONE_SD, 1, 1 + _ONE_SD)
     )
-    # The power leans towards dimmer peaks. The last factor discounts a few cells' chance cluster.
+    # Density is cells per width. A power of 0.9, not 1, slightly favours dimmer peaks. The last
+    # factor marks down a peak of so few cells that they may lie close together by chance.
     density = _PEAK_RANKS**0.9 / (high - low) * np.exp(-FEW / (_PEAK_RANKS * off_floor))
     weights = (density / density.max(axis=1, keepdims=True)) ** 4
     weights /= weights.sum(axis=1, keepdims=True)
@@ -59,7 +60,8 @@ def first_hump(curves: Curves, background: Background) -> tuple[np.ndarray, np.n
     )
     above = curves.above(zero + start * np.exp(_STEP * np.arange(_STEPS)))
     counts = above[:, :-_WINDOW] - above[:, _WINDOW:]
-    # The root allows for chance, so that a dip among a few cells does not end the hump.
+    # Each count is raised by twice its counting error (its square root), so that a chance dip
+    # among a few cells does not end the hump.
     height = (counts + 2 * np.sqrt(counts + 1)) / np.maximum.accumulate(counts + 1e-9, axis=1)
     inside = np.minimum.accumulate(ramp(height, 0.4, 0.6), axis=1).sum(axis=1, keepdims=True)
     end = start * np.exp(_STEP * (inside + (_WINDOW - 1) / 2))

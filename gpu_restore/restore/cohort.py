@@ -25,7 +25,7 @@ class Gains(NamedTuple):
     variance: float  # of the markers' gains about their panel's
 
     def given(self, error: np.ndarray) -> np.ndarray:
-        """The markers' gains, if they were read with that error: nearer the panel's."""
+        """Shrink each marker's gain towards the panel's: the further, the larger its `error`."""
         return self.panel + (self.marker - self.panel) * self.variance / (self.variance + error**2)
 
 
@@ -50,7 +50,10 @@ def cells_above(own: np.ndarray, threshold: np.ndarray) -> np.ndarray:
 
 
 def find_gains(own: np.ndarray) -> Gains:
-    """A gain scales the dimmest cells with the rest, while another mix of cells leaves them be.
+    """Estimate how bright each sample is in each marker, relative to the cohort.
+
+    The gain is read from the dimmest cells: brighter staining raises them, but a different mix of
+    cell types does not.
 
     Where the background starts at zero they say little, and the gain is that of the signal, or,
     with hardly a positive cell, that of the sample's other markers.
@@ -77,7 +80,9 @@ def find_gains(own: np.ndarray) -> Gains:
 
 
 def share(own: np.ndarray, gains: Gains, pooled: np.ndarray, nudge: bool) -> Shared:
-    """`pooled` has the estimates from the cells of all sound samples, each divided by its gain.
+    """Each sample's final threshold and background, from its `own` estimates and the cohort's.
+
+    `pooled` has the estimates from the cells of all sound samples, each divided by its gain.
 
     Without `nudge`, samples that have a threshold of their own keep it as it is.
     """
@@ -101,7 +106,8 @@ def share(own: np.ndarray, gains: Gains, pooled: np.ndarray, nudge: bool) -> Sha
     # the cohort's positive cells.
     top = (level + own["signal"]) / (pooled["level"] + pooled["signal"])
     mistaken = _crowded(own) * ramp(top / gain, 0.5, 0.8) * ramp(expected, 1, 0.7) * open_to_change
-    # With no negative cell, and so no partner's, even the gain was read from positive cells.
+    # `pure`: every cell of the sample seems positive, so it has no partner's cells either. Its
+    # gain was then read from positive cells, and is moved towards that of its other markers.
     pure = absent * ramp(level / (pooled["threshold"] * panel), 1, 1.5) * ramp(top / panel, 3, 2)
     pure *= ramp(own["unconfirmed"], 0.8, 1) * ramp(pooled["unconfirmed"], 0.5, 0.2)
     gain = np.exp(gains.given(2 * np.nan_to_num(pure)))
@@ -119,7 +125,8 @@ def share(own: np.ndarray, gains: Gains, pooled: np.ndarray, nudge: bool) -> Sha
         blend(moved, "threshold", borrowed),
         blend(own["background"], "background", no_scale),
     )
-    # Where the background starts at zero, the threshold follows the gain better than it does.
+    # The unit for carried gates is the background. Where the background starts at zero it is the
+    # threshold instead, which then tracks the sample's brightness better.
     unit = background * (threshold / background) ** ramp(_starts_at_zero(own), 0.05, 0.3)
     return Shared(threshold, background, unit, borrowed)
 
@@ -136,7 +143,11 @@ def _in_valley(own: np.ndarray) -> np.ndarray:
 
 
 def _starts_at_zero(own: np.ndarray) -> np.ndarray:
-    """For each marker, from 0 to 1. Nearly all samples must agree: `_crowded` ones mislead."""
+    """For each marker, from 0 to 1, whether its background starts at zero in the whole cohort.
+
+    The fourth power asks nearly all samples to agree, because a sample with few negative cells
+    (see `_crowded`) can look that way too.
+    """
     return _mean(own["near_floor"], is_sound(own)) ** 4
 
 

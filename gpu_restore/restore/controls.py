@@ -12,6 +12,7 @@ from numba import njit
 
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol.ssc import LANDMARKS
+from gpu_restore.compiled import CAN_CACHE
 from gpu_restore.restore import alternatives, ssc
 from gpu_restore.restore.curves import Controls, first_not_below
 from gpu_restore.restore.pair_scores import FirstLook
@@ -80,13 +81,13 @@ def control_rows(pair: Pair, split: float) -> np.ndarray:
     return rows[np.isfinite(u) & ((u <= 1) | (v * math.cos(split) > u * math.sin(split)))]
 
 
-@njit(nogil=True, cache=True, inline="always")
+@njit(nogil=True, cache=CAN_CACHE, inline="always")
 def _place(plane: Plane, row: int) -> tuple[float, float]:
     x, y, scaling = plane
     return (x[row] - scaling[0]) * scaling[1], (y[row] - scaling[2]) * scaling[3]
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@njit(nogil=True, cache=CAN_CACHE, error_model="numpy")
 def _quantiles(plane: Plane, rows: np.ndarray, out: np.ndarray) -> None:
     """Evenly spaced quantiles of the angles of those rows. With no rows, the marker's axis."""
     counts, total = np.zeros(_BINS), 0
@@ -107,7 +108,7 @@ def _quantiles(plane: Plane, rows: np.ndarray, out: np.ndarray) -> None:
         out[k] = math.atan(2 * position / _BINS - 1) + math.pi / 4
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@njit(nogil=True, cache=CAN_CACHE, error_model="numpy")
 def _count(
     plane: Plane,
     rows: np.ndarray,

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-TINY = 1e-150  # stands in for zero below a fraction bar
+from gpu_restore.compiled import CAN_CACHE
+
+TINY = 1e-150  # the least value of a denominator, so that nothing is divided by zero
 FEW = 20  # a group of this many cells counts for about half as much as a large one
 # The ranks at which a curve is kept. They crowd towards both ends, where rare cells are.
 _RANKS = (1 + np.sin(np.pi / 2 * np.linspace(-1, 1, 192))) / 2
@@ -86,7 +88,7 @@ def interpolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray) -> np.n
     return out
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@njit(nogil=True, cache=CAN_CACHE, error_model="numpy")
 def _interpolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(x)):
         xs, ys = known_x[row], known_y[row]
@@ -98,7 +100,7 @@ def _interpolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray, out: n
                 out[row, k] = ys[min(i, len(xs) - 1)]
 
 
-@njit(nogil=True, cache=True, inline="always")
+@njit(nogil=True, cache=CAN_CACHE, inline="always")
 def first_not_below(rising: np.ndarray, value: float) -> int:
     """`np.searchsorted` without branches, which values in no order would mispredict."""
     first, size = 0, len(rising)

@@ -13,7 +13,7 @@ from gpu_restore.restore.curves import FEW, TINY, ramp
 from gpu_restore.restore.estimate import LADDER, Names
 
 UNCERTAIN = 0.35  # from this doubt on, a threshold is listed
-_USUAL_ERROR = 1.5  # as a factor on the way from the level to the threshold
+_USUAL_ERROR = 1.5  # the threshold's height above the background may be off by this factor
 _REASONS = {
     "gap": "many cells lie near the threshold: check that those just above it have their own stain",
     "hump": "one wide hump was taken for background: check whether its bright half is stained",
@@ -48,7 +48,8 @@ def find_doubts(own: np.ndarray, found: Shared, pooled: np.ndarray) -> Doubts:
         more, fewer = cells_above(own, low), cells_above(own, high)
         return (more - fewer).clip(0) / (more + fewer + 3 + 0.01 * cells)
 
-    # Above a background of zeros any value may be signal, as far down as the controls are clean.
+    # Where negative cells are mostly zero, even a small value may be signal. The lower bound then
+    # moves down towards `clean`, the value that nine in ten negative control cells stay below.
     span = threshold - level
     clean = np.nan_to_num((own["clean"] - level) / span, nan=1).clip(0.05, 1)
     lower = level + span / _USUAL_ERROR * clean ** (0.4 * np.nan_to_num(own["at_floor"]))

@@ -15,14 +15,16 @@ from gpu_restore.restore.inputs import Sample, Settings
 from gpu_restore.restore.pair_scores import FirstLook, first_look
 from gpu_restore.restore.partners import Partners, choose_partners, is_present
 
-LADDER = np.linspace(-3, 3, 31)  # logarithms of multiples of the way from level to threshold
+# Cells are also counted above 31 other thresholds: level + (threshold - level) * exp(LADDER).
+# `level` is the background's peak, and the middle entry is the threshold itself.
+LADDER = np.linspace(-3, 3, 31)
 ESTIMATE = np.dtype(
     [
         ("cells", float),
         # As in `Background` and `Gate`; NaN where the marker's values allow no estimate.
         *((name, float) for name in ("level", "spread", "at_floor", "near_floor", "signal")),
         *((name, float) for name in ("threshold", "if_signal", "if_noise")),
-        ("unconfirmed", float),  # 0 to 1: partners have too few cells to show the background
+        ("unconfirmed", float),  # near 1 with no negative control cells, near 0 with many
         ("background", float),  # RESTORE's scale
         ("dim", float),  # the value of the dimmest cells above zero, or else of the only value
         ("above", float, len(LADDER)),  # how many cells other thresholds would call
@@ -155,7 +157,9 @@ def _estimate(
     if rule != "background":
         found["threshold"] = _published(seen, chosen, splits, gate.threshold, rule)
     found["above"] = curves.above(level + (found["threshold"] - level) * np.exp(LADDER))
-    # Debris may be dimmer still, and with few negative cells the rank lies among positive ones.
+    # `dim` is the 2nd percentile of the values above zero. Debris can pull that down, and a lack
+    # of negative cells can push it up, so where the level is well above zero it is held between
+    # 1 and 2.5 spreads below the level.
     dim = curves.value_with(0.98 * curves.above(np.zeros_like(level)))
     found["dim"] = np.where(
         level > 2.5 * spread, dim.clip(level - 2.5 * spread, level - spread), dim
@@ -178,7 +182,11 @@ def _estimate(
 def _contradictions(
     curves: Curves, controls: Controls, threshold: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The share of each subset's cells that is not called, and of the calls in each partner's."""
+    """Two signs of a wrong threshold, for each marker.
+
+    First, the share of each subset's cells (CD8's, for CD3) that is not called positive. Second,
+    the share of the positive cells that are also bright in each exclusive partner.
+    """
     sizes = controls.positive[:, :, -1]
     missed = (sizes - curves.in_groups(controls.positive, threshold)[:, :, 0]) / (sizes + FEW)
     return missed, curves.in_groups(controls.partners, threshold)[:, :, 0] / (
@@ -193,7 +201,11 @@ def _published(
     ours: np.ndarray,
     rule: str,
 ) -> np.ndarray:
-    """The median over partners of a rule on the control; ours where that is not above the level."""
+    """Thresholds by a published rule, such as the maximum of the negative control.
+
+    The rule is applied to each partner's control, and the median is taken. A marker keeps its
+    threshold in `ours` if that median is not above the background's level.
+    """
     thresholds = ours.copy()
     for i, (column, each) in enumerate(zip(seen.columns, chosen, strict=True)):
         controls = [column[control_rows(Pair(seen, i, j), splits[i, j])] for j in each.exclusive]

@@ -11,12 +11,14 @@ import numpy as np
 from gpu_restore.restore.background import Background, first_hump, fit_background
 from gpu_restore.restore.curves import FEW, TINY, Controls, Curves, ramp, share_of
 
-# Noise reaches FOLD x level + SPREADS x spread. The fold matters where an offset dwarfs the spread.
+# Negative cells are taken to reach FOLD x level + SPREADS x spread above the background's level.
+# The first term keeps a margin where the background is high but very narrow.
 FOLD, SPREADS = 0.12, 6.0
 SPILL = 0.28  # negative cells take up to this share of the signal from their neighbours
 _HUMPS = 4.0  # noise that starts at zero reaches this many times the end of its hump
 _CONTROL_WEIGHT = 3  # in the background, the negative controls against all the cells
-# Thresholds that are tried around the first guess, as logarithms, and the price of going there.
+# `_settle` tries thresholds whose height above the background is exp(shift) times the first
+# guess's. The further a try is from that guess, the larger its penalty.
 _SHIFTS = np.linspace(-2.4, 2.4, 49)
 _SHIFT_PRICE = np.abs(_SHIFTS / 0.3) ** 1.5
 _VALLEY, _SUBSETS, _ALL_CELLS = 3.5, 30.0, 15.0  # the weights of the evidence against a threshold
@@ -114,7 +116,8 @@ def _settle(curves: Curves, controls: Controls, level: np.ndarray, guess: np.nda
     above = curves.above(tried)
     padded = np.pad(above, ((0, 0), (2, 2)), "edge")
     density = padded[:, :-4] - padded[:, 4:]
-    # A valley has more cells on both sides. Those below every try count as a peak of their own.
+    # A try lies in a valley if cells are denser both below and above it. The cells that are
+    # dimmer than the lowest try count as a peak on the dim side.
     dimmer = np.maximum(np.maximum.accumulate(density, axis=1), 0.3 * (curves.cells - above[:, :1]))
     brighter = np.maximum.accumulate(density[:, ::-1], axis=1)[:, ::-1]
     price = _SHIFT_PRICE + _VALLEY * np.log((density + FEW) / (np.minimum(dimmer, brighter) + FEW))
@@ -122,7 +125,8 @@ def _settle(curves: Curves, controls: Controls, level: np.ndarray, guess: np.nda
     called = above / curves.cells
     negative = share_of(curves.in_groups(controls.negative, tried), controls.negative, called)
     positive = share_of(curves.in_groups(controls.positive, tried), controls.positive, negative)
-    # As far as they are brighter than the negative control, all the cells are a positive one too.
+    # `parted` is how much more of a group is called than of the negative control. A try is
+    # penalized if a lower one parts them better. The groups are the known subsets, and all cells.
     for weight, found in ((_SUBSETS, positive), (_ALL_CELLS, called)):
         parted = (found - negative).clip(0)
         price += weight * (np.maximum.accumulate(parted, axis=1) - parted)

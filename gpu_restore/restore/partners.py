@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.restore.lineages import exclusive, implies
+from gpu_restore.lineages import exclusive, implies
 from gpu_restore.restore.pair_scores import FirstLook
 
 MOST_PARTNERS = 5

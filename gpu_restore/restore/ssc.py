@@ -1,7 +1,8 @@
 """Sparse subspace clustering of a pair of markers, at a cost that does not grow with the cells.
 
-A cell of unit length in the plane is an angle, so a few landmark angles stand for all cells, and
-a split into two clusters is one angle. Angles run from the marker's axis to the partner's.
+A cell is a point (marker, partner). Scaled to unit length, it is described by its angle alone, from
+the marker's axis to the partner's. So a few quantiles of the angles, the landmarks, can stand for
+all cells, and a split into two clusters is a single angle.
 """
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol.ssc import LANDMARKS
 
-# Pure l1 is degenerate in the plane. With these, a landmark leans on those within about 20 degrees.
+# Each landmark is written as a weighted sum of the others. In two dimensions an l1 penalty alone
+# is degenerate, so a ridge penalty is added: the weight then goes to those within about 20 degrees.
 SPARSITY, RIDGE, STEPS = 0.5, 0.5, 80
 _PROBLEMS_PER_LAUNCH = 8192  # 67 MB of weights
 
@@ -34,7 +36,8 @@ def _normalized_cut(angles: np.ndarray, weights: np.ndarray) -> np.ndarray:
     severed = np.cumsum(change, axis=1)[:, :-1]
     volume = np.cumsum(weights.sum(axis=1) + weights.sum(axis=2), axis=1)
     before, after = volume[:, :-1], volume[:, -1:] - volume[:, :-1]
-    # Among cuts that sever nothing, a faint link across each gap favours the wide and the even.
+    # Several cuts may sever no link at all. A small cost for each cut breaks the tie, in favour of
+    # a wide gap between landmarks and of two sides of similar size.
     faint = 0.05 * np.exp(-np.diff(angles, axis=1))
     cost = (severed + faint) / np.maximum(before * after, 1e-9)
     best, rows = cost.argmin(axis=1), np.arange(len(angles))

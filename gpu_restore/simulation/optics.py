@@ -5,6 +5,8 @@ import math
 import numba
 import numpy as np
 
+from gpu_restore.compiled import CAN_CACHE
+
 BLUR = 2  # how far light spreads, in pixels
 _OFFSET = 20.0  # the camera's dark level
 _READ_VARIANCE = 9.0
@@ -16,7 +18,7 @@ def reach(outlines: np.ndarray) -> np.ndarray:
     return radius * np.maximum(stretch, 1 / stretch) * (1 + abs(third) + abs(fourth)) + cytoplasm
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(nogil=True, cache=CAN_CACHE)
 def paint(
     cells: np.ndarray,
     centres: np.ndarray,
@@ -49,7 +51,7 @@ def paint(
                     owner[row - y0, column - x0] = i + 1
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(nogil=True, cache=CAN_CACHE)
 def expose(
     owner: np.ndarray,
     haze: np.ndarray,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpu_restore.tma.fragments import Piece, Points, find_pieces, thin
+from gpu_restore.tma.fragments import Fragment, Points, find_fragments, thin
 from gpu_restore.tma.grid import Grid, core_name, fit_grid
 from gpu_restore.tma.regions import Region
 
@@ -21,7 +21,7 @@ def find_cores(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> list[Reg
     if len(xy) < FEWEST_CELLS:
         return []
     points = thin(xy)
-    fragments = find_pieces(points.xy)
+    fragments = find_fragments(points.xy)
     if not fragments:
         return []
     mended = _mend(fragments, _typical_length(fragments))
@@ -43,21 +43,42 @@ def find_cores(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> list[Reg
     ]
 
 
-def _typical_length(pieces: list[Piece]) -> float:
-    """The median by area, so that crumbs have no say, and no one piece outweighs the next two."""
+def naming_notes(cores: list[Region]) -> list[str]:
+    """Where the slide has room for a whole row or column before the first, that may be missing."""
+    from scipy.spatial import KDTree
+
+    if len(cores) < 2:
+        return []
+    bounds = np.array([core.geometry.bounds for core in cores])
+    centres = (bounds[:, :2] + bounds[:, 2:]) / 2
+    pitch = np.median(KDTree(centres).query(centres, 2)[0][:, 1])
+    sides = "column to the left of column 1", "row above row A"
+    return [
+        f"There is room for a {side}. Cores are named from the first one that is left, so if the "
+        "array had one there, the names are shifted; check them against its map, or give --regions."
+        for side, room in zip(sides, bounds[:, :2].min(axis=0), strict=True)
+        if room > 0.9 * pitch
+    ]
+
+
+def _typical_length(pieces: list[Fragment]) -> float:
+    """The median length of the pieces, weighted by area so that small fragments hardly count.
+
+    The largest piece's weight is capped at 1.5 times the second's, so it cannot decide alone.
+    """
     areas = np.array([piece.weights.sum() for piece in pieces])
     areas = np.minimum(areas, 1.5 * np.sort(areas)[-2:].min())
     lengths = [piece.length for piece in pieces]
     return float(np.quantile(lengths, 0.5, weights=areas, method="inverted_cdf"))
 
 
-def _share(piece: Piece, diameter: float) -> float:
+def _share(piece: Fragment, diameter: float) -> float:
     return piece.area / (np.pi / 4 * diameter**2)
 
 
-def _mend(pieces: list[Piece], diameter: float, grid: Grid | None = None) -> list[Piece]:
+def _mend(pieces: list[Fragment], diameter: float, grid: Grid | None = None) -> list[Fragment]:
     """Join the fragments of torn cores. Two whole cores cannot lie nearer than their diameter."""
-    mended: list[Piece] = []
+    mended: list[Fragment] = []
     centres = np.full((len(pieces), 2), np.inf)
     for piece in sorted(pieces, key=lambda piece: -piece.area):
         distances = np.hypot(*(centres[: len(mended) + 1] - piece.centre).T)
@@ -74,20 +95,20 @@ def _mend(pieces: list[Piece], diameter: float, grid: Grid | None = None) -> lis
     return mended
 
 
-def _apart(piece: Piece, other: Piece, grid: Grid) -> bool:
+def _apart(piece: Fragment, other: Fragment, grid: Grid) -> bool:
     """Whether a piece sits on a place of its own, however near the other is."""
     sites = grid.nearest(np.array([piece.centre, other.centre]))
     astray = np.hypot(*(piece.centre - grid.position(sites)[0]))
     return bool((sites[0] != sites[1]).any() and astray < 0.42 * grid.pitch)
 
 
-def _soundest(pieces: list[Piece], diameter: float) -> list[Piece]:
+def _soundest(pieces: list[Fragment], diameter: float) -> list[Fragment]:
     """Those that may define the grid: neither remnants nor several cores in one."""
     single = [piece for piece in pieces if piece.length < _FUSED * diameter]
     return [piece for piece in single if _share(piece, diameter) > _REMNANT] or single
 
 
-def _separate(piece: Piece, grid: Grid, diameter: float) -> list[Piece]:
+def _separate(piece: Fragment, grid: Grid, diameter: float) -> list[Fragment]:
     """Split cores that touch, starting from the places on the grid that the piece covers."""
     from scipy.spatial import KDTree
 
@@ -107,15 +128,15 @@ def _separate(piece: Piece, grid: Grid, diameter: float) -> list[Piece]:
 
 
 def _place(
-    pieces: list[Piece], points: Points, grid: Grid, diameter: float
-) -> dict[tuple[int, int, int], Piece]:
+    pieces: list[Fragment], points: Points, grid: Grid, diameter: float
+) -> dict[tuple[int, int, int], Fragment]:
     """Cores by row, column, and a number that is 0 unless two whole cores claim one place."""
     centres = np.array([piece.centre for piece in pieces])
     sites = grid.nearest(centres)
     astray = np.hypot(*(centres - grid.position(sites)).T)
     cells = np.array([points.cells[piece.members].sum() for piece in pieces])
     small = (cells < FEWEST_CELLS) | [_share(piece, diameter) <= _REMNANT for piece in pieces]
-    cores: dict[tuple[int, int, int], Piece] = {}
+    cores: dict[tuple[int, int, int], Fragment] = {}
     for index in np.lexsort([astray, small]):
         piece, (row, column) = pieces[index], sites[index].tolist()
         if small[index] and (row, column, 0) in cores:
@@ -136,7 +157,9 @@ def _place(
     return dict(sorted(cores.items()))
 
 
-def _outlines(cores: list[Piece], points: Points, diameter: float, shape: tuple[int, int]) -> list:
+def _outlines(
+    cores: list[Fragment], points: Points, diameter: float, shape: tuple[int, int]
+) -> list:
     """Convex hulls, which also take in loose cells within a core's disc or just beyond its rim."""
     import shapely
     from scipy.spatial import KDTree

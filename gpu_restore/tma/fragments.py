@@ -20,7 +20,7 @@ class Points:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Fragment:
     """Points weighted by the area round each, so that dense nests do not pull the centre."""
 
     members: np.ndarray  # indices into Points
@@ -31,22 +31,22 @@ class Piece:
     area: float
 
     @classmethod
-    def of(cls, members: np.ndarray, xy: np.ndarray, weights: np.ndarray) -> "Piece":
+    def of(cls, members: np.ndarray, xy: np.ndarray, weights: np.ndarray) -> "Fragment":
         weights = np.minimum(weights, np.quantile(weights, 0.9))  # stray cells at the rim
         centre = np.average(xy, axis=0, weights=weights)
         variances = np.linalg.eigvalsh(np.cov(xy.T, aweights=weights, ddof=0))
         width, length = 4 * np.sqrt(np.maximum(variances, 0))
         return cls(members, xy, weights, centre, length, np.pi / 4 * length * width)
 
-    def join(self, other: "Piece") -> "Piece":
-        return Piece.of(
+    def join(self, other: "Fragment") -> "Fragment":
+        return Fragment.of(
             np.concatenate([self.members, other.members]),
             np.concatenate([self.xy, other.xy]),
             np.concatenate([self.weights, other.weights]),
         )
 
-    def part(self, chosen: np.ndarray) -> "Piece":
-        return Piece.of(self.members[chosen], self.xy[chosen], self.weights[chosen])
+    def part(self, chosen: np.ndarray) -> "Fragment":
+        return Fragment.of(self.members[chosen], self.xy[chosen], self.weights[chosen])
 
 
 def thin(xy: np.ndarray) -> Points:
@@ -62,7 +62,7 @@ def thin(xy: np.ndarray) -> Points:
         side *= 1.4
 
 
-def find_pieces(xy: np.ndarray) -> list[Piece]:
+def find_fragments(xy: np.ndarray) -> list[Fragment]:
     """Two points are linked if each is among the other's nearest, so any density will do."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -85,4 +85,4 @@ def find_pieces(xy: np.ndarray) -> list[Piece]:
     labels = connected_components(graph, directed=False)[1]
     groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     weights = np.pi * reach**2 / _NEIGHBOURS
-    return [Piece.of(g, xy[g], weights[g]) for g in groups if len(g) >= _FEWEST_POINTS]
+    return [Fragment.of(g, xy[g], weights[g]) for g in groups if len(g) >= _FEWEST_POINTS]

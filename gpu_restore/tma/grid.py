@@ -1,5 +1,6 @@
 """The rows and columns of a tissue microarray, from the centres of its cores."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +62,14 @@ def core_name(row: int, column: int) -> str:
         row, letter = row // 26 - 1, row % 26
         letters = chr(ord("A") + letter) + letters
     return f"{letters}{column + 1}"
+
+
+def core_place(name: str) -> tuple[int, int] | None:
+    """The inverse of `core_name`, in any letter case; None for what is no core's name."""
+    if not (found := re.fullmatch(r"([A-Z]{1,3})[ _-]?(\d{1,4})(_\d+)?", name.upper())):
+        return None
+    row = sum((ord(letter) - 64) * 26**i for i, letter in enumerate(reversed(found[1])))
+    return row - 1, int(found[2]) - 1
 
 
 def _closeness(offsets: np.ndarray, pitch: float) -> np.ndarray:

@@ -7,8 +7,9 @@ import pandas as pd
 
 from gpu_restore.unmixing.object_types import ObjectTypes
 
-# A network is one object, so plain counts hardly change as it breaks up. Any higher power lets
-# the luck of a few giant objects decide.
+# An object's vote is its size to this power. With plain counts, a large connected structure, such
+# as a mitochondrial network, would weigh no more than a speck. With a higher power, a few giant
+# objects would decide the result.
 _SIZE_POWER = 0.25
 _CHUNK = 1 << 16
 

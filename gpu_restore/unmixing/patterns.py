@@ -48,7 +48,8 @@ class Patterns:
         for start in range(0, len(filled), _CHUNK):
             rows = filled[start : start + _CHUNK]
             shares[rows] = self.solve(census.take(rows))
-            # A type's light goes to the patterns in the proportions that its objects do.
+            # Split each object type's fluorescence among the patterns, in the same proportions
+            # as that type's objects are split among them.
             profiles = self.profiles + 1e-9
             fitted = shares[rows] @ profiles
             lit = shares[rows] * (light[rows] / fitted @ profiles.T)

@@ -8,7 +8,8 @@ import numpy as np
 MOST_PATTERNS = 12
 
 _COMMON = 0.9  # the paper's filter: types that appear in more than this share of the samples
-# A direction's strength is its variance, from 0 for typical counting noise to 1 for the most.
+# A direction's strength is its variance, scaled so that typical counting noise gives 0 and the
+# most that noise alone can give is 1. A real direction must reach this strength.
 _REAL = 1.6
 _FAINT, _STRONG = 0.2, 0.4  # shares of the first direction's strength above noise
 _GAP = 3.0
@@ -82,7 +83,8 @@ def _is_bend(places: np.ndarray, sizes: np.ndarray) -> bool:
     earlier, last, roots = places[:, :-1], places[:, -1], np.sqrt(sizes)
     terms = _quadratic(earlier)
     slopes = np.linalg.lstsq(terms * roots[:, None], last * roots)[0]
-    # Beside one far sample, a steep parabola fits the others too, but runs far from them all.
+    # With one outlying sample, a steep parabola can fit every sample yet swing far away between
+    # them. Such a fit is rejected, by its value halfway from the centre to each sample.
     if np.abs(_quadratic(earlier / 2) @ slopes).max() > _ASTRAY * np.abs(last).max():
         return False
     spare = max(1 - terms.shape[1] / len(terms), 0.5)  # many terms would fit anything

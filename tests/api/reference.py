@@ -20,7 +20,7 @@ MEMBERS = (
 OTHERS = "LazyImage Window GpuRestoreError InputError BackendError InputWarning"
 START = """# Python reference
 
-Every public name of `gpu_restore`, as `help()` gives it. [The Python API](python.md) has examples.
+The public names of `gpu_restore`, as `help()` gives it. [The Python API](python.md) has examples.
 """
 
 

@@ -185,3 +185,40 @@ def test_work_on_the_callers_stream_is_waited_for(cuda, inside):
         image = xp.asarray(slide.render()) + np.uint16(1)
         found = count(image) if inside else None
     assert (found or count(image)) > 10
+
+
+def test_results_go_back_into_the_steps_as_they_were_measured(slides, whole_run):
+    images, names = slides
+    markers = pd.DataFrame(
+        {"marker_name": names, "exposure": 1.0, "background": "", "compartment": ""}
+    )
+    markers.loc[markers["marker_name"] == "CD3", ["background", "compartment"]] = names[-1], "ring"
+    results = gpu_restore.quantify({"a": images["s0"]}, markers=markers, **CPU)
+    image, labels = results.image("a"), [results.labels("a", kind) for kind in ("cells", "nuclei")]
+    for given in (None, markers):
+        same(gpu_restore.measure(image, *labels, markers=given, sample="a"), results.cells())
+    found = gpu_restore.find_thresholds(results.cells().drop(columns="PanCK")).set_index("marker")
+    assert found.loc["CD3", "compartment"] == "ring" and "PanCK" not in found.index
+    assert np.array_equal(
+        gpu_restore.normalize(results, markers=markers, report=False).image("a"), image
+    )
+    assert (labels[0] == 5).sum() == results.cells("a", "area")["Area"][4]
+
+
+def test_measured_tables_of_one_name_stay_apart(whole_run):
+    tables = {name: whole_run.cells(name).assign(Sample="slide1") for name in whole_run.slides}
+    found = gpu_restore.find_thresholds(tables, **CPU)
+    assert found["sample"].unique().tolist() == ["s0_slide1", "s1_slide1"]
+    assert found["threshold"].equals(whole_run.thresholds["threshold"])
+    assert gpu_restore.apply_thresholds(tables, found)["CD3"].equals(whole_run.normalized()["CD3"])
+
+
+def test_wrong_tables_and_masks_do_not_pass_in_silence(slides, whole_run):
+    with pytest.warns(gpu_restore.InputWarning, match="swapped"):
+        gpu_restore.measure(
+            slides[0]["s0"], whole_run.labels("s0", "nuclei"), whole_run.labels("s0")
+        )
+    with pytest.raises(InputError, match="raw intensities"):
+        gpu_restore.name_cells(whole_run.cells())
+    more = whole_run.normalized().assign(x=whole_run.cells()["X_centroid"], Excluded=False)
+    assert gpu_restore.cluster(more, 4, markers=whole_run.markers, **CPU).equals(more["Cluster"])

@@ -15,7 +15,7 @@ from gpu_restore.backends.protocol.segment import (
     SQUARE,
 )
 from gpu_restore.cells.glass import find_tissue, tissue_boxes
-from gpu_restore.cells.networks import CURVE
+from gpu_restore.cells.networks import CURVE, NOMINAL
 from gpu_restore.cells.recipe import CONTEXT, Recipe
 from gpu_restore.cells.working import working_image
 from gpu_restore.window import Window
@@ -42,7 +42,7 @@ def test_a_working_pixel_is_the_mean_of_the_cut_levels(backend, step, dtype):
     levels[~(pixels < 2500)] = 0
     padded = np.pad(levels, ((4, 23), (2, 2)))
     means = padded.reshape(64 // step, step, -1, step).mean(axis=(1, 3))
-    recipe = Recipe(12 * step, 0, 100.0, 2.0, anchor_y=-4, anchor_x=-2, ceiling=2500.0)
+    recipe = Recipe(NOMINAL * step, 0, 100.0, 2.0, anchor_y=-4, anchor_x=-2, ceiling=2500.0)
     areas = Window.whole(pixels.shape), Window.whole(means.shape)
     found = backend.device.to_host(working_image(pixels, *areas, recipe, backend))
     assert np.array_equal(unfolded(found), CURVE[(means + 0.5).astype(int)])
@@ -51,7 +51,9 @@ def test_a_working_pixel_is_the_mean_of_the_cut_levels(backend, step, dtype):
 def test_small_nuclei_are_enlarged_linearly(backend):
     pixels = np.random.default_rng(0).integers(0, 4000, (16, 24)).astype(np.uint16)
     areas = Window.whole(pixels.shape), Window(0, 32, 0, 48)
-    found = backend.device.to_host(working_image(pixels, *areas, Recipe(6, 0, gain=1.0), backend))
+    found = backend.device.to_host(
+        working_image(pixels, *areas, Recipe(NOMINAL / 2, 0, gain=1.0), backend)
+    )
     levels = ndimage.zoom(pixels.astype(float), 2, order=1, mode="grid-constant", grid_mode=True)
     assert np.array_equal(unfolded(found), CURVE[(levels + 0.5).astype(int)])
 

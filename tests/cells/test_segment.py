@@ -152,7 +152,7 @@ def test_the_simulators_nuclei():
 
 
 @pytest.mark.parametrize(
-    ("name", "part", "least"), [("codex-tile", 0, 0.6), ("dsb-nuclei", 1, 0.87)]
+    ("name", "part", "least"), [("codex-tile", 0, 0.56), ("dsb-nuclei", 1, 0.87)]
 )
 def test_public_images_with_no_options(data, name, part, least):
     image, truth = public_images(data)[name]

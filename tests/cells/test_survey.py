@@ -8,6 +8,7 @@ import pytest
 from scipy import ndimage
 
 from benchmarks.nuclei import draw_nuclei, expose, f1
+from gpu_restore.cells.nucleus_size import WIDTHS, typical_width
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import segment_tile
 from gpu_restore.cells.structure import noise_of
@@ -27,6 +28,23 @@ def test_the_size_is_estimated(diameter):
     assert recipe.diameter == pytest.approx(diameter, rel=0.12)
     assert f1(segment(image, recipe)[1], truth) > 0.95
     assert Recipe(**json.loads(json.dumps(asdict(recipe)))) == recipe
+
+
+@pytest.mark.parametrize("widths", [(8, 24), (9, 36), (10, 30, 30), (10,) * 20 + (60,), (15, 40)])
+def test_nuclei_of_very_different_sizes_are_found_or_told_of(widths):
+    light, truth = draw_nuclei(600, widths, seed=2)
+    recipe = recipe_of(image := expose(light))
+    if recipe.other_diameter is None:
+        assert f1(segment(image, recipe)[1], truth) > 0.9
+    else:
+        other = max(widths, key=lambda width: abs(np.log(width / recipe.diameter)))
+        assert recipe.other_diameter == pytest.approx(other, rel=0.3)
+
+
+def test_the_pixel_size_decides_between_rival_widths_but_not_against_a_clear_one():
+    rivals = np.isin(WIDTHS, (8, 64)).astype(float)
+    assert [typical_width(rivals, microns) for microns in (1.0, 0.12)] == pytest.approx([8, 64])
+    assert typical_width((WIDTHS == 64) + 0.05 * rivals, 1.0) == pytest.approx(64)
 
 
 @pytest.mark.parametrize("cover", [0.1, 0.02])

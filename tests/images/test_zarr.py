@@ -1,10 +1,6 @@
 import json
 import subprocess
 import sys
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import numcodecs
 import numpy as np
@@ -16,6 +12,7 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.images import open_image
 from gpu_restore.window import Window
 from tests.images.helpers import NAMES, assert_reads, cut, pixels, whole, write_ome_zarr
+from tests.images.server import serving
 
 SHARDED = {"shards": (2, 64, 64)}
 LAYOUTS = {
@@ -181,41 +178,10 @@ def test_reading_imports_no_heavy_library(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True).strip() == "[]"
 
 
-class Handler(SimpleHTTPRequestHandler):
-    def do_GET(self):
-        server, file = self.server, Path(self.translate_path(self.path))
-        if not self.path.endswith(server.query):
-            return self.send_error(403)
-        if server.failing and "/c/" in self.path:
-            return self.send_error(500)
-        if not (server.ranges and "Range" in self.headers and file.is_file()):
-            return super().do_GET()
-        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
-        size = file.stat().st_size
-        first, last = (int(first), int(last or size - 1)) if first else (size - int(last), size - 1)
-        data = file.read_bytes()[first : last + 1]
-        self.send_response(206)
-        self.send_header("Content-Range", f"bytes {first}-{first + len(data) - 1}/{size}")
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def log_message(self, *arguments):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 64
-    ranges, failing, query = False, False, ""
-
-
 @pytest.fixture
 def server(tmp_path):
-    with Server(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with serving(tmp_path) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize("layout", ["zstd", "sharded", "0.4", "0.4 bz2"])

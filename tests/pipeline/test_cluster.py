@@ -15,7 +15,9 @@ import gpu_restore
 from gpu_restore import BackendError, InputError
 from gpu_restore.backends.numpy import device
 from gpu_restore.pipeline.execution import dask_cluster as cluster_module
+from gpu_restore.pipeline.execution import tiling
 from gpu_restore.pipeline.quantify import measure
+from gpu_restore.pipeline.quantify import slide as slide_module
 from tests.pipeline.helpers import assert_same_results
 
 LOOPBACK = {"host": "127.0.0.1", "worker_dashboard_address": "127.0.0.1:0"}
@@ -126,3 +128,30 @@ def test_several_gpus_get_a_worker_each_on_loopback(slides, monkeypatch):
     results = gpu_restore.quantify(slides[0], backend="numpy", workers=4)
     assert results.info["workers"] == 4 and len(results.cells()) > 100
     assert opened and {address.ip for address in opened} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    ("dying", "message"), [("workers", "no worker for"), ("scheduler", "is gone")]
+)
+def test_a_cluster_that_dies_is_told_of(slides, tmp_path, monkeypatch, dying, message):
+    monkeypatch.setattr(cluster_module, "_PATIENCE_SECONDS", 1)
+    options = {
+        "n_workers": 1,
+        "processes": False,
+        "protocol": "tcp",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    quick = {"distributed.comm.timeouts.connect": "1s"}
+    with dask.config.set(quick), LocalCluster(**options, **LOOPBACK) as cluster:
+
+        def die(*_):
+            cluster.scale(0) if dying == "workers" else cluster.sync(cluster.scheduler.close)
+            while cluster.scheduler.workers and dying == "workers":
+                time.sleep(0.01)
+            return 128
+
+        monkeypatch.setattr(
+            slide_module, "make_tiling", lambda *given: tiling.make_tiling(*given[:2], die())
+        )
+        with pytest.raises(BackendError, match=message):
+            gpu_restore.quantify(slides[0], tmp_path, scheduler=cluster.scheduler_address)

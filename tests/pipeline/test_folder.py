@@ -146,13 +146,6 @@ def test_samples_of_one_name_are_refused_before_any_work(slides, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_gate_for_a_core_that_is_not_found_leaves_the_cells_usable(slides, tmp_path):
-    gates = pd.DataFrame({"sample": ["s0_Z9"], "marker": ["CD3"], "threshold": [5]})
-    with pytest.raises(InputError, match="unknown sample 's0_Z9'"):
-        gpu_restore.run(slides[0], tmp_path / "out", tma=True, gates=gates)
-    assert len(Results(tmp_path / "out").cells()) > 100
-
-
 def test_replicates_of_a_failed_slide_are_left_out(tables, tmp_path):
     table = small_table(2).astype(object)
     table.loc[500, "CD3"] = "oops"

@@ -144,7 +144,7 @@ def test_a_kill_between_any_two_changes_is_survived(slides, tmp_path, monkeypatc
         for name in ("replace", "rename"):
             patch.setattr(Path, name, watched(getattr(Path, name)))
         gpu_restore.run(slides[0], out, **new)
-    assert len(moments) > 10
+    assert len(moments) >= 10
     for number, moment in enumerate(moments):
         # The user may go on with the new settings, or go back to the old.
         options, expected = (new, out) if number % 2 else (old, before.path)

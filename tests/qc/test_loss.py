@@ -40,11 +40,22 @@ def test_zeros_in_a_cycle_are_found(model, share):
     assert found[~lost].mean() < 0.002
 
 
-def test_zeros_in_one_channel():
+def test_zeros_in_one_channel_are_loss_only_if_there_are_cycles():
     values = two_cycles(Model())
     lost = some(len(values), 0.1)
     values[lost, 4] = 0
-    assert np.array_equal(lost_cells(values, SIX), lost)
+    cyclic = [replace(channel, cycle=1 + i // 3) for i, channel in enumerate(SIX)]
+    assert np.array_equal(lost_cells(values, cyclic), lost)
+    assert not lost_cells(values, SIX).any()
+
+
+@pytest.mark.parametrize("names", [("DNA1", "DNA2"), ("DNA1_Ir191", "DNA2_Ir193")])
+def test_mass_cytometry_has_no_cycles_to_be_lost_in(names):
+    rng = np.random.default_rng(0)
+    area = rng.integers(1, 80, (5000, 1))
+    values = rng.poisson(area * [3, 5, 0.3, 0.1, 0.5]) / area
+    dna = [Channel(name, marker=False, dna=True) for name in names]
+    assert not lost_cells(values, dna + SIX[:3]).any()
 
 
 @pytest.mark.parametrize("count", [2, 3])

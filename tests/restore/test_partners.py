@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.threshold_models import Model
 from gpu_restore.channel import Channel
+from gpu_restore.lineages import exclusive, recognize
 from gpu_restore.restore import compartment_of
-from gpu_restore.restore.lineages import exclusive, recognize
 from gpu_restore.restore.pair_scores import first_look
 from tests.restore.helpers import NAMELESS, tables
 

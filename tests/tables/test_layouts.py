@@ -28,7 +28,7 @@ BOOKKEEPING = [
 MARKERS = [
     *("MHC class II", "HLA class I", "H2A.X", "Collagen type IV", "Mast cell tryptase", "ID2"),
     *("N-cadherin", "Col4", "ColIV", "COL1A1", "Cx43", "NR4A1", "Tissue factor", "Bcl-x", "MAX1a"),
-    *("total ERK", "Neuropeptide Y", "A", "M1", "marker_1", "Tumor", "Channel 3", "Cy5", "AID"),
+    *("total ERK", "Neuropeptide Y", "A", "M1", "marker_1", "Tumor", "Channel 3", "AID"),
 ]
 
 

@@ -142,8 +142,10 @@ def test_the_nuclear_channel():
     assert nuclear_channel(channels, None, "a") == 1
     assert nuclear_channel(channels, "h3", "a") == 3
     assert nuclear_channel(panel(["anything"]), None, "a") == 0
+    assert nuclear_channel(panel(["CD3", "dsDNA (89)"]), None, "a") == 1
+    assert nuclear_channel(panel(["CD3", "dsDNA", "DAPI"]), None, "a") == 2
     with pytest.raises(InputError, match="`nuclear`"):
-        nuclear_channel(panel(["CD3", "dsDNA"]), None, "a")
+        nuclear_channel(panel(["CD3", "H3"]), None, "a")
 
 
 def test_panels_join_by_name_not_position():

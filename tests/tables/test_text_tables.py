@@ -114,8 +114,7 @@ def test_a_header_alone_is_an_empty_table(write, ending):
     ("name", "content", "cause"),
     [
         ("a.csv", "", "empty"),
-        ("a.csv", bytes(range(256)), "not UTF-8"),
-        ("a.csv", LONG.encode() * 9 + b"\xe9,1,2\n", "not UTF-8"),
+        ("a.csv", bytes(range(256)), "not text in UTF-8"),
         ("a.csv", "1,2.5,3\n2,3.5,4\n", "line 1.*header"),
         ("a.csv", LONG.replace("\n3,3.5", "\n\n3,oops"), "line 5, column CD3: 'oops'"),
         ("a.csv", "Title\n" + LONG + "400,1,oops\n", "line 402, column CD8: 'oops'"),

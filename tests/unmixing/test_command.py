@@ -256,3 +256,23 @@ def test_copies_of_one_object_are_one_pattern_at_any_threshold(other, spots):
     found = unmix({f"i{count}": image(count) for count in spots}, backend="numpy").fractions
     assert list(found) == ["sample", "pattern_1", "pattern_2"]
     np.testing.assert_allclose(found["pattern_1"], np.array(spots) / 60, atol=0.03)
+
+
+def test_images_need_no_sheet(sheet, result, tmp_path):
+    assert main(["unmix", *sheet["image"], "-o", str(tmp_path / "all"), "-q"]) == 0
+    fractions = pd.read_csv(tmp_path / "all/fractions.csv")
+    np.testing.assert_allclose(fractions.iloc[:, 1:], result.fractions.iloc[:, 1:])
+    assert unmix(sheet["image"][0]).samples["objects"].tolist() == [result.samples["objects"][0]]
+
+
+@pytest.mark.parametrize(("wider", "is_told"), [(2.5, True), (4, False)])
+def test_patterns_that_differ_only_a_little_in_size_are_told_of(wider, is_told):
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[-16:16, -16:16]
+
+    def beads(count):
+        stamps = [np.exp(-(y**2 + x**2) / 2 / (2 if i < count else wider) ** 2) for i in range(60)]
+        return rng.normal(100 + 1000 * np.block([stamps[i : i + 10] for i in range(0, 60, 10)]), 5)
+
+    found = unmix({f"i{count}": beads(count) for count in range(0, 61, 15)}, backend="numpy")
+    notes = json.loads((found.path / "run.json").read_text())["notes"]
+    assert any("only in size" in note for note in notes) == is_told

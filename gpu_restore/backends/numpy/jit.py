@@ -8,8 +8,10 @@ from typing import Any
 
 from numba import njit
 
+from gpu_restore.compiled import CAN_CACHE
+
 _BARE: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 
-kernel: Any = njit(nogil=True, cache=True, **_BARE)
+kernel: Any = njit(nogil=True, cache=CAN_CACHE, **_BARE)
 inline: Any = njit(**_INLINED, **_BARE)

@@ -6,6 +6,7 @@ from numba import njit
 from gpu_restore.backends.numpy.device import to_device
 from gpu_restore.backends.numpy.runs import count_runs, flagged, row_of_flags
 from gpu_restore.backends.protocol import Array
+from gpu_restore.compiled import CAN_CACHE
 
 
 def compact(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -44,19 +45,19 @@ def renumber(codes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return out
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _mark(codes: np.ndarray, seen: np.ndarray) -> None:
     for i in range(codes.size):
         seen[codes[i]] = True
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _translate(codes: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
     for i in range(codes.size):
         out[i] = table[codes[i]]
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _tops(mask: np.ndarray) -> tuple[np.ndarray, ...]:
     """The top pixels of the cells' vertical runs, in raster order.
 
@@ -83,7 +84,7 @@ def _tops(mask: np.ndarray) -> tuple[np.ndarray, ...]:
     return starts, columns, places, labels[1 : count + 1]
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _fill_down(
     mask: np.ndarray,
     starts: np.ndarray,
@@ -101,7 +102,7 @@ def _fill_down(
             out[x] = running[x] * (row[x] != 0)
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _look_up(codes: np.ndarray, table: np.ndarray, cells: np.ndarray, nuclei: np.ndarray) -> None:
     for i in range(codes.size):
         cells[i] = table[codes[i]]

@@ -13,6 +13,7 @@ from numba import njit
 from gpu_restore.backends.numpy.device import to_device
 from gpu_restore.backends.numpy.runs import count_runs, flagged, row_of_flags
 from gpu_restore.backends.protocol import Array
+from gpu_restore.compiled import CAN_CACHE
 
 _ROWS_IN_32_BITS = 1 << 15  # so many 16-bit pixels cannot overflow an int32
 
@@ -40,7 +41,7 @@ def code_sums(codes: Array, size: int, blocks: Iterable[Array]) -> tuple[np.ndar
     return moments, np.concatenate(totals).T.copy()
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _find_runs(codes: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, ...]:
     """The vertical runs by their last row: where each row's list starts, columns and codes."""
     height, width = codes.shape
@@ -62,7 +63,7 @@ def _find_runs(codes: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, ...]
     return starts, run_x, run_code
 
 
-@njit(nogil=True, cache=True, inline="always")
+@njit(nogil=True, cache=CAN_CACHE, inline="always")
 def _add_moments(moments: np.ndarray, x: int, top: int, bottom: int) -> None:
     n = bottom - top
     sum_y = n * (top + bottom - 1) // 2
@@ -74,7 +75,7 @@ def _add_moments(moments: np.ndarray, x: int, top: int, bottom: int) -> None:
     moments[5] += n * x * x
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _add_runs(
     channel: np.ndarray,
     starts: np.ndarray,
@@ -94,7 +95,7 @@ def _add_runs(
             columns[column] = 0
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _add_finite(
     channel: np.ndarray, codes: np.ndarray, total: np.ndarray, skipped: np.ndarray
 ) -> None:

@@ -14,12 +14,13 @@ from gpu_restore.backends.protocol.objects import (
     SKELETON,
     TALLY,
 )
+from gpu_restore.compiled import CAN_CACHE
 
 _COLUMNS = len(TALLY)
 _FAR = 1 << 29
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def outline(levels: np.ndarray, threshold: int, margin: int) -> np.ndarray:
     height, width = levels.shape
     area = (2 * REACH + 1) ** 2
@@ -66,7 +67,7 @@ def thin(mask: np.ndarray) -> np.ndarray:
     return skeleton.view(bool)
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _thin(image: np.ndarray, pixels: np.ndarray, width: int, removable: np.ndarray) -> None:
     ring = (1, 1 - width, -width, -1 - width, -1, width - 1, width, width + 1)
     doomed = np.empty_like(pixels)
@@ -90,7 +91,7 @@ def _thin(image: np.ndarray, pixels: np.ndarray, width: int, removable: np.ndarr
             left = kept
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def boxes(labels: np.ndarray, count: int) -> np.ndarray:
     height, width = labels.shape
     found = np.zeros((count, 4), np.int32)
@@ -106,7 +107,7 @@ def boxes(labels: np.ndarray, count: int) -> np.ndarray:
     return found
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _hull_side(ends: np.ndarray, stack: np.ndarray) -> int:
     """The sum over rows of the first column inside the convex hull, given each row's first pixel.
 
@@ -132,14 +133,14 @@ def _hull_side(ends: np.ndarray, stack: np.ndarray) -> int:
     return total
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _count(marks: np.ndarray, p: int, bit: int, a: int, b: int) -> int:
     """How many of the four pixels at p +- a and p +- b have a mark."""
     total = (marks[p - a] & bit) + (marks[p + a] & bit)
     return (total + (marks[p - b] & bit) + (marks[p + b] & bit)) // bit
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def _add_shape(row: np.ndarray, marks: np.ndarray, p: int, width: int) -> None:
     """What a pixel adds to the Euler number, the perimeter and the branch points."""
     # One for the pixel, less one for each separate contact with the pixels before it.
@@ -157,7 +158,7 @@ def _add_shape(row: np.ndarray, marks: np.ndarray, p: int, width: int) -> None:
         row[17] += sides + _count(marks, p, SKELETON, width - 1, width + 1) > 2
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def tally(
     labels: np.ndarray, marks: np.ndarray, levels: np.ndarray, boxes: np.ndarray
 ) -> np.ndarray:

@@ -4,10 +4,12 @@ import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from gpu_restore.compiled import CAN_CACHE
+
 _GATHER = np.uint64(0x0102040810204080)  # moves the low bits of eight bytes into the top byte
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def count_runs(image: np.ndarray) -> int:
     """The number of vertical runs of one value. Lists with spare room cost page faults."""
     count = image.shape[1]
@@ -18,12 +20,12 @@ def count_runs(image: np.ndarray) -> int:
     return count
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def row_of_flags(width: int) -> np.ndarray:
     return np.zeros(-(-width // 64) * 64, np.uint8)
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=CAN_CACHE)
 def flagged(flags: np.ndarray, out: np.ndarray) -> np.ndarray:
     """The positions of the ones in a `row_of_flags`, written to the start of `out`."""
     words, count = flags.view(np.uint64), 0

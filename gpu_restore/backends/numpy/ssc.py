@@ -5,6 +5,8 @@ import math
 import numpy as np
 from numba import njit
 
+from gpu_restore.compiled import CAN_CACHE
+
 
 def represent(points: np.ndarray, sparsity: float, ridge: float, steps: int) -> np.ndarray:
     count, size, _ = points.shape
@@ -14,7 +16,7 @@ def represent(points: np.ndarray, sparsity: float, ridge: float, steps: int) -> 
     return result
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@njit(nogil=True, cache=CAN_CACHE, error_model="numpy")
 def _solve(
     xs: np.ndarray,
     ys: np.ndarray,

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.folder import atomic, read_info, write_json
+from gpu_restore.io.folder import atomic_anywhere, read_info, write_json
 from gpu_restore.io.layout import RESERVED
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.results import ResultsFolder
@@ -21,7 +21,7 @@ def destination(results: ResultsFolder, out: Path, to: str, is_folder: bool) -> 
     """A path to write to, which becomes `out` if the block succeeds."""
     _check(results, out, to, is_folder)
     try:
-        with atomic(out) as partial:
+        with atomic_anywhere(out) as partial:
             if is_folder:
                 partial.mkdir()
             yield partial

@@ -9,8 +9,7 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError
 from gpu_restore.host import is_cupy, on_host, wait_for
 from gpu_restore.io.readers.axes import find_axes, guess_letters
-from gpu_restore.io.readers.chunked import DECODE_ERRORS
-from gpu_restore.io.readers.image import Image, damaged
+from gpu_restore.io.readers.image import DECODE_ERRORS, Image, damaged
 from gpu_restore.window import Window
 
 IN_MEMORY = "the array"  # stands where a file has its path

@@ -27,6 +27,7 @@ class Axes(NamedTuple):
     c: int | None
     y: int
     x: int
+    frame: tuple[int, int] | None = None  # a further axis, and the place on it
 
     def pick(self, values: Sequence[int]) -> tuple[int, int, int]:
         """The (channels, rows, columns) of a shape."""
@@ -34,12 +35,15 @@ class Axes(NamedTuple):
 
     def spread(self, values: Sequence, ndim: int, rest: object) -> tuple:
         """The inverse of `pick`, with `rest` for the other axes."""
-        placed = dict(zip(self, values, strict=True))
+        placed: dict[int | None, object] = dict(zip(self[:3], values, strict=True))
+        if self.frame:
+            axis, at = self.frame
+            placed[axis] = slice(at, at + 1) if isinstance(rest, slice) else at
         return tuple(placed.get(axis, rest) for axis in range(ndim))
 
     def view(self, array: Any) -> Any:
         """A NumPy or TensorStore array as (channels, rows, columns), without a copy."""
-        kept = [axis for axis in self if axis is not None]
+        kept = [axis for axis in self[:3] if axis is not None]
         array = array[self.spread([slice(None)] * 3, array.ndim, 0)]
         array = array.transpose([sorted(kept).index(axis) for axis in kept])
         return array[None] if self.c is None else array
@@ -55,7 +59,7 @@ def find_axes(letters: str, shape: Sequence[int], source: str) -> Axes:
         if letters[axis] in _STACKS:
             raise InputError(
                 f"{source} is {_STACKS[letters[axis]].format(shape[axis])}. "
-                "If they are channels, save them as such."
+                "If they are channels or cycles, name every plane with --markers."
             )
     if len(rest) > 1:
         raise InputError(
@@ -63,6 +67,21 @@ def find_axes(letters: str, shape: Sequence[int], source: str) -> Axes:
             "give one 2-D plane for each channel."
         )
     return Axes(rest[0] if rest else None, y, x)
+
+
+def find_frames(letters: str, shape: Sequence[int], source: str, planes: int | None) -> list[Axes]:
+    """The axes of each frame, where the user has named `planes` channels and a stack has as many.
+
+    CODEX and ImageJ store cycles as time points, and channels as slices. Otherwise there is one
+    frame, or a refusal.
+    """
+    stacked = [axis for axis, letter in enumerate(letters) if letter in _STACKS and shape[axis] > 1]
+    others = (size for size, letter in zip(shape, letters, strict=True) if letter not in "YX")
+    if len(stacked) != 1 or math.prod(others) != planes:
+        return [find_axes(letters, shape, source)]
+    (axis,) = stacked
+    axes = find_axes(letters, [*shape[:axis], 1, *shape[axis + 1 :]], source)
+    return [axes._replace(frame=(axis, at)) for at in range(shape[axis])]
 
 
 def guess_letters(shape: Sequence[int]) -> str:

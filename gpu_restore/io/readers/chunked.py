@@ -5,7 +5,6 @@ TensorStore cuts windows out of the chunks, and keeps those that a neighbouring 
 
 import math
 import os
-import zlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -14,9 +13,10 @@ import numpy as np
 import tensorstore as ts
 from numpy.typing import DTypeLike
 
+from gpu_restore import limits
 from gpu_restore.errors import BackendError, InputError
 from gpu_restore.io.readers.axes import Axes
-from gpu_restore.io.readers.image import Image, damaged
+from gpu_restore.io.readers.image import DECODE_ERRORS, Image, damaged
 from gpu_restore.io.readers.unpacked import Decoding, copy_unpacked
 from gpu_restore.window import Window
 
@@ -26,7 +26,7 @@ HUGE_PIXELS, HUGE_BYTES = 4096 * 4096, 256 << 20
 WIDE = 8192
 # Holds four rows of 1024 px chunks across 16,384 px, which is all that two rows of tiles share.
 CACHE_BYTES = 128 << 20
-DECODE_ERRORS = (RuntimeError, ValueError, IndexError, EOFError, zlib.error)
+STALLED_SECONDS = 15
 
 
 def context(cache_bytes: int = 0) -> ts.Context:
@@ -44,10 +44,15 @@ _first_process = cache(os.getpid)
 
 @cache
 def _context(cache_bytes: int) -> ts.Context:
+    # A stalled request is dropped and tried again. TensorStore takes this only from there.
+    os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_TIME_SECONDS", str(STALLED_SECONDS))
+    os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_LIMIT_BYTES", "1")
+    os.environ.setdefault("TENSORSTORE_CURL_CONNECT_TIMEOUT_SECONDS", str(STALLED_SECONDS))
+    retries = {"max_retries": 4, "initial_delay": "0.2s"}
     return ts.Context(
         {
             "cache_pool": {"total_bytes_limit": cache_bytes},
-            "http_request_retries": {"max_retries": 4, "initial_delay": "0.2s"},
+            **{f"{service}_request_retries": retries for service in ("http", "s3", "gcs")},
             # Each chunk is written once, into a folder that is renamed when it is whole.
             "file_io_sync": False,
             "file_io_locking": {"mode": "non_atomic"},
@@ -63,6 +68,8 @@ class Chunked(Image):
         self.grid = self.chunks  # as they are stored
         self.slide_token = self.token  # the pages of one slide are unpacked into one file
         size = math.prod(self.grid) * self.dtype.itemsize
+        counts = (-(-whole // step) for whole, step in zip(shape, self.grid, strict=True))
+        limits.require_at_most(math.prod(counts), limits.CHUNKS, "chunks", source)
         self.huge = math.prod(self.grid[1:]) > HUGE_PIXELS or size > HUGE_BYTES
         if self.huge:  # once unpacked, any window is as cheap as another
             self.chunks = (1, 256, 256)
@@ -88,6 +95,8 @@ class Chunked(Image):
             self.decode(_opened(self, context()), dict(enumerate(channels)), area, out)
             return [out.reshape(-1)]
 
+        size = len(channels) * area.size * self.dtype.itemsize
+        limits.require_at_most(size, limits.CHUNK_BYTES, "bytes in one chunk", self.source)
         return Decoding(whole, (len(channels), *area.shape), self.dtype, Axes(0, 1, 2), self.huge)
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:

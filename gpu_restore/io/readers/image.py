@@ -2,17 +2,22 @@
 
 import re
 import uuid
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpu_restore import limits
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError
 from gpu_restore.window import Window
 
+DECODE_ERRORS = (RuntimeError, ValueError, IndexError, EOFError, zlib.error)
+# Marks the fingerprints that are made differently than before release 0.3.0.
+FINGERPRINT_PREFIX = "2-"
 _GENERIC = re.compile(r"((channel|chan|ch|c)[\s:_#-]*[\d:]*)?|\d+", re.IGNORECASE)
 
 
@@ -37,6 +42,9 @@ class Image(ABC):
             raise InputError(f"{source}: pixels of type {self.dtype} are not intensities or ids.")
         if 0 in shape:
             raise InputError(f"{source}: the image is empty, of shape {tuple(shape)}.")
+        limits.require_at_most(shape[0], limits.CHANNELS, "channels", source)
+        limits.require_at_most(max(self.shape), limits.SIDE, "pixels along a side", source)
+        limits.require_at_most(self.shape[0] * self.shape[1], limits.PIXELS, "pixels", source)
         c, h, w = (int(min(size, whole)) for size, whole in zip(chunks, shape, strict=True))
         self.chunks = (c, h, w)
         self.channels = [f"Channel {number + 1}" for number in range(shape[0])]
@@ -99,22 +107,6 @@ class Image(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """A short text that changes when the stored data does."""
-
-
-class Derived(Image):
-    """An image computed from another as it is read."""
-
-    def __init__(self, image: Image, dtype: DTypeLike) -> None:
-        super().__init__(image.source, (len(image.channels), *image.shape), dtype, image.chunks)
-        self.image = image
-        self.channels, self.named = image.channels, image.named
-        self.pixel_size, self.in_memory = image.pixel_size, image.in_memory
-
-    def absent(self, channels: Sequence[int], window: Window) -> list[int]:
-        return self.image.absent(channels, window)
-
-    def fingerprint(self) -> str:
-        return self.image.fingerprint()
 
 
 def damaged(source: str, cause: object) -> InputError:

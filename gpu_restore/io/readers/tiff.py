@@ -1,7 +1,6 @@
-"""Open a TIFF of any flavour, or a folder with one for each channel."""
+"""Open a TIFF of any flavour."""
 
 import math
-import re
 import struct
 from pathlib import Path
 from typing import Any
@@ -10,41 +9,49 @@ from xml.etree.ElementTree import ParseError
 import tifffile
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.readers.axes import find_axes, guess_letters
+from gpu_restore.io.readers.axes import find_axes, find_frames, guess_letters
 from gpu_restore.io.readers.image import Image, damaged
 from gpu_restore.io.readers.ome_zarr import SIDE_IMAGES
-from gpu_restore.io.readers.raw import Raw
+from gpu_restore.io.readers.raw import Raw, Uncompressed
+from gpu_restore.io.readers.stack import Stack
 from gpu_restore.io.readers.tiff_checks import check_file, check_page, quietly
-from gpu_restore.io.readers.tiff_metadata import describe
-from gpu_restore.io.readers.tiff_pages import Page, RowPages, Stack, Uncompressed
+from gpu_restore.io.readers.tiff_metadata import (
+    companion_of,
+    describe,
+    first_file_of,
+    require_few_planes,
+)
+from gpu_restore.io.readers.tiff_pages import Page, RowPages
 
-_SUFFIX = re.compile(r"(\.ome)?\.(tiff?|btf|tf[28]|qptiff)$", re.IGNORECASE)
 _MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def open_tiff(path: Path) -> Stack:
+def open_tiff(path: Path, planes: int | None = None) -> Stack:
+    """`planes` is the number of channels that the user has named, if any."""
     source = str(path)
-    with path.open("rb") as raw:
-        if raw.read(4) not in _MAGIC:
-            raise InputError(f"{source} is neither a TIFF nor an OME-Zarr; convert it to one.")
     try:
-        with quietly() as logged, tifffile.TiffFile(path) as file:
+        path = first_file_of(path) if path.suffix.lower() == ".ome" else path
+        with path.open("rb") as raw:
+            if raw.read(4) not in _MAGIC:
+                raise InputError(f"{source} is neither a TIFF nor an OME-Zarr; convert it to one.")
+        with quietly() as logged, tifffile.TiffFile(path, omexml=companion_of(path)) as file:
+            require_few_planes(source, file)
             check_file(source, file, logged)
-            return _open(source, file)
+            return _open(source, file, planes)
     except InputError:
         raise
     except (ValueError, LookupError, RuntimeError, TypeError, struct.error, ParseError) as error:
         raise damaged(source, f"its headers do not parse ({error})") from error
 
 
-def _open(source: str, file: Any) -> Stack:
+def _open(source: str, file: Any, planes: int | None) -> Stack:
     chosen = _slide_series(source, file)
-    about = describe(file, chosen[0], file.series.index(chosen[0]))
+    about = describe(file, chosen, file.series.index(chosen[0]))
     held = sum(_planes_held(series) for series in chosen)
     lost = any(page is None for page in _stored_pages(chosen[0]))
     if about.samples and (held < about.samples or lost):
         raise damaged(source, f"it declares {about.samples} planes and holds {held}")
-    image = Stack(source, [part for series in chosen for part in _parts(source, series)])
+    image = Stack(source, [part for series in chosen for part in _parts(source, series, planes)])
     image.describe(about.names, about.pixel_size)
     return image
 
@@ -90,21 +97,26 @@ def _planes_held(series: Any) -> int:
     return sum(page is not None for page in series.pages) * first.samplesperpixel
 
 
-def _parts(source: str, series: Any) -> list[Image]:
+def _parts(source: str, series: Any, planes: int | None) -> list[Image]:
     first, shape, letters = series.keyframe, tuple(series.shape), series.axes
     if series.kind == "shaped" and set(letters) <= set("QYXS") and letters.endswith("X"):
         letters = guess_letters(shape) if "Q" in letters else letters
-    axes = find_axes(letters, shape, source)
-    path = Path(first.parent.filehandle.path)
+    frames = find_frames(letters, shape, source, planes)
+    axes, path = frames[0], Path(first.parent.filehandle.path)
     if not series.is_multifile and series.dataoffset is not None:
         if series.dataoffset + series.nbytes > first.parent.filehandle.size:
             raise damaged(source, "it is shorter than its pixels")
         dtype = first.dtype.newbyteorder(first.parent.byteorder)
-        return [Uncompressed(source, path, Raw(path, series.dataoffset, shape, dtype, axes))]
+        return [
+            Uncompressed(source, path, Raw(path, series.dataoffset, shape, dtype, a))
+            for a in frames
+        ]
     pages, picked = _stored_pages(series), axes.pick(shape)
     if (first.imagelength, first.imagewidth) == picked[1:] and first.imagedepth == 1:
+        if axes.frame and axes.c is not None and axes.c < axes.frame[0]:  # cycle by cycle
+            pages = [page for at in range(len(frames)) for page in pages[at :: len(frames)]]
         return [_page(source, page) for page in pages]
-    if len(pages) == picked[1] and axes.y < axes.x < (axes.c or math.inf):
+    if len(pages) == picked[1] and not axes.frame and axes.y < axes.x < (axes.c or math.inf):
         check_page(source, first)
         return [RowPages(source, pages, picked)]
     raise InputError(f"{source}: its pages are not planes of the image; save it channels first.")
@@ -120,33 +132,3 @@ def _page(source: str, page: Any) -> Image:
     path, dtype = Path(handle.path), page.dtype.newbyteorder(page.parent.byteorder)
     axes = find_axes(page.axes, page.shape, source)
     return Uncompressed(source, path, Raw(path, page.dataoffsets[0], page.shape, dtype, axes))
-
-
-def open_folder(folder: Path) -> Image:
-    """One TIFF for each channel, in the order of their names with 2 before 10."""
-    paths = [p for p in folder.iterdir() if _SUFFIX.search(p.name) and not p.name.startswith(".")]
-    paths.sort(key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name.casefold()))
-    if not paths:
-        raise InputError(f"{folder} is not an OME-Zarr and holds no TIFF; name the image itself.")
-    first = open_tiff(paths[0])
-    files = {getattr(part, "path", None) for part in first.parts}
-    if len(first.channels) > 1 and files == {path.resolve() for path in paths}:
-        return first  # one OME-TIFF in several files, or alone in its folder
-    images = [first, *map(open_tiff, paths[1:])]
-    for path, image in zip(paths, images, strict=True):
-        if len(image.channels) > 1:
-            raise InputError(
-                f"{path} has {len(image.channels)} channels, but a folder is read as one TIFF for "
-                "each channel; name the files if they are slides."
-            )
-        if image.shape != first.shape:
-            raise InputError(
-                f"{path} has shape {image.shape} and {paths[0].name} has {first.shape}; "
-                "the TIFFs in a folder must be channels of one slide."
-            )
-    names = [image.channels[0] for image in images if image.named]
-    if len(set(names)) < len(images):
-        names = [_SUFFIX.sub("", path.name) for path in paths]
-    stack = Stack(str(folder), images)
-    stack.describe(names, first.pixel_size)
-    return stack

@@ -1,10 +1,15 @@
 """What the flavours of TIFF say of their channels, their pixel size and their planes."""
 
 import math
+from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+import tifffile
+
 from gpu_restore.io.readers.axes import micrometres
+from gpu_restore.io.readers.tiff_checks import quietly
+from gpu_restore.limits import PLANES, require_at_most
 
 # Page layout programs and defaults give 72 to 1200 dpi, which says nothing about a microscope.
 _COARSEST = 20.0  # micrometres
@@ -17,16 +22,58 @@ class Description(NamedTuple):
     samples: int | None = None  # the planes declared, with a page's samples counted singly
 
 
-def describe(file: Any, series: Any, number: int = 0) -> Description:
-    """`number` is the place of the series in its file."""
+def companion_of(path: Path) -> str | None:
+    """The OME-XML in a file beside a TIFF, if the TIFF says that its metadata is there."""
+    with quietly(), tifffile.TiffFile(path) as file:
+        text = file.ome_metadata if len(file.pages) else None
+    pointer = (
+        ElementTree.fromstring(text).find("{*}BinaryOnly")
+        if text and "BinaryOnly" in text
+        else None
+    )
+    if pointer is None:
+        return None
+    companion = path.with_name(Path(pointer.get("MetadataFile", "")).name)
+    if companion.suffix.lower() != ".ome" or not companion.is_file():
+        return None
+    return companion.read_text(encoding="utf-8")
+
+
+def first_file_of(companion: Path) -> Path:
+    (name, *_) = [
+        each.get("FileName", "") for each in ElementTree.parse(companion).iterfind(".//{*}UUID")
+    ]
+    return companion.with_name(Path(name).name)
+
+
+def require_few_planes(source: str, file: Any) -> None:
+    """Before tifffile makes a list as long as the header says."""
+    declared = [1]
     if file.is_ome:
-        images = ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")
-        if images:
-            return _ome(images[number])
-    first = series.keyframe
+        declared += [_ome(each).samples or 1 for each in _ome_images(file)]
+        declared += [
+            int(each.get("PlaneCount", 1))
+            for image in _ome_images(file)
+            for each in image.findall("{*}TiffData")
+        ]
+    elif file.is_imagej:
+        sizes = [file.imagej_metadata.get(name, 1) for name in ("channels", "slices", "frames")]
+        declared += [file.imagej_metadata.get("images", 1), math.prod(sizes)]
+    require_at_most(max(declared), PLANES, "planes by its header", source)
+
+
+def _ome_images(file: Any) -> list[ElementTree.Element]:
+    return ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")
+
+
+def describe(file: Any, chosen: list[Any], number: int = 0) -> Description:
+    """`chosen` are the series of the slide, and `number` is the first one's place in the file."""
+    if file.is_ome and (images := _ome_images(file)):
+        return _ome(images[number])
+    first = chosen[0].keyframe
     if file.is_imagej:
         return _imagej(file.imagej_metadata, first)
-    pages = [first] if series.is_truncated else series.pages
+    pages = [p for each in chosen for p in ([each.keyframe] if each.is_truncated else each.pages)]
     if file.is_qpi:
         names = [_qpi_name(page.aspage().description) for page in pages]
     elif first.tags.valueof("PageName"):
@@ -61,7 +108,7 @@ def _imagej(metadata: dict[str, Any], page: Any) -> Description:
 def _qpi_name(description: str) -> str | None:
     root = ElementTree.fromstring(description)
     marker = (root.findtext("Biomarker") or "").strip() or root.findtext("Biomarker/Name")
-    return marker or root.findtext("Name")
+    return marker or root.findtext("Name") or root.findtext(".//CompartmentType")
 
 
 def _pixel_width(page: Any) -> float | None:

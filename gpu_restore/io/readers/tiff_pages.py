@@ -1,6 +1,5 @@
 """The pixels of TIFF pages. tifffile decodes each strip or tile; no file stays open."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,12 +9,10 @@ import numpy as np
 import tensorstore as ts
 import tifffile
 
-from gpu_restore.errors import InputError
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.readers.axes import Axes
-from gpu_restore.io.readers.chunked import DECODE_ERRORS, Chunked, undecodable
-from gpu_restore.io.readers.image import Image, damaged
-from gpu_restore.io.readers.raw import Raw
+from gpu_restore.io.readers.chunked import Chunked, undecodable
+from gpu_restore.io.readers.image import DECODE_ERRORS
 from gpu_restore.io.readers.tiff_checks import quietly
 from gpu_restore.io.readers.unpacked import Decoding
 from gpu_restore.window import Window, tiles
@@ -23,29 +20,6 @@ from gpu_restore.window import Window, tiles
 # Arrow's names for the compressions that it can decode bit by bit, by TIFF's code.
 _STREAMED = {1: None, 8: "gzip", 32946: "gzip", 50000: "zstd"}
 PIECE = 8 << 20  # bytes held at a time while it does
-
-
-class Uncompressed(Image):
-    """Pixels that lie in a file as one array."""
-
-    def __init__(self, source: str, path: Path, raw: Raw) -> None:
-        # Interleaved channels are read together, or each would walk the same pages again.
-        shape, axes = raw.axes.pick(raw.shape), raw.axes
-        depth = shape[0] if axes.c is not None and axes.c > axes.y else 1
-        super().__init__(source, shape, raw.dtype, (depth, 1, 1))
-        self.path, self.raw = path, raw
-
-    def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
-        try:
-            for slot, channel in wanted.items():
-                self.raw.copy(channel, *window.slices, out[slot])
-        except ValueError as error:
-            raise damaged(self.source, "it is shorter than its pixels") from error
-        except OSError as error:
-            raise InputError(f"{self.source} cannot be read: {error}") from error
-
-    def fingerprint(self) -> str:
-        return file_fingerprint(self.path)
 
 
 class Page(Chunked):
@@ -145,37 +119,6 @@ class RowPages(Chunked):
 
     def fingerprint(self) -> str:
         return file_fingerprint(self.path)
-
-
-class Stack(Image):
-    """The channels of several images of one shape, in order."""
-
-    def __init__(self, source: str, parts: Sequence[Image]) -> None:
-        self.parts: list[Image] = []
-        for part in parts:
-            self.parts += part.parts if isinstance(part, Stack) else [part]
-        self.places = [(part, c) for part in self.parts for c in range(len(part.channels))]
-        dtype = np.result_type(*{part.dtype for part in parts})
-        chunks = np.max([part.chunks for part in parts], axis=0).tolist()
-        super().__init__(source, (len(self.places), *parts[0].shape), dtype, chunks)
-        for part in self.parts:
-            if isinstance(part, Chunked):
-                part.slide_token = self.token
-
-    def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
-        by_part: dict[Image, dict[int, int]] = {}
-        for slot, channel in wanted.items():
-            part, within = self.places[channel]
-            by_part.setdefault(part, {})[slot] = within
-        for part, slots in by_part.items():
-            part.copy(slots, window, out)
-
-    def absent(self, channels: Sequence[int], window: Window) -> list[int]:
-        return [c for c in channels if self.places[c][0].absent([self.places[c][1]], window)]
-
-    def fingerprint(self) -> str:
-        stamps = [part.fingerprint() for part in self.parts]
-        return hashlib.sha256(repr((self.channels, stamps)).encode()).hexdigest()
 
 
 def _page_at(file: Any, offset: int) -> Any:

@@ -1,10 +1,12 @@
 """One Zarr array of either version as an image, in a folder or behind a URL."""
 
+import copy
 import hashlib
 import itertools
 import json
 import os
 import re
+import uuid
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,10 +18,11 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.paths import public
 from gpu_restore.io.readers.axes import Axes
 from gpu_restore.io.readers.chunked import Chunked, context, undecodable
-from gpu_restore.io.readers.image import damaged
+from gpu_restore.io.readers.image import FINGERPRINT_PREFIX, damaged
 from gpu_restore.window import Window
 
-FINGERPRINT_PREFIX = "zarr-"
+# A bucket that may not be listed answers 403, not 404, for a file that it lacks.
+_FORBIDDEN = "PERMISSION_DENIED"
 _UNSEEN, _STORED, _ABSENT = range(3)
 
 
@@ -36,20 +39,38 @@ class Node:
     @property
     def kvstore(self) -> str | dict[str, str]:
         folder = f"{self.base}/"
+        if folder.startswith("s3://") and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
+            bucket, _, path = folder.removeprefix("s3://").partition("/")
+            return {"driver": "s3", "bucket": bucket, "path": path, "endpoint": endpoint}
         return folder + self._query if self.remote else {"driver": "file", "path": folder}
+
+    def children(self) -> list[str]:
+        """The folders in it. A server cannot be asked for them."""
+        folder = Path(self.base)
+        found = folder.iterdir() if not self.remote and folder.is_dir() else ()
+        return sorted(
+            path.name for path in found if path.is_dir() and not path.name.startswith(".")
+        )
 
     def child(self, name: str) -> "Node":
         if ".." in name.split("/"):
             raise InputError(f"{self.name}: its metadata points outside it, to {name!r}.")
         return Node(f"{self.base}/{name.strip('/')}{self._query}")
 
-    def json(self, key: str) -> dict[str, Any] | None:
+    def read(self, key: str) -> bytes | None:
         try:
             found = ts.KvStore.open(self.kvstore, context=context()).result().read(key).result()
         except ValueError as error:
+            if self.remote and str(error).startswith(_FORBIDDEN):
+                return None
             raise self.unreachable(error) from None
+        return found.value if found.state == "value" else None
+
+    def json(self, key: str) -> dict[str, Any] | None:
         try:
-            return json.loads(found.value) if found.state == "value" else None
+            return None if (text := self.read(key)) is None else json.loads(text)
+        except InputError:
+            raise
         except ValueError as error:
             raise damaged(self.name, f"{key} is not JSON") from error
 
@@ -95,24 +116,43 @@ class ZarrImage(Chunked):
     def decode(
         self, array: ts.TensorStore, wanted: dict[int, int], window: Window, out: np.ndarray
     ) -> None:
+        if not self._decode_stored(array, wanted, window, out):
+            # A share that has dropped, or a signature that has expired, makes all chunks look
+            # absent.
+            self._require_present()
+
+    def _require_present(self) -> None:
+        if self.node.read("zarr.json" if self.metadata["zarr_format"] == 3 else ".zarray") is None:
+            raise InputError(
+                f"{self.source} went away while it was read; bring it back, and run again."
+            )
+
+    def _decode_stored(
+        self, array: ts.TensorStore, wanted: dict[int, int], window: Window, out: np.ndarray
+    ) -> bool:
+        """Whether every chunk was there. The others are filled in."""
         groups = sorted({channel // self.grid[0] for channel in wanted.values()})
         rows, columns = self._spans(window)
         seen = _seen(self)
         try:
             super().decode(array, wanted, window, out)
             seen[groups, rows.start : rows.stop, columns.start : columns.stop] = _STORED
+            return True
         except ValueError as error:
-            if not str(error).startswith("NOT_FOUND"):
+            if not str(error).startswith(
+                ("NOT_FOUND", _FORBIDDEN) if self.node.remote else "NOT_FOUND"
+            ):
                 raise
             if len(groups) == len(rows) == len(columns) == 1:
                 out[list(wanted)] = self.fill
                 seen[groups[0], rows[0], columns[0]] = _ABSENT
-                return
+                return False
             # Some chunk is absent; take them one by one to learn which.
             for group, row, column in itertools.product(groups, rows, columns):
                 own = {slot: c for slot, c in wanted.items() if c // self.grid[0] == group}
                 part = self._area(row, column).clip(window)
-                self.decode(array, own, part, out[:, *part.within(window)])
+                self._decode_stored(array, own, part, out[:, *part.within(window)])
+            return False
 
     def absent(self, channels: Any, window: Window) -> list[int]:
         rows, columns = self._spans(window)
@@ -132,12 +172,15 @@ class ZarrImage(Chunked):
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.metadata, self.channels, self.pixel_size)).encode())
+        self._require_present()
         if self.node.remote:  # a web server cannot be listed: take chunks from all over the slide
+            now = copy.copy(self)
+            now.token = now.slide_token = uuid.uuid4().hex  # so that no cache answers
             places = np.random.default_rng(0).integers(0, _seen(self).shape, (16, 3)).tolist()
             for group, row, column in places:
                 area = self._area(row, column)
                 corner = area.clip(Window(area.y0, area.y0 + 256, area.x0, area.x0 + 256))
-                digest.update(self.read([group * self.grid[0]], corner).tobytes())
+                digest.update(now.read([group * self.grid[0]], corner).tobytes())
         else:
             for folder, folders, names in os.walk(self.node.base, followlinks=True):
                 folders.sort()

@@ -13,8 +13,9 @@ import pandas as pd
 from gpu_restore.errors import InputError
 from gpu_restore.io.delimited import check_file, unreadable
 from gpu_restore.io.paths import file_fingerprint
-from gpu_restore.io.tables.bookkeeping import ID_NAMES, X_NAMES, find_column
+from gpu_restore.io.tables.bookkeeping import find_column
 from gpu_restore.io.tables.frames import FrameSource, dense
+from gpu_restore.io.tables.spellings import GENERAL, find_positions
 
 
 class AnnDataSource:
@@ -90,9 +91,9 @@ class AnnDataSource:
 def _annotations(data: anndata.AnnData) -> pd.DataFrame:
     obs = cast(pd.DataFrame, data.obs).reset_index(drop=True)
     names = [str(name) for name in obs.columns]
-    if find_column(ID_NAMES, names) is None:
+    if find_column(GENERAL.id, names) is None:
         obs["CellID"] = data.obs_names.to_numpy()
-    if find_column(X_NAMES, names) is None and "spatial" in data.obsm:
+    if not find_positions(names)[0] and "spatial" in data.obsm:
         points: np.ndarray = np.asarray(data.obsm["spatial"])
         if points.ndim == 2 and points.shape[1] >= 2:
             obs["X_centroid"], obs["Y_centroid"] = points[:, 0], points[:, 1]

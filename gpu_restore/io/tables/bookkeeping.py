@@ -3,27 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from gpu_restore.names import key, words
+from gpu_restore.channel_names import words
+from gpu_restore.names import key
 
-# In order of preference, in any case or punctuation.
-ID_NAMES = ("CellID", "Object ID", "Object", "ObjectNumber", "ID")
-SAMPLE_NAMES = (
-    *("Sample", "Sample Name", "imageid", "sample_id", "Image", "Image Location"),
-    *("Image File Name", "scene", "ImageNumber", "library_id"),
-)
 # These may part a table into samples, or be regions of one.
 GROUP_NAMES = tuple(
     name + end
     for name in ("slide", "core", "roi", "fov", "image", "file", "batch", "patient", "specimen")
     for end in ("", "id", "name")
-)
-X_NAMES = (
-    *("X_centroid", "Centroid X px", "Centroid X \xb5m", "Centroid X", "Cell X Position"),
-    *("Cell X", "centroid-1", "column_centroid", "X_position", "Pos_X", "Location_Center_X", "x"),
-)
-Y_NAMES = (
-    *("Y_centroid", "Centroid Y px", "Centroid Y \xb5m", "Centroid Y", "Cell Y Position"),
-    *("Cell Y", "centroid-0", "row_centroid", "Y_position", "Pos_Y", "Location_Center_Y", "y"),
 )
 
 # No marker has one of these words in its name.
@@ -37,6 +24,7 @@ _ANYWHERE = words("""
     batch slide sample patient donor subject specimen roi fov tile region scene image tma
     replicate condition treatment timepoint cohort experiment dataset barcode unnamed index idx
     confidence probability prob score ratio fraction percent excluded qc doublet outlier quality
+    hull concavities convex touching zernike dice homogeneity formfactor granularity texture
     positive negative gated comment comments notes remarks
 """)
 # These also occur in markers' names (MHC class II, H2A.X, collagen type IV, mast cell tryptase),
@@ -48,11 +36,12 @@ _ALONE = words("""
     micron microns mm time date day week year age sex gender stage grade status response survival
     weight dose note mask cycle round angle major minor depth slice source file path of in is keep
     site visit animal mouse block acquisition point community niche domain gate elongation
-    truth true gain rep state
+    truth true gain rep state fsc ssc event
 """)
 _LOOKALIKES = re.compile(r"id[1-4]|cy\d+( \d+)?|col\d+|cx\d\d")  # ID2, Cy5, Col4, Cx43
 _DERIVED = re.compile(
-    r".+ (id|pos|neg|call|class|status|median|std|sd|stdev|std dev|var|variance|min|max|sum)"
+    r"form factor|.+ (id|pos|neg|call|class|status|median|std|sd|stdev|std dev|var|variance|min"
+    r"|max|sum)"
     r"|(is|has|num|pct|log 1 p) .+|pc \d+"
 )
 

@@ -2,18 +2,22 @@
 
 import re
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.channel_names import parse
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.markers import Listing
-from gpu_restore.io.panel import check_length, finish_panel, is_dna, is_dye, is_numbered, without
-from gpu_restore.io.tables import bookkeeping
+from gpu_restore.io.panel import check_length, finish_panel, is_dna, is_numbered, without
+from gpu_restore.io.tables import spellings
 from gpu_restore.io.tables.bookkeeping import find_column, is_bookkeeping
 from gpu_restore.io.tables.source import Source
-from gpu_restore.io.tables.vendors import Intensity, halo_dyes, plain_intensity, vendor_intensities
-from gpu_restore.names import distinct, key, lookup, matches, split_dye
+from gpu_restore.io.tables.spellings import GENERAL, Intensity, Tool
+from gpu_restore.limits import CHANNELS, COLUMNS, require_at_most
+from gpu_restore.lineages import recognize
+from gpu_restore.names import channel_matches, distinct, key, lookup
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,12 @@ class Layout:
     intensities: dict[str, int]  # by our name for the column
     id: int | None
     sample: int | None
+    core: int | None  # it splits the samples further
     x: tuple[int, ...]  # none, the centroid, or the two sides of a box
     y: tuple[int, ...]
+    in_micrometres: bool
+    tool: str  # whose spelling the columns have; "" for a plain table
+    statistic: str | None  # None where the names do not say
 
 
 @dataclass
@@ -43,25 +51,34 @@ def find_layout(
     exclude: Sequence[str],
 ) -> Layout:
     """`own` is the panel that one of our own tables stores."""
-    names = source.names
+    require_at_most(len(source.names), COLUMNS, "columns", source.where)
+    names = [_once(name) for name in source.names]
+    tool, spelt = (GENERAL, {}) if own else _intensities(source, names, listing)
     if sample_column is None:
-        sample = find_column(bookkeeping.SAMPLE_NAMES, names)
+        sample = find_column([*GENERAL.sample[:1], *tool.sample, *GENERAL.sample], names)
+        core = find_column(tool.core, names)
     else:
-        sample = names.index(lookup(sample_column, names, source.where, "sample column"))
-    identity = find_column(bookkeeping.ID_NAMES, names)
-    x, y = _coordinates(names)
-    free = [i for i in range(len(names)) if i not in (sample, identity, *x, *y)]
+        sample, core = (
+            names.index(lookup(sample_column, names, source.where, "sample column")),
+            None,
+        )
+    identity = find_column([*tool.id, *GENERAL.id], names)
+    x, y = spellings.find_positions(names)
+    spelt = {i: each for i, each in spelt.items() if i not in (sample, identity, *x, *y)}
 
-    found = _own_channels(own, names) if own else _channels(source, free, listing)
+    found = _own_channels(own, names) if own else _channels(source, tool, spelt)
+    require_at_most(len(found), CHANNELS, "channels", source.where)
     if not found:
         raise InputError(
-            f"{source.where}: no column holds marker intensities "
+            f"{source.where}: no column holds marker intensities, as means or medians "
             f"(it has {', '.join(names)[:100]}); "
             "if some do, list them with --markers."
         )
     drafts = [one.channel for one in found]
     if listing is not None:
         drafts = _apply(listing, found, source.where)
+    elif tool is GENERAL and not own:
+        _refuse_unknown_spelling([draft.name for draft in drafts], source.where)
     channels = without(drafts, exclude) if own and not listing else finish_panel(drafts, exclude)
     intensities = {
         channel.column(compartment): one.columns[compartment]
@@ -69,16 +86,17 @@ def find_layout(
         for channel, one in zip(channels, found, strict=True)
         if compartment in one.columns
     }
-    return Layout(channels, intensities, identity, sample, x, y)
+    unit, statistic = (
+        spellings.is_in_micrometres(names, x),
+        next((e.statistic for e in spelt.values()), None),
+    )
+    return Layout(channels, intensities, identity, sample, core, x, y, unit, tool.name, statistic)
 
 
-def _coordinates(names: Sequence[str]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    spellings = [([x], [y]) for x, y in zip(bookkeeping.X_NAMES, bookkeeping.Y_NAMES, strict=True)]
-    for xs, ys in [*spellings, (["XMin", "XMax"], ["YMin", "YMax"])]:
-        columns = [i for name in xs + ys if (i := find_column([name], names)) is not None]
-        if len(columns) == 2 * len(xs):
-            return tuple(columns[: len(xs)]), tuple(columns[len(xs) :])
-    return (), ()
+def _once(name: str) -> str:
+    """Exports of FCS files say each name twice, as in `x:x`."""
+    left, _, right = name.partition(":")
+    return left if left == right else name
 
 
 def _own_channels(channels: Sequence[Channel], names: list[str]) -> list[_Found]:
@@ -92,39 +110,91 @@ def _own_channels(channels: Sequence[Channel], names: list[str]) -> list[_Found]
     return found
 
 
-def _channels(source: Source, free: list[int], listing: Listing | None) -> list[_Found]:
-    intensities = {i: one for i, one in vendor_intensities(source.names).items() if i in free}
-    # One column in a vendor's spelling may be chance.
-    plain = _plain(source, free, listing) if len(intensities) < 2 else {}
-    vendor = len(plain) <= len(intensities)
-    if not vendor:
-        intensities = {i: one for i, one in plain.items() if i not in intensities}
-
-    settings = find_column(["Analysis Inputs"], source.names)
-    dyes = {} if settings is None else halo_dyes(source.first(settings))
-    found: list[tuple[str, _Found]] = []
-    for index, (name, compartment) in intensities.items():
-        # A name that comes again in the same compartment is another cycle's channel.
-        one = next((f for n, f in found if n == name and compartment not in f.columns), None)
-        if one is None:
-            marker, dye = split_dye(name)
-            if not (vendor and (is_dye(dye) or is_dna(dye))):
-                marker, dye = name, dyes.get(name, "")
-            one = _Found(Channel(marker, dna=is_dna(dye)), dye)
-            found.append((name, one))
-        one.columns[compartment] = index
-    return [one for _, one in found]
+def _intensities(
+    source: Source, names: list[str], listing: Listing | None
+) -> tuple[Tool, dict[int, Intensity]]:
+    tool, spelt = spellings.find_tool(names, source.where)
+    # One column in a tool's spelling may be chance.
+    if len(spelt) < 2 and len(plain := _plain(source, names, listing)) > len(spelt):
+        return GENERAL, {i: each for i, each in plain.items() if i not in spelt}
+    return tool, spellings.one_statistic(spelt)
 
 
-def _plain(source: Source, free: list[int], listing: Listing | None) -> dict[int, Intensity]:
+def _plain(source: Source, names: list[str], listing: Listing | None) -> dict[int, Intensity]:
     """Columns that the user lists, and those that neither name nor values give away."""
     listed = {key(channel.name) for channel in listing.channels} if listing else set()
-    exported = {f"{name}_normalized" for name in source.names}  # by `export --to csv`
-    free = [i for i in free if source.names[i] not in exported]
-    plain = {i: plain_intensity(source.names[i]) for i in free}
-    named = [i for i in free if key(plain[i].name) in listed]
-    likely = [i for i in free if i not in named and not is_bookkeeping(plain[i].name)]
-    return {i: plain[i] for i in sorted(named + source.measured(likely))}
+    exported = {f"{name}_normalized" for name in names}  # by our export to CSV
+    known = {key(name) for name in (*GENERAL.id, *GENERAL.sample)}
+    free = {
+        i: name for i, name in enumerate(names) if name not in exported and key(name) not in known
+    }
+    plain = spellings.general_intensities(free)
+    plain |= {i: Intensity(name, "cell", None) for i, name in free.items() if key(name) in listed}
+    named = [i for i in plain if key(plain[i].name) in listed]
+    likely = [i for i in plain if i not in named and not is_bookkeeping(plain[i].name)]
+    require_at_most(
+        len({plain[i].name for i in likely}),
+        2 * CHANNELS,
+        "columns that could be channels",
+        source.where,
+    )
+    return spellings.one_statistic({i: plain[i] for i in sorted(named + source.measured(likely))})
+
+
+def _channels(source: Source, tool: Tool, spelt: dict[int, Intensity]) -> list[_Found]:
+    settings = find_column(["Analysis Inputs"], source.names)
+    dyes = {} if settings is None else spellings.halo_dyes(source.first(settings))
+    found: list[_Found] = []
+    by_name: dict[str, list[_Found]] = defaultdict(list)
+    for index, (name, compartment, _) in spelt.items():
+        # A name that comes again in the same compartment is another cycle's channel.
+        one = next((each for each in by_name[name] if compartment not in each.columns), None)
+        if one is None:
+            marker, dye = name, dyes.get(name, "")
+            # These tools add the dye in brackets to the name that the user gave.
+            match = re.fullmatch(r"(.+?)\s*\(([^()]+)\)", name)
+            if (
+                match
+                and tool.name
+                and parse(match[2]).kind in ("dye", "dna")
+                and not parse(match[2]).is_metal
+            ):
+                marker, dye = match[1], match[2]
+            found.append(one := _Found(Channel(marker, dna=is_dna(dye)), dye))
+            by_name[name].append(one)
+        one.columns[compartment] = index
+    return found
+
+
+def _refuse_unknown_spelling(names: list[str], where: str) -> None:
+    """Refuse a table in which most channels come in several columns, told apart by unknown words.
+
+    Taken as they are, its maxima, sums or compartments would each become a marker.
+    """
+    for at_end in (True, False):
+        forms = defaultdict(set)  # by what is left of a name: the words that were taken off it
+        for name in names:
+            parts = re.split(r"[ _.:]+", parse(name).marker)
+            forms[tuple(parts)].add("")
+            for cut in range(1, len(parts)):
+                stem, word = (parts[:cut], parts[cut:]) if at_end else (parts[cut:], parts[:cut])
+                if not all(map(str.isdigit, word)):
+                    forms[tuple(stem)].add("_".join(word))
+        # Those words describe the measurement if the markers go with several of them each.
+        known = {
+            stem: found
+            for stem, found in forms.items()
+            if len(found) > 1 and recognize("_".join(stem))
+        }
+        shared = Counter(word for found in known.values() for word in found if word)
+        unknown = sorted(word for word, count in shared.items() if count > 1)
+        if unknown and 2 * sum(map(len, known.values())) > len(names):
+            raise InputError(
+                f"{where}: {'_'.join(next(iter(known)))} and other markers have several columns "
+                f"each, and it is "
+                f"unclear what {', '.join(unknown[:6])} stands for. List the columns of mean "
+                f"intensities with --markers."
+            )
 
 
 def _apply(listing: Listing, found: list[_Found], where: str) -> list[Channel]:
@@ -157,7 +227,7 @@ def _apply(listing: Listing, found: list[_Found], where: str) -> list[Channel]:
         if row is None:
             channels.append(replace(one.channel, marker=False))
         else:
-            name = column if matches(column, [names[row]]) else names[row]
+            name = column if channel_matches(column, [names[row]]) else names[row]
             dna = one.channel.dna or is_dna(column)
             channels.append(
                 replace(listed[row], name=name, dna=dna, background=None, background_scale=1.0)
@@ -177,7 +247,7 @@ def _apply(listing: Listing, found: list[_Found], where: str) -> list[Channel]:
 
 
 def _row(column: str, dye: str, names: list[str], dyes: list[str]) -> int | None:
-    if len(named := matches(column, names)) == 1:
+    if len(named := channel_matches(column, names)) == 1:
         return names.index(named[0])
     # A dye identifies a channel only where the table has no better name for it.
     unnamed = dye if re.fullmatch(r"dye\d+", key(column)) else column

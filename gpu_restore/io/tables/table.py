@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from os import PathLike
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.channel import SUFFIXES, Channel, noted_channels
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.markers import read_markers
 from gpu_restore.io.panel import without
@@ -22,9 +23,8 @@ from gpu_restore.io.tables.frames import FrameSource, ParquetSource, dense
 from gpu_restore.io.tables.layout import Layout, find_layout
 from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.text import TextSource
-from gpu_restore.names import key
+from gpu_restore.names import key, some
 
-NOTED = "gpu_restore_channels"  # the key in a DataFrame's `attrs`
 # Results have columns of these names, so another tool's are carried as `Cluster_input` and so on.
 _RESULT_COLUMNS = ("CellID", "Sample", "Cluster", "CellType", "Excluded")
 
@@ -56,10 +56,28 @@ class Table:
     @property
     def micrometres(self) -> bool:
         """Whether the header says that the centroids are in micrometres, not pixels."""
-        names = self._source.names
-        if any("(square microns)" in name for name in names):  # inForm has one unit for all
-            return True
-        return any(key(names[i]).endswith("\u03bcm") for i in self._layout.x)
+        return self._layout.in_micrometres
+
+    def understood(self) -> str:
+        """How the header was read, in a line for the user."""
+        layout, names = self._layout, self._source.names
+        roles: dict[str, list[int | None]] = {
+            "ids": [layout.id],
+            "samples": [layout.sample, layout.core],
+            "positions": [*layout.x, *layout.y],
+        }
+        parts = [
+            (f"{layout.statistic}s" if layout.statistic else "intensities")
+            + (f" as {layout.tool} spells them" if layout.tool else " by their names")
+        ]
+        for role, columns in roles.items():
+            found = ", ".join(names[i] for i in columns if i is not None)
+            parts.append(f"{role} from {found}" if found else f"no column of {role}")
+        parts[-1] += (", in \u00b5m" if self.micrometres else ", taken as pixels") * bool(layout.x)
+        used = {*layout.intensities.values(), *(i for columns in roles.values() for i in columns)}
+        if others := [name for i, name in enumerate(names) if name and i not in used]:
+            parts.append(f"only carried along: {some(others)}")
+        return "; ".join(parts)
 
     def fingerprint(self) -> str:
         return self._source.fingerprint()
@@ -67,20 +85,18 @@ class Table:
     def read(self) -> pd.DataFrame:
         """CellID, Sample if the table has one, intensities, centroids, then all other columns."""
         layout, names = self._layout, self._source.names
-        texts = [i for i in (layout.id, layout.sample) if i is not None]
+        texts = [i for i in (layout.id, layout.sample, layout.core) if i is not None]
         columns = self._source.load({*layout.intensities.values(), *layout.x, *layout.y}, texts)
         count = len(columns[0])
 
         result: dict[str, Any] = {"CellID": np.arange(1, count + 1)}
         if layout.id is not None:
             result["CellID"] = self._ids(columns[layout.id], names[layout.id])
-        if (
-            layout.sample is not None
-            and (samples := self._samples(columns[layout.sample])) is not None
-        ):
+        if (samples := self._samples(columns)) is not None:
             result["Sample"] = samples
         for name, index in layout.intensities.items():
             result[name] = _finite(columns[index].to_numpy())
+        _blank_absent_compartments(result, self.channels)
         for name, sides in (("X_centroid", layout.x), ("Y_centroid", layout.y)):
             if sides:
                 result[name] = np.mean([columns[i].to_numpy() for i in sides], axis=0)
@@ -124,10 +140,18 @@ class Table:
                     continue
         return texts.to_numpy(zero_copy_only=False)
 
-    def _samples(self, column: pd.Series) -> pd.Categorical | None:
+    def _samples(self, columns: dict[int, pd.Series]) -> pd.Categorical | None:
         """Text, None where blank. Another tool's column that is blank throughout is none."""
-        codes, levels = pd.factorize(column)
-        samples = pd.Categorical([as_text(level) or None for level in levels] + [None])[codes]
+        named = [columns[i] for i in (self._layout.sample, self._layout.core) if i is not None]
+        if not named:
+            return None
+        column, samples, cores = named[0], _categories(named[0]), _categories(named[-1])
+        if len(named) == 2 and len(cores.categories):
+            if len(samples.categories) > 1:  # each slide has a core A-1
+                cores = pd.Categorical(
+                    pd.Series(samples, dtype="string") + "_" + pd.Series(cores, dtype="string")
+                )
+            samples = cores
         blank = pd.isna(samples)
         if self._ours or not blank.any():
             return samples
@@ -181,9 +205,15 @@ def open_table(
     listing = None if markers is None else read_markers(markers)
     layout = find_layout(opened, own, sample_column, listing, exclude)
     if listing is None and isinstance(source, pd.DataFrame):
-        # `measure` notes there what the names do not tell, such as a marker's compartment.
-        noted = {fields["name"]: Channel(**fields) for fields in source.attrs.get(NOTED, ())}
+        noted = noted_channels(source)
         channels = [noted.get(channel.name, channel) for channel in layout.channels]
+        # Dropping a marker's main column drops the marker, though its other compartments stay.
+        dropped = [
+            c.name
+            for c in channels
+            if c.name in noted and c.column(c.compartment or "cell") not in source
+        ]
+        exclude = [*exclude, *dropped]
         layout = replace(layout, channels=without(channels, exclude))
     return Table(opened, layout, bool(own))
 
@@ -191,7 +221,7 @@ def open_table(
 def _open(source: Any, layer: str | None) -> Source:
     path = local_path(source) if isinstance(source, str | PathLike) else None
     suffix = path.suffix.lower() if path else ""
-    if suffix in (".tif", ".tiff", ".qptiff", ".btf"):
+    if suffix in (".tif", ".tiff", ".qptiff", ".btf", ".mcd", ".zarr"):
         raise InputError(f"{path} is an image, not a cell table; give it to `run`.")
     if suffix == ".h5ad" or (not isinstance(source, pd.DataFrame) and hasattr(source, "obs")):
         from gpu_restore.io.tables.annotated import AnnDataSource  # anndata is slow to load
@@ -199,6 +229,10 @@ def _open(source: Any, layer: str | None) -> Source:
         return AnnDataSource(path or source, layer)
     if layer is not None:
         raise InputError(f"Only AnnData has layers; leave out layer={layer!r}.")
+    if path and suffix == ".fcs":
+        from gpu_restore.io.tables.fcs import FcsSource
+
+        return FcsSource(path)
     if path is not None:
         return ParquetSource(path) if suffix in (".parquet", ".pq") else TextSource(path)
     if isinstance(source, pd.DataFrame):
@@ -208,6 +242,27 @@ def _open(source: Any, layer: str | None) -> Source:
         return FrameSource(pd.DataFrame(dense(source), columns=names, copy=False), "The array")
     kinds = "a path, a DataFrame, an AnnData or an array of cells by markers"
     raise InputError(f"A table is {kinds}, not {type(source).__name__}.")
+
+
+def _categories(column: pd.Series) -> pd.Categorical:
+    codes, levels = pd.factorize(column)
+    return pd.Categorical([as_text(level) or None for level in levels] + [None])[codes]
+
+
+def _blank_absent_compartments(columns: dict[str, Any], channels: Sequence[Channel]) -> None:
+    """Some tools write 0 in every channel for a compartment that a cell lacks. That is no value."""
+    named = {part: [n for c in channels if (n := c.column(part)) in columns] for part in SUFFIXES}
+    named = {part: names for part, names in named.items() if names}
+    if len(named) < 2:
+        return
+    dark = {
+        part: reduce(np.logical_and, (columns[n] == 0 for n in names))
+        for part, names in named.items()
+    }
+    lit_elsewhere = ~reduce(np.logical_and, dark.values())
+    for part, names in named.items():
+        if part != "cell" and len(names) > 1 and (absent := dark[part] & lit_elsewhere).any():
+            columns |= {name: np.where(absent, np.nan, columns[name]) for name in names}
 
 
 def _text(column: pd.Series) -> pa.Array | pa.ChunkedArray:

@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gpu_restore.errors import InputError
-from gpu_restore.io import delimited
+from gpu_restore.io import delimited, text_files
 from gpu_restore.io.delimited import Row
 from gpu_restore.io.numerals import MISSING, Notation, is_missing, is_number
 from gpu_restore.io.paths import file_fingerprint
+from gpu_restore.io.readers.imc import IMC_HEADER
 from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
+from gpu_restore.limits import COLUMNS, require_at_most
 
 _NULLS = sorted({form for text in MISSING for form in (text, text.upper())} | {"NaN", "None"})
 _SUMMARY = {"total", "totals", "grand total", "sum", "mean", "average", "median"}
@@ -25,10 +27,16 @@ _LABEL = pa.dictionary(pa.int32(), pa.string())
 class TextSource:
     def __init__(self, path: Path) -> None:
         self.path, self.where = path, str(path)
-        lines = delimited.read_lines(path, HEAD_ROWS)
+        lines, self.encoding = delimited.read_lines(path, HEAD_ROWS)
+        if lines[0].startswith(IMC_HEADER):
+            raise InputError(
+                f"{path} is an IMC image, with a row for each pixel; give it to `run`."
+            )
+        require_at_most(max(map(lines[0].count, delimited.SEPARATORS)), COLUMNS, "columns", path)
         found = delimited.find_table(lines, path, _header_place)
         assert found is not None  # every reading has some first row
         self.separator, header, body = found
+        header, body = _joined_headers(header, body)
         _check_header(header, path)
         self.header_line = header.line
         self.is_empty = not body and len(lines) < HEAD_ROWS
@@ -161,7 +169,7 @@ class TextSource:
             if uneven:
                 raise self._uneven(uneven[0].number, uneven[0].actual_columns) from None
             if "UTF8" in str(error):
-                raise delimited.not_text(self.path) from None
+                raise text_files.not_text(self.path) from None
             raise delimited.unreadable(self.path, error) from None
 
     def _read(
@@ -169,6 +177,7 @@ class TextSource:
     ) -> pa.Table:
         read = csv.ReadOptions(
             use_threads=threads,
+            encoding=self.encoding.replace("_", "-"),
             skip_rows=self.header_line,
             column_names=[str(i) for i in range(len(self.names))],
         )
@@ -178,10 +187,11 @@ class TextSource:
             null_values=_NULLS,
             decimal_point=max(self.notation.decimal, default="."),
         )
-        compression = "gzip" if delimited.is_gzipped(self.path) else None
         try:
-            with pa.input_stream(self.path, compression) as stream:
+            with text_files.open_bytes(self.path) as stream:
                 return csv.read_csv(stream, read, parse, convert)
+        except UnicodeError:
+            raise text_files.not_text(self.path) from None
         except OSError as error:
             raise delimited.unreadable(self.path, error) from None
 
@@ -206,6 +216,15 @@ def _header_place(rows: list[Row]) -> int:
     ):
         start += 1
     return start
+
+
+def _joined_headers(header: Row, body: list[Row]) -> tuple[Row, list[Row]]:
+    """CellProfiler can write each column's object in one row, and its measurement in the next."""
+    if body and len(body[0].cells) == len(header.cells) > len(set(header.cells)):
+        line, below = body[0]
+        if all(below) and not any(map(is_number, below)):
+            return Row(line, list(map("{}_{}".format, header.cells, below))), body[1:]
+    return header, body
 
 
 def _check_header(header: Row, path: Path) -> None:

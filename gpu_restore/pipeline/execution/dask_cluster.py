@@ -1,36 +1,67 @@
 """Workers in other processes: a user's Dask cluster, or one worker per local GPU."""
 
+import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from distributed import Client, KilledWorker
+from distributed.client import FutureCancelledError
+from distributed.comm import CommClosedError
 
 from gpu_restore.backends import Backend, get_backend
-from gpu_restore.errors import BackendError
+from gpu_restore.errors import BackendError, InputWarning
 from gpu_restore.heap import keep_freed_memory
 from gpu_restore.pipeline.execution.runner import Runner
 
 _CONNECT_SECONDS = 10
+_PATIENCE_SECONDS = 30  # after the last worker has gone; a restart takes a few
 _MOST_TOGETHER = 8
 _LOOPBACK = "127.0.0.1"
 
 
 class _Distributed(Runner):
     def __init__(self, client: Client, backend: str) -> None:
-        self._client = client
+        self._client, self._last_seen = client, time.monotonic()
+        if not self._ask(client.nthreads):
+            message = "The Dask cluster has no worker yet; waiting for the first."
+            warnings.warn(message, InputWarning, stacklevel=1)
         # The workers choose: a login node has no GPU, though its cluster has.
-        chosen = client.submit(get_backend, backend, pure=False).result()
+        chosen = self._ask(client.submit(get_backend, backend, pure=False).result)
         super().__init__(chosen, self._threads())
 
+    def _ask(self, question: Callable) -> Any:
+        """The answer, or a clear message in place of the many errors of a lost connection."""
+        try:
+            if self._client.status == "running":
+                return question()
+        except (CommClosedError, FutureCancelledError):
+            pass
+        except Exception:
+            if self._client.status == "running":
+                raise
+        raise BackendError(
+            "The Dask scheduler is gone. Start it and run again; finished slides are kept."
+        )
+
     def _threads(self) -> int:
-        return max(1, sum(self._client.nthreads().values()))
+        if threads := sum(self._ask(self._client.nthreads).values()):
+            self._last_seen = time.monotonic()
+        elif time.monotonic() - self._last_seen > _PATIENCE_SECONDS:
+            raise BackendError(
+                f"The Dask cluster has had no worker for {_PATIENCE_SECONDS} s. See their logs, "
+                "start some and run again; finished slides are kept."
+            )
+        return max(1, threads)
 
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
         # Tasks go out a few at a time, so the scheduler's graph stays small for any slide.
         # `at_once` guards one process's memory; a cluster's workers have their own.
+        self._last_seen = time.monotonic()
         if len(calls) > 1:
             self.workers = self._threads()
         results: list = [None] * len(calls)
@@ -46,19 +77,18 @@ class _Distributed(Runner):
                     # chunks; fewer towards the end, so that the workers finish together.
                     share = (len(calls) - sent) // (2 * self.workers)
                     together = min(max(1, share), _MOST_TOGETHER)
-                    future = self._client.submit(_call, calls[sent : sent + together], pure=False)
+                    some = calls[sent : sent + together]
+                    future = self._ask(partial(self._client.submit, _call, some, pure=False))
                     running[future] = sent
                     future.add_done_callback(finished.put)
                     sent += together
                 try:
                     future = finished.get(timeout=1)
                 except Empty:
-                    if self._client.status != "running":
-                        raise BackendError("The Dask scheduler is gone; run again.") from None
-                    self.workers = self._threads()  # the cluster may have grown
+                    self.workers = self._threads()  # the cluster may have grown, or died
                     continue
                 try:
-                    values = future.result()
+                    values = self._ask(future.result)
                 except KilledWorker as error:
                     raise ChildProcessError(
                         f"Workers died on one task, last {error.last_worker.address}; "
@@ -104,7 +134,6 @@ def one_worker_per_gpu(backend: Backend, threads: int) -> Iterator[Runner]:
             host=_LOOPBACK,
             # Even without a dashboard each process serves HTTP, by default to everyone.
             scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
-            worker_dashboard_address=f"{_LOOPBACK}:0",
         ) as cluster,
         connect(cluster, backend.name) as workers,
     ):

@@ -30,10 +30,6 @@ def describe_run(command: str, settings: Mapping[str, Any], runner: Runner) -> d
     }
 
 
-def some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
 def _plain(value: Any, is_source: bool) -> Any:
     """A setting as JSON: an object by its type, an input by where it is."""
     if isinstance(value, np.generic):

@@ -1,5 +1,6 @@
 """One command's hold on a results folder and its workers, ending in `run.json`."""
 
+import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,17 +22,18 @@ from gpu_restore.io.records import (
     read_outcomes,
 )
 from gpu_restore.io.results import ResultsFolder
-from gpu_restore.names import matches
+from gpu_restore.names import matches, some
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.workers import open_runner
-from gpu_restore.pipeline.folder.describe import FILE_SETTINGS, describe_run, some
+from gpu_restore.pipeline.folder.describe import FILE_SETTINGS, describe_run
 from gpu_restore.pipeline.folder.store import Store
 from gpu_restore.pipeline.inputs import refuse_overwriting
+from gpu_restore.pipeline.understood import Described, understood
 
 Metadata = dict[str, dict[str, str]]  # columns of text, by the name of a slide or a sample
 
 
-class Input(Protocol):
+class Input(Described, Protocol):
     """A slide that came as an image or as a table."""
 
     @property
@@ -136,6 +138,8 @@ def open_run(command: str, arguments: Mapping[str, Any], slides: Sequence[Input]
         open_runner(*machine, local=any(slide.in_memory for slide in slides)) as runner,
     ):
         runner.require_access(work)
+        if arguments["progress"]:
+            print(*understood(slides), sep="\n", file=sys.stderr, flush=True)
         yield Run(command, arguments, slides, metadata, Store(out), work, runner, temporary)
 
 

@@ -15,7 +15,15 @@ from typing import Any
 
 from gpu_restore import __version__
 from gpu_restore.io.cell_files import is_whole
-from gpu_restore.io.folder import file_name, publish, read_info, remove, write_info, write_json
+from gpu_restore.io.folder import (
+    file_name,
+    publish,
+    read_info,
+    read_json,
+    remove,
+    write_info,
+    write_json,
+)
 from gpu_restore.io.layout import (
     COHORT_OUTPUTS,
     COHORT_SHEETS,
@@ -58,8 +66,7 @@ class Store:
         return self.out / ".resume" / f"{file_name(slide)}.{kind}.json"
 
     def read_note(self, kind: str, slide: str) -> Json:
-        path = self.note_path(kind, slide)
-        return json.loads(path.read_bytes()) if path.exists() else {}
+        return read_json(self.note_path(kind, slide))
 
     def saved(self, slide: str) -> SlideRecord | None:
         """The record of a finished slide, if its files are all still here."""
@@ -77,7 +84,7 @@ class Store:
 
     def others(self, slides: list[str]) -> list[str]:
         """Slides finished earlier that this command does not name."""
-        records = (json.loads(p.read_bytes()) for p in self.out.glob(".resume/*.slide.json"))
+        records = filter(None, map(read_json, self.out.glob(".resume/*.slide.json")))
         return sorted({record["name"] for record in records} - set(slides))
 
     def replace(self, record: SlideRecord, work: Path, keep_labels: bool = False) -> SlideRecord:

@@ -2,8 +2,8 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,12 @@ from gpu_restore.io.paths import local_path, public, relative_source
 from gpu_restore.io.records import FailedSlide, FromTable, Outcomes, SlideRecord, finished
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.io.tables import Table, open_table
+from gpu_restore.limits import SAMPLES, require_at_most
 from gpu_restore.pipeline.execution.attempts import attempt
 from gpu_restore.pipeline.execution.progress import bar
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.folder.store import Store, make_key
-from gpu_restore.pipeline.inputs import is_path, join_panels, listed, name_slides
+from gpu_restore.pipeline.inputs import check_pixel_size, is_path, join_panels, listed, name_slides
 from gpu_restore.pipeline.sampling import Sampling, sample_name, write_cells
 
 _AT_ONCE = 3  # a table is whole in memory while it is read
@@ -40,6 +41,9 @@ class TableSlide:
     prefixed: bool = False  # its samples take its name first, as another table has their names
 
     measured_in: ResultsFolder | None = None  # from where its labels and image come along
+    metadata: dict[str, dict[str, str]] = field(default_factory=dict)  # of earlier results
+    pixel_size: float | None = None
+    fingerprint: str = ""  # when it was opened
 
     @property
     def in_memory(self) -> bool:
@@ -49,9 +53,11 @@ class TableSlide:
     def held_image(self) -> Any:
         return self.measured_in and self.measured_in.held_images.get(self.name)
 
-    @property
-    def metadata(self) -> dict[str, dict[str, str]]:
-        return self.measured_in.info["metadata"] if self.measured_in else {}
+    def understood(self) -> str:
+        if self.measured_in:
+            return "measured earlier"
+        split = f"; {self.sampling.understood()}" if self.sampling.splits else ""
+        return self.table.understood() + split
 
     def files(self, out: Path) -> list[Any]:
         return [] if self.is_stored_in(out) else [self.file]
@@ -68,12 +74,12 @@ def open_tables(
     exclude: Sequence[str],
     layer: str | None,
     sampling: Sampling,
+    pixel_size: float | None = None,
 ) -> list[TableSlide]:
+    check_pixel_size(pixel_size)
     folder = _as_results(tables)
     if folder:
         tables = {name: folder.table_path("cells", name) for name in folder.slides}
-    # Cells that are sorted into other samples, or renamed, no longer go with their old record.
-    is_changed = sample_column or markers is not None or sampling.needs_centroids
     sources, given = listed(tables)
     names = name_slides(sources, given)
     if len(names) > 1 and (sampling.regions or sampling.ignored):
@@ -82,19 +88,35 @@ def open_tables(
     panels = join_panels([table.channels for table in opened], exclude)
     slides = []
     for name, source, table, panel in zip(names, sources, opened, panels, strict=True):
+        own = sampling
         if table.micrometres and (sampling.regions or sampling.ignored):
-            raise InputError(
-                f"{table.source} has positions in micrometres, and regions are in pixels; "
-                "export the table in pixels, or with a column of samples."
-            )
-        key = make_key(table.fingerprint(), sample_column, panel, sampling.identity())
+            if not pixel_size:
+                raise InputError(
+                    f"{table.source} has positions in micrometres, and regions are in pixels; "
+                    "give --pixel-size, or export the table in pixels."
+                )
+            own = replace(sampling, unit=1 / pixel_size)
+        fingerprint = table.fingerprint()
+        key = make_key(fingerprint, sample_column, panel, own.identity(), pixel_size)
         file = local_path(source).resolve() if is_path(source) else None
-        slides.append(
-            TableSlide(
-                name, table, panel, sampling, key, file, measured_in=None if is_changed else folder
-            )
+        slide = TableSlide(
+            name, table, panel, own, key, file, pixel_size=pixel_size, fingerprint=fingerprint
         )
+        is_resampled = bool(sample_column or sampling.needs_centroids)
+        slides.append(_from_results(slide, folder, is_resampled) if folder else slide)
     return slides
+
+
+def _from_results(slide: TableSlide, folder: ResultsFolder, is_resampled: bool) -> TableSlide:
+    """Cells that are sorted into other samples, or renamed, no longer go with their old record."""
+    slide, before = replace(slide, metadata=folder.info["metadata"]), folder.channels(slide.name)
+    if is_resampled or [c.name for c in before] != [c.name for c in slide.channels]:
+        return slide
+    channels = [
+        replace(now, background=then.background, background_scale=then.background_scale)
+        for now, then in zip(slide.channels, before, strict=True)
+    ]
+    return replace(slide, channels=channels, measured_in=folder)
 
 
 def _as_results(tables: Any) -> ResultsFolder | None:
@@ -120,14 +142,22 @@ def read_tables(
     read([slide for slide in slides if slide.name not in known])
     if isinstance(first := outcomes[slides[0].name], FailedSlide) and not finished(outcomes):
         raise InputError(first.error)
-    # Samples of the same name in two tables were stained apart, so they are kept apart.
     ours = {s.name for s in slides if s.measured_in or s.is_stored_in(store.out)}
     tables = {r.name: r.table for r in finished(outcomes) if r.table and r.name not in ours}
-    uses = Counter(sample for table in tables.values() for sample in table.own_samples)
-    clashes = {name: any(uses[s] > 1 for s in table.own_samples) for name, table in tables.items()}
+    clashes = sharing_samples({name: table.own_samples for name, table in tables.items()})
     wrong = [s for s in slides if s.name in tables and tables[s.name].prefixed != clashes[s.name]]
     read([replace(slide, prefixed=clashes[slide.name]) for slide in wrong])
     return {slide.name: outcomes[slide.name] for slide in slides}
+
+
+def sharing_samples(samples: Mapping[str, Sequence[str]]) -> dict[str, bool]:
+    """Samples of the same name in two tables were stained apart, so they must be kept apart."""
+    uses = Counter(sample for own in samples.values() for sample in own)
+    return {slide: any(uses[sample] > 1 for sample in own) for slide, own in samples.items()}
+
+
+def prefix_samples(batch: Batch, slide: str) -> None:
+    batch["Sample"] = pc.binary_join_element_wise(sample_name(slide, ""), batch["Sample"], "")
 
 
 def keep_tables(outcomes: Outcomes, store: Store, work: Path) -> Outcomes:
@@ -145,6 +175,8 @@ def _known(slide: TableSlide, store: Store, work: Path) -> SlideRecord | None:
     """The record of a slide whose table need not be read."""
     saved = store.saved(slide.name)
     if slide.is_stored_in(store.out):
+        if not saved and slide.measured_in:  # its resume record is lost, but `run.json` has it too
+            saved = slide.measured_in.record(slide.name)
         stored = [channel.name for channel in slide.table.channels]
         if (
             not saved
@@ -190,12 +222,16 @@ def _attempt_read(work: Path, slide: TableSlide) -> SlideRecord | FailedSlide:
 def load_table(slide: TableSlide) -> tuple[Batch, list[str]]:
     """The whole table in our layout, and the samples that it names."""
     table = pa.Table.from_pandas(slide.table.read(), preserve_index=False, nthreads=1)
+    if slide.file and slide.table.fingerprint() != slide.fingerprint:
+        raise InputError(f"{slide.table.source} changed while it was read; run again.")
     renamed = renamed_columns(slide.table.channels, slide.channels)
     batch = {renamed.get(name, name): table[name] for name in table.column_names}
     if "Sample" not in batch:
         return batch, []
     batch["Sample"] = batch["Sample"].cast(pa.string())
-    return batch, batch["Sample"].drop_null().unique().to_pylist()
+    samples = batch["Sample"].drop_null().unique()
+    require_at_most(len(samples), SAMPLES, "samples", slide.table.source)
+    return batch, samples.to_pylist()
 
 
 def table_record(
@@ -210,7 +246,9 @@ def table_record(
         channels=slide.channels,
         table_key=make_key(slide.key, slide.prefixed),
         notes=[] if cells else ["The table has no cells."],
-        table=FromTable(slide.key, named, slide.prefixed),
+        table=FromTable(
+            slide.key, named, slide.prefixed, slide.table.micrometres, slide.pixel_size
+        ),
     )
 
 
@@ -224,11 +262,10 @@ def _store_table(work: Path, slide: TableSlide) -> SlideRecord:
             "regions and --tma need a table of one slide."
         )
     if slide.prefixed and "Sample" in batch:
-        batch["Sample"] = pc.binary_join_element_wise(
-            sample_name(slide.name, ""), batch["Sample"], ""
-        )
-    cells, samples = write_cells([batch], slide.name, slide.channels, slide.sampling, work)
+        prefix_samples(batch, slide.name)
+    cells, samples, notes = write_cells([batch], slide.name, slide.channels, slide.sampling, work)
     if not named or slide.sampling.splits:
-        return table_record(slide, cells, samples, samples)
+        record = table_record(slide, cells, samples, samples)
+        return replace(record, notes=[*record.notes, *notes])
     samples = [sample_name(slide.name, name) if slide.prefixed else name for name in named]
     return table_record(slide, cells, samples, named)

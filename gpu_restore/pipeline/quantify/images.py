@@ -1,5 +1,6 @@
 """Open and check every image of a cohort before any work starts."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,10 +9,21 @@ from typing import Any
 from gpu_restore.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.background import subtract_background
-from gpu_restore.io.images import Image, open_image, open_mask
-from gpu_restore.io.panel import make_panel, nuclear_channel
+from gpu_restore.io.images import Image, default_name, nuclei_beside, open_mask, open_with_panel
+from gpu_restore.io.panel import nuclear_channel
+from gpu_restore.io.paths import local_path
+from gpu_restore.io.readers.imc import acquisitions, is_mcd
+from gpu_restore.io.readers.mask import Mask
+from gpu_restore.io.readers.stack import Stack
 from gpu_restore.names import lookup
-from gpu_restore.pipeline.inputs import is_path, join_panels, listed, name_slides
+from gpu_restore.pipeline.inputs import (
+    check_pixel_size,
+    is_path,
+    is_sheet,
+    join_panels,
+    listed,
+    name_slides,
+)
 from gpu_restore.pipeline.sampling import Sampling, open_sampling, require_distinct
 
 _ONE_SLIDE = ("mask", "nuclear_mask", "regions", "ignore_regions")
@@ -28,6 +40,7 @@ class SlideOptions:
     segmenter_channels: Sequence[str] | None = None
     mask: Any = None
     nuclear_mask: Any = None
+    pixel_size: float | None = None
     exclude: Sequence[str] = ()
     tma: bool = False
     regions: Any = None
@@ -38,8 +51,8 @@ class SlideOptions:
 class Slide:
     name: str
     image: Image
-    mask: Image | None
-    nuclear_mask: Image | None
+    mask: Mask | None
+    nuclear_mask: Mask | None
     channels: list[Channel]
     nuclear: int  # the channel that labels are made from; of a mask, its only one
     segmenter_channels: list[int] | None  # what a user's segmenter gets in place of that one
@@ -47,6 +60,7 @@ class Slide:
     metadata: dict[str, dict[str, str]]  # the sheet's other columns, under the slide's name
     sources: list[Any]  # every file that it was opened from
     opened: Image  # before backgrounds are subtracted
+    fingerprints: list[str]  # of that and of the masks, when they were opened
 
     @property
     def in_memory(self) -> bool:
@@ -62,9 +76,25 @@ class Slide:
     def files(self, out: Path) -> list[Any]:
         return self.sources
 
+    def understood(self) -> str:
+        size = self.image.pixel_size
+        pixels = f"pixels of {size:.3g} \u00b5m" if size else "pixels of unknown size"
+        cells = f"nuclei from {self.channels[self.nuclear].name}"
+        if self.mask:
+            cells = f"cells {'and nuclei ' if self.nuclear_mask else ''}from a mask"
+        return f"{self.sampling.understood()}; {cells}; {pixels}"
+
+    def require_unchanged(self) -> None:
+        """Results count only if the input was the same from the first read to the last."""
+        inputs = filter(None, (self.opened, self.mask, self.nuclear_mask))
+        for image, before in zip(inputs, self.fingerprints, strict=True):
+            if image.fingerprint() != before:
+                raise InputError(f"{image.source} changed while it was read; run again.")
+
 
 def open_slides(images: Any, options: SlideOptions) -> list[Slide]:
-    rows = _rows(images)
+    check_pixel_size(options.pixel_size)
+    rows = [each for row in _rows(images) for each in _by_acquisition(row)]
     for option in _ONE_SLIDE:
         if getattr(options, option) is not None and len(rows) > 1:
             raise InputError(
@@ -80,7 +110,7 @@ def open_slides(images: Any, options: SlideOptions) -> list[Slide]:
 
 def _rows(images: Any) -> list[dict[str, Any]]:
     sources, names = listed(images)
-    if not any(map(_is_sheet, sources)):
+    if not any(map(is_sheet, sources)):
         return [{"image": s, "sample": name} for s, name in zip(sources, names, strict=True)]
     if len(sources) > 1:
         raise InputError("Give either images or one sample sheet that lists them.")
@@ -90,10 +120,16 @@ def _rows(images: Any) -> list[dict[str, Any]]:
     return [{str(k): v for k, v in row.items() if isinstance(v, str) and v} for row in rows]
 
 
-def _is_sheet(source: Any) -> bool:
-    if is_path(source):
-        return str(source).lower().endswith((".csv", ".tsv", ".txt"))
-    return hasattr(source, "columns")
+def _by_acquisition(row: dict[str, Any]) -> list[dict[str, Any]]:
+    """An IMC file holds several acquisitions, and each is a slide."""
+    source = row["image"]
+    if not is_path(source) or "://" in str(source) or not is_mcd(path := local_path(source)):
+        return [row]
+    places = acquisitions(path)
+    if len(places) == 1 or any(column in row for column in _ONE_SLIDE):
+        return [row]
+    name = row.get("sample") or default_name(path)
+    return [row | {"image": place, "sample": f"{name}_{place.name}"} for place in places]
 
 
 def _open(name: str, listed_as: dict[str, Any], options: SlideOptions) -> Slide:
@@ -103,9 +139,16 @@ def _open(name: str, listed_as: dict[str, Any], options: SlideOptions) -> Slide:
             f"{name}: --nuclear-mask gives nuclei to the cells of --mask, and there is no --mask. "
             "Give both; or give the nuclei as --mask to measure them alone."
         )
-    image = open_image(row["image"])
-    channels = make_panel(image.channels, row["markers"], options.exclude, image.source)
-    mask = None if row["mask"] is None else open_mask(row["mask"], image.shape)
+    image, channels = open_with_panel(row["image"], row["markers"], options.exclude)
+    masks = open_masks(row["mask"], row["nuclear_mask"], image.shape)
+    mask, nuclear_mask = masks
+    if isinstance(image, Stack) and Path(image.source).is_dir():  # it may hold the masks too
+        mask_files = {
+            local_path(each.source).resolve() for each in masks if each and "://" not in each.source
+        }
+        for i, (part, _) in enumerate(image.places):
+            if getattr(part, "path", None) in mask_files:
+                channels[i] = replace(channels[i], marker=False)
     index, for_segmenter = 0, None
     if mask is None:
         index = nuclear_channel(channels, options.nuclear, image.source)
@@ -115,11 +158,13 @@ def _open(name: str, listed_as: dict[str, Any], options: SlideOptions) -> Slide:
             for_segmenter = [
                 names.index(lookup(n, names, where, "channel")) for n in options.segmenter_channels
             ]
+    pixels = copy.copy(subtract_background(image, channels))
+    pixels.pixel_size = float(options.pixel_size or 0) or image.pixel_size
     return Slide(
         name,
-        subtract_background(image, channels),
+        pixels,
         mask,
-        _open_nuclear_mask(row["nuclear_mask"], image.shape),
+        nuclear_mask,
         channels,
         index,
         for_segmenter,
@@ -127,11 +172,24 @@ def _open(name: str, listed_as: dict[str, Any], options: SlideOptions) -> Slide:
         {name: {k: v for k, v in row.items() if k not in (*_INPUT_COLUMNS, "sample")}},
         [row[column] for column in _INPUT_COLUMNS if is_path(row[column])],
         image,
+        [_fingerprint(each) for each in (image, *masks) if each],
     )
 
 
-def _open_nuclear_mask(source: Any, shape: tuple[int, int]) -> Image | None:
+def open_masks(
+    cells: Any, nuclei: Any, shape: tuple[int, int], option: str = "--nuclear-mask"
+) -> tuple[Mask | None, Mask | None]:
+    if cells is None:
+        return None, None
+    mask = open_mask(cells, shape)
     try:
-        return None if source is None else open_mask(source, shape, "nuclei")
+        return mask, nuclei_beside(mask) if nuclei is None else open_mask(nuclei, shape, "nuclei")
     except InputError as error:  # an array has no name to say which of the two masks is meant
-        raise InputError(f"--nuclear-mask: {error.with_flags}") from error
+        raise InputError(f"{option}: {error.with_flags}") from error
+
+
+def _fingerprint(image: Image) -> str:
+    try:
+        return image.fingerprint()
+    except InputError:  # a remote chunk is damaged: that fails its own slide, not the cohort
+        return ""

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from gpu_restore.channel import Channel, renamed_columns
 from gpu_restore.io.cell_files import Batch, read_batches
-from gpu_restore.io.paths import public, relative_source
+from gpu_restore.io.layout import slide_path
+from gpu_restore.io.paths import public, relative_source, size_of
 from gpu_restore.io.records import FromImage, SlideRecord
+from gpu_restore.io.results import counted
 from gpu_restore.pipeline.folder.store import make_key
 from gpu_restore.pipeline.quantify.images import Slide
 from gpu_restore.pipeline.quantify.matching import matching_notes
@@ -22,13 +24,12 @@ def describe_input(
 
     If it does, the description keeps what the earlier measuring found.
     """
-    fingerprint = slide.opened.fingerprint()
-    key = _measure_key(slide, fingerprint, how)
-    holds = earlier is not None and earlier.measure_key == key
+    key, labels = _measure_key(slide, how), slide_path(out, "labels", slide.name)
+    holds = bool(earlier and earlier.measure_key == key and size_of(labels) >= earlier.label_bytes)
     start = earlier if earlier and holds else FromImage(fingerprint="", shape=(), pixel_size=None)
     return replace(
         start,
-        fingerprint=fingerprint,
+        fingerprint=slide.fingerprints[0],
         shape=list(slide.image.shape),
         pixel_size=slide.image.pixel_size,
         relative_source=None
@@ -40,11 +41,10 @@ def describe_input(
     ), holds
 
 
-def _measure_key(slide: Slide, fingerprint: str, how: Segmentation) -> str:
+def _measure_key(slide: Slide, how: Segmentation) -> str:
     """Everything that the labels and the means depend on. Tile, workers and backend do not."""
-    if slide.mask:
-        cells: object = [mask.fingerprint() for mask in (slide.mask, slide.nuclear_mask) if mask]
-    else:
+    cells = None
+    if not slide.mask:
         # Nothing tells whether a user's function has changed, so its cells are never reused.
         diameter = how.diameter and float(how.diameter)
         cells = slide.nuclear, diameter, how.expand, how.segmenter and uuid.uuid4()
@@ -52,7 +52,7 @@ def _measure_key(slide: Slide, fingerprint: str, how: Segmentation) -> str:
     subtracted = [
         c.background and (index[c.background], c.background_scale) for c in slide.channels
     ]
-    return make_key(fingerprint, subtracted, cells)
+    return make_key(slide.fingerprints, slide.image.pixel_size, subtracted, cells)
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ def slide_notes(record: SlideRecord, image: FromImage) -> list[str]:
         notes += size_notes(recipe["diameter"], recipe["other_diameter"])
     if image.matching:
         notes += matching_notes(image.matching, record.cells)
+    notes += scatter_notes(image.scattered_ids)
     if not record.cells:
         notes.append("No cells were found.")
     elif not record.samples:
@@ -91,6 +92,13 @@ def absence_notes(channels: Sequence[Channel], absent: Sequence[int]) -> list[st
         f"Chunks of {', '.join(channels[i].name for i in absent)} are absent under cells and were "
         "read as the fill value; check that the image was copied whole."
     ]
+
+
+def scatter_notes(count: int) -> list[str]:
+    note = (
+        f"The mask has {counted(count, 'id')} on pieces far apart, which are measured as one cell."
+    )
+    return [note] if count else []
 
 
 def size_notes(diameter: float, other_diameter: float | None) -> list[str]:

@@ -9,12 +9,14 @@ import numpy as np
 
 from gpu_restore.backends import Backend
 from gpu_restore.cells.recipe import Recipe
+from gpu_restore.cells.scattered import count_scattered
 from gpu_restore.cells.survey import survey
 from gpu_restore.io.cell_files import Batch
 from gpu_restore.io.folder import remove, scratch
 from gpu_restore.io.images import Image
 from gpu_restore.io.layout import slide_path
-from gpu_restore.io.paths import public
+from gpu_restore.io.paths import public, size_of
+from gpu_restore.io.readers.mask import Mask
 from gpu_restore.io.records import FromImage, Outcomes, SlideRecord
 from gpu_restore.io.zarr_writer import create_labels
 from gpu_restore.pipeline.execution.attempts import attempt_each, shrinking_tile
@@ -61,7 +63,7 @@ def _update(
     image, still_measured = describe_input(slide, how, store.out, saved.image if saved else None)
     source = public(slide.image.source)
     table_key = make_key(image.measure_key, slide.channels, slide.sampling.identity())
-    if saved and saved.table_key == table_key:
+    if saved and still_measured and saved.table_key == table_key:
         advance(1)
         return replace(store.amend(replace(saved, source=source, image=image)), reused=True)
     with scratch(store.out) as work:
@@ -72,7 +74,8 @@ def _update(
             advance(1)
         else:
             rows, image = _Passes(slide, image, work, runner, advance).run(how)
-        cells, samples = runner.call(
+            slide.require_unchanged()
+        cells, samples, notes = runner.call(
             write_cells, rows, slide.name, slide.channels, slide.sampling, work
         )
         record = SlideRecord(
@@ -84,7 +87,7 @@ def _update(
             table_key=table_key,
             image=image,
         )
-        record = replace(record, notes=slide_notes(record, image))
+        record = replace(record, notes=slide_notes(record, image) + notes)
         return replace(
             store.replace(record, work, keep_labels=still_measured), reused=still_measured
         )
@@ -113,6 +116,7 @@ class _Passes:
         shape = slide.image.shape
         tile = how.tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, halo)
         (rows, found), tile = shrinking_tile(with_tile, int(tile))
+        found = replace(found, label_bytes=size_of(slide_path(self.work, "labels", slide.name)))
         return rows, replace(found, segmentation=segmentation, tile=tile, timings=self.timings)
 
     def _with_segmenting(
@@ -128,7 +132,7 @@ class _Passes:
             measured = measuring.run_on_labels(labelled, runner, self._advance_half)
         return self._rows(measured, workspace, not how.whole_cells)
 
-    def _with_mask(self, mask: Image, tile: int) -> tuple[Rows, FromImage]:
+    def _with_mask(self, mask: Mask, tile: int) -> tuple[Rows, FromImage]:
         runner, (tiling, workspace) = self.runner, self._plan(tile)
         nuclei, matching, advance, largest = None, None, self.advance, 0
         if self.slide.nuclear_mask:
@@ -144,7 +148,8 @@ class _Passes:
             measuring = self._measuring(tiling, workspace, largest, nuclei is not None)
             measured = measuring.run_on_mask(mask, nuclei, tiling.windows(), runner, advance)
         rows, found = self._rows(measured, workspace, nuclei is not None)
-        return rows, replace(found, matching=matching)
+        scattered = count_scattered(rows, mask.image.dtype, mask.source)
+        return rows, replace(found, matching=matching, scattered_ids=scattered)
 
     def _advance_half(self, share: float) -> None:
         self.advance(share / 2)

@@ -9,11 +9,11 @@ from typing import Any
 from gpu_restore.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.background import subtract_background
-from gpu_restore.io.images import Image, open_image, open_mask
-from gpu_restore.io.panel import join_names, make_panel, nuclear_channel
+from gpu_restore.io.images import Image, open_mask, open_with_panel
+from gpu_restore.io.panel import join_names, nuclear_channel
 from gpu_restore.io.user_sheets import read_sample_sheet
 from gpu_restore.names import distinct, key, lookup
-from gpu_restore.pipeline.inputs import is_path, name_slides
+from gpu_restore.pipeline.inputs import is_path, is_sheet, listed, name_slides
 from gpu_restore.unmixing.space import MOST_PATTERNS
 
 METHODS = ("auto", "lda", "basis", "supervised")
@@ -61,7 +61,9 @@ def open_study(
         isinstance(patterns, Integral) and 1 <= patterns <= MOST_PATTERNS
     ):
         raise InputError(f"--patterns must be from 1 to {MOST_PATTERNS}, not {patterns}.")
-    where = str(sheet) if is_path(sheet) else "The sheet"
+    if isinstance(sheet, list | tuple) and len(sheet) == 1:
+        (sheet,) = sheet
+    where = str(sheet) if is_path(sheet) else "The input"
     rows = _rows(sheet)
     samples = _samples(rows, where, per_cell)
 
@@ -106,8 +108,11 @@ def _rows(sheet: Any) -> list[dict[str, Any]]:
             for sample, images in sheet.items()
             for image in (images if isinstance(images, list | tuple) else [images])
         ]
-    if not (is_path(sheet) or hasattr(sheet, "columns")):
-        raise InputError("Give a sample sheet, a DataFrame, or a mapping from samples to images.")
+    if not is_sheet(sheet):
+        images, _ = listed(sheet)
+        if any(map(is_sheet, images)):
+            raise InputError("Give either images or one sample sheet that lists them.")
+        return [{"image": image} for image in images]
     frame = read_sample_sheet(sheet)
     frame = frame.rename(columns={name: "channel" for name in frame if key(name) == "channel"})
     return [{str(k): v for k, v in row.items() if v} for row in frame.to_dict("records")]
@@ -165,8 +170,7 @@ def _pure(rows: list[dict[str, Any]], samples: list[str], where: str) -> dict[st
 def _open(
     name: str, sample: str, row: dict[str, Any], nuclear: str | None, per_cell: bool
 ) -> Micrograph:
-    image = open_image(row["image"])
-    channels = make_panel(image.channels, row["markers"], (), image.source)
+    image, channels = open_with_panel(row["image"], row["markers"])
     dna = None
     if nuclear is not None or any(channel.dna for channel in channels):
         dna = nuclear_channel(channels, nuclear, image.source)

@@ -15,10 +15,11 @@ from gpu_restore.io.paths import local_path
 from gpu_restore.io.records import FailedSlide
 from gpu_restore.io.results import counted
 from gpu_restore.io.sheets import write_sheet
+from gpu_restore.names import some
 from gpu_restore.pipeline.execution.progress import timed
 from gpu_restore.pipeline.execution.workers import open_runner
-from gpu_restore.pipeline.folder.describe import describe_run, some
-from gpu_restore.pipeline.inputs import refuse_overwriting
+from gpu_restore.pipeline.folder.describe import describe_run
+from gpu_restore.pipeline.inputs import listed, refuse_overwriting
 from gpu_restore.pipeline.unmix.images import Study
 from gpu_restore.pipeline.unmix.scan import Scan, read_plane, scan_images
 from gpu_restore.pipeline.unmix.tables import NO_FIT, NO_OBJECTS, Tables, make_tables
@@ -56,7 +57,7 @@ def unmix_study(study: Study, arguments: Mapping[str, Any]) -> Unmixing:
     machine = arguments["backend"], arguments["workers"], arguments["scheduler"]
     temporary = TemporaryFolder() if out is None else None
     folder = temporary.path if temporary else local_path(str(out))
-    sources = [sheet, *(source for m in study.micrographs for source in m.sources)]
+    sources = [*listed(sheet)[0], *(source for m in study.micrographs for source in m.sources)]
     refuse_overwriting(folder, _OUTPUTS, sources)
     local = any(micrograph.in_memory for micrograph in study.micrographs)
     timings: dict[str, float] = {}

@@ -30,6 +30,10 @@ from gpu_restore.unmixing.patterns import (
 NO_OBJECTS = "No objects: nothing of 5 pixels or more stands above the background and the noise."
 NO_FIT = "Fits no mixture of the patterns."
 FEW_OBJECTS = "Few objects, so its shares are rough."
+ONLY_SIZE = (
+    "The objects all have one shape, so patterns can differ only in size. Each image's threshold "
+    "changes sizes too, so sizes this alike may be mixed up or taken for one pattern."
+)
 
 _FEW = 10  # objects in a sample
 _SPARSE = 3  # objects in the average cell that has any
@@ -70,6 +74,7 @@ def make_tables(study: Study, scans: list[Scan], runner: Runner) -> Tables:
     else:
         model, notes = _unsupervised(study, by_unit, objects, types, runner)
         names = [f"pattern_{i + 1}" for i in range(len(model.profiles))]
+    notes += [ONLY_SIZE] if _differ_only_in_size(objects, model) else []
     objects["type"] += 1
 
     mixed, sizes = model.unmix(by_sample), by_sample.counts.sum(axis=1)
@@ -158,6 +163,18 @@ def _unsupervised(
         return model, []
     which = "one pattern stands" if clear == 1 else f"{clear} patterns stand"
     return model, [f"Only {which} clearly above noise; add images, or samples that differ more."]
+
+
+def _differ_only_in_size(objects: pd.DataFrame, model: Patterns) -> bool:
+    """And by less than threefold, in area."""
+    if objects.empty:
+        return False
+    ranges = objects[["eccentricity", "euler"]].quantile([0.05, 0.95]).diff().iloc[1]
+    if ranges["eccentricity"] > 0.65 or ranges["euler"] > 0:
+        return False
+    by_type = np.log(objects.groupby("type")["size"].median())
+    sizes = np.sort(model.profiles[:, by_type.index] @ by_type.to_numpy())
+    return len(sizes) == 1 or np.diff(sizes).min() < np.log(3)
 
 
 def _quality(mixed: Mixtures, sizes: np.ndarray) -> dict[str, object]:

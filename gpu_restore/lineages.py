@@ -8,17 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.channel_names import parse
 from gpu_restore.names import key
 
 _TABLES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 _ANY = frozenset(cells for group in _TABLES["lineages"] for cells in group["cells"])
-
-# What follows a marker's name in a channel's: a note in brackets, a dye, a metal or a repeat.
-_DYE = r"(?:af|alexa|alexafluor|opal|atto|cy)?[ _-]?\d{3}|cy\d|fitc|pe|apc|tritc"
-_METAL = r"\d{2,3}[a-z]{1,2}|[a-z]{1,2}1\d\d(?:di)?"
-_DECORATION = re.compile(
-    rf"\s*[(\[].*|[ _-]+(?:{_DYE}|{_METAL})$|_\d$|^(?:anti|{_METAL})[ _-]+", re.IGNORECASE
-)
 
 
 class Known(NamedTuple):
@@ -37,7 +31,8 @@ _KNOWN = {
 
 
 def _spellings(name: str) -> list[str]:
-    keys = [key(name), key(_DECORATION.sub("", name))]
+    # A name that a panel repeats ends in its number.
+    keys = [key(name), key(parse(re.sub(r"_\d\d?$", "", name)).marker), key(parse(name).marker)]
     # KRT8, Keratin 8 and Cytokeratin-8 are CK8, and CK8/18 is one antibody.
     return [
         "ck" + found[1].replace(" ", "")

@@ -1,0 +1,162 @@
+"""The one parser of channel names, for lineages, stains, blanks, files and table columns alike.
+
+Instruments and people decorate a marker's name with dyes, metals, dilutions, cycles and more:
+`Er(170)_170Er-CD3`, `CD45_200_TRITC`, `cyc002_ch002_CD8`. This finds the marker among them.
+"""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+Kind = Literal["marker", "dna", "blank", "dye"]  # a dye: nothing but a dye, filter or metal
+
+
+class ChannelName(NamedTuple):
+    marker: str  # as it is spelt in the name; the whole name if it has none
+    kind: Kind
+    label: str = ""  # the dye or metal
+    is_metal: bool = False  # so the panel was imaged at once, by mass, and has no cycles
+    cycle: int | None = None
+    region: str = ""  # of the slide, where a file's name says
+    is_file_name: bool = False  # in an instrument's convention
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    return re.compile(text, re.IGNORECASE)
+
+
+_CONVENTIONS = [
+    # MACSima: C-001_S-000_S_APC_R-01_W-A-1_ROI-01_A-CD3_C-REA613. B for S is a bleached image.
+    _pattern(
+        r"(?:.*_)?C(?:YC)?-(?P<cycle>\d+)_S\w*-\d+_(?:ST-)?(?:S|(?P<blank>B))_(?:(?P<label>[^_]+)_)??"
+        r"(?P<region>R-.*?)_A-(?P<marker>.*?)(?:_(?:C|D|EXP)-.*)?"
+    ),
+    # Cell DIVE: slide_2.0.4_R000_Cy5_CD45-AF647_FINAL_AFR_F, and slide_2.0.4_R000_DAPI__FINAL_F.
+    _pattern(
+        r"(?P<region>.+)_(?P<cycle>\d+)\.\d+\.\d+_(?P<part>R\d{3})_(?P<label>[^_]+)"
+        r"(?:_(?P<marker>.*?))??(?:_FINAL.*|_[A-Z])?"
+    ),
+    # The CODEX processor: reg001_cyc002_ch002_CD8, and CD3 - T cells:Cyc_16_ch_4.
+    _pattern(r"(?:(?P<region>.*)_)?cyc_?(?P<cycle>\d+)_cha?_?\d+[_: ]+(?P<marker>.+)"),
+    _pattern(r"(?P<marker>.+): ?cyc_?(?P<cycle>\d+)_cha?_?\d+"),
+]
+
+_ELEMENTS = (
+    "Y|Rh|Pd|Cd|In|Sn|Te|I|Xe|Cs|Ba|La|Ce|Pr|Nd|Sm|Eu|Gd|Tb|Dy|Ho|Er|Tm|Yb|Lu|Ir|Pt|Pb|Bi|Ar|Ru"
+)
+_MASS = r"(?:8\d|9\d|1\d\d|20\d)"
+# In the elements' own letter case, or cadmium would take CD112 and tin the clone SN110.
+_METAL = (
+    rf"(?-i:(?:{_ELEMENTS})\({_MASS}\)|{_MASS}(?:{_ELEMENTS})(?:Di)?"
+    rf"|(?!Cd\d+(?!\d|Di))(?:{_ELEMENTS}){_MASS}(?:D[id])?)"
+)
+_DYE = (
+    r"(?:opal(?:.?polaris)?|alexa(?:.?fluor)?|af|a|atto|cf|dylight|dl|argo(?:.?fluor)?|e(?:fluor|f)?|bv)"
+    r"[ _.-]?[3-8]\d\d[lr]?|cy[ .]?[2357](?:[._]5)?|fitc|tritc|texas.?red|pe"
+)
+_WAVELENGTH = r"405|480|488|520|540|546|550|555|568|570|594|620|647|650|660|690|750|780|790"
+_EDGE = r"[\s_:|.-]"
+_TAG = r"(?:r|c|cy|cyc|cycle|round|rd|ch|chan|channel)[ _-]?\d{1,3}"
+_RUN = r"\d{6,}|(?:run|slide|roi|reg|scan|exp|tma|fov)[ -]?\d+"
+_PART = r"cell|nucleus|nuclear|nuclei|cytoplasm|cyto|membrane"
+
+# Each is taken off in turn, again and again, for as long as something is left.
+_DECORATIONS = [
+    _pattern(rf"^(?P<label>{_METAL})(?:{_EDGE}+(?=\w)|(?=(?-i:[A-Z][A-Z\d])))"),
+    _pattern(rf"{_EDGE}*[(\[](?P<label>[^()\[\]]*)[)\]]$"),
+    _pattern(
+        rf"(?:{_EDGE}+|(?<=\d))(?P<label>{_METAL})$|(?P<glued>(?-i:(?:{_ELEMENTS}){_MASS}Di))$"
+    ),
+    _pattern(rf"^(?:\d{{1,2}}{_EDGE}+)?(?P<label>{_DYE}|apc){_EDGE}+(?=\w)"),
+    _pattern(
+        rf"(?:_1?[:-]?\d{{2,4}}x?)?{_EDGE}+(?P<label>{_DYE}|apc|(?-i:Ir|Pt)"
+        rf"|(?:{_WAVELENGTH})(?: ?nm)?)$"
+    ),
+    _pattern(rf"^(?:anti|{_TAG}(?<!cy\d)(?=_)|{_RUN}|\d{{1,3}}(?=_)){_EDGE}+(?=\w)"),
+    _pattern(rf"(?:_{_TAG}|_(?:{_PART})| - .*)$"),
+]
+
+# These match the words of a marker's name, in lower case and joined by spaces.
+_STAIN = re.compile(
+    r"\b(dapi(r|c|ch|cy|cyc|cycle|round)?|hoe?chst|hoescht|h 33(342|258)|draq [57]|iridium"
+    r"|intercalator"
+    r"|ir 19[13]|19[13] ir|syto \d+|sytox\w*|to ?pro 3|[ty]o[ty]o [13]|nuc ?blue|propidium)\b"
+)
+_NUMBERING = r"(\d+|[a-z]|ch|cy|cyc|cycle|round|channel|stain|nd|st|rd|th)"
+# The word alone, or DNA-PKcs and DNA ligase would be stains.
+_DNA = re.compile(rf"({_NUMBERING} )*(dna[rc]?|nuclei|nucleus|nuclear)( {_NUMBERING})*")
+_COLOUR = r"blue|green|yellow|orange|red|far|uv|nir"
+_BESIDE = (
+    rf"({_NUMBERING}|{_COLOUR}|opal|alexa|fluor|fitc|tritc|texas|sample|negative|neg|only|anti"
+    r"|goat|rabbit|mouse|rat|donkey|ig ?g)"
+)
+_CONTROL = (
+    r"(af|autofluo|autofl|background|bckg|bkgd|bkg|bg|bleach|bleached|control|ctrl|secondary)"
+)
+_BLANK = re.compile(
+    r"\b(blank|empty|unused|unstained|autofluorescence|isotype|masks?|segmentation)\b"
+    # These only with no antibody's name beside them: `CD3 background removed` is a marker.
+    rf"|^({_BESIDE} )*{_CONTROL}( ({_BESIDE}|{_CONTROL}))*$"
+    r"|^(none|na|n a|(anti )?(goat|rabbit|mouse|rat|donkey) ig ?g)( \d+)*$"
+    r"|^(\d+ )?(ar ?ar|xe)( \d+)?\b"  # a mass cytometer's carrier gas
+)
+_ONLY_LABEL = _pattern(
+    rf"(?:{_DYE}|{_METAL}|(?:{_WAVELENGTH})(?: ?nm)?)(?:{_EDGE}*(?:\d{{1,2}}|{_TAG}))?"
+)
+_LONGEST = 300  # characters; no real name is longer, and the patterns would be slow on one
+
+
+@lru_cache(maxsize=1 << 15)
+def parse(name: str) -> ChannelName:
+    text = unicodedata.normalize("NFKC", name).strip()[:_LONGEST]
+    left, colon, right = text.partition(":")
+    text = left if colon and left == right else text  # FCS exports repeat a name so
+    found = next(filter(None, (convention.fullmatch(text) for convention in _CONVENTIONS)), None)
+    said = {part: value for part, value in found.groupdict().items() if value} if found else {}
+    marker, labels = _undecorated(said.get("marker") or said.get("label") or text)
+    labels += [said["label"]] if "label" in said else []
+    metals = [
+        label for label in (*labels, marker) if re.fullmatch(rf"{_METAL}|Ir|Pt|{_MASS}", label)
+    ]
+    # In a file's name the label is only the filter, and DAPI's may serve an antibody too.
+    kind = "blank" if "blank" in said else _kind(marker, [] if said else labels)
+    return ChannelName(
+        marker,
+        kind,
+        next(iter(metals + labels), ""),
+        bool(metals),
+        int(said["cycle"]) if "cycle" in said else None,
+        said.get("region", "") + said.get("part", ""),
+        "region" in said,
+    )
+
+
+def words(name: str) -> list[str]:
+    """Lower-case words and numbers: `MajorAxis_2` gives major, axis, 2."""
+    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return re.findall(r"\d+|[^\W\d_]+", text.casefold())
+
+
+def _undecorated(text: str) -> tuple[str, list[str]]:
+    """The marker, and the labels that stood round it."""
+    labels: list[str] = []
+    while not _ONLY_LABEL.fullmatch(text):
+        for found in filter(None, (decoration.search(text) for decoration in _DECORATIONS)):
+            rest = (text[: found.start()] + text[found.end() :]).strip()
+            if re.search(r"[^\W\d_]", rest) and rest.casefold() != "cd":
+                labels += filter(None, found.groupdict().values())
+                text = rest
+                break
+        else:
+            break
+    return text, labels
+
+
+def _kind(marker: str, labels: list[str]) -> Kind:
+    spaced = " ".join(words(marker)[:12])
+    if _DNA.fullmatch(spaced) or any(_STAIN.search(" ".join(words(t))) for t in (marker, *labels)):
+        return "dna"
+    if _ONLY_LABEL.fullmatch(marker) and not _BLANK.search(spaced.removeprefix("af ")):
+        return "dye"
+    return "blank" if _BLANK.search(spaced) else "marker"

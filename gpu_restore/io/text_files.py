@@ -1,0 +1,73 @@
+"""A file's text, whether it is plain, gzipped or the one sheet of a workbook."""
+
+import csv
+import io
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+
+from gpu_restore.errors import InputError
+from gpu_restore.limits import LINE_BYTES, require_at_most
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what spreadsheets and instruments write
+_SAMPLE_BYTES = 1 << 20
+
+
+def open_bytes(path: Path) -> pa.NativeFile:
+    """The bytes of the text, in its `encoding_of`."""
+    if path.suffix.lower() in WORKBOOKS:
+        return pa.BufferReader(_as_csv(path).encode())
+    return pa.input_stream(path, "gzip" if path.suffix.lower() == ".gz" else None)
+
+
+def head(path: Path, lines: int) -> tuple[list[str], str]:
+    """The first lines of a file, and its encoding."""
+    import charset_normalizer
+
+    with io.BufferedReader(open_bytes(path)) as file:
+        sample = file.read(_SAMPLE_BYTES)
+        sample = (
+            sample[: sample.rfind(b"\n") // 2 * 2] if file.read(1) else sample
+        )  # whole characters
+    text = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1).best()
+    if text is None or "\0" in str(text):
+        raise not_text(path)
+    with io.TextIOWrapper(open_bytes(path), text.encoding, newline="") as file:
+        found = list(islice(iter(lambda: file.readline(LINE_BYTES + 1), ""), lines))
+    require_at_most(
+        max(map(len, found), default=0), LINE_BYTES, "characters or more in a line", path
+    )
+    return [line.removeprefix("\ufeff") for line in found], text.encoding
+
+
+def not_text(path: Path) -> InputError:
+    return InputError(
+        f"{path}: this is not text in UTF-8, UTF-16 or Windows-1252; save it as 'CSV UTF-8'."
+    )
+
+
+def _as_csv(path: Path) -> str:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = {
+                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                for name in book.sheet_names
+            }
+    except CalamineError as error:
+        raise OSError(str(error)) from None
+    filled = [name for name, rows in sheets.items() if rows]
+    if len(filled) > 1:
+        raise InputError(
+            f"{path} has the sheets {', '.join(filled)}; save the one to read as its own file."
+        )
+    text = io.StringIO()
+    # A workbook keeps every number as a float, so sample 7 would become 7.0.
+    for row in sheets[filled[0]] if filled else ():
+        csv.writer(text).writerow(
+            int(v) if isinstance(v, float) and v.is_integer() else v for v in row
+        )
+    return text.getvalue()
