@@ -4,8 +4,17 @@ import subprocess
 import sys
 
 NAMES = (
-    *("segmentation", "platforms", "thresholds", "paper", "unmixing"),
-    *("speed", "reading", "threshold_speed", "cohort", "report", "kernel_budget"),
+    *("segmentation", "platforms", "thresholds", "artefacts", "cell_types", "paper", "unmixing"),
+    *(
+        "speed",
+        "whole_run",
+        "reading",
+        "threshold_speed",
+        "cohort",
+        "report",
+        "viewer",
+        "kernel_budget",
+    ),
 )
 
 for name in NAMES:

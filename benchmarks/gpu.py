@@ -99,15 +99,28 @@ def on_device(side: int = 8192, tile: int = 4096, repeats: int = 5) -> dict:
         import cucim  # noqa: F401
     except ModuleNotFoundError:
         return figures | {"cucim": "not installed"}
-    channels_last = backend.device.to_device(image.transpose(1, 2, 0))
-    figures["cucim"] = timed(partial(with_cucim, image, channels_last, recipe, backend))
+    try:
+        channels_last = backend.device.to_device(image.transpose(1, 2, 0))
+        figures["cucim"] = timed(partial(with_cucim, image, channels_last, recipe, backend))
+    except Exception as error:  # whatever goes wrong with the peer, our own figures stand
+        return figures | {"cucim": f"failed: {error!r}"}
     figures["times_faster_than_cucim"] = figures["cucim"]["seconds"] / figures["ours"]["seconds"]
     return figures
 
 
+def warm_up() -> None:
+    """Compile both backends' kernels into their caches, so that no timed step waits for that."""
+    gpu_restore.bench(size=256, channels=3, backend="cuda")
+
+
 def end_to_end(side: int = 8192) -> dict:
-    """From a compressed slide on disk, against the floor of only decoding it."""
-    return gpu_restore.bench(size=side, channels=CHANNELS, backend="cuda")
+    """From a compressed slide on disk, against the CPU backend and against only decoding it."""
+    figures = gpu_restore.bench(size=side, channels=CHANNELS, backend="cuda")
+    on_gpu, on_cpu = (side["stages"]["run"]["seconds"] for side in (figures, figures["numpy"]))
+    return figures | {
+        "run_times_faster_than_numpy": round(on_cpu / on_gpu, 2),
+        "run_times_the_floor": round(on_gpu / max(figures["stages"]["floor"]["seconds"], 1e-3), 2),
+    }
 
 
 def measure(data: Path | None) -> dict:

@@ -66,7 +66,7 @@ def check() -> dict[str, dict]:
     steps = {"doctor": evaluate("gpu_restore.tools.doctor", "doctor", within(60))}
     if steps["doctor"]["result"] and not steps["doctor"]["result"]["ok"]:
         steps["doctor"]["status"] = "failed"
-    for part in ("on_device", "end_to_end"):
+    for part in ("warm_up", "on_device", "end_to_end"):
         steps[part] = evaluate("benchmarks.gpu", part, within(90))
     for tool in SANITIZERS:
         sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]

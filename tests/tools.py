@@ -6,7 +6,7 @@ import pytest
 def require(lack):
     """Skip a test for the lack of a tool, if there is one. CI has to have every tool."""
     if lack and os.environ.get("CI") == "true":
-        pytest.fail(f"{lack}, and CI may not skip the CUDA tests")
+        pytest.fail(f"{lack}, and CI may not skip its tests")
     if lack:
         pytest.skip(lack)
 

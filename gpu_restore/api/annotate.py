@@ -33,12 +33,12 @@ def annotate(adata: AnnData, results: ResultsFolder, positions: dict[str, int], 
     names = [str(cluster) for cluster in range(count)]
     adata.obs[f"{key}_cluster"] = pd.Categorical.from_codes(cells["Cluster"], names)
     adata.obs[f"{key}_excluded"] = pd.Categorical(cells["Excluded"].to_numpy(object))
-    if "CellType" in cells:
-        adata.obs[f"{key}_cell_type"] = pd.Categorical(cells["CellType"].to_numpy(object))
+    adata.obs[f"{key}_cell_type"] = pd.Categorical(cells["CellType"].to_numpy(object))
     how = results.normalization
     adata.uns[key] = {
         "params": {name: getattr(how, name) for name in ("method", "rule", "scope", "clusters")},
         "thresholds": results.thresholds,
         "pair_scores": results.pair_scores,
         "composition": results.composition,
+        "cell_types": results.cell_types(),
     }

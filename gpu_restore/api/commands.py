@@ -5,6 +5,7 @@ The later stages are imported where they are used: `quantify` starts sooner with
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
@@ -69,6 +70,7 @@ def run(
     tma: bool = False,
     regions: AnyPath | None = None,
     ignore_regions: AnyPath | None = None,
+    keep_artefacts: bool = False,
     metadata: Sheet | None = None,
     pairs: Pairs | None = None,
     gates: Gates | None = None,
@@ -77,6 +79,7 @@ def run(
     method: Method = "ssc",
     rule: Rule = "background",
     scope: Scope = "local",
+    levelling: bool = True,
     report: bool = True,
     backend: BackendName = "auto",
     tile: int | None = None,
@@ -88,13 +91,13 @@ def run(
 
     A slide that fails midway does not stop the others, and is listed in the results' `failed`.
     """
-    arguments = dict(locals())
+    arguments, started = dict(locals()), time.perf_counter()
     from gpu_restore.pipeline.normalize.cohort import check_samples
 
     slides, how = _open_images(arguments)
     choices = _read_choices(slides, arguments)
     _check_known_samples(slides, choices)
-    with open_run("run", arguments, slides) as current:
+    with open_run("run", arguments, slides, started) as current:
         _check_cores(slides, choices, current)
         outcomes = quantify_slides(slides, how, current.store, current.runner, progress)
         try:
@@ -125,6 +128,7 @@ def quantify(
     tma: bool = False,
     regions: AnyPath | None = None,
     ignore_regions: AnyPath | None = None,
+    keep_artefacts: bool = False,
     metadata: Sheet | None = None,
     backend: BackendName = "auto",
     tile: int | None = None,
@@ -133,9 +137,9 @@ def quantify(
     progress: bool = False,
 ) -> Results:
     """Segment and measure images, stopping at the labels and cell tables."""
-    arguments = dict(locals())
+    arguments, started = dict(locals()), time.perf_counter()
     slides, how = _open_images(arguments)
-    with open_run("quantify", arguments, slides) as current:
+    with open_run("quantify", arguments, slides, started) as current:
         outcomes = quantify_slides(slides, how, current.store, current.runner, progress)
         return Results.of(current.finish(outcomes))
 
@@ -180,6 +184,7 @@ def normalize(  # type: ignore[misc]
     tma: bool = False,
     regions: AnyPath | None = None,
     ignore_regions: AnyPath | None = None,
+    keep_artefacts: bool = False,
     metadata: Sheet | None = None,
     pairs: Pairs | None = None,
     gates: Gates | None = None,
@@ -188,6 +193,7 @@ def normalize(  # type: ignore[misc]
     method: Method = "ssc",
     rule: Rule = "background",
     scope: Scope = "local",
+    levelling: bool = True,
     report: bool = True,
     backend: BackendName = "auto",
     workers: int | None = None,
@@ -202,7 +208,7 @@ def normalize(  # type: ignore[misc]
     One AnnData is annotated in place, as scanpy does it. Files and a report are then kept only if
     `out` is given.
     """
-    arguments = dict(locals())
+    arguments, started = dict(locals()), time.perf_counter()
     from gpu_restore.api.annotate import annotate, is_anndata
     from gpu_restore.pipeline.normalize.cohort import check_samples
     from gpu_restore.pipeline.normalize.tables import keep_tables, open_tables, read_tables
@@ -212,7 +218,7 @@ def normalize(  # type: ignore[misc]
         tables, sample_column, markers, as_names(exclude), layer, sampling, pixel_size
     )
     choices = _read_choices(slides, arguments)
-    with open_run("normalize", arguments, slides) as current:
+    with open_run("normalize", arguments, slides, started) as current:
         outcomes = read_tables(slides, current.store, current.work, current.runner, progress)
         check_samples(outcomes, choices)
         outcomes = keep_tables(outcomes, current.store, current.work)
@@ -243,7 +249,17 @@ def _open_images(arguments: Mapping[str, Any]) -> tuple[list[Slide], Segmentatio
 def _read_choices(slides: Sequence[Any], arguments: Mapping[str, Any]) -> Choices:
     from gpu_restore.pipeline.normalize.choices import read_choices
 
-    names = "pairs", "gates", "cell_types", "clusters", "method", "rule", "scope"
+    names = (
+        "pairs",
+        "gates",
+        "cell_types",
+        "clusters",
+        "method",
+        "rule",
+        "scope",
+        "levelling",
+        "keep_artefacts",
+    )
     return read_choices(
         [slide.channels for slide in slides], **{name: arguments[name] for name in names}
     )
@@ -287,5 +303,7 @@ def _normalize(current: Run, outcomes: Outcomes, choices: Choices, report: bool)
     if report and not is_whole_page(folder.path / "report.html"):
         from gpu_restore.pipeline.report.write import write_report
 
-        write_report(folder, current.runner)
+        with timed(current.timings, "report"):
+            write_report(folder, current.runner)
+        current.add_time(folder)
     return Results.of(folder)

@@ -1,4 +1,4 @@
-"""The commands that start from results: `export` and `evaluate`."""
+"""The commands that start from results: `export`, `evaluate` and `view`."""
 
 from __future__ import annotations
 
@@ -42,12 +42,24 @@ def evaluate(
 ) -> dict[str, DataFrame]:
     """Compare replicate samples with and without normalization, as the paper does.
 
-    Without normalization, a group's samples are pooled and share their thresholds. The tables are also written
-    to the folder's `evaluation`, and drawn in its report.
+    Without normalization, a group's samples are pooled and share their thresholds. The tables are
+    also written to the folder's `evaluation`, and drawn in its report.
     """
     from gpu_restore.pipeline.evaluate import evaluate_replicates
 
     return evaluate_replicates(_opened(out), replicates, backend)
+
+
+@documented(
+    results="The results, or their folder.",
+    port="The port on 127.0.0.1. By default any that is free.",
+    browser="Open the address in a browser, where this machine has a screen.",
+)
+def view(results: Results | AnyPath, *, port: int | None = None, browser: bool = True) -> None:
+    """Print the viewer's address, and serve it until Ctrl-C."""
+    from gpu_restore.viewer.server import serve
+
+    serve(_opened(results), port, browser)
 
 
 def _opened(results: Results | AnyPath) -> Results:

@@ -19,6 +19,7 @@ from gpu_restore.channel import note_channels
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.host import wait_for
 from gpu_restore.io.background import subtract_background
+from gpu_restore.io.despiked import find_hot_limits
 from gpu_restore.io.images import Image, open_with_panel
 from gpu_restore.io.records import Matching
 from gpu_restore.pipeline.execution.progress import ignore
@@ -115,6 +116,7 @@ def measure(
     markers: Markers | None = None,
     exclude: Names = (),
     sample: str | None = None,
+    keep_artefacts: bool = False,
     backend: BackendName = "auto",
     tile: int | None = None,
     workers: int | None = None,
@@ -133,7 +135,8 @@ def measure(
         matched, matching = None, None
         if nuclear_mask:
             matched, matching = _match(mask, nuclear_mask, windows, workspace, runner)
-        measuring = MeasurePass(pixels, None, workspace, runner.backend)
+        limits = [] if keep_artefacts else runner.call(find_hot_limits, pixels, channels)
+        measuring = MeasurePass(pixels, None, workspace, runner.backend, limits)
         measured = measuring.run_on_mask(mask, matched, windows, runner, ignore)
         rows = Rows.make(
             measured, workspace, [c.name for c in channels], matched is not None, runner

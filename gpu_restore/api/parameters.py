@@ -32,6 +32,10 @@ SHARED = {
     "tma": "Find the cores of a tissue microarray, and make each a sample.",
     "regions": "A GeoJSON file whose outlines are the samples of one slide.",
     "ignore_regions": "A GeoJSON file of folds and bubbles, whose cells are left out.",
+    "keep_artefacts": "Keep what is left out by default: hot pixels, the cells of folds and "
+    "bubbles, and objects with no nucleus.",
+    "levelling": "Whether to level a clear gradient, or the shading of the camera's fields, before "
+    "gating. Stored measurements stay as they are.",
     "metadata": "A table with a `sample` column, and others to carry into the exports.",
     "sample_column": "The column that splits a table into samples. By default `Sample`, or the "
     "name that the table's own tool uses.",
@@ -41,7 +45,7 @@ SHARED = {
     "one, rows of (sample, marker, threshold, carry), a file or a DataFrame.",
     "cell_types": 'Rules that name cells: `{"T cell": {"CD3": "pos"}, "CD8 T": {"parent": '
     '"T cell", "CD8": "pos"}}`, a list of such dicts with a "name", or a file or DataFrame in '
-    "scimap's layout.",
+    "scimap's layout. By default the common lineages, as far as the panel has their markers.",
     "clusters": "The number of k-means clusters, up to 1,000. 0 or None turns them off.",
     "method": 'How a pair\'s cells are split to find the negative control: "ssc", "nmf" or "gmm".',
     "rule": 'How that control becomes a threshold: "background", "max", "mean3sd" or "p99".',

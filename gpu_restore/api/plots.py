@@ -11,11 +11,11 @@ from skimage.segmentation import mark_boundaries
 
 from gpu_restore.calls import is_positive
 from gpu_restore.errors import InputError
-from gpu_restore.io.cell_files import column_names
+from gpu_restore.io.called import nuclear_channel
+from gpu_restore.io.cell_files import CENTROID, column_names
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.names import lookup
 from gpu_restore.phenotype.clusters import NO_CLUSTER
-from gpu_restore.pipeline.report.gather import CENTROID, nuclear_channel
 from gpu_restore.report.page import COLOURS
 from gpu_restore.window import Window
 
@@ -35,7 +35,8 @@ def gate(results: ResultsFolder, sample: str, marker: str, partner: str | None) 
     cells = results.normalized(slide, ["Sample", "Excluded", marker])
     rows = np.flatnonzero((cells["Sample"] == sample) & (cells["Excluded"] == ""))
     rows = rows[:: 1 + len(rows) // _MOST_POINTS]
-    values, positive = results.raw(slide, rows), is_positive(cells[marker].to_numpy()[rows])
+    values = pd.DataFrame(results.judged(slide, rows), columns=results.markers)
+    positive = is_positive(cells[marker].to_numpy()[rows])
     figure = _figure(f"{marker} in {sample}", marker, partner)
     for name, chosen, colour in (
         ("negative", ~positive, _GREY),

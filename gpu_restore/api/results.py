@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
+from gpu_restore.api.origin import remember
 from gpu_restore.io.lazy import LazyImage
 from gpu_restore.io.records import finished
-from gpu_restore.io.results import ResultsFolder, counted
+from gpu_restore.io.results import ResultsFolder, counted, is_edited
+from gpu_restore.names import some
 from gpu_restore.report.page import Html, table, tag
 from gpu_restore.window import Window
 
 if TYPE_CHECKING:
     from anndata import AnnData
+    from pandas import DataFrame
     from plotly.graph_objects import Figure
+
+    from gpu_restore.pipeline.normalize.slide_cells import SlideCells
 
 _DOUBTS_PRINTED, _ROWS_IN_A_NOTEBOOK = 3, 10
 
@@ -43,6 +49,24 @@ class Results(ResultsFolder):
         """The label image of cells or of nuclei; None if the slide has none."""
         labels = self.open_labels(slide, kind)
         return None if labels is None else LazyImage(labels, is_plane=True)
+
+    def normalized(
+        self,
+        slide: str | None = None,
+        columns: Sequence[str] | None = None,
+        *,
+        metadata: bool = False,
+    ) -> DataFrame:
+        """The rows of `cells`, divided by their thresholds: a cell above 1 is positive."""
+        table = super().normalized(slide, columns, metadata=metadata)
+        if not is_edited(self.path / "thresholds.csv", self.normalization):
+            remember(table, self._slide_cells, self.thresholds)
+        return table
+
+    def _slide_cells(self) -> Iterator[SlideCells]:
+        from gpu_restore.pipeline.normalize.slide_cells import SlideCells
+
+        return (SlideCells.stored(self, slide) for slide in self.slides)
 
     def to_anndata(self) -> AnnData:
         """The whole cohort in memory, laid out as the h5ad export is."""
@@ -128,10 +152,18 @@ class Results(ResultsFolder):
         if self.failed:
             lines.append(f"Failed: {', '.join(self.failed)}")
         if self._has_new_thresholds:
-            statuses = [
-                f"{n} {name}" for name, n in self.thresholds["status"].value_counts().items()
-            ]
+            table = self.thresholds
+            status = table["status"].where(table["compartment"] != "", "not in their slide's panel")
+            statuses = [f"{n} {name}" for name, n in status.value_counts().items()]
             lines.append(f"Thresholds: {', '.join(statuses)}; {len(self.uncertain)} uncertain")
+            if uneven := [
+                name for own in self.normalization.slides.values() for name in own.levellings
+            ]:
+                lines.append(f"Levelled an uneven background in {some(uneven)}")
+            if len(self.cell_type_rules):
+                sizes = self.cell_types().groupby("cell_type")["cells"].sum().sort_values()[::-1]
+                shares = (sizes[sizes > 0] / sizes.sum()).items()
+                lines.append(f"Types: {some([f'{name} {share:.0%}' for name, share in shares], 8)}")
         return lines
 
     def _where_to_look(self) -> str:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -12,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from gpu_restore.api.arrays import like
-from gpu_restore.api.parameters import SHARED, documented
+from gpu_restore.api.origin import Origin, origin_of, remember
+from gpu_restore.api.parameters import documented
 from gpu_restore.api.types import (
     AnyArray,
     BackendName,
@@ -28,17 +28,16 @@ from gpu_restore.api.types import (
     Tables,
 )
 from gpu_restore.backends import get_backend
-from gpu_restore.calls import calls
 from gpu_restore.channel import SUFFIXES
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.host import is_cupy, on_host, wait_for
-from gpu_restore.io.cell_files import column_names, text
+from gpu_restore.io.cell_files import column_names, read_column, read_positions, rows_by_index, text
 from gpu_restore.io.panel import OWN_COLUMNS, make_panel
 from gpu_restore.io.records import Outcomes
 from gpu_restore.io.user_sheets import read_rules
 from gpu_restore.names import lookup
 from gpu_restore.phenotype.built_in import built_in_rules
-from gpu_restore.phenotype.cell_types import apply_rules
+from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.phenotype.clusters import (
     NO_CLUSTER,
     assign_clusters,
@@ -52,6 +51,7 @@ from gpu_restore.pipeline.inputs import as_names
 from gpu_restore.pipeline.normalize.choices import check_clusters, read_choices
 from gpu_restore.pipeline.normalize.cohort import check_samples
 from gpu_restore.pipeline.normalize.divide import Divided, divide
+from gpu_restore.pipeline.normalize.screen import Cleaning, screen, screen_cohort
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
 from gpu_restore.pipeline.normalize.tables import (
     load_table,
@@ -86,6 +86,8 @@ def find_thresholds(
     method: Method = "ssc",
     rule: Rule = "background",
     scope: Scope = "local",
+    levelling: bool = True,
+    keep_artefacts: bool = False,
     backend: BackendName = "auto",
     workers: int | None = None,
 ) -> pd.DataFrame:
@@ -95,18 +97,24 @@ def find_thresholds(
     """
     slides, outcomes = _load(table, markers, sample_column, as_names(exclude))
     panels = [slide.channels for slide in slides]
-    choices = read_choices(panels, pairs=pairs, gates=gates, method=method, rule=rule, scope=scope)
+    choices = read_choices(
+        panels,
+        pairs=pairs,
+        gates=gates,
+        method=method,
+        rule=rule,
+        scope=scope,
+        levelling=levelling,
+        keep_artefacts=keep_artefacts,
+    )
     named_gates = check_samples(outcomes, choices)
     with open_runner(backend, workers, local=True) as runner:
-        cohort = Cohort(slides, runner)
-        for slide, screening in zip(slides, cohort.map(SlideCells.screen, slides), strict=True):
+        cohort, screened = screen_cohort(Cohort(slides, runner), choices.cleaning)
+        for slide, screening in zip(slides, screened, strict=True):
             for note in screening.warnings:
                 warnings.warn(f"{slide.slide}: {note}", InputWarning, stacklevel=2)
-        thresholds, _ = cohort_thresholds(cohort, choices, named_gates, None, ignore)
-        count = partial(
-            Divided.count, model=fit_clusters([], 0, runner.backend), backend=runner.backend
-        )
-        shares = [shares for shares, _ in cohort.map(count, divide(cohort, thresholds))]
+        thresholds = cohort_thresholds(cohort, choices, named_gates, None, ignore).thresholds
+        shares = cohort.map(Divided.shares, divide(cohort, thresholds))
     return thresholds.assign(positive_fraction=np.concatenate(shares).ravel())
 
 
@@ -121,6 +129,8 @@ def apply_thresholds(
     *,
     markers: Markers | None = None,
     sample_column: str | None = None,
+    levelling: bool = True,
+    keep_artefacts: bool = False,
 ) -> pd.DataFrame: ...
 @documented(
     table="The cells, as they were given to `find_thresholds`.",
@@ -132,6 +142,8 @@ def apply_thresholds(
     *,
     markers: Markers | None = None,
     sample_column: str | None = None,
+    levelling: bool = True,
+    keep_artefacts: bool = False,
 ) -> Any:
     """Each marker over its threshold, as `Results.normalized` has it, less the clusters.
 
@@ -146,14 +158,19 @@ def apply_thresholds(
         [],
         getattr(table, "obs_names", getattr(table, "index", None)),
     )
+    origins: list[SlideCells] = []
     for slide in _load(table, markers, sample_column, ())[0]:
-        slide.screen()
         rows = wide.loc[
             [lookup(name, list(wide.index), "`thresholds`", "sample") for name in slide.samples]
         ]
-        divided = Divided(_judged_as(slide, thresholds, rows), names, rows.to_numpy(float))
+        slide = _judged_as(slide, thresholds, rows)
+        found = screen(slide, Cleaning(levelling, keep_artefacts))
+        slide, levels = replace(slide, levellings=found.levellings), rows.to_numpy(float)
+        divided = Divided(slide, names, levels, levels, levels)  # only the first is used here
+        origins.append(slide)
         parts += [pa.table(batch).to_pandas() for batch in divided.batches()]
     normalized = pd.concat(parts, ignore_index=True)
+    remember(normalized, lambda: origins, thresholds)
     return normalized.set_axis(index) if isinstance(index, pd.Index) else normalized
 
 
@@ -185,9 +202,7 @@ def cluster(
     check_clusters(clusters)
     frame = _as_frame(normalized, markers)
     values, usable = frame[_marker_columns(frame, markers)].to_numpy(float), _usable(frame)
-    samples = frame["Sample"] if "Sample" in frame else pd.Series("", frame.index)
-    index, groups = frame.index, pd.factorize(samples, use_na_sentinel=False)[0]
-    by_sample = [values[usable & (groups == group)] for group in range(groups.max(initial=-1) + 1)]
+    by_sample = [values[rows] for rows in _by_sample_rows(frame, usable)]
     limit = cells_per_sample(len(by_sample))
     subsamples = [cells[representative(cells, limit)] for cells in by_sample]
     with open_runner(backend, 1, local=True) as runner:
@@ -196,32 +211,67 @@ def cluster(
     sizes = np.bincount(found[found != NO_CLUSTER], minlength=len(model.centres))
     found = numbering_by_size(sizes)[found]
     if isinstance(normalized, pd.DataFrame):
-        return pd.Series(found, index, name="Cluster")
+        return pd.Series(found, frame.index, name="Cluster")
     return like(normalized, found)
 
 
-@documented(
-    normalized=_NORMALIZED,
-    cell_types=SHARED["cell_types"]
-    + " By default the common lineages, as far as the panel has their markers.",
-    markers=_PICKED,
-)
+@documented(normalized=_NORMALIZED, markers=_PICKED)
 def name_cells(
     normalized: pd.DataFrame | AnyArray,
     cell_types: Rules | None = None,
     *,
     markers: Sequence[str] | None = None,
 ) -> pd.Series:
-    """Each cell's type, by its positive markers: `Unknown` if no rule fits, NaN if left out."""
+    """Each cell's type: `Unknown` if no rule fits, `Ambiguous` if rivals do, NaN if left out.
+
+    The neighbours, the nuclei and the thresholds' doubts count too, as long as the table still has
+    the `attrs` that `apply_thresholds` or `Results.normalized` gave it.
+    """
     frame = _as_frame(normalized, markers)
     names = _marker_columns(frame, markers)
     rules = built_in_rules(names) if cell_types is None else read_rules(cell_types, names)
-    if rules.empty:
-        raise InputError(
-            "No marker is of a known lineage; give `cell_types`, or an array's `markers`."
-        )
-    types = apply_rules(calls(frame[names].to_numpy(float)), names, rules)
-    return pd.Series(types, frame.index, name="CellType").where(_usable(frame))
+    if markers is None and not isinstance(normalized, pd.DataFrame):
+        raise InputError("Name an array's columns with `markers`.")
+    naming, codes = Naming(rules), np.full(len(frame), -1)
+    values, usable, origin = frame[names].to_numpy(float), _usable(frame), origin_of(normalized)
+    for rows in _by_sample_rows(frame, usable):
+        known = _surroundings(origin, frame.iloc[rows], names, naming.markers)
+        codes[rows] = naming.name(names, values[rows], *known)
+    return pd.Series(
+        pd.Categorical.from_codes(codes, pd.Index(naming.names)), frame.index, name="CellType"
+    )
+
+
+def _surroundings(
+    origin: Origin | None, cells: pd.DataFrame, names: list[str], ruled: list[str]
+) -> tuple:
+    """For one sample's cells: thresholds, backgrounds, doubts, positions and means over nuclei."""
+    unknown = np.ones(len(names)), *np.full((2, len(names)), np.nan)
+    if origin is None or not {"Sample", "CellID"} <= set(cells):
+        return unknown
+    sample, table = cells["Sample"].iloc[0], origin.thresholds
+    slide = next((slide for slide in origin.cells() if sample in slide.samples), None)
+    if slide is None:
+        return unknown
+    own = table[table["sample"] == sample].set_index("marker")
+    levels = (
+        own.reindex(index=names, columns=["threshold", "background", "doubt"]).to_numpy(float).T
+    )
+    rows = np.flatnonzero(slide.sample_index() == slide.samples.index(sample))
+    ids = pd.Index(read_column(slide.table, "CellID").to_numpy()[rows])
+    if not ids.is_unique or (places := ids.get_indexer(cells["CellID"])).min() < 0:
+        return tuple(levels)
+    return (
+        *levels,
+        read_positions(slide.table, rows[places]),
+        slide.over_nucleus(ruled, rows[places]),
+    )
+
+
+def _by_sample_rows(frame: pd.DataFrame, usable: np.ndarray) -> list[np.ndarray]:
+    samples = frame["Sample"] if "Sample" in frame else pd.Series("", frame.index)
+    index, names = pd.factorize(samples, use_na_sentinel=False)
+    return [rows for rows in rows_by_index(np.where(usable, index, -1), len(names)) if len(rows)]
 
 
 def _load(

@@ -85,6 +85,8 @@ class NormalizeOptions(TypedDict, total=False):
     method: Method
     rule: Rule
     scope: Scope
+    levelling: bool
+    keep_artefacts: bool
     report: bool
     backend: BackendName
     workers: int | None

@@ -31,13 +31,13 @@ def script() -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(make_parser().parse_args(argv))
-    command = options.pop("command")
+    command, as_json = options.pop("command"), options.pop("json", False)
     previous = signal.signal(signal.SIGINT, _interrupt)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", InputWarning)
             warnings.showwarning = lambda message, *_: _tell(f"warning: {_worded(message)}")  # type: ignore[assignment]
-            return _show(command, getattr(gpu_restore, command)(**options))
+            return _show(command, getattr(gpu_restore, command)(**options), as_json)
     except (OSError, MemoryError, DeviceMemoryError) as error:
         cause = str(error).rstrip(".") or "Out of memory"
         _tell(f"{cause}. Mend that and give the command again; finished slides are kept.")
@@ -51,12 +51,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGINT, previous)
 
 
-def _show(command: str, result: Any) -> int:
-    if command in ("doctor", "bench"):
+def _show(command: str, result: Any, as_json: bool) -> int:
+    if command == "doctor" or as_json:
         print(json.dumps(result, indent=2))
         return DONE if result.get("ok", True) else SOME_FAILED
-    if command == "evaluate":
+    if command == "bench":
+        from gpu_restore.tools.bench import as_table
+
+        print(as_table(result))
+    elif command == "evaluate":
+        from gpu_restore.tma.replicates import disagreeing
+
         print(result["summary"].to_string(index=False))
+        if len(pairs := disagreeing(result["core_correlation"])):
+            print(f"\nThese disagree:\n{pairs.round(2).to_string(index=False, max_rows=20)}")
+    elif command == "view":
+        return DONE
     elif command in ("simulate", "export"):
         print(f"Wrote {result}")
     else:

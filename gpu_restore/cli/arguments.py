@@ -19,10 +19,16 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "tma": {"action": "store_true", "help": "find the cores; each is a sample, as SLIDE_A1"},
     "regions": {"metavar": "GEOJSON", "help": "samples drawn by hand, as in QuPath"},
     "ignore-regions": {"metavar": "GEOJSON", "help": "folds and bubbles to leave out"},
+    "keep-artefacts": {"action": "store_true", "help": "keep hot pixels, folds and debris in"},
+    "no-levelling": {
+        "dest": "levelling",
+        "action": "store_false",
+        "help": "leave gradients as they are",
+    },
     "metadata": {"metavar": "CSV", "help": "sample, and any columns to carry into exports"},
     "pairs": {"metavar": "CSV", "help": "marker,partner rows (automatic)"},
     "gates": {"metavar": "CSV", "help": "your thresholds: marker,threshold[,sample][,carry]"},
-    "cell-types": {"metavar": "CSV", "help": "marker rules in scimap's phenotype layout"},
+    "cell-types": {"metavar": "CSV", "help": "rules in scimap's layout (built-in lineages)"},
     "clusters": {"metavar": "K", "type": int, "help": "k-means clusters; 0 for none (10)"},
     "no-report": {"dest": "report", "action": "store_false", "help": "write no report.html"},
     "method": {"metavar": "ssc|nmf|gmm", "help": "how the negative control is found (ssc)"},
@@ -37,8 +43,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "per-cell": {"action": "store_true", "help": "each cell of the sheet's masks is a sample"},
 }
 _CELLS = "nuclear nucleus-diameter expand mask nuclear-mask"
-_SAMPLES = "markers pixel-size exclude tma regions ignore-regions metadata"
-_THRESHOLDS = "pairs gates cell-types clusters method rule scope no-report"
+_SAMPLES = "markers pixel-size exclude tma regions ignore-regions keep-artefacts metadata"
+_THRESHOLDS = "pairs gates cell-types clusters method rule scope no-levelling no-report"
 _MACHINE = "backend workers scheduler"
 
 
@@ -79,6 +85,13 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("tables", nargs="+", metavar="TABLE", help="cell tables, or a results folder")
     output(sub)
 
+    sub = command("view", "check and correct gates on the tissue, in a browser")
+    sub.add_argument("results", metavar="OUT", help="a results folder")
+    sub.add_argument("--port", type=int, metavar="N", help="on 127.0.0.1 (any that is free)")
+    sub.add_argument(
+        "--no-browser", dest="browser", action="store_false", help="only print the address"
+    )
+
     sub = command("evaluate", "agreement between replicate sections", "backend")
     sub.add_argument("out", metavar="OUT", help="a results folder")
     sub.add_argument("--replicates", required=True, metavar="CSV", help="sample,group rows")
@@ -101,6 +114,8 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--channels", type=int, metavar="N", help="their channels (8)")
     sub.add_argument("--seed", type=int, metavar="N", help="another gives other tissue (0)")
     sub.add_argument("--tma", action="store_true", help="arrays of cores")
+    about = "gradient, shading, fold, hot-pixels or shift"
+    sub.add_argument("--artefacts", nargs="+", metavar="KIND", help=about)
     output(sub, "the folder for the slides, their sheet and their truth")
 
     sub = command("demo", "simulate a small cohort and run it", "backend", bars=True)
@@ -113,4 +128,5 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("image", nargs="?", metavar="IMAGE", help="your own slide (a simulated one)")
     sub.add_argument("--size", type=int, metavar="PX", help="side of the simulated slide (4096)")
     sub.add_argument("--channels", type=int, metavar="N", help="its channels (20)")
+    sub.add_argument("--json", action="store_true", help="print JSON, not a table")
     return parser

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpu_restore.channel import Channel
+from gpu_restore.io.despiked import Despiked
 from gpu_restore.io.readers.image import Image
 from gpu_restore.window import Window
 
@@ -26,7 +27,12 @@ def subtract_background(image: Image, channels: Sequence[Channel]) -> Image:
     if not rules:
         return image
     # An image that comes from earlier results has had its background subtracted once already.
-    return Subtracted(image.image if isinstance(image, Subtracted) else image, rules)
+    stored = image.image if isinstance(image, Despiked) else image
+    return (
+        image
+        if isinstance(stored, Subtracted) and stored.rules == rules
+        else Subtracted(stored.image if isinstance(stored, Subtracted) else image, rules)
+    )
 
 
 class Subtracted(Image):

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -13,10 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_restore.channel import Channel
+from gpu_restore.threads import blocks, each
 
 Batch = dict[str, pa.Array]
 CellTable: TypeAlias = Path | pa.Table  # stored, or in memory for a single step
+CENTROID = ["X_centroid", "Y_centroid"]
 GROUP_ROWS = 131_072  # the most in a row group, which is the least that can be read
+_READ_VALUES = 500_000  # columns are read together, up to this many values
 
 
 def numbers(values: np.ndarray) -> pa.Array:
@@ -94,27 +96,49 @@ def read_values(table: CellTable, names: Sequence[str | None], rows: np.ndarray)
     values = np.empty((len(rows), len(names)), order="F")
     if not len(rows):
         return values
-    with _rows_around(table, rows.min(), rows.max()) as (start, read):
-        picked: np.ndarray | slice = rows - start
-        if (np.diff(rows) == 1).all():  # the usual case, and twice as fast
-            picked = slice(rows[0] - start, rows[-1] + 1 - start)
-        for column, name in enumerate(names):
-            values[:, column] = np.nan if name is None else read(name).to_numpy()[picked]
+    start, read = _rows_around(table, rows.min(), rows.max())
+    picked: np.ndarray | slice = rows - start
+    if (np.diff(rows) == 1).all():  # the usual case, and twice as fast
+        picked = slice(rows[0] - start, rows[-1] + 1 - start)
+
+    def fill(some: slice) -> None:
+        found = read(list(dict.fromkeys(filter(None, names[some]))))
+        for column, name in enumerate(names[some], some.start):
+            values[:, column] = np.nan if name is None else found[name].to_numpy()[picked]
+
+    span = int(rows.max()) + 1 - start
+    each(fill, blocks(len(names), max(1, _READ_VALUES // span)), span)
     return values
 
 
-@contextmanager
-def _rows_around(table: CellTable, first: int, last: int) -> Iterator[tuple[int, Callable]]:
+def index_in(names: Sequence[str], column: pa.ChunkedArray) -> np.ndarray:
+    """Each text's place in `names`, or -1."""
+    import pyarrow.compute as pc  # slow to load, and `quantify` has no use for it
+
+    return pc.index_in(column, pa.array(names, pa.string())).fill_null(-1).to_numpy()
+
+
+def rows_by_index(index: np.ndarray, count: int) -> list[np.ndarray]:
+    """The rows that have each index from 0 up to `count`, in their order. -1 is for none."""
+    order = np.argsort(index.astype(np.int16), kind="stable")  # such numbers sort in linear time
+    return np.split(order, np.cumsum(np.bincount(index + 1, minlength=count + 1))[:-1])[1:]
+
+
+def read_positions(table: CellTable, rows: np.ndarray) -> np.ndarray | None:
+    """Those rows of x and y; None if the table has no positions."""
+    return read_values(table, CENTROID, rows) if set(CENTROID) <= set(column_names(table)) else None
+
+
+def _rows_around(table: CellTable, first: int, last: int) -> tuple[int, Callable]:
     """The least part of a table that can be read for those rows: its start, and its columns."""
     if not isinstance(table, Path):
-        yield 0, table.column
-        return
-    with pq.ParquetFile(table) as file:
-        sizes = (file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))
-        starts = np.cumsum([0, *sizes])
-        low, high = np.searchsorted(starts, [first, last], "right") - 1
-        groups = range(low, high + 1)
-        yield (
-            starts[low],
-            lambda name: file.read_row_groups(groups, [name], use_threads=False)[name],
-        )
+        return 0, table.select
+    index = pq.read_metadata(table)
+    starts = np.cumsum([0, *(index.row_group(i).num_rows for i in range(index.num_row_groups))])
+    low, high = np.searchsorted(starts, [first, last], "right") - 1
+
+    def read(names: list[str]) -> pa.Table:
+        with pq.ParquetFile(table, metadata=index) as file:
+            return file.read_row_groups(range(low, high + 1), names, use_threads=False)
+
+    return int(starts[low]), read

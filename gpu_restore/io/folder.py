@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from gpu_restore.errors import InputError
 from gpu_restore.io.paths import local_path
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LOCK, _WORK, _PARTIAL = ".lock", ".work", ".partial-"
 _DRAFT = ".gpu_restore-partial-"
 _LONGEST_NAME = 200  # bytes; leaves room for suffixes within the usual limit of 255

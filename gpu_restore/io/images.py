@@ -27,12 +27,13 @@ _SUFFIXES = re.compile(
 )
 
 
-def open_image(source: Any, planes: int | None = None) -> Image:
+def open_image(source: Any, planes: int | None = None, level: int = 0) -> Image:
     """An OME-Zarr by path or URL, a TIFF, a folder of TIFFs, an IMC acquisition, or an array.
 
-    `planes` is the number of channels that the user has named; see `find_frames`.
+    `planes` is the number of channels that the user has named; see `find_frames`. A `level` is a
+    smaller copy in the file's pyramid, or the smallest that it has.
     """
-    return _open(source, None, planes)
+    return _open(source, None, planes, level=level)
 
 
 def open_with_panel(
@@ -68,7 +69,11 @@ def default_name(source: Any) -> str:
 
 
 def _open(
-    source: Any, labels: str | None, planes: int | None, shape: tuple[int, int] | None = None
+    source: Any,
+    labels: str | None,
+    planes: int | None,
+    shape: tuple[int, int] | None = None,
+    level: int = 0,
 ) -> Image:
     if isinstance(source, Image | LazyImage):
         return source.stored if isinstance(source, LazyImage) else source
@@ -79,11 +84,11 @@ def _open(
         name = public(text).rstrip("/")
         if re.search(r"tiff?$", name, re.IGNORECASE):
             raise InputError(f"{name}: only OME-Zarr is read by URL; download the TIFF first.")
-        return open_zarr(text, labels, planes)
+        return open_zarr(text, labels, planes, level)
     path = Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links keep their names)
     try:
         if any((path / mark).is_file() for mark in MARKS):
-            return open_zarr(str(path), labels, planes)
+            return open_zarr(str(path), labels, planes, level)
         if imc.is_mcd(path) or imc.is_mcd(path.parent):
             return imc.open_mcd(path)
         if imc.is_imc_text(path):
@@ -95,7 +100,7 @@ def _open(
         from gpu_restore.io.readers.tiff import open_tiff
         from gpu_restore.io.readers.tiff_folder import open_folder
 
-        return open_folder(path) if path.is_dir() else open_tiff(path, planes)
+        return open_folder(path) if path.is_dir() else open_tiff(path, planes, level)
     except FileNotFoundError as error:
         raise InputError(f"{text} does not exist; check the path.") from error
     except OSError as error:

@@ -5,17 +5,38 @@ from pathlib import Path
 from gpu_restore.io.folder import file_name
 
 # Everything that is derived from the cell tables of the whole cohort.
-COHORT_SHEETS = ("thresholds.csv", "pair_scores.csv", "composition.csv")
-COHORT_OUTPUTS = (*COHORT_SHEETS, "normalized", "evaluation", "report.html")
+RULES = "cell_type_rules.csv"
+# These end in their samples' metadata, after the columns that are named here.
+STUDY_SHEETS = {
+    "cell_types.csv": ["sample", "cell_type", "cells", "fraction", "per_mm2"],
+    "positivity.csv": ["sample", "cell_type", "marker", "positive_fraction", "median_scaled"],
+    "sample_quality.csv": [
+        "sample",
+        "cells",
+        "area_mm2",
+        "double_positive_fraction",
+        "ambiguous_fraction",
+    ],
+}
+COHORT_SHEETS = (
+    "thresholds.csv",
+    "pair_scores.csv",
+    "controls.csv",
+    "composition.csv",
+    RULES,
+    *STUDY_SHEETS,
+)
+COHORT_OUTPUTS = (*COHORT_SHEETS, "normalized", "artefacts", "evaluation", "report.html")
 EVALUATION_TABLES = (
     *("summary", "positive_counts", "core_correlation"),
-    *("marker_correlation", "variation", "cluster_correlation"),
+    *("marker_correlation", "variation", "cluster_correlation", "type_correlation"),
 )
 _SUFFIXES = {
     "cells": ".parquet",
     "labels": ".ome.zarr",
     "regions": ".geojson",
     "normalized": ".parquet",
+    "artefacts": ".geojson",
 }
 SLIDE_OUTPUTS = ("cells", "labels", "regions")
 # Every name in the folder that a run may replace.

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 from gpu_restore.channel import Channel
+from gpu_restore.qc.levelling import Levelling
 
 Json = dict[str, Any]
 Record = TypeVar("Record")
@@ -19,6 +20,24 @@ class Matching:
     nuclei_without_cell: int
     cell_pixels: int
     nucleus_pixels: int
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A later DNA channel lies by `dx` and `dy` beside the first, at a place on the slide."""
+
+    channel: int
+    x: int
+    y: int
+    dx: float
+    dy: float
+
+
+@dataclass(frozen=True)
+class HotPixels:
+    limits: Sequence[float] = ()  # by channel, as `qc.hot_pixels` has them; none if it was not done
+    count: int = 0
+    places: Sequence[Sequence[int]] = ()  # the x and y of some
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +60,8 @@ class FromImage:
     absent_channels: Sequence[int] = ()  # those that lack chunks under cells
     scattered_ids: int = 0  # of the mask: those that lie on several distant cells
     label_bytes: int = 0  # of the stored label images, to notice a missing or cut chunk
+    hot_pixels: HotPixels = field(default_factory=HotPixels)
+    shifts: Sequence[Shift] = ()
 
 
 @dataclass(frozen=True)
@@ -73,6 +94,19 @@ class SlideRecord:
     def markers(self) -> list[str]:
         return [channel.name for channel in self.channels if channel.marker]
 
+    @property
+    def pixel_size(self) -> float | None:
+        """In \u00b5m."""
+        source = self.image or self.table
+        return source.pixel_size if source else None
+
+    @property
+    def pixels_per_unit(self) -> float | None:
+        """Of the cells' positions; None if they are in \u00b5m and the pixel size is unknown."""
+        if self.table and self.table.in_micrometres:
+            return self.pixel_size and 1 / self.pixel_size
+        return 1.0
+
     def to_json(self) -> Json:
         own = asdict(self)
         parts = (own.pop("image") or {}) | (own.pop("table") or {})
@@ -81,11 +115,17 @@ class SlideRecord:
     @classmethod
     def from_json(cls, stored: Json) -> "SlideRecord":
         matching = stored.get("matching") and Matching(**stored["matching"])
+        parsed = {
+            "hot_pixels": HotPixels(**stored.get("hot_pixels", {})),
+            "shifts": [Shift(**shift) for shift in stored.get("shifts", ())],
+        }
         return _read(
             cls,
             stored,
             channels=[Channel(**channel) for channel in stored["channels"]],
-            image=_read(FromImage, stored, matching=matching) if "labels" in stored else None,
+            image=_read(FromImage, stored, matching=matching, **parsed)
+            if "labels" in stored
+            else None,
             table=_read(FromTable, stored) if "input_key" in stored else None,
         )
 
@@ -121,6 +161,14 @@ class Screening:
 
     excluded: dict[str, int]  # cells, by the reason
     warnings: list[str]
+    levellings: dict[str, Levelling] = field(default_factory=dict)  # of the uneven samples
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Screening":
+        uneven = {
+            name: Levelling.from_json(own) for name, own in stored.get("levellings", {}).items()
+        }
+        return _read(cls, stored, levellings=uneven)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +182,10 @@ class Normalization:
     slides: dict[str, Screening]
     key: str  # a hash of all that the cohort's outputs depend on
     checksums: Mapping[str, str] = field(default_factory=dict)  # of the CSV files
+    release: str = ""
+    pairs: dict[str, list[str]] = field(default_factory=dict)  # the user's
+    levelling: bool = False
+    keep_artefacts: bool = True
     gates: list[list] | None = None  # rows of sample, marker, threshold and carry
     unused_gates: Sequence[list] = ()  # all that format 1 kept of those: the failed slides'
 
@@ -144,7 +196,7 @@ class Normalization:
 def read_normalization(info: Json) -> Normalization | None:
     if (stored := info.get("normalization")) is None:
         return None
-    slides = {name: Screening(**found) for name, found in stored["slides"].items()}
+    slides = {name: Screening.from_json(found) for name, found in stored["slides"].items()}
     return _read(Normalization, stored, slides=slides)
 
 

@@ -57,12 +57,14 @@ def kind_of(feature: dict) -> str:
     return str(kind).removeprefix("Path").removesuffix("Object").lower()
 
 
-def write_regions(regions: Sequence[Region], path: str | Path) -> None:
+def write_regions(regions: Sequence[Region], path: str | Path, kind: str = "") -> None:
+    """`kind` is their class in QuPath."""
+    classified = {"classification": {"name": kind, "color": [213, 94, 0]}} if kind else {}
     features = [
         {
             "type": "Feature",
             "geometry": mapping(region.geometry),
-            "properties": {"objectType": "annotation", "name": region.name},
+            "properties": {"objectType": "annotation", "name": region.name, **classified},
         }
         for region in regions
     ]

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from gpu_restore.channel import SUFFIXES, Channel, note_channels
 from gpu_restore.errors import InputError
 from gpu_restore.io.background import subtract_background
-from gpu_restore.io.cell_files import column_names, is_whole, read_values
+from gpu_restore.io.cell_files import (
+    CENTROID,
+    column_names,
+    index_in,
+    is_whole,
+    read_column,
+    read_positions,
+    read_values,
+)
+from gpu_restore.io.despiked import despiked
 from gpu_restore.io.folder import read_info
 from gpu_restore.io.images import Image, open_image
-from gpu_restore.io.layout import slide_path
+from gpu_restore.io.layout import RULES, STUDY_SHEETS, slide_path
 from gpu_restore.io.paths import checksum, local_path, size_of
 from gpu_restore.io.readers.arrays import IN_MEMORY
 from gpu_restore.io.readers.image import FINGERPRINT_PREFIX
@@ -32,6 +42,7 @@ from gpu_restore.io.records import (
     read_outcomes,
 )
 from gpu_restore.names import lookup
+from gpu_restore.qc.levelling import level_cells
 from gpu_restore.window import Window
 
 if TYPE_CHECKING:
@@ -108,6 +119,9 @@ class ResultsFolder:
         table = self._sheet("thresholds.csv", text)
         if "background" not in table:  # format 1 had one number for calls and scale, and no ranks
             table = table.assign(background=table["threshold"], doubt=table["uncertain"] * 1.0)
+        if "automatic" not in table:  # before format 3 a gate left no trace of the estimate
+            is_gate = table["status"].isin(["manual", "carried"])
+            table = table.assign(automatic=table["threshold"].mask(is_gate), unit=np.nan)
         return table
 
     @property
@@ -130,6 +144,45 @@ class ResultsFolder:
     def pair_scores(self) -> pd.DataFrame:
         """`pair_scores.csv`: how exclusive each pair of markers is in each sample."""
         return self._sheet("pair_scores.csv", ["sample", "marker", "partner"])
+
+    @cached_property
+    def controls(self) -> pd.DataFrame:
+        """`controls.csv`: which cells are each pair's negative control."""
+        return self._newer_sheet("controls.csv", ["sample", "marker", "partner"])
+
+    @cached_property
+    def cell_type_rules(self) -> pd.DataFrame:
+        """`cell_type_rules.csv`: the rules that named the cells, to edit and give back."""
+        return self._newer_sheet(RULES, ["parent", "name"], self.markers)
+
+    @cached_property
+    def sample_quality(self) -> pd.DataFrame:
+        """`sample_quality.csv`: each sample's cells, area and share of impossible calls."""
+        return self._study_sheet("sample_quality.csv")
+
+    def cell_types(self, by: str | None = None) -> pd.DataFrame:
+        """`cell_types.csv`: each type's cells, share and density in each sample.
+
+        With `by`, a column of the metadata, the samples of each of its values are pooled.
+        """
+        from gpu_restore.phenotype.groups import types_by
+
+        table = self._study_sheet("cell_types.csv")
+        return table if by is None else types_by(table, self._groups(by))
+
+    def positivity(self, by: str | None = None) -> pd.DataFrame:
+        """`positivity.csv`: each marker's positive share and median in each type and sample.
+
+        With `by`, samples weigh as their cells do, also in the median of their medians.
+        """
+        from gpu_restore.phenotype.groups import positivity_by
+
+        table = self._study_sheet("positivity.csv")
+        if by is None:
+            return table
+        return positivity_by(
+            table[STUDY_SHEETS["positivity.csv"]], self.cell_types(), self._groups(by)
+        )
 
     @cached_property
     def composition(self) -> pd.DataFrame:
@@ -191,17 +244,20 @@ class ResultsFolder:
         if slide is None:
             return _joined([self.scaled(name, metadata=metadata) for name in self.slides])
         table = self.normalized(slide, metadata=metadata)
-        table[self.markers] = self.raw(slide).to_numpy() / self.backgrounds(table["Sample"])
+        table[self.markers] = table[self.markers] * self.to_scaled(table["Sample"])
         return table
 
-    def backgrounds(self, samples: pd.Series) -> np.ndarray:
-        """The background of every marker, for each of `samples`; NaN for a cell with no sample."""
-        return self._backgrounds.reindex(samples.astype(object)).to_numpy()
+    def to_scaled(self, samples: Iterable[str | None]) -> np.ndarray:
+        """Each marker's threshold over its background, for each of `samples`; NaN for None."""
+        places, ratios = self._ratios
+        return ratios[places.get_indexer(np.asarray(samples, object))]
 
     @cached_property
-    def _backgrounds(self) -> pd.DataFrame:
-        table = self.thresholds.pivot(index="sample", columns="marker", values="background")
-        return table.reindex(columns=self.markers).astype(float)
+    def _ratios(self) -> tuple[pd.Index, np.ndarray]:
+        table = self.thresholds.assign(ratio=lambda t: t["threshold"] / t["background"])
+        wide = table.pivot(index="sample", columns="marker", values="ratio")
+        ratios = wide.reindex(columns=self.markers).to_numpy(float)
+        return wide.index.astype(object), np.vstack([ratios, np.full(len(self.markers), np.nan)])
 
     def raw(self, slide: str, rows: np.ndarray | None = None) -> pd.DataFrame:
         """The same rows again, or some: every marker in the compartment where it was judged.
@@ -210,12 +266,41 @@ class ResultsFolder:
         """
         import pandas as pd
 
+        rows = np.arange(self.record(slide).cells) if rows is None else np.asarray(rows)
+        return pd.DataFrame(
+            self._measured(slide, rows, self.markers), rows, self.markers, copy=False
+        )
+
+    def judged(
+        self, slide: str, rows: np.ndarray, markers: Sequence[str] | None = None
+    ) -> np.ndarray:
+        """Those rows by all markers, or some, as they were set against thresholds: levelled."""
+        record, markers = self.record(slide), self.markers if markers is None else markers
+        values = self._measured(slide, rows, markers)
+        if uneven := self.normalization.slides[record.name].levellings:
+            path = self.table_path("cells", record.name)
+            index = index_in(record.samples, read_column(path, "Sample").take(rows))
+            levellings = [uneven.get(sample) for sample in record.samples]
+            level_cells(levellings, index, markers, values, self.numbers(slide, CENTROID, rows))
+        return values
+
+    def _measured(self, slide: str, rows: np.ndarray, markers: Sequence[str]) -> np.ndarray:
+        parts = self.normalization.compartments[self.record(slide).name]
+        columns = [m + SUFFIXES[parts[m]] if m in parts else None for m in markers]
+        return self.numbers(slide, columns, rows)
+
+    def numbers(
+        self, slide: str, columns: Sequence[str | None], rows: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Some columns of a slide's cell table, as floats."""
         record = self.record(slide)
-        judged = self.normalization.compartments[record.name]
-        columns = [m + SUFFIXES[judged[m]] if m in judged else None for m in self.markers]
-        rows = np.arange(record.cells) if rows is None else np.asarray(rows)
-        values = read_values(self.table_path("cells", record.name), columns, rows)
-        return pd.DataFrame(values, rows, self.markers, copy=False)
+        rows = np.arange(record.cells) if rows is None else rows
+        return read_values(self.table_path("cells", record.name), columns, rows)
+
+    def positions(self, slide: str) -> np.ndarray | None:
+        """Each cell's x and y; None for a table without them."""
+        record = self.record(slide)
+        return read_positions(self.table_path("cells", record.name), np.arange(record.cells))
 
     def open_labels(self, slide: str, kind: str = "cells") -> Image | None:
         """The `cells` or `nuclei` label image; None if the slide has none."""
@@ -258,11 +343,11 @@ class ResultsFolder:
         beside = record.image and record.image.relative_source
         return [record.source, *([os.path.normpath(self.path / beside)] if beside else [])]
 
-    def regions(self, slide: str) -> list[Region]:
-        """The cores or drawn regions of a slide, each named as its sample."""
+    def regions(self, slide: str, part: str = "regions") -> list[Region]:
+        """The cores or drawn regions of a slide, or its "artefacts"; each named as its sample."""
         from gpu_restore.io.regions import read_regions
 
-        path = slide_path(self.path, "regions", self.record(slide).name)
+        path = slide_path(self.path, part, self.record(slide).name)
         return read_regions(path) if path.exists() else []
 
     def table_path(self, part: str, slide: str) -> Path:
@@ -294,6 +379,28 @@ class ResultsFolder:
     def _require_thresholds(self) -> None:
         self.normalization  # noqa: B018 (it refuses if there are none)
 
+    def _groups(self, by: str) -> pd.Series:
+        table = self.metadata.set_index("sample", drop=False)
+        return table[lookup(by, list(table), "`by`", "column")]
+
+    def _study_sheet(self, name: str) -> pd.DataFrame:
+        added = [
+            f"{n}_metadata" if n in STUDY_SHEETS[name] else n for n in self.metadata.columns[1:]
+        ]
+        return self._newer_sheet(name, STUDY_SHEETS[name], added)
+
+    def _newer_sheet(
+        self, name: str, columns: list[str], more_text: Sequence[str] = ()
+    ) -> pd.DataFrame:
+        """One that folders before format 3 lack. There it has those columns, and no rows."""
+        import pandas as pd
+
+        if name not in self.normalization.checksums:
+            return pd.DataFrame(columns=columns)
+        return self._sheet(
+            name, ["sample", "marker", "partner", "cell_type", "parent", "name", *more_text]
+        )
+
     def _sheet(self, name: str, text_columns: list[str]) -> pd.DataFrame:
         from gpu_restore.io.sheets import read_written
 
@@ -316,7 +423,8 @@ class ResultsFolder:
         if columns is not None:
             stored, typed = column_names(path), [columns] if isinstance(columns, str) else columns
             columns = [lookup(name, stored, str(path), "column") for name in typed]
-        table = pd.read_parquet(path, columns=columns)
+        with pq.ParquetFile(path) as file:
+            table = file.read(columns).to_pandas()
         if not metadata:
             return table
         samples = pd.read_parquet(path, columns=["Sample"])["Sample"]
@@ -333,7 +441,9 @@ def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
 def _as_measured(image: Image, record: SlideRecord, measured: FromImage) -> Image:
     if (*image.shape, len(image.channels)) != (*measured.shape, len(record.channels)):
         raise InputError(f"{image.source} is not the image that {record.name} was measured in.")
-    image = copy.copy(subtract_background(image, record.channels))
+    image = copy.copy(
+        despiked(subtract_background(image, record.channels), measured.hot_pixels.limits)
+    )
     image.describe([channel.name for channel in record.channels], measured.pixel_size)
     return image
 

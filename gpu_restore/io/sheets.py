@@ -192,7 +192,8 @@ def _frame(names: list[str], body: list[Row], at: str, header_line: int) -> pd.D
     return pd.DataFrame(list(rows.values()), list(rows), names, dtype=object)
 
 
-def _guard(value: Any) -> Any:
+def guard(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
     return "'" + value if isinstance(value, str) and _FORMULA.match(value) else value
 
 
@@ -201,12 +202,14 @@ def _unguard(text: str) -> str:
 
 
 def guarded(frame: pd.DataFrame) -> pd.DataFrame:
-    """`frame` with an apostrophe before all text that a spreadsheet would run as a formula."""
+    """`frame` with all its text, and its columns' names, as `guard` leaves them."""
     result = frame.copy(deep=False)
     for name in frame.columns:
         if frame[name].dtype.kind == "O":
-            result[name] = frame[name].astype(object).map(_guard)
-    return result.rename(columns=_guard)
+            column = frame[name].astype(object)
+            if any(guard(value) is not value for value in column.unique()):
+                result[name] = column.map(guard)
+    return result.rename(columns=guard)
 
 
 def write_sheet(frame: pd.DataFrame, path: str | Path) -> None:
@@ -218,7 +221,7 @@ def read_written(path: str | Path, text_columns: Collection[str]) -> pd.DataFram
     """The inverse of `write_sheet`. Blank text is "" and a blank number is NaN."""
     check_file(Path(path))
     convert = csv.ConvertOptions(
-        column_types={_guard(name): pa.string() for name in text_columns}, null_values=[""]
+        column_types={guard(name): pa.string() for name in text_columns}, null_values=[""]
     )
     try:
         table = csv.read_csv(path, None, csv.ParseOptions(newlines_in_values=True), convert)
@@ -227,7 +230,9 @@ def read_written(path: str | Path, text_columns: Collection[str]) -> pd.DataFram
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_string(column.type):
-            column = pa.array(map(_unguard, column.to_pylist()), pa.string())
+            encoded = column.combine_chunks().dictionary_encode()
+            texts = pa.array(map(_unguard, encoded.dictionary.to_pylist()), pa.string())
+            column = texts.take(encoded.indices)
         elif pa.types.is_null(column.type):
             column = column.cast(pa.float64())
         columns[_unguard(name)] = column

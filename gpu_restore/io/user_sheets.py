@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.numerals import is_missing
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.plain_data import gates_sheet, pairs_sheet, rules_sheet
-from gpu_restore.io.sheets import Sheet, SheetSource, read_sheet
+from gpu_restore.io.sheets import Sheet, SheetSource, read_sheet, write_sheet
 from gpu_restore.names import channel_matches, key, lookup
 
 RULE_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg")
@@ -163,6 +164,16 @@ def read_replicates(source: SheetSource) -> pd.DataFrame:
     rows = zip(sheet.frame.index, sheet.filled("sample"), names, strict=True)
     groups = _agreeing(sheet, (row for row in rows if row[2]))
     return pd.DataFrame(list(groups.items()), columns=["sample", "group"])
+
+
+def write_gates(rows: Iterable[Sequence], path: Path) -> None:
+    """Rows of sample, marker, threshold and carry, as `read_gates` takes them."""
+    table = pd.DataFrame(list(rows), columns=["sample", "marker", "threshold", "carry"])
+    # In some locales 1.234 is over a thousand; 1.2340 can be read in only one way.
+    texts = table["threshold"].map(lambda x: re.sub(r"^\d{1,3}\.\d{3}$", r"\g<0>0", repr(float(x))))
+    write_sheet(
+        table.assign(threshold=texts, carry=table["carry"].map({True: "yes", False: ""})), path
+    )
 
 
 def read_sample_sheet(source: SheetSource) -> pd.DataFrame:

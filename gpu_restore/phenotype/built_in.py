@@ -6,33 +6,42 @@ from pathlib import Path
 
 import pandas as pd
 
+from gpu_restore.channel_names import parse
 from gpu_restore.lineages import recognize
+from gpu_restore.names import key
 from gpu_restore.phenotype.cell_types import ROOT
 
 _TYPES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
 def built_in_rules(markers: Sequence[str]) -> pd.DataFrame:
-    """In scimap's layout. A cell with the markers of two rival types gets neither."""
-    known = {marker: found.name for marker in markers if (found := recognize(marker))}
+    """In scimap's layout."""
+    known = {m: found.name if (found := recognize(m)) else key(parse(m).marker) for m in markers}
 
-    def children(parent: str) -> list[str]:
-        return [name for name, about in _TYPES.items() if about.get("parent", ROOT) == parent]
+    def listed(name: str, under: str) -> list[str]:
+        return [marker for marker in known if known[marker] in _TYPES[name].get(under, ())]
 
-    def signs(name: str, for_parent: bool = False) -> list[str]:
-        """The panel's markers that show a type."""
-        about = _TYPES[name]
-        own = [marker for marker in known if known[marker] in about["markers"]]
-        own = [] if for_parent and about.get("needs_parent") else own
-        return own + [marker for child in children(name) for marker in signs(child, True)]
+    def signs(name: str, is_for_ancestor: bool = False) -> list[str]:
+        """The panel's markers that show a type: its own, and those of the types below it."""
+        found = listed(name, "markers")
+        if not is_for_ancestor:
+            found += listed(name, "within_parent")
+        for child in (child for child, about in _TYPES.items() if about.get("parent") == name):
+            found += signs(child, True)
+            # With no marker for the parent, the child's own have to stand for both.
+            if not listed(name, "markers") and _TYPES[child].get("may_stand_alone"):
+                found += listed(child, "within_parent")
+        return found
 
-    rows = []
+    rows: list[dict[str, str]] = []
     for name, about in _TYPES.items():
-        if signs(name):
-            parent = about.get("parent", ROOT)
-            against = [
-                marker for rival in children(parent) if rival != name for marker in signs(rival)
-            ]
-            rule = dict.fromkeys(against, "neg") | dict.fromkeys(signs(name), "anypos")
-            rows.append({"parent": parent, "name": name, **rule})
-    return pd.DataFrame(rows, columns=["parent", "name", *known]).fillna("")
+        parent = about.get("parent", ROOT)
+        if (own := signs(name)) and parent in {ROOT, *(row["name"] for row in rows)}:
+            rule = dict.fromkeys(own, "anypos" if len(set(own)) > 1 else "pos")
+            rows.append(
+                {"parent": parent, "name": name}
+                | rule
+                | dict.fromkeys(listed(name, "unless"), "neg")
+            )
+    used = [marker for marker in markers if any(marker in row for row in rows)]
+    return pd.DataFrame(rows, columns=["parent", "name", *used]).fillna("")

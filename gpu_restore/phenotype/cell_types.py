@@ -1,77 +1,199 @@
-"""Name cells from their positive calls, by a tree of marker rules in scimap's layout."""
+"""Name cells by a tree of marker rules in scimap's layout, settling conflicts by the evidence."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gpu_restore.calls import is_positive
 from gpu_restore.errors import InputError
+from gpu_restore.phenotype.evidence import Calls, strengths
+from gpu_restore.threads import each
 
-ROOT, UNKNOWN = "all", "Unknown"
+ROOT, AMBIGUOUS, UNKNOWN = "all", "Ambiguous", "Unknown"
+_CLEAR_LEAD = 1.05  # of the best type's evidence over the next one's
+_STRONG, _LEAD_OVER_STRONG = 0.45, 2.0  # a next one too strong for spill-over or noise needs more
+_FEW = 20  # cells, to steady a share of few
 
 
 class _Rule(NamedTuple):
-    """Each list holds column numbers."""
+    """Each set holds column numbers."""
 
     parent: str
     name: str
-    positive: list[int]
-    negative: list[int]
-    any_positive: list[int]
-    any_negative: list[int]
+    positive: frozenset[int]
+    negative: frozenset[int]
+    any_positive: frozenset[int]
+    any_negative: frozenset[int]
 
-    @property
-    def conditions(self) -> int:
-        either = bool(self.any_positive) + bool(self.any_negative)
-        return len(self.positive) + len(self.negative) + either
-
-    def fits(self, calls: np.ndarray) -> np.ndarray:
-        fits = (calls[:, self.positive] == 1).all(axis=1)
-        fits &= (calls[:, self.negative] == 0).all(axis=1)
-        if self.any_positive:
-            fits &= (calls[:, self.any_positive] == 1).any(axis=1)
+    def evidence(self, strengths: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """For each of those cells: -1 if it does not fit, else how strongly it does."""
+        fits, parts = np.ones(len(rows), bool), [strengths[rows, c] for c in sorted(self.positive)]
+        for column in self.negative:
+            fits &= strengths[rows, column] == 0
         if self.any_negative:
-            fits &= (calls[:, self.any_negative] == 0).any(axis=1)
-        return fits
+            fits &= np.any([strengths[rows, c] == 0 for c in self.any_negative], axis=0)
+        if self.any_positive:
+            best = second = np.zeros(len(rows), np.float32)
+            for column in self.any_positive:
+                own = np.fmax(strengths[rows, column], 0)
+                best, second = np.maximum(best, own), np.maximum(second, np.minimum(best, own))
+            parts.append(best + second / 2)
+        for part in parts:
+            fits &= part > 0
+        return np.where(fits, sum(parts) / max(1, len(parts)), np.float32(-1))
+
+    def narrows(self, other: "_Rule") -> bool:
+        """Whether it asks all that the other does, and more."""
+        asks_as_much = self.positive >= other.positive and self.negative >= other.negative
+        for all_of, any_of, theirs in (
+            (self.positive, self.any_positive, other.any_positive),
+            (self.negative, self.any_negative, other.any_negative),
+        ):
+            asks_as_much &= not theirs or any_of == theirs or bool(all_of & theirs)
+        return asks_as_much and self[2:] != other[2:]
 
 
-def apply_rules(
-    positive: np.ndarray, markers: Sequence[str], rules: pd.DataFrame
-) -> pd.Categorical:
-    """The deepest type that each cell fits, going down from the root; else Unknown.
+@dataclass(frozen=True)
+class Naming:
+    rules: pd.DataFrame  # parent, name, then a word or "" for each marker
 
-    `positive` is cells by markers: 1, 0, or NaN for no call, which meets no condition. Of sibling
-    rules that a cell fits, the one with the most conditions wins, and then the earliest.
-    """
-    parsed = [_parse(row, markers) for row in rules.to_dict("records")]
-    names = list(dict.fromkeys([*(rule.name for rule in parsed), UNKNOWN]))
-    codes = np.full(len(positive), names.index(UNKNOWN))
-    parsed.sort(key=lambda rule: -rule.conditions)
-    pending: list[tuple[tuple[str, ...], np.ndarray]] = [((ROOT,), np.arange(len(positive)))]
+    @cached_property
+    def names(self) -> list[str]:
+        """Every name that the rules can give."""
+        return list(dict.fromkeys([*self.rules["name"], AMBIGUOUS, UNKNOWN]))
+
+    @cached_property
+    def markers(self) -> list[str]:
+        """Those that the rules speak of."""
+        return [marker for marker in self.rules.columns[2:] if (self.rules[marker] != "").any()]
+
+    @cached_property
+    def _parsed(self) -> list[_Rule]:
+        return _parse(self.rules, self.markers)
+
+    def possible(self, gated: Collection[str]) -> list[str]:
+        """The names that a sample with thresholds for only these markers can get."""
+        has = frozenset(i for i, marker in enumerate(self.markers) if marker in gated)
+        names = {lineage[-1] for lineage in _lineages(self._parsed, has)}
+        return [name for name in self.names if name in {*names, AMBIGUOUS, UNKNOWN}]
+
+    def name(
+        self,
+        markers: list[str],
+        normalized: np.ndarray,
+        thresholds: np.ndarray,
+        backgrounds: np.ndarray,
+        doubts: np.ndarray,
+        xy: np.ndarray | None = None,
+        over_nucleus: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """The place in `names` of each of one sample's cells.
+
+        The first four arrays go by `markers`; `over_nucleus` has the means of `self.markers`.
+        """
+        if not self.markers or not len(normalized):
+            return np.full(len(normalized), self.names.index(UNKNOWN), np.int16)
+        ruled = [markers.index(marker) for marker in self.markers]
+        inner = None if over_nucleus is None else over_nucleus / thresholds[ruled]
+        own = np.empty((len(normalized), len(ruled)), np.float32, order="F")
+        for column, marker in enumerate(ruled):
+            values = normalized[:, marker]
+            # Rounding must not undo a call.
+            own[:, column] = np.where(is_positive(values), np.maximum(values, 1.000001), values)
+        return self.by_strengths(
+            strengths(Calls(own, (backgrounds / thresholds)[ruled], doubts[ruled], xy, inner))
+        )
+
+    def by_strengths(self, strengths: np.ndarray) -> np.ndarray:
+        """The deepest type that each cell fits, going down from the root.
+
+        `strengths` is cells by `self.markers`: above 0 for positive, 0 for negative, and NaN for no
+        call, which meets no condition. The order of the rules changes nothing.
+        """
+        has = frozenset(np.flatnonzero(~np.isnan(strengths).all(axis=0)).tolist())
+        shown = _lineages(self._parsed, has)
+        return _descend(self._parsed, self.names, shown, np.asfortranarray(strengths))
+
+
+def _lineages(parsed: list[_Rule], has: frozenset[int]) -> set[tuple[str, ...]]:
+    """The ways from the root to each type that a sample with only those markers can show."""
+    found: set[tuple[str, ...]] = set()
+    pending: list[tuple[_Rule, ...]] = [()]
+    while pending:
+        above = pending.pop()
+        lineage = (ROOT, *(rule.name for rule in above))
+        for rule in (rule for rule in parsed if rule.parent == lineage[-1]):
+            if rule.name in lineage:
+                raise InputError(f"The cell type {rule.name!r} descends from itself; rename one.")
+            if rule.positive | rule.negative <= has and all(s & has for s in rule[4:] if s):
+                pending.append((*above, rule))
+                # Without CD3 a CD8 cell is still a T cell, but no CD4 cell is known to be one.
+                own = (*lineage, rule.name)
+                theirs = set().union(
+                    *(r.positive | r.any_positive for r in parsed if r.name not in own)
+                )
+                if all(signs & has for a in above if (signs := a.any_positive - theirs)):
+                    found.add(own)
+    return found
+
+
+def _descend(
+    parsed: list[_Rule], names: list[str], shown: set[tuple[str, ...]], strengths: np.ndarray
+) -> np.ndarray:
+    codes = np.full(len(strengths), names.index(UNKNOWN), np.int16)
+    pending: list[tuple[tuple[str, ...], np.ndarray]] = [((ROOT,), np.arange(len(strengths)))]
     while pending:
         lineage, cells = pending.pop()
         children = [rule for rule in parsed if rule.parent == lineage[-1]]
-        if not children:
-            continue
-        calls, free = positive[cells], np.ones(len(cells), bool)
-        for rule in children:
-            if rule.name in lineage:
-                raise InputError(f"The cell type {rule.name!r} descends from itself; rename one.")
-            taken = free & rule.fits(calls)
-            free &= ~taken
-            codes[cells[taken]] = names.index(rule.name)
-            if taken.any():
-                pending.append(((*lineage, rule.name), cells[taken]))
-    return pd.Categorical.from_codes(codes, categories=names)
+        if children and len(cells):
+            for name, won in _settle(children, strengths, cells).items():
+                if name == AMBIGUOUS or (*lineage, name) in shown:
+                    codes[cells[won]] = names.index(name)
+                pending.append(((*lineage, name), cells[won]))
+    return codes
 
 
-def _parse(row: dict, markers: Sequence[str]) -> _Rule:
-    parent, name = row.pop("parent"), row.pop("name")
-    columns: dict[str, list[int]] = defaultdict(list)
-    for marker, word in row.items():
-        if word:
-            columns[word].append(list(markers).index(marker))
-    positive, negative = columns["pos"] + columns["allpos"], columns["neg"] + columns["allneg"]
-    return _Rule(parent, name, positive, negative, columns["anypos"], columns["anyneg"])
+def _settle(rivals: list[_Rule], strengths: np.ndarray, cells: np.ndarray) -> dict[str, np.ndarray]:
+    """Which of the cells each of some sibling types gets, and which are ambiguous."""
+    by_rule = each(lambda rule: rule.evidence(strengths, cells), rivals, len(cells))
+    names = sorted({rule.name for rule in rivals})
+    evidence = np.full((len(names), len(cells)), -1, np.float32)
+    for rule, found in zip(rivals, by_rule, strict=True):
+        for other, theirs in zip(rivals, by_rule, strict=True):
+            if other.narrows(rule) and not rule.narrows(other):
+                found = np.where(theirs < 0, found, np.float32(-1))
+        row = evidence[names.index(rule.name)]
+        np.maximum(row, found, out=row)
+    fits = evidence >= 0
+    counts = fits.sum(axis=0)
+    won = fits & (counts == 1)
+    (torn,) = np.nonzero(counts > 1)
+    # A type that also fits most of its rivals' cells is badly gated, and its word counts for less.
+    shared = fits[:, torn].sum(axis=1)
+    rivals_cells = np.count_nonzero(counts) - won.sum(axis=1)
+    trust = (1 - shared / (rivals_cells + _FEW)) ** 0.5
+    scores = np.where(fits[:, torn], evidence[:, torn] * trust[:, None], 0)
+    ordered = np.sort(np.vstack([scores, np.zeros(len(torn))]), axis=0)
+    best, second = ordered[-1], ordered[-2]
+    is_clear = best > second * np.where(second > _STRONG, _LEAD_OVER_STRONG, _CLEAR_LEAD)
+    won[scores.argmax(axis=0)[is_clear], torn[is_clear]] = True
+    settled = dict(zip(names, won, strict=True))
+    return settled | {AMBIGUOUS: settled.get(AMBIGUOUS, False) | ((counts > 1) & ~won.any(axis=0))}
+
+
+def _parse(rules: pd.DataFrame, markers: Sequence[str]) -> list[_Rule]:
+    parsed, place = [], {marker: i for i, marker in enumerate(markers)}
+    for parent, name, *words in rules.to_numpy().tolist():
+        said: dict[str, set[int]] = defaultdict(set)
+        for marker, word in zip(rules.columns[2:], words, strict=True):
+            if word:
+                said[word.removeprefix("all")].add(place[marker])
+        parsed.append(
+            _Rule(parent, name, *(frozenset(said[w]) for w in ("pos", "neg", "anypos", "anyneg")))
+        )
+    return parsed

@@ -70,7 +70,8 @@ def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 def _logged(values: np.ndarray) -> np.ndarray:
     """Background-subtracted data can fall below zero, which means no signal."""
-    points = np.log1p(np.maximum(values, 0), dtype=np.float32)
+    points = np.maximum(values, 0, dtype=np.float32)
+    np.log(points + 1, out=points)  # several times faster than log1p, and as good here
     points[np.isinf(values)] = np.nan
     return points
 

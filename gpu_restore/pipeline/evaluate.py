@@ -10,16 +10,19 @@ import pandas as pd
 from gpu_restore.backends import Backend
 from gpu_restore.calls import is_positive
 from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.io.called import Called
 from gpu_restore.io.folder import claim, remove
 from gpu_restore.io.layout import EVALUATION_TABLES
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.io.sheets import SheetSource, write_sheet
 from gpu_restore.io.user_sheets import read_replicates
 from gpu_restore.names import lookup, matches, some
+from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.inputs import refuse_overwriting
+from gpu_restore.pipeline.normalize.slide_cells import SlideCells
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.pipeline.sampling import may_belong
 from gpu_restore.restore import Sample, Settings, find_thresholds, representative
@@ -94,6 +97,8 @@ def _tables(results: ResultsFolder, samples: pd.DataFrame, tasks: Runner) -> Tab
         fit = partial(fit_clusters, scaled, backend=tasks.backend)
         models = tasks.map(fit, measures.CLUSTER_COUNTS)
         tables = _compare(results, samples, thresholds[normalization], scale, models, tasks.backend)
+        types = _type_sizes(results, samples, thresholds[normalization])
+        tables["type_correlation"] = measures.sample_correlations(types, samples)
         for table in tables.values():
             table.insert(0, "normalization", normalization)
         parts.append(tables)
@@ -107,9 +112,31 @@ def _cells(results: ResultsFolder, samples: pd.DataFrame) -> Iterator[tuple[int,
         labels = results.normalized(slide, ["Sample", "Excluded"])
         usable = labels["Sample"].where(labels["Excluded"] == "")
         rows = usable.groupby(usable, observed=True).indices
-        values = results.raw(slide).to_numpy()
+        values = results.judged(slide, np.arange(len(labels)))
         for row, name in listed["sample"].items():
             yield row, values[rows.get(name, [])]
+
+
+def _type_sizes(
+    results: ResultsFolder, samples: pd.DataFrame, thresholds: np.ndarray
+) -> pd.DataFrame:
+    """Each sample's cells of each type, by the run's rules and with those thresholds."""
+    naming, markers = Naming(results.cell_type_rules), results.markers
+    found = results.thresholds.set_index(["sample", "marker"])[["background", "doubt"]]
+    sizes = np.zeros((len(samples), len(naming.names)))
+    for slide, listed in samples.groupby("slide", sort=False):
+        called, stored = Called.read(results, str(slide)), SlideCells.stored(results, str(slide))
+        usable = called.usable()
+        for row, name in zip(listed.index, listed["sample"], strict=True):
+            rows, levels = usable[name], found.loc[name].reindex(markers).to_numpy(float).T
+            values = results.judged(str(slide), rows) / thresholds[row]
+            around = (
+                None if called.xy is None else called.xy[rows],
+                stored.over_nucleus(naming.markers, rows),
+            )
+            codes = naming.name(markers, values, thresholds[row], levels[0], levels[1], *around)
+            sizes[row] = np.bincount(codes, minlength=len(naming.names))
+    return pd.DataFrame(sizes[:, sizes.any(axis=0)])
 
 
 def _pooled(
@@ -164,7 +191,7 @@ def _compare(
         "positive_counts": rows.assign(
             threshold=thresholds.ravel(), cells=known.ravel(), positive=counts.to_numpy().ravel()
         ),
-        "core_correlation": measures.sample_correlations(counts, samples),
+        "core_correlation": measures.sample_agreement(counts, known, samples),
         "marker_correlation": measures.marker_correlations(counts, samples),
         "variation": measures.variation(counts, samples),
         "cluster_correlation": compositions.reset_index(level="clusters"),

@@ -7,15 +7,16 @@ from os import PathLike
 from pathlib import Path
 
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.exports.cohort import Cohort
+from gpu_restore.io.exports.cohort import Cohort, Note
 from gpu_restore.io.exports.destination import destination
 from gpu_restore.io.exports.geojson import write_geojson
 from gpu_restore.io.exports.ome_zarr import write_ome_zarr
-from gpu_restore.io.exports.text import write_cells, write_gates
+from gpu_restore.io.exports.text import csv_notes, write_cells, write_gates
 from gpu_restore.io.folder import file_name
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.results import ResultsFolder
-from gpu_restore.pipeline.execution.progress import bar
+from gpu_restore.pipeline.execution.attempts import drive_each
+from gpu_restore.pipeline.execution.progress import Advance, bar
 from gpu_restore.pipeline.execution.workers import open_runner
 
 FORMATS = ("h5ad", "csv", "scimap-gates", "geojson", "ome-zarr")
@@ -46,7 +47,8 @@ def export_results(
         elif to == "scimap-gates":
             write_gates(results, path)
         elif to == "csv" and single:
-            write_cells(Cohort(results), slides, path)
+            cohort = Cohort(results)
+            write_cells(cohort, csv_notes(cohort), slides, path)
         else:
             paths = {
                 s: path if single else path / (file_name(s) + _SUFFIXES[to][0]) for s in slides
@@ -73,22 +75,29 @@ def _with_pixels(results: ResultsFolder, to: str) -> list[str]:
 def _write_slides(
     results: ResultsFolder, to: str, paths: dict[str, Path], workers: int | None, progress: bool
 ) -> None:
-    """Images go one at a time, a tile to a worker; the others a slide to a worker."""
-    with open_runner("numpy", workers) as pool, bar("Export", 1, progress) as shown:
+    """Images go a tile to a worker; the others a slide to a worker."""
+    with open_runner("numpy", workers) as pool:
         if to == "ome-zarr":
             # A slide that has moved is refused before the first is written.
             images = {slide: image for slide in paths if (image := results.open_image(slide))}
-            for slide, image in images.items():
-                write_ome_zarr(results, slide, image, paths[slide], pool.map)
-                shown.update(1 / len(paths))
+
+            def write_image(slide: str, advance: Advance) -> None:
+                write_ome_zarr(results, slide, images[slide], paths[slide], pool.map)
+                advance(1)
+
+            shapes = [image.shape for image in images.values()]
+            drive_each(write_image, list(images), shapes, pool, "Export", progress)
         else:
-            write: Callable = partial(_write_text, Cohort(results), to)
-            pool.map(write, list(paths.items()), shown.update)
+            cohort = Cohort(results)
+            notes = csv_notes(cohort) if to == "csv" else cohort.notes()
+            write: Callable = partial(_write_text, cohort, notes, to)
+            with bar("Export", 1, progress) as shown:
+                pool.map(write, list(paths.items()), shown.update)
 
 
-def _write_text(cohort: Cohort, to: str, target: tuple[str, Path]) -> None:
+def _write_text(cohort: Cohort, notes: dict[str, Note], to: str, target: tuple[str, Path]) -> None:
     slide, path = target
     if to == "csv":
-        write_cells(cohort, [slide], path)
+        write_cells(cohort, notes, [slide], path)
     elif labels := cohort.results.open_labels(slide):
-        write_geojson(cohort, slide, labels, path)
+        write_geojson(cohort, notes, slide, labels, path)

@@ -31,5 +31,7 @@ def scale_warning(values: np.ndarray, markers: Sequence[str]) -> str | None:
 
 def _looks_logged(column: np.ndarray) -> bool:
     # Logs of camera counts are small, and a hundredfold signal is under three times its background.
+    if column.max() > 2 * _LARGEST_LOG:  # the usual case, told without sorting
+        return False
     low, high = np.quantile(column[column != 0], [0.05, 0.999])
     return bool(low > 1 and high < _LARGEST_LOG and high < 3 * low)

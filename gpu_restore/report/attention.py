@@ -21,6 +21,13 @@ _EXPLAINED = {
     "outlying": "far from this marker's threshold in the other samples, allowing for overall gain",
     "unpaired": "no usable partner, so set from the marker's own background",
 }
+_COUNTED = {  # where the kind alone does not say what is counted; # is for the plural
+    "cohort": "threshold# from the cohort",
+    "cells left out": "cell# left out",
+    "no pictures": "slide# without pictures",
+    "hot pixels": "hot pixel# replaced",
+    "levelled": "sample# levelled",
+}
 _FEWEST_SAMPLES = 4  # to call one of them outlying
 _DEVIATIONS = 4.0
 _FOLD = 3.0  # staining that differs by less is what normalization is for
@@ -34,6 +41,7 @@ class Finding(NamedTuple):
     text: str
     sample: str | None = None  # with `marker`, the square that shows it
     marker: str | None = None
+    amount: int = 1  # of the thresholds, cells, samples or slides that it is about
 
 
 def flag_squares(thresholds: pd.DataFrame) -> pd.DataFrame:
@@ -66,7 +74,7 @@ def threshold_findings(flagged: pd.DataFrame) -> Iterator[Finding]:
         where = some(samples, "samples")
         # Doubtful rows come in order of doubt, so the first one's note is the one to read.
         why = _EXPLAINED.get(kind) or rows["note"].iloc[0]
-        yield Finding(kind, marker, f"In {where}: {why}.", samples[0], marker)
+        yield Finding(kind, marker, f"In {where}: {why}.", samples[0], marker, len(samples))
 
 
 def outlying_samples(thresholds: pd.DataFrame, cells: Mapping[str, int]) -> Iterator[Finding]:
@@ -105,10 +113,12 @@ def left_out(samples: Sequence[Mapping[str, Any]]) -> Iterator[Finding]:
                 few[reason][name] = count
             else:
                 text = f"{count:,} of {total:,} cells ({count / total:.0%}): {reason}."
-                yield Finding("cells left out", name, text, name)
+                yield Finding("cells left out", name, text, name, amount=count)
     for reason, counts in few.items():
         text = f"{sum(counts.values()):,} cells, under {_LEFT_OUT:.0%} of any sample: {reason}."
-        yield Finding("cells left out", some(list(counts), "samples"), text)
+        yield Finding(
+            "cells left out", some(list(counts), "samples"), text, amount=sum(counts.values())
+        )
 
 
 def attention_section(findings: list[Finding], samples: list[str], markers: list[str]) -> Html:
@@ -126,9 +136,7 @@ def attention_section(findings: list[Finding], samples: list[str], markers: list
         guide = "Nothing stands out. Pairs still deserve a look: step through the map below."
         return section("Needs attention", guide)
     rows = [(badge(finding.kind), subject(finding), finding.text) for finding in findings]
-    kinds = Counter(finding.kind for finding in findings)
-    counted = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
-    guide = f"Findings by kind: {counted}."
+    guide = f"{', '.join(_counted(findings))}."
     if samples:
         guide += " A name leads to its evidence, and the N key steps through the flagged squares."
     return section(
@@ -136,6 +144,16 @@ def attention_section(findings: list[Finding], samples: list[str], markers: list
         guide,
         tag("div", table(["What", "Where", "Why"], rows), id="findings"),
     )
+
+
+def _counted(findings: list[Finding]) -> Iterator[str]:
+    totals = Counter[str]()
+    # One sample can be outlying in several ways.
+    for finding in {f[:2] if f.kind == "outlying sample" else f: f for f in findings}.values():
+        totals[finding.kind] += finding.amount
+    for kind, count in totals.items():
+        words = _COUNTED.get(kind, f"{kind} threshold#" if kind in KINDS else f"{kind}#")
+        yield f"{count:,} {words.replace('#', 's' * (count != 1))}"
 
 
 def some(names: list[str], kind: str) -> str:

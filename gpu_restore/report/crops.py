@@ -11,6 +11,9 @@ from gpu_restore.report.packing import picture, raster
 from gpu_restore.window import Window
 
 EACH_SIDE = 4  # cells shown below a threshold, and above it
+_LADDER = 2.0 ** np.array(
+    [-3, -2, -1.4, -0.9, -0.5, -0.2, 0.2, 0.5, 0.9, 1.4, 2, 3]
+)  # in thresholds
 _CANDIDATES = 2000
 _CELL_WIDTH = 20  # pixels of a crop; larger cells are shrunk to about this
 _OUTLINE_CODES = 41  # neighbouring cells rarely share one, and few codes pack well
@@ -70,8 +73,14 @@ def choose_tiles(tile_of: np.ndarray, ratios: Sequence[np.ndarray], most: int) -
 
 
 def choose_cells(ratio: np.ndarray) -> np.ndarray:
-    """The cells nearest to a threshold on each side, dimmest first."""
-    return np.r_[_nearest(ratio, False, EACH_SIDE)[::-1], _nearest(ratio, True, EACH_SIDE)]
+    """Dimmest first: those nearest to a threshold, and others for where it may be moved to."""
+    nearest = np.r_[_nearest(ratio, False, EACH_SIDE), _nearest(ratio, True, EACH_SIDE)]
+    others = np.setdiff1d(np.flatnonzero(np.isfinite(ratio)), nearest)
+    if len(others):
+        others = others[np.argsort(ratio[others], kind="stable")]
+        others = others[np.searchsorted(ratio[others], _LADDER).clip(max=len(others) - 1)]
+    cells = np.union1d(nearest, others)
+    return cells[np.argsort(ratio[cells], kind="stable")]
 
 
 def _nearest(ratio: np.ndarray, above: bool, most: int) -> np.ndarray:
@@ -83,9 +92,11 @@ def _nearest(ratio: np.ndarray, above: bool, most: int) -> np.ndarray:
 
 def brightness(pixels: np.ndarray, means: np.ndarray, threshold: float) -> np.ndarray:
     """The dimmest cells' `means` are black and every threshold is the same grey."""
-    black = min(np.quantile(np.append(means[np.isfinite(means)], threshold), 0.02), 0.8 * threshold)
-    signal = np.nan_to_num((pixels - black) / (threshold - black), posinf=0).clip(0)
-    return np.tanh(0.36 * signal**0.8)
+    known = np.sort(means[np.isfinite(means)])
+    black = float(min([*known[len(known) // 50 :][:1], 0.8 * threshold]))
+    signal = (pixels.astype(np.float32) - black) / (float(threshold) - black)
+    signal = np.where(np.isfinite(signal), signal, 0).clip(1e-6)
+    return np.tanh(0.36 * np.exp(0.8 * np.log(signal)))  # far faster than a power
 
 
 def strip(channels: Sequence[np.ndarray], masks: np.ndarray) -> dict[str, Any]:

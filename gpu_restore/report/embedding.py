@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpu_restore.report.page import COLOURS, Html, figure, section, side_by_side
+from gpu_restore.report.page import COLOURS, Html, figure, section, short, side_by_side
 
 FEWEST_CELLS = 30
-_CELLS = (750, 2000)  # few, because t-SNE would otherwise outlast a small run
+_CELLS = (750, 1000)  # few, because t-SNE would otherwise outlast a small run
 _MOST_IN_LEGEND = len(COLOURS)
 
 
@@ -51,11 +51,12 @@ def embedding_section(
             {
                 "type": "scatter",
                 "mode": "markers",
-                "name": name,
+                "name": short(name, 24),
+                "meta": name,
                 "x": points[sample_of == i, 0].astype(float).round(2),
                 "y": points[sample_of == i, 1].astype(float).round(2),
                 "marker": {"color": COLOURS[i % len(COLOURS)], "size": 5, "opacity": 0.75},
-                "hovertemplate": "%{fullData.name}<extra></extra>",
+                "hovertemplate": "%{meta}<extra></extra>",
             }
             for i, name in enumerate(samples)
         ]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpu_restore.report.page import COLOURS, Html, figure, section, side_by_side, table
+from gpu_restore.report.page import COLOURS, Html, figure, section, side_by_side, table, tag
+from gpu_restore.tma.replicates import disagreeing
 
 # For each table: its title, the column across and the column up.
 _FIGURES = {
@@ -14,11 +15,12 @@ _FIGURES = {
     "marker_correlation": ("Positive counts of sections, across groups", "marker", "r"),
     "variation": ("Variation of positive counts among replicates", "marker", "cv"),
     "cluster_correlation": ("Composition of replicates, by k", "clusters", "r"),
+    "type_correlation": ("Cell types of replicates", None, "r"),
 }
 _AXES = {"r": "Correlation (higher is better)", "cv": "Coefficient of variation (lower is better)"}
 _MOST_POINTS = 1500  # in one plot; beyond that the boxes stand alone
 TABLES = ("summary", *_FIGURES)
-TEXT = ("normalization", "measure", "marker", "clusters")
+TEXT = ("normalization", "measure", "marker", "clusters", "group", "sample_a", "sample_b")
 
 
 def evaluation_section(tables: Mapping[str, pd.DataFrame]) -> Html:
@@ -27,15 +29,29 @@ def evaluation_section(tables: Mapping[str, pd.DataFrame]) -> Html:
     figures = [
         _boxes(tables[name].dropna(subset=up), title, across, up)
         for name, (title, across, up) in _FIGURES.items()
-        if tables[name][up].notna().any()
+        if name in tables and tables[name][up].notna().any()
     ]
     return section(
         "Replicates",
         "Replicates hold much the same cells, so they should agree better with normalization "
         "(blue) than with one threshold for them all (orange).",
         table(header, summary.itertuples(index=False)),
+        *_disagreeing(tables["core_correlation"]),
         *(side_by_side(*figures[i : i + 2]) for i in range(0, len(figures), 2)),
     )
+
+
+def _disagreeing(cores: pd.DataFrame) -> list[Html]:
+    if "agrees" not in cores:  # an evaluation from before format 3
+        return []
+    rows = [
+        [r.group, r.sample_a, r.sample_b, r.r, f"{r.marker}: {r.share_a:.0%} and {r.share_b:.0%}"]
+        for r in disagreeing(cores).itertuples()
+    ]
+    if not rows:
+        return [tag("h3", "With normalization, all replicates agree")]
+    header = ["Group", "Sample", "Its replicate", "r", "Positive shares that differ most"]
+    return [tag("h3", "Replicates that disagree, with normalization"), table(header, rows)]
 
 
 def _boxes(rows: pd.DataFrame, title: str, across: str | None, up: str) -> Html:

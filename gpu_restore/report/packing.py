@@ -13,7 +13,7 @@ _FIRST_CODE = ord("0")
 
 def pack(content: Any) -> str:
     text = json.dumps(content, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
-    return base64.b64encode(zlib.compress(text.encode())).decode()
+    return base64.b64encode(zlib.compress(text.encode(), 4)).decode()
 
 
 def raster(codes: np.ndarray) -> dict[str, Any]:

@@ -10,8 +10,8 @@ import base64
 import hashlib
 import html
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +60,15 @@ def side_by_side(*children: str) -> Html:
     return tag("div", *children, class_="columns")
 
 
-def asset(name: str) -> Html:
-    return Html((files(__package__) / "assets" / name).read_text(encoding="utf-8"))
+def short(name: str, most: int = 32) -> str:
+    """For an axis or a legend. Both ends stay, since long names often differ only at one."""
+    return name if len(name) <= most else f"{name[: most // 2]}\u2026{name[1 - most // 2 :]}"
+
+
+def asset(name: str | Path) -> Html:
+    """A file of `assets`, or one by its whole path. A comment `include NAME` stands for another."""
+    text = (Path(__file__).with_name("assets") / name).read_text(encoding="utf-8")
+    return Html(re.sub(r"<!-- include (\S+) -->", lambda found: asset(found[1]), text))
 
 
 def page(
@@ -70,8 +77,12 @@ def page(
     sections: Sequence[Html],
     data: Mapping[str, Any] | None = None,
     assets: Sequence[str] = (),
+    is_served: bool = False,
 ) -> str:
-    """The whole file. `assets` names further scripts and styles; scripts find `data` as DATA."""
+    """The whole file. `assets` names further scripts and styles; scripts find `data` as DATA.
+
+    Only a page that `is_served` may make requests, and only to its own server.
+    """
     from plotly.offline import get_plotlyjs
 
     names = ["page.css", "page.js", *assets]
@@ -80,6 +91,7 @@ def page(
     # The browser itself then refuses any request, and any script but these.
     policy = "default-src 'none'; img-src data: blob:; style-src 'unsafe-inline'; script-src "
     policy += " ".join(f"'sha256-{digest}'" for digest in hashes)
+    policy += "; connect-src 'self'" * is_served
     head = tag(
         "head",
         Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),

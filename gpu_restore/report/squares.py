@@ -1,6 +1,6 @@
 """One row of the sample-by-marker map: all that the page knows of a sample's thresholds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,11 @@ import pandas as pd
 
 from gpu_restore.report.distributions import Distribution, density, kept_ranks
 from gpu_restore.report.packing import number, pack
+from gpu_restore.restore import Border
+from gpu_restore.threads import each
 
 _MOST_CELLS = 100_000  # more would not change the look of a density plot
 _PLOT_BYTES, _BYTES_PER_BIN = 5e6, 0.15  # for a whole cohort's density plots
-
-# From markers, their values and (marker, partner) pairs to the rows of each negative control.
-Controls = Callable[[list[str], np.ndarray, list[tuple[str, str]]], list[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -46,43 +45,43 @@ def choose_partners(scores: pd.DataFrame, most: int) -> pd.DataFrame:
 
 def sample_row(
     values: Mapping[str, np.ndarray],
-    thresholds: pd.DataFrame,
-    pairs: pd.DataFrame,
-    scores: pd.DataFrame,
-    controls: Controls,
+    thresholds: Sequence[Mapping],
+    pairs: Sequence[Mapping],
+    scores: Mapping[str, Any],
     detail: Detail,
 ) -> dict[str, str]:
     """The row's `squares`, which the page unpacks at once, and its `pairs`, unpacked on demand.
 
-    `values` has the usable cells of every marker of the cohort, and the tables this sample's rows.
+    `values` has the usable cells of the markers to show, and the others are this sample's.
     """
-    rows = {row["marker"]: row for row in thresholds.to_dict("records")}
-    found = {m: Distribution.of(column, rows[m]["threshold"]) for m, column in values.items()}
+    rows, cells = {row["marker"]: row for row in thresholds}, len(next(iter(values.values())))
+    made = each(lambda m: Distribution.of(values[m], rows[m]["threshold"]), values, cells)
+    found = dict(zip(values, made, strict=True))
     known = {marker: d for marker, d in found.items() if d is not None}
     ranks = {d.cells: np.diff(kept_ranks(d.cells), prepend=0).tolist() for d in known.values()}
-    squares = [_square(rows[marker], found[marker]) for marker in values]
-    plots = _plots(values, known, pairs, controls, detail)
+    squares = [square_facts(rows[m]) | (known[m].content() if m in known else {}) for m in values]
+    plots = _plots(values, known, pairs, detail)
     return {
         "squares": pack({"ranks": ranks, "squares": squares}),
-        "pairs": pack({"plots": plots, **_scores(scores, list(values))}),
+        "pairs": pack({"plots": plots, **scores}),
     }
 
 
-def _square(row: Mapping[Any, Any], distribution: Distribution | None) -> dict[str, Any]:
+def square_facts(row: Mapping[Any, Any]) -> dict[str, Any]:
+    """From a row of the thresholds."""
     return {
         **{name: row[name] for name in ("status", "compartment", "note")},
-        "threshold": number(row["threshold"]),
+        **{name: number(row[name]) for name in ("threshold", "automatic")},
+        "unit": number(row["unit"], 7),
         "share": number(row["positive_fraction"], 6),
         "range": [number(row["lower"], 4), number(row["upper"], 4)],
-        **(distribution.content() if distribution else {}),
     }
 
 
 def _plots(
     values: Mapping[str, np.ndarray],
     known: Mapping[str, Distribution],
-    pairs: pd.DataFrame,
-    controls: Controls,
+    pairs: Sequence[Mapping],
     detail: Detail,
 ) -> list[list[dict[str, Any]]]:
     markers = list(values)
@@ -90,24 +89,32 @@ def _plots(
     rows = np.linspace(0, cells - 1, min(cells, _MOST_CELLS)).astype(np.intp)
     side = int(min(detail.bins, max(48, 1.5 * np.sqrt(cells))))
     shown = {marker: values[marker][rows] for marker in known}
-    bins = {marker: known[marker].axis.bins(shown[marker], side) for marker in known}
+    binned = each(lambda marker: known[marker].axis.bins(shown[marker], side), known, len(rows))
+    bins, places = dict(zip(known, binned, strict=True)), {m: i for i, m in enumerate(markers)}
+
+    def plot(pair: Mapping) -> dict[str, Any]:
+        marker, partner = pair["marker"], pair["partner"]
+        border = Border(*(pair.get(name, np.nan) for name in Border._fields))
+        control = np.flatnonzero(border.holds(shown[marker], shown[partner]))
+        grid = density(bins[marker], bins[partner], control, side)
+        return {"partner": places[partner], "used": pair["used"], **grid}
+
+    pairs = [pair for pair in pairs if pair["marker"] in known and pair["partner"] in known]
     plots: dict[str, list[dict[str, Any]]] = {marker: [] for marker in markers}
-    listed = zip(pairs["marker"], pairs["partner"], pairs["used"], strict=True)
-    is_used = {(m, p): used for m, p, used in listed if m in known and p in known}
-    used = [pair for pair in is_used if is_used[pair]]
-    found = controls(list(shown), np.array(list(shown.values())).T, used) if used else []
-    control = dict(zip(used, found, strict=True))
-    for pair in is_used:
-        marker, partner = pair
-        grid = density(bins[marker], bins[partner], control.get(pair, rows[:0]), side)
-        plots[marker].append({"partner": markers.index(partner), "used": is_used[pair], **grid})
+    for pair, drawn in zip(pairs, each(plot, pairs, len(rows)), strict=True):
+        plots[pair["marker"]].append(drawn)
     return list(plots.values())
 
 
-def _scores(scores: pd.DataFrame, markers: Sequence[str]) -> dict[str, Any]:
-    """Every pair's score in hundredths, by marker then partner; and the pairs that were used."""
-    index = pd.Index(markers)
+def score_grids(
+    scores: pd.DataFrame, samples: Sequence[str], markers: Sequence[str]
+) -> Iterator[dict[str, Any]]:
+    """For each sample: all pairs' scores in hundredths, by marker then partner; and those used."""
+    index, rows_of = pd.Index(markers), scores.groupby("sample").indices
     places = np.array([index.get_indexer(scores[column]) for column in ("marker", "partner")])
-    grid = np.full((len(markers), len(markers)), -1)
-    grid[tuple(places)] = np.rint(scores["svd_ratio"].to_numpy(float, na_value=-0.01) * 100)
-    return {"scores": grid.tolist(), "used": places.T[scores["used"].to_numpy(bool)].tolist()}
+    ratios = np.rint(scores["svd_ratio"].to_numpy(float, na_value=-0.01) * 100)
+    used = scores["used"].to_numpy(bool)
+    for sample in samples:
+        rows, grid = rows_of.get(sample, []), np.full((len(markers), len(markers)), -1)
+        grid[tuple(places[:, rows])] = ratios[rows]
+        yield {"scores": grid.tolist(), "used": places.T[rows][used[rows]].tolist()}

@@ -2,9 +2,20 @@
 
 from gpu_restore.report.page import Html, asset, section, tag
 
+# The viewer has these too.
+GATE_ASSETS = (
+    "gate.css",
+    "unpack.js",
+    "gates.js",
+    "squares.js",
+    "gate.js",
+    "inspector.js",
+    "marks.js",
+)
 ASSETS = (
-    *("review.css", "unpack.js", "squares.js", "map.js", "gate.js", "across.js", "crops.js"),
-    *("scores.js", "tissue.js", "corrections.js", "review.js"),
+    *GATE_ASSETS,
+    *("review.css", "map.js", "across.js", "crops.js", "scores.js", "tissue.js"),
+    *("corrections.js", "review.js"),
 )
 
 
@@ -31,7 +42,8 @@ def pair_scores_section() -> Html:
 def tissue_section() -> Html:
     return section(
         "Tissue",
-        "Every cell where it lies. Clusters should follow the anatomy: straight edges, or a "
-        "gradient across the slide, point to an artefact. Choose a cluster to see it alone.",
+        "Every cell where it lies. Types and clusters should follow the anatomy: straight edges, "
+        "or "
+        "a gradient across the slide, point to an artefact. Choose one to see it alone.",
         asset("tissue.html"),
     )

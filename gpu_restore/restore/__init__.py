@@ -5,7 +5,8 @@
 """
 
 from gpu_restore.lineages import compartment_of
-from gpu_restore.restore.estimate import Estimates, estimate_samples, negative_controls
+from gpu_restore.restore.controls import Border
+from gpu_restore.restore.estimate import Estimates, estimate_samples
 from gpu_restore.restore.inputs import METHODS, RULES, Sample, Settings
 from gpu_restore.restore.subsample import cells_per_sample, representative
 from gpu_restore.restore.thresholds import conclude, find_thresholds
@@ -13,6 +14,7 @@ from gpu_restore.restore.thresholds import conclude, find_thresholds
 __all__ = [
     "METHODS",
     "RULES",
+    "Border",
     "Estimates",
     "Sample",
     "Settings",
@@ -21,6 +23,5 @@ __all__ = [
     "conclude",
     "estimate_samples",
     "find_thresholds",
-    "negative_controls",
     "representative",
 ]

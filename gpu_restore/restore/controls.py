@@ -17,6 +17,7 @@ from gpu_restore.restore import alternatives, ssc
 from gpu_restore.restore.curves import Controls, first_not_below
 from gpu_restore.restore.pair_scores import FirstLook
 from gpu_restore.restore.partners import Partners
+from gpu_restore.threads import each
 
 _BINS = 255
 _SOFT_EDGE = 0.2  # radians over which a cell passes from one side of a split to the other
@@ -44,9 +45,13 @@ def find_splits(pairs: list[Pair], method: str, backend: Backend) -> np.ndarray:
     angles = np.empty(
         (len(pairs), 2, (LANDMARKS if method == "ssc" else alternatives.LANDMARKS) // 2)
     )
-    for pair, (own, partners) in zip(pairs, angles, strict=True):
+
+    def find_landmarks(number: int) -> None:
+        pair, (own, partners) = pairs[number], angles[number]
         _quantiles(pair.plane(), pair.seen.bright[pair.marker], own)
         _quantiles(pair.plane(), pair.seen.bright[pair.partner], partners)
+
+    each(find_landmarks, range(len(pairs)), 4 * pairs[0].seen.usual_bright)
     landmarks = np.sort(angles.reshape(len(pairs), -1))
     if method == "ssc":
         return ssc.split_angles(landmarks, backend)
@@ -59,26 +64,47 @@ def gather_controls(
     """Count every marker's controls along its curve."""
     values = seen.curves.values
     slots = (
-        max((len(group) for each in chosen for group in (each.exclusive, each.subsets)), default=0)
+        max((len(group) for own in chosen for group in (own.exclusive, own.subsets)), default=0)
         or 1
     )
     counts = np.zeros((4, len(values), slots, values.shape[1]))
     partners, negative, subsets, unused = counts
-    for i, each in enumerate(chosen):
-        for slot, j in enumerate(each.exclusive):
+
+    def count(i: int) -> None:
+        for slot, j in enumerate(chosen[i].exclusive):
             plane, rows = Pair(seen, i, j).plane(), seen.bright[j]
             _count(plane, rows, splits[i, j], values[i], partners[i, slot], negative[i, slot])
-        for slot, j in enumerate(each.subsets):
+        for slot, j in enumerate(chosen[i].subsets):
             plane, rows = Pair(seen, i, j).plane(), seen.bright[j]
             _count(plane, rows, 0.0, values[i], subsets[i, slot], unused[i, slot])
+
+    each(count, range(len(chosen)), 10 * seen.usual_bright)
     return Controls(*counts[:3].cumsum(axis=-1))
 
 
-def control_rows(pair: Pair, split: float) -> np.ndarray:
-    """The rows of the partner's bright cells that are on its side of the split."""
-    (x, y, (x0, x_unit, y0, y_unit)), rows = pair.plane(), pair.seen.bright[pair.partner]
-    u, v = (x[rows] - x0) * x_unit, (y[rows] - y0) * y_unit
-    return rows[np.isfinite(u) & ((u <= 1) | (v * math.cos(split) > u * math.sin(split)))]
+class Border(NamedTuple):
+    """Where a pair's negative control lies, in intensities; `docs/results.md` has the rule."""
+
+    partner_above: float
+    marker_up_to: float
+    slope: float
+    intercept: float
+
+    @classmethod
+    def of(cls, pair: Pair, split: float) -> "Border":
+        (x0, y0), (x_span, y_span) = (
+            a[list(pair[1:])].tolist() for a in (pair.seen.levels, pair.seen.spans)
+        )
+        slope = math.tan(min(split, math.pi / 2)) * y_span / x_span
+        return cls(y0 + y_span, x0 + x_span, slope, y0 - slope * x0)
+
+    def holds(self, marker: np.ndarray, partner: np.ndarray) -> np.ndarray:
+        """Which cells are the partner's bright ones, and on its side of the split."""
+        with np.errstate(invalid="ignore"):
+            is_dim = (marker <= self.marker_up_to) | (
+                partner > self.intercept + self.slope * marker
+            )
+            return is_dim & (partner > self.partner_above) & np.isfinite(marker + partner)
 
 
 @njit(nogil=True, cache=CAN_CACHE, inline="always")

@@ -8,12 +8,13 @@ import numpy as np
 
 from gpu_restore.backends import Backend
 from gpu_restore.restore.background import scale_of
-from gpu_restore.restore.controls import Pair, control_rows, find_splits, gather_controls
+from gpu_restore.restore.controls import Border, Pair, find_splits, gather_controls
 from gpu_restore.restore.curves import FEW, Controls, Curves, share_of
 from gpu_restore.restore.gate import find_gate
 from gpu_restore.restore.inputs import Sample, Settings
 from gpu_restore.restore.pair_scores import FirstLook, first_look
-from gpu_restore.restore.partners import Partners, choose_partners, is_present
+from gpu_restore.restore.partners import Partners, choose_partners
+from gpu_restore.threads import each
 
 # Cells are also counted above 31 other thresholds: level + (threshold - level) * exp(LADDER).
 # `level` is the background's peak, and the middle entry is the threshold itself.
@@ -59,21 +60,29 @@ class Estimates(NamedTuple):
     numbers: np.ndarray  # of type ESTIMATE
     names: list[Names]
     ratios: np.ndarray  # the pair scores; NaN for a marker with no estimate
+    borders: list[list]  # for each marker and partner: their names, then the `Border`
 
     def to_plain(self) -> list:
         """As lists, which JSON can hold."""
-        return [*self[:2], self.numbers.view(float).tolist(), self.names, self.ratios.tolist()]
+        return [
+            *self[:2],
+            self.numbers.view(float).tolist(),
+            self.names,
+            self.ratios.tolist(),
+            self.borders,
+        ]
 
     @staticmethod
     def from_plain(plain: list) -> "Estimates":
-        sample, markers, numbers, names, ratios = plain
+        sample, markers, numbers, names, ratios, borders = plain
         square = np.reshape(ratios, (len(markers), len(markers)))
         return Estimates(
             sample,
             markers,
             np.array(numbers).view(ESTIMATE),
-            [Names(*each) for each in names],
+            [Names(*own) for own in names],
             square,
+            borders,
         )
 
 
@@ -85,34 +94,23 @@ def estimate_samples(
 ) -> Iterator[Estimates]:
     """`pairs` gives the partners of some markers; the others get theirs automatically."""
     for batch in _batches(samples):
-        looks = [first_look(sample.markers, sample.values) for sample in batch]
-        choices = [choose_partners(seen, pairs) for seen in looks]
-        wanted = [
-            [(i, j) for i, each in enumerate(chosen) for j in each.exclusive] for chosen in choices
-        ]
-        every_pair = [
-            Pair(seen, *pair) for seen, own in zip(looks, wanted, strict=True) for pair in own
-        ]
-        splits = iter(find_splits(every_pair, settings.method, backend))
-        for sample, seen, chosen, own in zip(batch, looks, choices, wanted, strict=True):
-            yield _estimate(
-                sample, seen, chosen, {pair: next(splits) for pair in own}, settings.rule
-            )
+        yield from _estimate_batch(batch, pairs, settings, backend)
 
 
-def negative_controls(
-    sample: Sample, pairs: Sequence[tuple[str, str]], settings: Settings, backend: Backend
-) -> list[np.ndarray]:
-    """The rows of each (marker, partner)'s control; none if the pair is not usable."""
-    seen = first_look(sample.markers, sample.values)
-    index = {marker: i for i, marker in enumerate(seen.markers)}
-    present = [marker for marker, i in index.items() if is_present(seen, i)]
-    usable = {
-        (m, p): Pair(seen, index[m], index[p]) for m, p in pairs if m in index and p in present
-    }
-    splits = find_splits(list(usable.values()), settings.method, backend)
-    rows = dict(zip(usable, map(control_rows, usable.values(), splits), strict=True))
-    return [rows.get(names, np.empty(0, np.uint32)) for names in pairs]
+def _estimate_batch(
+    batch: list[Sample], pairs: Mapping[str, Sequence[str]], settings: Settings, backend: Backend
+) -> list[Estimates]:
+    size = batch[0].values.size
+    looks = each(lambda sample: first_look(sample.markers, sample.values), batch, size)
+    choices = each(lambda seen: choose_partners(seen, pairs), looks, size)
+    wanted = [[(i, j) for i, own in enumerate(chosen) for j in own.exclusive] for chosen in choices]
+    every_pair = [
+        Pair(seen, *pair) for seen, own in zip(looks, wanted, strict=True) for pair in own
+    ]
+    found = iter(find_splits(every_pair, settings.method, backend))
+    splits = [{pair: next(found) for pair in own} for own in wanted]
+    steps = zip(batch, looks, choices, splits, strict=True)
+    return each(lambda step: _estimate(*step, settings.rule), steps, size)
 
 
 def no_estimates(shape: int | tuple[int, ...]) -> np.ndarray:
@@ -172,11 +170,15 @@ def _estimate(
     found["missed"], found["shared"] = missed.max(axis=1), shared.max(axis=1)
     for name in ESTIMATE.names or ():
         numbers[name][places] = found[name].reshape(len(places), *ESTIMATE[name].shape)
-    for i, each in enumerate(chosen):
-        partners, subsets = ([seen.markers[j] for j in group] for group in each[:2])
+    for i, own in enumerate(chosen):
+        partners, subsets = ([seen.markers[j] for j in group] for group in own[:2])
         worst = [*subsets, ""][missed[i].argmax()], [*partners, ""][shared[i].argmax()]
-        names[places[i]] = Names(partners, each.absent, *worst)
-    return Estimates(sample.name, markers, numbers, names, ratios)
+        names[places[i]] = Names(partners, own.absent, *worst)
+    borders = [
+        [seen.markers[i], seen.markers[j], *Border.of(Pair(seen, i, j), split)]
+        for (i, j), split in splits.items()
+    ]
+    return Estimates(sample.name, markers, numbers, names, ratios, borders)
 
 
 def _contradictions(
@@ -207,8 +209,9 @@ def _published(
     threshold in `ours` if that median is not above the background's level.
     """
     thresholds = ours.copy()
-    for i, (column, each) in enumerate(zip(seen.columns, chosen, strict=True)):
-        controls = [column[control_rows(Pair(seen, i, j), splits[i, j])] for j in each.exclusive]
+    for i, (column, own) in enumerate(zip(seen.columns, chosen, strict=True)):
+        borders = {j: Border.of(Pair(seen, i, j), splits[i, j]) for j in own.exclusive}
+        controls = [column[border.holds(column, seen.columns[j])] for j, border in borders.items()]
         controls = [values for values in controls if len(values) >= FEW]
         controls = controls or [column[(column <= ours[i]) & (column > -np.inf)]]
         value = median(_PUBLISHED_RULES[rule](values.astype(float)) for values in controls)

@@ -7,8 +7,10 @@ import numpy as np
 
 from gpu_restore.restore.curves import Controls, Curves, curve_of
 from gpu_restore.restore.gate import find_gate
+from gpu_restore.threads import blocks, each
 
 _CHUNK = 1 << 13  # cells whose markers are held in float64 at one time
+_MOST_PARTS = 32
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,18 @@ class FirstLook:
     bright: list[np.ndarray]  # the rows above that threshold
     ratios: np.ndarray  # [i, j]: the smaller singular value of the pair over the larger
 
+    @property
+    def usual_bright(self) -> float:
+        """The mean number of a marker's bright cells, which is what its pairs cost."""
+        return sum(map(len, self.bright)) / max(1, len(self.bright))
+
 
 def first_look(names: Sequence[str], values: np.ndarray) -> FirstLook:
     markers, columns, found, unusable = [], [], [], {}
-    for name, column in zip(names, _transpose(values), strict=True):
-        curve = curve_of(column)
+    by_marker = _transpose(values)
+    for name, column, curve in zip(
+        names, by_marker, each(curve_of, by_marker, len(values)), strict=True
+    ):
         if curve.values[0, -1] > max(curve.values[0, 0], 0):
             markers.append(name)
             columns.append(column)
@@ -36,17 +45,22 @@ def first_look(names: Sequence[str], values: np.ndarray) -> FirstLook:
     curves = Curves.join(found)
     first = find_gate(curves, Controls(*np.zeros((3, len(markers), 1, curves.values.shape[1]))))
     levels, thresholds = first.background.level[:, 0], first.threshold[:, 0]
-    bright = [
-        np.flatnonzero((column > threshold) & (column < np.inf)).astype(np.uint32)
-        for column, threshold in zip(columns, thresholds, strict=True)
-    ]
+
+    def bright_rows(i: int) -> np.ndarray:
+        return np.flatnonzero((columns[i] > thresholds[i]) & (columns[i] < np.inf)).astype(
+            np.uint32
+        )
+
+    bright = each(bright_rows, range(len(columns)), len(values))
     spans = thresholds - levels
     ratios = _singular_ratios(columns, levels, spans)
     return FirstLook(unusable, markers, columns, curves, levels, spans, bright, ratios)
 
 
 def _transpose(values: np.ndarray) -> np.ndarray:
-    """A private copy with a row per marker. In pieces, so that both sides stay in the cache."""
+    """A row for each marker. Copied in pieces, so that both sides stay in the cache."""
+    if values.flags.f_contiguous and values.flags.writeable and values.dtype == float:
+        return values.T
     columns = np.empty(values.shape[::-1], np.float32 if values.dtype == np.float32 else float)
     for start in range(0, len(values), 1024):
         columns[:, start : start + 1024] = values[start : start + 1024].T
@@ -57,14 +71,23 @@ def _singular_ratios(
     columns: list[np.ndarray], levels: np.ndarray, spans: np.ndarray
 ) -> np.ndarray:
     """Score all pairs with one product, on signal above background: free of gain and offset."""
-    gram = np.zeros((len(columns), len(columns)))
-    for start in range(0, len(columns[0]) if columns else 0, _CHUNK):
-        signal = np.array([column[start : start + _CHUNK] for column in columns], np.float64)
-        signal -= levels[:, None]
-        signal /= spans[:, None]
-        np.fmax(signal, 0, out=signal)
-        signal[signal == np.inf] = 0
-        gram += signal @ signal.T
+    count = len(columns[0]) if columns else 0
+
+    def products(rows: slice) -> np.ndarray:
+        total = np.zeros((len(columns), len(columns)))
+        for some in blocks(rows.stop - rows.start, _CHUNK):
+            signal = np.array([column[rows][some] for column in columns], np.float64)
+            signal -= levels[:, None]
+            signal /= spans[:, None]
+            np.fmax(signal, 0, out=signal)
+            signal[signal == np.inf] = 0
+            total += signal @ signal.T
+        return total
+
+    share = max(_CHUNK, count // _MOST_PARTS + 1)
+    gram = sum(
+        each(products, blocks(count, share), share * len(columns)), np.zeros((len(columns),) * 2)
+    )
     lengths = np.sqrt(np.maximum(np.diag(gram), 1e-12))
     cosine = np.minimum(gram / lengths / lengths[:, None], 1)
     # Two columns of unit length have the squared singular values 1 + cosine and 1 - cosine.

@@ -1,13 +1,15 @@
 """Choose the markers whose bright cells are another marker's controls."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.lineages import exclusive, implies
+from gpu_restore.lineages import exclusive, implies, recognize
 from gpu_restore.restore.pair_scores import FirstLook
+from gpu_restore.threads import each
 
 MOST_PARTNERS = 5
 # A partner needs this many bright cells, and this share of all: an absent one's tail has fewer.
@@ -23,27 +25,34 @@ class Partners(NamedTuple):
 def choose_partners(seen: FirstLook, pairs: Mapping[str, Sequence[str]]) -> list[Partners]:
     """For each marker: the user's partners, else the best known ones, else the data's."""
     names = seen.markers
-    present = {name: j for j, name in enumerate(names) if is_present(seen, j)}
-    chosen = []
-    for i, marker in enumerate(names):
-        order = np.argsort(-seen.ratios[i], kind="stable").tolist()
-        ranked = [j for j in order if j != i and names[j] in present]
+    has_cells = np.array(
+        each(partial(is_present, seen), range(len(names)), seen.usual_bright), bool
+    )
+    present = {names[j]: j for j in np.flatnonzero(has_cells).tolist()}
+    known = {j for j, name in enumerate(names) if recognize(name)}
+
+    def choose(i: int) -> Partners:
+        marker, order = names[i], np.argsort(-seen.ratios[i], kind="stable")
+        ranked = order[has_cells[order] & (order != i)].tolist()
+        related = [j for j in ranked if j in known] if i in known else []
         if pairs.get(marker):
             wanted = [name for name in dict.fromkeys(pairs[marker]) if name != marker]
             usable = [present[name] for name in wanted if name in present]
         else:
             unknown = (j for j in ranked if exclusive(marker, names[j]) is None)
-            usable = [j for j in ranked if exclusive(marker, names[j])][:MOST_PARTNERS]
+            usable = [j for j in related if exclusive(marker, names[j])][:MOST_PARTNERS]
             usable = (
                 usable
                 or [j for j in islice(unknown, 2 * MOST_PARTNERS) if _is_depleted(seen, i, j)][
                     :MOST_PARTNERS
                 ]
             )
-            wanted = [] if usable else [n for n in (*names, *seen.unusable) if exclusive(marker, n)]
-        subsets = [j for j in ranked if implies(names[j], marker) and j not in usable]
-        chosen.append(Partners(usable, subsets, [name for name in wanted if name not in present]))
-    return chosen
+            others = (*names, *seen.unusable) if i in known and not usable else ()
+            wanted = [name for name in others if exclusive(marker, name)]
+        subsets = [j for j in related if implies(names[j], marker) and j not in usable]
+        return Partners(usable, subsets, [name for name in wanted if name not in present])
+
+    return each(choose, range(len(names)), seen.usual_bright)
 
 
 def is_present(seen: FirstLook, j: int) -> bool:

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from gpu_restore.threads import blocks, each
+
+_BLOCK = 1 << 14
 _COHORT_CELLS, _LEAST_PER_SAMPLE = 100_000, 50
 
 
@@ -17,12 +20,22 @@ def representative(values: np.ndarray, limit: int, seed: int = 0) -> np.ndarray:
     """
     count = len(values)
     rng = np.random.default_rng(seed)
-    mix = np.zeros(count)
-    for column, weight in zip(values.T, 0.5 + rng.random(values.shape[1:]), strict=True):
-        column = np.nan_to_num(column.astype(np.float64), copy=False, posinf=0, neginf=0)
-        largest = np.abs(column).max(initial=0)
-        if largest > 0:
-            mix += column * (weight / largest)
+    mix, weights = np.zeros(count), 0.5 + rng.random(values.shape[1:])
+
+    def finite(column: np.ndarray) -> np.ndarray:
+        return np.where(np.isfinite(column), column, 0).astype(np.float64, copy=False)
+
+    def largest_in(rows: slice) -> np.ndarray:
+        return np.abs(finite(values[rows])).max(axis=0)
+
+    def add_up(rows: slice) -> None:
+        for column, weight in zip(finite(values[rows]).T, weights, strict=True):
+            mix[rows] += column * weight
+
+    parts = blocks(count, _BLOCK)
+    largest = np.max(each(largest_in, parts, _BLOCK * len(weights)), axis=0, initial=0)
+    weights /= np.where(largest > 0, largest, np.inf)
+    each(add_up, parts, _BLOCK * len(weights))
     order = np.argsort(mix)
     if count <= limit:
         return order

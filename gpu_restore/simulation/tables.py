@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from gpu_restore.simulation.panel import TYPE_NAMES, panel
-from gpu_restore.simulation.staining import stain, type_counts
+from gpu_restore.simulation.staining import BACKGROUND, stain, type_counts
 
 _TOUCHING = 0.3  # the share of cells whose outline takes in some of a neighbour
 _NOISE = 0.03  # of a cell's mean, as a share of it
@@ -16,6 +17,27 @@ _NOISE = 0.03  # of a cell's mean, as a share of it
 class SimulatedTable(NamedTuple):
     cells: pd.DataFrame  # CellID, then the intensities of DAPI and each marker
     truth: pd.DataFrame  # CellID, Type, then whether the cell is positive for each marker
+
+
+def simulate_crowd(
+    side: int, shares: Mapping[str, float], *, channels: int = 12, spill: float = 0.1, seed: int = 0
+) -> SimulatedTable:
+    """`side` by `side` cells with positions, packed so that each touches six others.
+
+    A cell takes up a share of every neighbour's signal, which is `spill` on average.
+    """
+    rng, count = np.random.default_rng(seed), side**2
+    cells, truth = simulate_table(count, shares, channels=channels, spill=0, seed=seed)
+    row, column = np.divmod(np.arange(count), side)
+    xy = 16 * (np.c_[column + row % 2 / 2, row * 0.87] + rng.normal(0, 0.1, (count, 2)))
+    markers = [marker.name for marker in panel(channels)[1:]]
+    signal = np.where(truth[markers], cells[markers] - BACKGROUND, 0)
+    signal[:, [marker.nuclear for marker in panel(channels)[1:]]] = 0  # nuclei do not touch
+    near = KDTree(xy).query(xy, range(2, 8))[1]
+    cells[markers] += (rng.exponential(spill, (*near.shape, 1)).clip(max=0.5) * signal[near]).sum(
+        axis=1
+    )
+    return SimulatedTable(cells.assign(X_centroid=xy[:, 0], Y_centroid=xy[:, 1]), truth)
 
 
 def simulate_table(

@@ -7,6 +7,8 @@ import pandas as pd
 
 CLUSTER_COUNTS = (5, 10, 15, 20)
 AGREEMENT = 0.8  # the paper's bar for a core's correlation
+# A correlation goes by the few largest counts, and can stay high when the tissue is another.
+SHARE_GAP, _STANDARD_ERRORS = 0.25, 3
 
 
 def correlation(a: np.ndarray, b: np.ndarray) -> float:
@@ -44,6 +46,36 @@ def sample_correlations(counts: pd.DataFrame, samples: pd.DataFrame) -> pd.DataF
     return pd.DataFrame(rows, columns=["group", "sample_a", "sample_b", "r"])
 
 
+def sample_agreement(
+    counts: pd.DataFrame, known: np.ndarray, samples: pd.DataFrame
+) -> pd.DataFrame:
+    """`sample_correlations` of positive counts, with the marker whose shares differ the most.
+
+    `known` counts the cells that have a call.
+    """
+    table, names = sample_correlations(counts, samples), pd.Index(samples["sample"])
+    a, b = (names.get_indexer(table[column]) for column in ("sample_a", "sample_b"))
+    cells = np.maximum(known, 1)
+    shares = counts.to_numpy(float) / cells
+    both = (shares[a] + shares[b]) / 2
+    chance = _STANDARD_ERRORS * np.sqrt(both * (1 - both) * (1 / cells[a] + 1 / cells[b]))
+    beyond = np.nan_to_num(np.abs(shares[a] - shares[b]) / np.maximum(chance, SHARE_GAP), nan=-1)
+    worst = beyond.argmax(axis=1)
+    return table.assign(
+        marker=counts.columns[worst],
+        share_a=shares[a, worst],
+        share_b=shares[b, worst],
+        agrees=(beyond.max(axis=1) <= 1) & ~(table["r"] <= AGREEMENT),
+    )
+
+
+def disagreeing(cores: pd.DataFrame) -> pd.DataFrame:
+    """Those rows of `core_correlation` that fail with normalization, the widest gap first."""
+    rows = cores[(cores["normalization"] == "with") & ~cores["agrees"].astype(bool)]
+    rows = rows.iloc[np.argsort(-(rows["share_a"] - rows["share_b"]).abs().to_numpy())]
+    return rows.drop(columns=["normalization", "agrees"])
+
+
 def marker_correlations(counts: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
     """r for each marker and pair of sections, across the groups that have both."""
     values, sections = counts.to_numpy(float), samples["section"].to_numpy()
@@ -71,7 +103,7 @@ def variation(counts: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
 
 
 def summarize(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """A row per measure. A group agrees if all its correlations are above AGREEMENT."""
+    """A row per measure. A group counts only if all its pairs do."""
     rows = []
     for normalization in tables["core_correlation"]["normalization"].unique():
         own = {name: t[t["normalization"] == normalization] for name, t in tables.items()}
@@ -82,10 +114,12 @@ def summarize(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
             .groupby(cores["group"])
             .all()
             .sum(),
+            "groups that agree": cores.groupby("group")["agrees"].all().sum(),
             "median r by group": _median(cores["r"]),
             "median r by marker": _median(own["marker_correlation"]["r"]),
             "median cv": _median(own["variation"]["cv"]),
         }
+        measures["median r of cell types"] = _median(own["type_correlation"]["r"])
         for k, table in own["cluster_correlation"].groupby("clusters"):
             measures[f"median r of {k} clusters"] = _median(table["r"])
         rows.append(pd.Series(measures, name=normalization, dtype=float))

@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,19 @@ from gpu_restore.tools.simulate import simulate
 from gpu_restore.window import Window
 
 _PEER_SIDE = 4096  # the peer holds its image whole, so it gets at most this much of the slide
+_STAGES = {
+    "floor": "only reading (the floor)",
+    "run": "run",
+    "quantify": "  quantify",
+    **{stage: f"    {stage}" for stage in ("survey", "label", "measure", "table")},
+    **{stage: f"  {stage}" for stage in ("normalize", "report")},
+    "given_mask": "quantify --mask",
+}
+_OTHERS = {
+    "times_faster_than_peer": "quantify: times faster than that",
+    "times_the_floor": "quantify: times the floor",
+    "peak_memory_mb": "quantify: peak memory, MB",
+}
 
 
 @documented(
@@ -48,16 +61,39 @@ def bench(
 ) -> dict[str, Any]:
     """Time each stage on `image`, or on a simulated slide of that size, in this process.
 
-    Kernels are compiled and the slide is read once beforehand, so neither counts.
+    Kernels are compiled and the slide is read once beforehand, so neither counts. With a GPU,
+    the same figures for the CPU are under "numpy".
     """
-    machine: dict[str, Any] = {"backend": get_backend(backend).name, "workers": workers}
+    chosen = get_backend(backend).name
+    with tempfile.TemporaryDirectory() as temporary:
+        source, folder = image, Path(temporary)
+        if source is None:
+            simulate(folder, slides=1, size=size, channels=channels, workers=workers)
+            source = folder / "slide1.ome.zarr"
+        time_on = partial(_time, source, markers, nuclear, workers, tile, progress)
+        figures = time_on(chosen, None)
+        if chosen == "cuda":
+            figures["numpy"] = time_on("numpy", figures["peer"])
+    if image is None:
+        figures["slide"]["source"] = "simulated"
+    return figures
+
+
+def _time(
+    image: AnyPath,
+    markers: Markers | None,
+    nuclear: str | None,
+    workers: int | None,
+    tile: int | None,
+    progress: bool,
+    backend: str,
+    peer: dict[str, Any] | None,
+) -> dict[str, Any]:
+    machine: dict[str, Any] = {"backend": backend, "workers": workers}
     options = {**machine, "tile": tile, "markers": markers}
     seconds: dict[str, float] = {}
-    with tempfile.TemporaryDirectory() as temporary, bar("Bench", 6, progress) as shown:
-        folder, simulated = Path(temporary), image is None
-        if image is None:
-            simulate(folder / "slide", slides=1, size=size, channels=channels, workers=workers)
-            image = folder / "slide" / "slide1.ome.zarr"
+    with tempfile.TemporaryDirectory() as temporary, bar(backend, 6, progress) as shown:
+        folder = Path(temporary)
         opened = open_image(image)
         _warm_up(opened, machine)
         shown.update()
@@ -80,19 +116,20 @@ def bench(
         shown.update()
         later = run(image, folder / "out", nuclear=nuclear, **options).info["timings"]
         shown.update()
-        peer = _peer(opened, measured.segmentation)
+        peer = peer or _peer(opened, measured.segmentation)
         shown.update()
 
     pixels, cells = opened.shape[0] * opened.shape[1], record.cells
     by_pixel = {"floor": seconds["floor"], **measured.timings, **seconds}
-    by_cell = {"table": by_pixel.pop("table"), "normalize": later["normalize"]}
+    by_cell = {"table": by_pixel.pop("table"), **{n: later[n] for n in ("normalize", "report")}}
+    by_pixel["run"] = seconds["quantify"] + later["normalize"] + later["report"]
     stages = {
         **{n: _stage(s, megapixels_per_second=pixels / 1e6) for n, s in by_pixel.items()},
         **{n: _stage(s, cells_per_second=cells) for n, s in by_cell.items()},
     }
     return {
         "slide": {
-            "source": "simulated" if simulated else record.source,
+            "source": record.source,
             "shape": [len(opened.channels), *opened.shape],
             "cells": cells,
         },
@@ -107,6 +144,29 @@ def bench(
         "times_the_floor": round(seconds["quantify"] / seconds["floor"], 2),
         "times_the_floor_given_a_mask": round(seconds["given_mask"] / masked_floor, 2),
     }
+
+
+def as_table(figures: dict[str, Any]) -> str:
+    """The figures of `bench`, for a person."""
+    sides, slide = [figures, *filter(None, [figures.get("numpy")])], figures["slide"]
+
+    def line(name: str, cells: Iterable[str]) -> str:
+        return f"{name:<34}" + "".join(f"{cell:>28}" for cell in cells)
+
+    def timing(stage: dict[str, float]) -> str:
+        if "cells_per_second" in stage:
+            return f"{stage['seconds']:.2f} s {stage['cells_per_second'] / 1e3:8,.0f} kcells/s"
+        return f"{stage['seconds']:.2f} s {stage['megapixels_per_second']:8,.1f} Mpx/s   "
+
+    lines = [f"{slide['source']}: {' x '.join(map(str, slide['shape']))}, {slide['cells']:,} cells"]
+    lines += [f"{side['backend']}: {side['device']}, {side['workers']} threads" for side in sides]
+    lines.append(line("", (side["backend"] for side in sides)))
+    lines += [
+        line(words, (timing(s["stages"][stage]) for s in sides)) for stage, words in _STAGES.items()
+    ]
+    lines.append(line("scikit-image on one core", [timing(figures["peer"])]))
+    lines += [line(words, (f"{s[name]:,}" for s in sides)) for name, words in _OTHERS.items()]
+    return "\n".join(text.rstrip() for text in lines)
 
 
 def read_floor(image: Image, workers: int | None = None) -> float:

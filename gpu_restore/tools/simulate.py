@@ -8,13 +8,16 @@ from typing import Any
 import pandas as pd
 
 from gpu_restore.api.parameters import documented
-from gpu_restore.api.types import AnyPath
+from gpu_restore.api.types import AnyPath, Names
 from gpu_restore.errors import InputError
 from gpu_restore.io.folder import claim, publish, read_info, remove, scratch, write_info
 from gpu_restore.io.sheets import write_sheet
 from gpu_restore.io.zarr_writer import ImageWriter, LabelWriter, create_image, create_labels
+from gpu_restore.names import lookup
 from gpu_restore.pipeline.execution.progress import bar
 from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.pipeline.inputs import as_names
+from gpu_restore.simulation.artefacts import ARTEFACTS, spoil
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.simulation.slide import PIXEL_SIZE, Slide
 from gpu_restore.window import Window, tiles
@@ -32,6 +35,8 @@ _LARGEST = 65_536  # 6 million cells, whose list is held in memory
     seed="Another seed gives other tissue.",
     tma="Make them adjacent sections of one tissue microarray; `replicates.csv` pairs the cores.",
     margin="The share of the width that is left as bare glass on each side.",
+    artefacts='Any of "gradient" (twofold), "shading" (4 x 4 fields, corners at 60%), "fold", '
+    '"hot-pixels" (0.1%) and "shift" (a second cycle, with its own DNA, 3 px to the right).',
 )
 def simulate(
     out: AnyPath,
@@ -42,6 +47,7 @@ def simulate(
     seed: int = 0,
     tma: bool = False,
     margin: float = 0.0,
+    artefacts: Names = (),
     workers: int | None = None,
     progress: bool = False,
 ) -> Path:
@@ -54,6 +60,7 @@ def simulate(
     _check("seed", seed, 0, 2**63 - 1)
     if tma and margin:
         raise InputError("A margin is for whole sections; drop it, or drop --tma.")
+    kinds = [lookup(kind, ARTEFACTS, "--artefacts", "artefact") for kind in as_names(artefacts)]
     side = max(2, size // _CORE_PITCH)
     settings: dict[str, Any] = {"size": size, "channels": channels, "seed": seed, "margin": margin}
     names = [f"slide{number + 1}" for number in range(slides)]
@@ -71,12 +78,17 @@ def simulate(
             slide = cohort_slide(index, **settings, grid=(side, side) if tma else None)
             store = f"{name}.ome.zarr"
             image = create_image(
-                work / store, slide.shape, "uint16", slide.names, chunks, PIXEL_SIZE
+                work / store,
+                slide.shape,
+                "uint16",
+                slide.names + ["DAPI2"] * ("shift" in kinds),
+                chunks,
+                PIXEL_SIZE,
             )
             labels = create_labels(
                 work / "truth" / store, slide.shape, "uint32", chunks, pixel_size=PIXEL_SIZE
             )
-            tasks.map(partial(_write_window, slide, image, labels), windows, shown.update)
+            tasks.map(partial(_write_window, slide, kinds, image, labels), windows, shown.update)
             cells = slide.cells()
             core = cells.pop("Region")
             cells.insert(1, "Sample", f"{name}_" + core if tma else name)
@@ -95,7 +107,12 @@ def simulate(
             )
         files = _replace(work, folder)
         plain = {key: int(value) for key, value in settings.items()} | {"margin": float(margin)}
-        write_info(folder, "simulation", settings={**plain, "tma": bool(tma)}, files=files)
+        write_info(
+            folder,
+            "simulation",
+            settings={**plain, "tma": bool(tma), "artefacts": kinds},
+            files=files,
+        )
     return folder / "samples.csv"
 
 
@@ -106,8 +123,10 @@ def _check(name: str, value: int, lowest: int, highest: int) -> None:
         )
 
 
-def _write_window(slide: Slide, image: ImageWriter, labels: LabelWriter, window: Window) -> None:
-    image.write(window, slide.render(window))
+def _write_window(
+    slide: Slide, kinds: list[str], image: ImageWriter, labels: LabelWriter, window: Window
+) -> None:
+    image.write(window, spoil(slide, kinds, window) if kinds else slide.render(window))
     for kind, array in zip(("cells", "nuclei"), slide.labels(window), strict=True):
         labels.write(kind, window, array)
 

@@ -62,7 +62,8 @@ def test_slides_with_other_panels_and_gates():
     found = gpu_restore.find_thresholds(tables, **options)
     same(found, results.thresholds)
     normalized = gpu_restore.apply_thresholds(tables, found)
-    same(normalized, results.normalized().drop(columns="Cluster"))
+    same(normalized, results.normalized().drop(columns=["Cluster", "CellType"]))
+    assert list(gpu_restore.name_cells(normalized)) == list(results.normalized()["CellType"])
     assert list(gpu_restore.cluster(normalized, 5, **CPU)) == list(results.normalized()["Cluster"])
 
 
@@ -102,9 +103,9 @@ def test_built_in_names():
         "Epithelial": "PanCK",
         "Treg": "CD3 CD4 FOXP3",
         "CD8 T": "CD45 CD8a",
-        "T cell": "CD3 CD4 CD8a",
+        "T cell": "CD3",
     }
-    positive |= {"Macrophage": "CD68 CD4", "Immune": "CD45", "Unknown": "PanCK CD3"}
+    positive |= {"Macrophage": "CD68 CD4", "Immune": "CD45", "Unknown": "Ki67"}
     markers = ["PanCK", "CD45", "CD3", "CD4", "CD8a", "FOXP3", "CD68", "Ki67"]
     table = pd.DataFrame(
         [[0.5 + (m in own.split()) for m in markers] for own in positive.values()], columns=markers
@@ -168,7 +169,7 @@ def test_pixels_on_the_gpu_stay_there(cuda, card, monkeypatch):
 
     with card.recording() as steps:
         table = gpu_restore.measure(image, *labels, markers=slide.names)
-    assert moved(steps, "upload") == 0 and moved(steps, "download") < 200 * len(table)
+    assert moved(steps, "upload") == 0 and moved(steps, "download") < pixels.nbytes / 10
     same(table, gpu_restore.measure(pixels, *expected, markers=slide.names, **CPU))
 
 

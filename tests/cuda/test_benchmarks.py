@@ -4,6 +4,7 @@ import json
 import sys
 
 from benchmarks import gpu, gpu_check, kernel_budget
+from gpu_restore.tools.bench import as_table
 
 
 def test_both_sides_of_the_comparison_find_the_cells(card):
@@ -18,7 +19,16 @@ def test_the_benchmark_runs_without_cucim(cuda, monkeypatch):
 
 
 def test_the_end_to_end_benchmark_runs_on_the_gpu(cuda):
-    assert gpu.end_to_end(side=128)["times_the_floor"] > 1
+    figures = gpu.end_to_end(side=128)
+    assert figures["times_the_floor"] > 1 and figures["run_times_faster_than_numpy"] > 0
+    assert figures["numpy"]["slide"]["cells"] == figures["slide"]["cells"]
+    assert as_table(figures).splitlines()[3].split() == ["cuda", "numpy"]
+
+
+def test_our_figures_are_kept_if_cucim_fails(card, monkeypatch):
+    monkeypatch.setattr(gpu, "with_cucim", lambda *_: 1 / 0)
+    figures = gpu.on_device(side=64, tile=64, repeats=1)
+    assert "ZeroDivisionError" in figures["cucim"] and figures["ours"]["cells"]
 
 
 def test_no_gpu_gives_no_figure(no_gpu, capsys):
@@ -51,7 +61,14 @@ def test_the_gpu_check_runs_every_step_and_fails_if_one_does(cuda, monkeypatch, 
     monkeypatch.chdir(tmp_path)
     assert gpu_check.main() == 1
     steps = json.loads((tmp_path / "benchmark-results" / "gpu_check.json").read_text())
-    assert list(steps) == ["doctor", "on_device", "end_to_end", *gpu_check.SANITIZERS, "tests"]
+    assert list(steps) == [
+        "doctor",
+        "warm_up",
+        "on_device",
+        "end_to_end",
+        *gpu_check.SANITIZERS,
+        "tests",
+    ]
 
 
 def test_the_gpu_tests_are_collected_with_only_pytest_installed():

@@ -81,15 +81,18 @@ cupyx = mirror(real_cupyx, empty_pinned=arrays.empty_pinned)
 
 
 class KMeans:
-    def __init__(self, *, n_clusters=8, random_state=None, n_init="auto", output_type=None):
-        self._settings = {"n_clusters": n_clusters, "n_init": n_init, "random_state": random_state}
+    def __init__(self, *, n_clusters, init, n_init, tol, random_state, output_type=None):
+        self._settings = {"n_clusters": n_clusters, "init": init, "n_init": n_init, "tol": tol}
         self._output_type = output_type
 
     def fit(self, X):
         from sklearn.cluster import KMeans
 
-        # Its seeds give other labels than scikit-learn's, and so must the stand-in's.
-        centres = KMeans(**self._settings).fit(arrays.asnumpy(X)[::-1]).cluster_centers_
+        # As on a GPU, the points are added up in float32, and in another order each time.
+        points = np.random.default_rng().permutation(arrays.asnumpy(X))
+        labels = KMeans(**self._settings).fit(points.astype(float)).labels_
+        groups = (points[labels == label] for label in range(self._settings["n_clusters"]))
+        centres = np.array([group.cumsum(axis=0)[-1] / len(group) for group in groups])
         on_host = self._output_type == "numpy" or isinstance(X, np.ndarray)
         self.cluster_centers_ = centres if on_host else arrays.asarray(centres)
         return self

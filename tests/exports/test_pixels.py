@@ -40,12 +40,12 @@ def test_geojson(cohort, tmp_path):
         found = {feature["properties"]["CellID"]: feature for feature in features}
         cells, normalized = cohort.cells(slide), cohort.normalized(slide)
         assert sorted(found) == cells["CellID"].tolist()
-        for cell, cluster in zip(cells.itertuples(), normalized["Cluster"], strict=True):
+        for cell, call in zip(cells.itertuples(), normalized.itertuples(), strict=True):
             x, y, feature = cell.X_centroid + 0.5, cell.Y_centroid + 0.5, found[cell.CellID]
             square = shapely.box(x - 3.5, y - 3.5, x + 3.5, y + 3.5)
             assert shapely.geometry.shape(feature["geometry"]).equals(square)
             about = feature["properties"]
-            name = f"Cluster {cluster}" if cluster >= 0 else "Excluded"
+            name = "Excluded" if call.Excluded else call.CellType
             assert about["classification"]["name"] == name
             assert about["metadata"].get("patient id") == ("=001" if slide == "a" else None)
 

@@ -6,7 +6,7 @@ import pytest
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.user_sheets import read_rules
-from gpu_restore.phenotype.cell_types import apply_rules
+from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
 
@@ -16,8 +16,14 @@ def rules(*rows):
     return pd.DataFrame(rows).fillna("")
 
 
+def apply_rules(strengths, markers, tree):
+    naming = Naming(tree)
+    ruled = strengths[:, [markers.index(marker) for marker in naming.markers]]
+    return [naming.names[code] for code in naming.by_strengths(ruled.astype(np.float32))]
+
+
 def named(calls, *rows):
-    return list(apply_rules(np.array(calls, float), ["a", "b"], rules(*rows)))
+    return apply_rules(np.array(calls, float), ["a", "b"], rules(*rows))
 
 
 @pytest.mark.parametrize(
@@ -42,10 +48,10 @@ def test_a_child_needs_its_parent_wherever_its_row_stands():
     assert named([[1, 1], [1, 0], [0, 1]], *tree) == ["AB", "A", "Unknown"]
 
 
-def test_the_stricter_sibling_wins_and_then_the_earlier():
+def test_the_stricter_sibling_wins_and_then_the_clearly_stronger():
     a, b = ("all", "A", {"a": "pos"}), ("all", "B", {"b": "pos"})
-    assert named([[1, 1]], a, b) == ["A"]
-    assert named([[1, 1]], b, a) == ["B"]
+    cells = [[1, 0.2], [0.2, 1], [0.2, 0.2], [1, 0.8]]
+    assert named(cells, a, b) == named(cells, b, a) == ["A", "B", "Ambiguous", "Ambiguous"]
     assert named([[1, 1]], a, b, ("all", "AB", {"a": "pos", "b": "pos"})) == ["AB"]
 
 
@@ -81,11 +87,6 @@ def test_scimaps_own_workflow(data):
     }
     calls = np.array([np.isin(markers, positive) for positive in cells.values()], float)
     assert list(apply_rules(calls, markers, tree)) == list(cells)
-
-
-def test_no_cells_still_have_every_category():
-    types = apply_rules(np.empty((0, 1)), ["a"], rules(("all", "A", {"a": "pos"})))
-    assert list(types.categories) == ["A", "Unknown"]
 
 
 def test_a_loop_is_refused():

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from gpu_restore.backends import get_backend
 from gpu_restore.backends.cuda import kmeans as cuda_kmeans
 from gpu_restore.phenotype.clusters import NO_CLUSTER, assign_clusters, fit_clusters
+from gpu_restore.threads import allowing
 
 NUMPY = get_backend("numpy")
 PROFILES = np.array([[9, 0.3, 0.3, 30], [0.3, 9, 0.3, 0.3], [0.3, 0.3, 9, 0.3]])
@@ -107,3 +108,10 @@ def test_cuda_uses_scikit_learn_where_cuml_is_absent(monkeypatch):
     centres, engine = cuda_kmeans.fit(points, 3, 0)
     assert engine == "scikit-learn"
     assert np.array_equal(centres, NUMPY.kmeans.fit(points, 3, 0)[0])
+
+
+def test_a_seeded_fit_repeats_to_the_last_bit(backend):
+    points = np.random.default_rng(0).lognormal(size=(20_000, 6)).astype(np.float32)
+    with allowing(3):
+        first = backend.kmeans.fit(points, 5, 0, starts=2)[0]
+    assert np.array_equal(first, backend.kmeans.fit(points, 5, 0, starts=2)[0])

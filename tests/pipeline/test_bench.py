@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 import gpu_restore
+from gpu_restore.cli import main
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.tools.peer import peer_quantify
 
@@ -9,11 +12,20 @@ def test_the_figures_follow_from_the_timings():
     figures = gpu_restore.bench(size=384, channels=4, backend="numpy")
     stages = figures["stages"]
     assert set(stages) == {
-        *("floor", "survey", "label", "measure", "quantify", "given_mask", "table", "normalize")
+        *("floor", "survey", "label", "measure", "quantify", "given_mask", "table", "normalize"),
+        *("report", "run"),
     }
     ratio = figures["peer"]["seconds"] / stages["quantify"]["seconds"]
     assert figures["times_faster_than_peer"] == pytest.approx(ratio, rel=0.1, abs=0.1)
     assert figures["slide"]["cells"] > 150 and figures["peak_memory_mb"] > 50
+
+
+def test_a_table_or_json(capsys):
+    arguments = ["bench", "--size", "256", "--channels", "3", "--backend", "numpy", "-q"]
+    assert main([*arguments, "--json"]) == 0
+    cells = json.loads(capsys.readouterr().out)["slide"]["cells"]
+    assert main(arguments) == 0
+    assert capsys.readouterr().out.startswith(f"simulated: 3 x 256 x 256, {cells} cells")
 
 
 def test_the_peer_does_the_same_job():

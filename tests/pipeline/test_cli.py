@@ -20,7 +20,10 @@ COMMANDS = make_parser()._subparsers._group_actions[0].choices
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_option_is_a_keyword_of_its_function(name):
-    options = {action.dest for action in COMMANDS[name]._actions} - {"help"}
+    options = {action.dest for action in COMMANDS[name]._actions} - {
+        "help",
+        "json",
+    }  # Python returns what is printed
     assert options <= set(inspect.signature(getattr(gpu_restore, name)).parameters)
 
 
@@ -125,8 +128,8 @@ def test_a_url_is_stored_without_its_secrets():
 
 def test_a_newer_folder_is_refused(slides):
     results = gpu_restore.quantify(slides[0])
-    (results.path / "run.json").write_text(json.dumps({**results.info, "format_version": 3}))
-    with pytest.raises(gpu_restore.InputError, match=r"format version 3.*upgrade"):
+    (results.path / "run.json").write_text(json.dumps({**results.info, "format_version": 99}))
+    with pytest.raises(gpu_restore.InputError, match=r"format version 99.*upgrade"):
         gpu_restore.Results(results.path)
-    with pytest.raises(gpu_restore.InputError, match="format version 3"):
+    with pytest.raises(gpu_restore.InputError, match="format version 99"):
         gpu_restore.quantify(slides[0], results.path)

@@ -84,7 +84,9 @@ def test_files_that_the_user_saved_among_the_results_stay(tables, tmp_path):
     for path in own:
         path.write_text("mine")
     gpu_restore.evaluate(out, REPLICATES)
-    gpu_restore.normalize({"a": tables["a"]}, out)
+    with pytest.warns(gpu_restore.InputWarning, match="kept as evaluation-earlier"):
+        gpu_restore.normalize({"a": tables["a"]}, out)
+    assert "summary.csv" in files(out / "evaluation-earlier")
     assert files(out / "normalized") == ["a.parquet", "merged.parquet"]
     assert files(out / "evaluation") == ["figure.svg"]
     assert [path.read_text() for path in own] == ["mine", "mine"]

@@ -41,7 +41,14 @@ def test_the_files_agree_with_each_other(slides, tmp_path):
         np.testing.assert_allclose(normalized[row.marker], cells[row.marker] / row.threshold)
         assert row.positive_fraction == pytest.approx((cells[row.marker] > row.threshold).mean())
     normalized = results.normalized()
-    assert list(normalized) == ["CellID", "Sample", *results.markers, "Cluster", "Excluded"]
+    assert list(normalized) == [
+        "CellID",
+        "Sample",
+        *results.markers,
+        "Cluster",
+        "Excluded",
+        "CellType",
+    ]
     assert (
         list(normalized["Cluster"].value_counts(sort=False).sort_index().diff()[1:] <= 0)
         == [True] * 3

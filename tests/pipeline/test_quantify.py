@@ -106,7 +106,7 @@ def test_each_marker_chunk_is_read_once(tmp_path, monkeypatch, chunks):
         return read(channels, window, out)
 
     monkeypatch.setattr(image, "read", counting)
-    gpu_restore.quantify(image, tile=50)
+    gpu_restore.quantify(image, tile=50, keep_artefacts=True)  # no window is tried for hot pixels
     assert len(reads) > 8 and set(reads.values()) == {1}
 
 

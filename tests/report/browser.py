@@ -10,7 +10,7 @@ FLAGS = ["--disable-gpu", "--disable-webgl", "--disable-quic", "--disable-backgr
 
 
 @contextmanager
-def chromium():
+def chromium(offline=True):
     """A window of the browser, to open pages in."""
     path = shutil.which("chromium")
     if path is None:
@@ -22,7 +22,7 @@ def chromium():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
         # The blank page keeps it open between tests: a new window costs more than most do.
-        window = browser.new_context(viewport={"width": 1440, "height": 960}, offline=True)
+        window = browser.new_context(viewport={"width": 1440, "height": 960}, offline=offline)
         window.new_page()
         yield window
         browser.close()
@@ -30,14 +30,15 @@ def chromium():
 
 @contextmanager
 def open_page(path, browser=None):
+    """`path` is a file, or the address of a server of ours."""
     if browser is None:
         with chromium() as browser, open_page(path, browser) as page:
             yield page
         return
-    faults, url = [], path.absolute().as_uri()
+    faults, url = [], path if isinstance(path, str) else path.absolute().as_uri()
 
     def requested(request):
-        if request.url != url and not request.url.startswith(("data:", "blob:")):
+        if not request.url.startswith((url, "data:", "blob:")):
             faults.append(request.url)
 
     with browser.new_page() as page:

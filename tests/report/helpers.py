@@ -37,7 +37,10 @@ def grid(raster):
 def report(results, browser):
     with open_page(results.path / "report.html", browser) as page:
         settle(page)
-        yield page
+        try:
+            yield page
+        finally:
+            page.evaluate("localStorage.clear()")
 
 
 def settle(page):

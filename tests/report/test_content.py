@@ -124,6 +124,7 @@ def test_lost_cells_are_listed(tmp_path):
     results = gpu_restore.normalize({"s": cells}, tmp_path / "o")
     text = (results.path / "report.html").read_text(encoding="utf-8")
     assert "150 of 1,000 cells (15%): lost in a cycle." in text
+    assert "150 cells left out" in text
 
 
 def test_clusters_are_named_by_what_most_of_their_cells_have():
@@ -133,17 +134,20 @@ def test_clusters_are_named_by_what_most_of_their_cells_have():
     values[2] = np.nan
     values[2, 20:22] = 5  # the only cells of cluster 2 that have C measured
     sums = np.array([phenotypes.profile_sums(column, clusters, 3) for column in values])
-    names = phenotypes.cluster_names(sums, "ABC", np.array([10, 10, 10]))
+    sizes, lacking = np.array([10, 10, 10]), np.zeros((3, 3), bool)
+    names = phenotypes.cluster_names(sums, "ABC", sizes, lacking)
     assert names == ["0 · A+ B+", "1 · A+", "2 · no marker"]
+    lacking[0, 1] = True
+    assert phenotypes.cluster_names(sums, "ABC", sizes, lacking)[0] == "0 · A+"
 
 
 def test_the_map_puts_each_cluster_where_its_cells_are():
     xy = np.array([[-100.0, 50.0], [300.0, 60.0], [np.nan, 0.0], [100.0, 250.0]])
-    content = unpack(tissue_map(xy, np.array([0, 4, 2, -1]), 1.0, diameter=10))
+    content = unpack(tissue_map(xy, {"clusters": np.array([0, 4, 2, -1])}, 1.0, diameter=10))
     codes, (left, top, width, _) = grid(content["clusters"]), content["box"]
     x, y = ((xy[[0, 1, 3]] - [left, top]) * codes.shape[1] / width).astype(int).T
     assert list(codes[y, x]) == [2, 6, 1]
-    assert tissue_map(xy[2:3], np.array([0]), 1.0) is None
+    assert tissue_map(xy[2:3], {"clusters": np.array([0])}, 1.0) is None
 
 
 def test_samples_mix_in_the_embedding_only_after_normalization(tmp_path, monkeypatch):

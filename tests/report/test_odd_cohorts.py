@@ -83,3 +83,14 @@ def test_every_slide_failed(browser, tmp_path):
         cells = page.locator("#findings td").all_text_contents()
         assert cells[:2] == ["failed slide", "a"]
         assert "<b>no model</b>" in cells[2]
+
+
+def test_many_samples_and_a_long_name_keep_every_label(browser, tmp_path):
+    names = [f"patient{i}" for i in range(119)] + ["long" * 40]
+    cells = table(0, 120 * 110).drop(columns="CellID").assign(Sample=np.repeat(names, 110))
+    with report(gpu_restore.normalize(cells, tmp_path / "out", clusters=0), browser) as page:
+        draw_everything(page)
+        chart = page.locator("section", has_text="The share of each").locator(".figure").first
+        labels = chart.locator(".ytick text").all_text_contents()
+        assert labels[:-1] == names[:-1] and labels[-1].startswith("long")
+        assert chart.locator(".nsewdrag").bounding_box()["width"] > 800

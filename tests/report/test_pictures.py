@@ -55,11 +55,11 @@ def test_crops_hold_the_cells_on_either_side_of_the_threshold(tiled):
         strip, own = unpack(packed), tiled.thresholds.iloc[int(column)]
         ids = [int(text) for text in strip["ids"]]
         values = raw.loc[ids, own["marker"]]
-        assert list(values > own["threshold"]) == [False] * 4 + [True] * 4
+        assert 4 <= (values > own["threshold"]).sum() <= len(ids) - 4
         assert strip["values"] == sorted(values)
         assert strip["channels"][0] == own["marker"]
         assert own["status"] != "paired" or strip["channels"][1] in own["partners"].split(";")
-        masks, picture = np.split(grid(strip["labels"]), 8, axis=1), decode(strip["picture"])
+        masks, picture = np.split(grid(strip["labels"]), len(ids), axis=1), decode(strip["picture"])
         side = len(masks[0])
         for channel, line in zip(strip["channels"], np.split(picture, 2), strict=True):
             true = []
@@ -99,6 +99,12 @@ def test_the_page_of_a_microarray(array, browser):
         choose(page, array, "slide2_B1", "CD45")
         assert page.locator("#crops canvas").count() == 16
         assert page.locator("#crops .positive").count() == 4
+        before = page.locator("#crops figcaption").all_text_contents()
+        page.fill("#threshold", str(level := float(before[2]) * 1.001))
+        shown = page.locator("#crops figcaption").all_text_contents()
+        assert shown != before and before[2] in shown
+        above = page.locator("#crops .positive figcaption").all_text_contents()
+        assert above == [text for text in shown if float(text) > level]
         page.fill("#threshold", "1e9")
         assert page.locator("#crops .positive").count() == 0
         draw_everything(page)
@@ -110,8 +116,8 @@ def test_the_page_of_a_microarray(array, browser):
             "B2",
         ]
         assert page.locator("#fields canvas").count() == 4
-        assert page.locator("section", has_text="Without norm").locator(".boxlayer").count() == 4
-        assert page.locator(".trace.boxes").count() == 8
+        assert page.locator("section", has_text="Without norm").locator(".boxlayer").count() == 5
+        assert page.locator(".trace.boxes").count() == 10
 
 
 def test_flagged_squares_keep_their_crops_when_room_is_short(array, browser, monkeypatch):
@@ -120,7 +126,7 @@ def test_flagged_squares_keep_their_crops_when_room_is_short(array, browser, mon
     sizes = [
         len(text) for row in data["samples"] for text in (row["field"], *row["strips"].values())
     ]
-    limit = whole - sum(sizes) + 120_000
+    limit = whole - sum(sizes) + 250_000
     monkeypatch.setattr(pipeline, "_MOST_BYTES", limit)
     assert rewrite_report(array).stat().st_size <= limit
     rows = page_data(array)["samples"]
@@ -134,7 +140,7 @@ def test_flagged_squares_keep_their_crops_when_room_is_short(array, browser, mon
     )
     with report(array, browser) as page:
         choose(page, array, sample, marker)
-        assert "flagged squares come first" in page.text_content("#crops")
+        assert "room for only so many" in page.text_content("#crops")
 
 
 def test_a_moved_image_costs_only_the_pictures(tiled, browser):
@@ -160,7 +166,10 @@ def test_the_tile_with_a_rare_markers_positive_cells_is_chosen():
 
 def test_the_nearest_cells_are_chosen():
     ratio = np.array([0.1, 0.9, 1.0, 1.5, np.nan, 0.7, 0.8, np.inf, 1.1, 0.2])
-    assert list(ratio[choose_cells(ratio)]) == [0.7, 0.8, 0.9, 1.0, 1.1, 1.5]
+    assert list(ratio[choose_cells(ratio)]) == [0.2, 0.7, 0.8, 0.9, 1.0, 1.1, 1.5]
+    ratio = np.geomspace(0.01, 100, 5000)
+    chosen = ratio[choose_cells(ratio)]
+    assert (abs(chosen - 1) < 0.01).sum() == 8 and chosen[0] < 0.2 and chosen[-1] > 5
 
 
 def test_large_cells_are_shrunk_and_a_small_slide_is_padded():

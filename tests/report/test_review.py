@@ -85,14 +85,84 @@ def test_a_correction_can_be_carried(results, browser, tmp_path):
         assert page.is_disabled("#carry")
         page.fill("#threshold", str(2 * automatic[SAMPLES[0]]))
         page.check("#carry")
+        choose(page, results, SAMPLES[2], "PanCK")
+        foreseen = float(page.input_value("#threshold"))
         gates = save(page, tmp_path)
     again = normalize(tmp_path / "again", gates)
     assert by_square(again, "status")[SAMPLES[2], "PanCK"] == "carried"
     assert by_square(again, "threshold")[SAMPLES[2], "PanCK"] > 1.5 * automatic[SAMPLES[2]]
+    assert by_square(again, "threshold")[SAMPLES[2], "PanCK"] == pytest.approx(foreseen, rel=1e-4)
     with report(again, browser) as page:
         choose(page, again, SAMPLES[0], "PanCK")
         assert page.is_checked("#carry")
         assert page.text_content("#save") == "Save 2 gates"
+
+
+def test_corrections_outlast_a_reload_and_a_refused_download(results, browser, tmp_path):
+    with report(results, browser) as page:
+        choose(page, results, SAMPLES[0], "PanCK")
+        page.fill("#threshold", "700")
+        with page.expect_download() as download:
+            page.click("#save")
+        download.value.cancel()
+        assert "Saved" not in page.text_content("#told")
+        page.reload()
+        settle(page)
+        assert page.text_content("#told").startswith("1 correction not yet run")
+        choose(page, results, SAMPLES[2], "PanCK")
+        page.fill("#threshold", "800")
+        assert pd.read_csv(save(page, tmp_path))["threshold"].tolist()[1:] == [700, 800]
+        page.once("dialog", lambda dialog: dialog.accept())
+        page.click("#discard")
+        assert page.text_content("#save") == "Save 1 gate"
+
+
+def test_a_gate_of_the_run_can_be_made_automatic(results, browser, tmp_path):
+    with report(results, browser) as page:
+        choose(page, results, *MANUAL[:2])
+        assert "Partners: " in page.text_content("#square-facts")
+        assert page.is_visible("#with-control")
+        page.click("#reset")
+        shown = float(page.input_value("#threshold")), shown_share(page)
+        again = normalize(tmp_path / "again", save(page, tmp_path))
+    row = again.thresholds.set_index(["sample", "marker"]).loc[MANUAL[:2]]
+    assert row["status"] == "paired"
+    assert shown == pytest.approx((row["threshold"], row["positive_fraction"]), rel=1e-4, abs=0.003)
+
+
+def test_what_is_typed_is_what_is_kept(results, browser):
+    with report(results, browser) as page:
+
+        def levels():
+            return page.evaluate("GATES.corrections.map((row) => row[2])")
+
+        page.click("#threshold")
+        page.keyboard.type("3000n2000")
+        page.mouse.wheel(0, 120)
+        assert levels() == [3000, 2000]
+        texts = {
+            "1500,5": 1500.5,
+            "1,500.5": 1500.5,
+            "1.500,5": 1500.5,
+            "1 500": 1500,
+            "0,125": 0.125,
+        }
+        for text, level in (texts | dict.fromkeys(["1,500", "15x", "0", "1,2,3"])).items():
+            page.keyboard.press("Control+a")
+            page.keyboard.type(text)
+            assert levels() == [3000, *([level] if level else [])], text
+
+
+def test_the_plot_stays_where_it_is(results, browser):
+    with report(results, browser) as page:
+        page.set_viewport_size({"width": 1366, "height": 650})
+        page.fill("#threshold", "500")
+        tops = set()
+        for _ in range(14):
+            tops.add(page.evaluate("byId('gate').getBoundingClientRect().top + scrollY"))
+            page.click("#next")
+            settle(page)
+        assert len(tops) == 1
 
 
 def test_names_stay_text_in_every_part(results, browser):
@@ -105,9 +175,10 @@ def test_names_stay_text_in_every_part(results, browser):
         assert page.locator("#tissue-choice option").all_text_contents() == SAMPLES
         assert page.locator("#scores .xtick text").all_text_contents() == results.markers
         assert page.text_content("#gate-plot .xtitle") == MARKERS["aSMA"]
-        types = page.locator("section", has_text="Cell types").locator(".figure").first
-        assert types.locator(".xtick text").all_text_contents() == SAMPLES
+        types = page.locator("section", has_text="The share of each").locator(".figure").first
+        assert types.locator(".ytick text").all_text_contents() == SAMPLES
         assert "<i>Tumour</i>" in types.locator(".legendtext").all_text_contents()
+        types.scroll_into_view_if_needed()
         types.locator(".trace .point").nth(2).hover(force=True)
         assert SAMPLES[2] in types.locator(".hovertext").text_content()
         assert page.locator("main img, svg a, svg tspan[style*=font]").count() == 0

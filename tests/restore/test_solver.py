@@ -6,7 +6,7 @@ from sklearn.cluster import spectral_clustering
 from benchmarks.threshold_models import MARKERS, Model
 from gpu_restore.backends import get_backend
 from gpu_restore.backends.protocol.ssc import LANDMARKS
-from gpu_restore.restore import METHODS, Sample, Settings, negative_controls
+from gpu_restore.restore import METHODS, Border, Sample, Settings, estimate_samples
 from gpu_restore.restore.ssc import RIDGE, SPARSITY, STEPS, split_angles
 from tests.restore.helpers import thresholds
 
@@ -69,13 +69,14 @@ def test_the_control_is_the_partners_cells_without_the_doubly_positive(method, b
     both = np.flatnonzero(positive[:, 1])[:100]
     values[both, :2] = 3000, 400
     sample = Sample("s", MARKERS, values)
-    (rows,) = negative_controls(sample, [("PanCK", "CD45")], Settings(method), backend)
+    (found,) = estimate_samples([sample], {"PanCK": ["CD45"]}, Settings(method), backend)
+    assert found.borders[0][:2] == ["PanCK", "CD45"]
+    rows = np.flatnonzero(Border(*found.borders[0][2:]).holds(*values.T[:2]))
     assert not set(rows) & set(both)
     assert len(set(rows) ^ set(np.flatnonzero(positive[:, 1]))) < 110
 
 
 def test_an_absent_partner_gives_no_control(backend):
     sample = Sample("s", MARKERS, Model(partners=(0, 0.3)).draw(0)[0])
-    pairs = [("PanCK", "CD45"), ("PanCK", "SMA"), ("PanCK", "CD3")]
-    controls = negative_controls(sample, pairs, Settings(), backend)
-    assert [len(rows) > 0 for rows in controls] == [False, True, False]
+    (found,) = estimate_samples([sample], {"PanCK": ["CD45", "SMA", "CD3"]}, Settings(), backend)
+    assert [partner for marker, partner, *_ in found.borders if marker == "PanCK"] == ["SMA"]

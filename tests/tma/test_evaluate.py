@@ -5,6 +5,7 @@ from scipy import stats
 
 import gpu_restore
 from gpu_restore import InputError, InputWarning, evaluate
+from gpu_restore.cli import main
 from gpu_restore.io.folder import claim
 from gpu_restore.simulation.cohort import make_up
 from gpu_restore.simulation.tables import simulate_table
@@ -150,3 +151,21 @@ def test_sections_are_slides_for_arrays_and_places_otherwise():
 @pytest.mark.parametrize("b", [[1, 1, 1], [1, np.nan, 2]])
 def test_an_undefined_correlation_is_nan(b):
     assert np.isnan(correlation(np.array([1.0, 2, 4]), np.array(b)))
+
+
+def test_a_core_that_turned_to_tumour_is_named(tmp_path, capsys):
+    mixed = {"Tumour": 0.6, "Fibroblast": 0.15, "Helper T": 0.15, "Macrophage": 0.1}
+    slides = {
+        name: simulate_table(800, mixed, seed=i).cells for i, name in enumerate(LISTED["sample"])
+    }
+    slides["s1-d"] = simulate_table(800, {"Tumour": 1.0}).cells
+    gpu_restore.normalize(slides, tmp_path / "out", report=False, backend="numpy")
+    LISTED.to_csv(tmp_path / "listed.csv", index=False)
+    assert (
+        main(["evaluate", str(tmp_path / "out"), "--replicates", str(tmp_path / "listed.csv")]) == 0
+    )
+    printed = capsys.readouterr().out.partition("These disagree")[2]
+    assert printed.count("s1-d") == 2 and "s1-NA" not in printed
+    summary = pd.read_csv(tmp_path / "out/evaluation/summary.csv", index_col="measure")
+    assert summary.loc["groups that agree", "with"] == 3
+    assert "<td>s1-d</td>" in (tmp_path / "out/report.html").read_text(encoding="utf-8")

@@ -1,10 +1,18 @@
-"""k-means by cuML where it is installed, and by scikit-learn where it is not."""
+"""k-means by cuML where it is installed, and by scikit-learn where it is not.
+
+cuML adds floats in whatever order its threads finish, so a seed alone does not make it repeat.
+Here it gets its starts, and whole numbers whose sums are exact in any order; and the best start is
+chosen on the host.
+"""
 
 import cupy
 import numpy as np
 
 from gpu_restore.backends.numpy import kmeans as on_host
 from gpu_restore.backends.protocol.kmeans import STARTS
+from gpu_restore.threads import each
+
+_EXACT = 2**24  # float32 holds every whole number up to this
 
 
 def fit(points: np.ndarray, k: int, seed: int, starts: int = STARTS) -> tuple[np.ndarray, str]:
@@ -14,6 +22,25 @@ def fit(points: np.ndarray, k: int, seed: int, starts: int = STARTS) -> tuple[np
         if not str(error.name).startswith("cuml"):  # installed, but broken
             raise
         return on_host.fit(points, k, seed, starts)
+    from sklearn.cluster import kmeans_plusplus
+    from sklearn.metrics import pairwise_distances_argmin_min
+
+    middle = points.mean(axis=0, dtype=np.float64)
+    # Rounding can add a half for each point, hence the margin.
+    step = np.abs(points - middle).sum(axis=0).max() / max(_EXACT - len(points), 1) or 1.0
+    whole = np.rint((points - middle) / step).astype(np.float32)
+
+    def first_centres(start: int) -> np.ndarray:
+        return kmeans_plusplus(whole, k, random_state=seed * starts + start)[0]
+
+    def inertia(centres: np.ndarray) -> float:
+        return float(np.square(pairwise_distances_argmin_min(whole, centres)[1], dtype=float).sum())
+
     cupy.get_default_memory_pool().free_all_blocks()  # cuML allocates outside the pool
-    model = KMeans(n_clusters=k, n_init=starts, random_state=seed, output_type="numpy")
-    return model.fit(points).cluster_centers_, "cuml"
+    # With next to no tolerance it stops when the centres do, and not by a sum of floats.
+    options = {"n_clusters": k, "n_init": 1, "tol": 1e-12, "output_type": "numpy"}
+    fits = [
+        KMeans(init=first, random_state=seed, **options).fit(whole).cluster_centers_
+        for first in each(first_centres, range(starts), whole.size)
+    ]
+    return min(fits, key=inertia) * step + middle, "cuml"

@@ -1,15 +1,25 @@
 """k-means by scikit-learn."""
 
+from typing import Any
+
 import numpy as np
 
 from gpu_restore.backends.protocol.kmeans import STARTS
+from gpu_restore.threads import each
 
 
 def fit(points: np.ndarray, k: int, seed: int, starts: int = STARTS) -> tuple[np.ndarray, str]:
     from sklearn.cluster import KMeans
-    from threadpoolctl import threadpool_limits
+    from threadpoolctl import ThreadpoolController
 
-    # Threads add up their partial sums in any order, which moves the centres' last bits.
-    with threadpool_limits(1):
-        model = KMeans(n_clusters=k, n_init=starts, random_state=seed).fit(points)
-    return model.cluster_centers_, "scikit-learn"
+    # The libraries' threads add up their sums in any order, which moves the centres' last bits.
+    # So each start has one thread, and the starts run side by side.
+    pools = ThreadpoolController()
+
+    def fitted(start: int) -> Any:
+        with pools.limit(limits=1, user_api="openmp"):
+            return KMeans(n_clusters=k, n_init=1, random_state=seed * starts + start).fit(points)
+
+    with pools.limit(limits=1):
+        best = min(each(fitted, range(starts), points.size), key=lambda model: model.inertia_)
+    return best.cluster_centers_, "scikit-learn"

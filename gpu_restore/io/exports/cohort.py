@@ -1,21 +1,27 @@
-"""A cohort's cells as every export sees them: one set of columns, a batch of rows at a time."""
+"""A cohort's cells as every export sees them: one set of columns, a batch of rows at a time.
+
+Columns stay in Arrow, since a DataFrame for each of thousands of small slides would cost more than
+their cells do.
+"""
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpu_restore.channel import SUFFIXES
+from gpu_restore.io.cell_files import numbers, text
 from gpu_restore.io.results import ResultsFolder
 
 ROWS = 65536
 CENTROIDS = ["X_centroid", "Y_centroid"]
 _CALLS = ("Cluster", "CellType", "Excluded")
+SameRows = Mapping[str, pa.Table]  # of a slide's "cells" and "normalized" tables
 
 
 class Note(NamedTuple):
@@ -24,11 +30,19 @@ class Note(NamedTuple):
     origin: str  # "cells", "normalized", "metadata", "slide" or "imageid"
     name: str
 
+    @property
+    def source(self) -> tuple[str, str]:
+        """The stored table and column that it is made from."""
+        return self if self.origin in ("cells", "normalized") else ("cells", "Sample")
+
 
 class Cohort:
     def __init__(self, results: ResultsFolder) -> None:
         self.results = results
         self.markers = results.markers
+        self.channels = list(
+            dict.fromkeys(c.name for slide in results.slides for c in results.channels(slide))
+        )
         self._parts = ("cells", "normalized") if results.is_normalized else ("cells",)
         self._stored = {
             (part, slide): pq.read_schema(results.table_path(part, slide)).names
@@ -61,53 +75,66 @@ class Cohort:
             names[note] = _free(clean(note.name), used)
         return {names[n]: n for n in (Note("cells", "CellID"), *ours, *theirs, *calls, *given)}
 
-    def note(self, slide: str, note: Note) -> pd.Series:
-        """One note of one slide's cells."""
-        part, name = self._source(note)
-        if name not in self._stored[part, slide]:
-            part, name = "cells", "Sample"
-        table = pq.read_table(self.results.table_path(part, slide), columns=[name])
-        return self.note_in({part: _frame(table)}, slide, note)
+    def read_notes(self, slide: str, notes: Sequence[Note]) -> list[pa.Array]:
+        """Those notes of all of a slide's cells."""
+        rows = {}
+        for part, names in self._columns(slide, notes).items():
+            if names:
+                with pq.ParquetFile(self.results.table_path(part, slide)) as file:
+                    rows[part] = file.read(names, use_threads=False)
+        return [self.note_in(rows, slide, note) for note in notes]
 
-    def note_in(self, batch: dict[str, pd.DataFrame], slide: str, note: Note) -> pd.Series:
-        """The same, of a batch. Text is categorical, and what a slide lacks is NaN."""
-        part, name = self._source(note)
+    def note_in(self, rows: SameRows, slide: str, note: Note) -> pa.Array:
+        """One note of some rows. What a slide lacks is NaN."""
+        part, name = note.source
         if name not in self._stored[part, slide]:
-            return pd.Series(np.nan, batch["cells"].index)
-        values = batch[part][name]
+            return numbers(np.full(len(rows["cells"]), np.nan))
+        values = rows[part][name].combine_chunks()
         if note.origin == "slide":
-            return pd.Series(pd.Categorical.from_codes(np.zeros(len(values), int), [slide]))
+            return text([slide], np.zeros(len(values), np.int8))
         if note.origin == "imageid":  # scimap stops at a cell without one
-            return values.astype(object).fillna(f"{slide}_outside").astype("category")
+            return values.cast(pa.string()).fill_null(f"{slide}_outside")
         if note.origin == "metadata":
-            known = self.results.info["metadata"]
-            given = {s: known.get(s, {}).get(note.name) for s in values.cat.categories}
-            return values.astype(object).map(given).astype("category")
+            known, samples = self.results.info["metadata"], self.results.record(slide).samples
+            given = pa.array([known.get(s, {}).get(note.name) for s in samples], pa.string())
+            return given.take(pc.index_in(values, pa.array(samples, pa.string())))
         if note == ("normalized", "Cluster"):
-            names = [str(number) for number in range(values.to_numpy().max(initial=-1) + 1)]
-            return pd.Series(pd.Categorical.from_codes(values, names))
+            codes = values.to_numpy()
+            names = pa.array(map(str, range(codes.max(initial=-1) + 1)), pa.string())
+            return pa.DictionaryArray.from_arrays(codes, names, mask=codes < 0)
         return values
 
-    def batches(self, slide: str) -> Iterator[dict[str, pd.DataFrame]]:
-        """The same rows of the slide's `cells` and, if it has them, `normalized` tables."""
-        tables = (_tables(self.results.table_path(part, slide)) for part in self._parts)
-        for frames in zip(*tables, strict=True):
-            yield dict(zip(self._parts, map(_frame, frames), strict=True))
+    def batches(self, slide: str, notes: Sequence[Note]) -> Iterator[SameRows]:
+        """A slide's intensities and normalized values, with what those notes are made from."""
+        wanted = self._columns(slide, notes)
+        wanted["cells"] += self._judged(slide).values()
+        wanted.get("normalized", []).extend(self.markers)
+        tables = (_tables(self.results.table_path(p, slide), wanted[p]) for p in self._parts)
+        for same_rows in zip(*tables, strict=True):
+            yield dict(zip(self._parts, same_rows, strict=True))
 
-    def intensities(self, cells: pd.DataFrame, slide: str, names: Sequence[str]) -> pd.DataFrame:
+    def intensities(self, rows: SameRows, slide: str, names: Sequence[str]) -> list[np.ndarray]:
         """Those channels in the compartment where each was judged; NaN where the panel lacks it."""
-        judged = (
-            self.results.normalization.compartments[slide] if self.results.is_normalized else {}
-        )
-        columns = {}
-        for channel in self.results.channels(slide):
-            stored = (part for part in SUFFIXES if channel.column(part) in cells)
-            columns[channel.name] = cells[channel.column(judged.get(channel.name) or next(stored))]
-        return pd.DataFrame(columns).reindex(columns=names)
+        cells, judged = rows["cells"], self._judged(slide)
+        absent = np.full(len(cells), np.nan)
+        return [cells[judged[name]].to_numpy() if name in judged else absent for name in names]
 
-    @staticmethod
-    def _source(note: Note) -> tuple[str, str]:
-        return note if note.origin in ("cells", "normalized") else ("cells", "Sample")
+    def _judged(self, slide: str) -> dict[str, str]:
+        results, stored = self.results, set(self._stored["cells", slide])
+        judged = results.normalization.compartments[slide] if results.is_normalized else {}
+        return {
+            c.name: c.column(
+                judged.get(c.name) or next(p for p in SUFFIXES if c.column(p) in stored)
+            )
+            for c in results.channels(slide)
+        }
+
+    def _columns(self, slide: str, notes: Sequence[Note]) -> dict[str, list[str]]:
+        sources = dict.fromkeys([("cells", "Sample"), *(note.source for note in notes)])
+        return {
+            part: [name for at, name in sources if at == part and name in self._stored[part, slide]]
+            for part in self._parts
+        }
 
 
 def safe_key(name: str) -> str:
@@ -122,18 +149,15 @@ def _free(name: str, used: set[str]) -> str:
     return name
 
 
-def _frame(table: pa.Table) -> pd.DataFrame:
-    return table.to_pandas(strings_to_categorical=True, ignore_metadata=True, use_threads=False)
-
-
-def _tables(path: object) -> Iterator[pa.Table]:
+def _tables(path: object, columns: list[str]) -> Iterator[pa.Table]:
     """Exactly `ROWS` at a time until the last, whatever the file's row groups are."""
     with pq.ParquetFile(path) as file:
-        held = file.schema_arrow.empty_table()
-        for batch in file.iter_batches(ROWS, use_threads=False):
-            held = pa.concat_tables([held, pa.Table.from_batches([batch], held.schema)])
-            if len(held) >= ROWS:
-                yield held.slice(0, ROWS)
-                held = held.slice(ROWS)
-        if len(held):
-            yield held
+        held: list[pa.RecordBatch] = []
+        for batch in file.iter_batches(ROWS, columns=columns, use_threads=False):
+            table = pa.Table.from_batches([*held, batch])
+            if len(table) >= ROWS:
+                yield table.slice(0, ROWS)
+                table = table.slice(ROWS)
+            held = table.to_batches()
+        if sum(map(len, held)):
+            yield pa.Table.from_batches(held)

@@ -1,18 +1,19 @@
-"""Cell outlines with their clusters, as QuPath imports them."""
+"""Cell outlines with their types, as QuPath imports them."""
 
 import colorsys
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 import shapely
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.exports import outlines
-from gpu_restore.io.exports.cohort import Cohort
+from gpu_restore.io.exports.cohort import Cohort, Note
 from gpu_restore.io.exports.labels import Rows, label_windows
 from gpu_restore.io.images import Image
 
@@ -22,21 +23,24 @@ _GREY = [128, 128, 128]
 _GOLDEN = 0.618034  # steps of hue that keep neighbouring numbers far apart
 
 
-def write_geojson(cohort: Cohort, slide: str, labels: Image, path: Path) -> None:
-    notes = {
-        name: cohort.note(slide, note)
-        for name, note in cohort.notes().items()
+def write_geojson(
+    cohort: Cohort, notes: Mapping[str, Note], slide: str, labels: Image, path: Path
+) -> None:
+    shown = {
+        name: note
+        for name, note in notes.items()
         if note.origin in ("normalized", "metadata") or name in _OURS
     }
-    table = pd.DataFrame(notes)
-    areas = cohort.results.cells(slide, ["Area"])["Area"].to_numpy()
+    areas, *columns = cohort.read_notes(slide, [Note("cells", "Area"), *shown.values()])
+    table, areas = pa.Table.from_arrays(columns, list(shown)), areas.to_numpy()
+    types = list(cohort.results.cell_type_rules["name"]) if cohort.results.is_normalized else []
     with path.open("w", encoding="utf-8") as file:
         file.write(_HEAD)
         comma = ""
         for rows, shapes in _shapes(labels, Rows(table["CellID"].to_numpy()), areas):
-            records = table.iloc[rows].to_dict("records")
+            records = table.take(rows).to_pylist()
             for record, geometry in zip(records, shapely.to_geojson(shapes), strict=True):
-                about = json.dumps(_properties(record), separators=(",", ":"))
+                about = json.dumps(_properties(record, types), separators=(",", ":"))
                 file.write(
                     f'{comma}\n{{"type":"Feature","geometry":{geometry},"properties":{about}}}'
                 )
@@ -66,14 +70,30 @@ def _shapes(
         raise InputError(f"{labels.source} does not match its cell table; run the slide again.")
 
 
-def _properties(record: dict[Any, Any]) -> dict[str, Any]:
-    known = {name: value for name, value in record.items() if value == value and value != ""}
+@cache
+def _colour(number: int) -> list[int]:
+    return [round(255 * c) for c in colorsys.hsv_to_rgb(number * _GOLDEN % 1, 0.75, 0.95)]
+
+
+def _properties(record: dict[Any, Any], types: list[str]) -> dict[str, Any]:
+    known = {
+        name: value for name, value in record.items() if value == value and value not in ("", None)
+    }
     text = {name: str(value) for name, value in known.items()}
     shown: dict[str, Any] = {"objectType": "detection", "name": text["CellID"], "metadata": text}
     if "Cluster" in known:
-        known["Cluster"] = cluster = int(known["Cluster"])
-        colour = [round(255 * c) for c in colorsys.hsv_to_rgb(cluster * _GOLDEN % 1, 0.75, 0.95)]
-        shown["classification"] = {"name": f"Cluster {cluster}", "color": colour}
+        known["Cluster"] = int(known["Cluster"])
+    if types and "CellType" in known:
+        name = known["CellType"]
+        shown["classification"] = {
+            "name": name,
+            "color": _colour(types.index(name)) if name in types else _GREY,
+        }
+    elif "Cluster" in known:
+        shown["classification"] = {
+            "name": f"Cluster {known['Cluster']}",
+            "color": _colour(known["Cluster"]),
+        }
     elif "Excluded" in known:
         shown["classification"] = {"name": "Excluded", "color": _GREY}
     # Columns for geopandas and its like. Not the user's: QuPath would act on a `color` or `type`.

@@ -1,6 +1,7 @@
 """AnnData, in the conventions of scimap, scanpy, squidpy and SpatialData at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +9,22 @@ import anndata
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from anndata.io import write_elem
 
 from gpu_restore.calls import calls
 from gpu_restore.io.exports.cohort import CENTROIDS, Cohort, Note, safe_key
 from gpu_restore.io.results import ResultsFolder
+from gpu_restore.threads import blocks
 
+_OBS_VALUES = 10_000_000
 _LAYERS = ("raw", "scaled", "positive")
 _MATRICES = ("X", *(f"layers/{name}" for name in _LAYERS))
 
 
 def write_h5ad(results: ResultsFolder, path: Path) -> None:
-    """Holds a batch of the matrices or one column of `obs` at a time, never the cohort."""
+    """Holds a batch of the matrices or some columns of `obs` at a time, never the cohort."""
     uns, cohort = _uns(results), Cohort(results)
     notes, shape = cohort.notes(clean=safe_key), _shape(cohort)
     with h5py.File(path, "w") as file:
@@ -33,8 +38,8 @@ def write_h5ad(results: ResultsFolder, path: Path) -> None:
         index = _mark(obs.create_dataset("_index", shape[:1], h5py.string_dtype()), "string-array")
         matrices = {n: _mark(file.create_dataset(n, shape, np.float32), "array") for n in _MATRICES}
         _fill(cohort, index, matrices)
-        for name, note in notes.items():
-            write_elem(obs, name, _column(cohort, note))
+        for name, column in _obs(cohort, notes):
+            write_elem(obs, name, column)
         if set(CENTROIDS) <= set(notes):
             write_elem(file["obsm"], "spatial", _spatial(obs))
         # scimap gates `raw`. A link to the layer costs no space.
@@ -50,7 +55,7 @@ def in_memory(results: ResultsFolder) -> anndata.AnnData:
     index = np.empty(shape[0], object)
     matrices: dict[str, Any] = {name: np.empty(shape, np.float32) for name in _MATRICES}
     _fill(cohort, index, matrices)
-    columns = {name: _column(cohort, note) for name, note in cohort.notes(clean=safe_key).items()}
+    columns = dict(_obs(cohort, cohort.notes(clean=safe_key)))
     obsm: Any = {"spatial": _spatial(columns)} if set(CENTROIDS) <= set(columns) else {}
     return anndata.AnnData(
         matrices["X"],
@@ -70,43 +75,51 @@ def _shape(cohort: Cohort) -> tuple[int, int]:
 
 def _fill(cohort: Cohort, index: Any, matrices: dict[str, Any]) -> None:
     """Write the cells' names and values into arrays, in memory or on disk."""
-    first = 0
-    for slide in cohort.results.slides:
-        for batch, names in _named_batches(cohort, slide):
-            rows = slice(first, first := first + len(names))
-            values = batch["normalized"][cohort.markers].to_numpy(np.float64)
-            raw = cohort.intensities(batch["cells"], slide, cohort.markers)
-            index[rows] = names
-            matrices["X"][rows] = values.astype(np.float32)
-            matrices["layers/raw"][rows] = raw.to_numpy(np.float32)
-            matrices["layers/positive"][rows] = calls(values)
-            backgrounds = cohort.results.backgrounds(batch["normalized"]["Sample"])
-            matrices["layers/scaled"][rows] = (raw.to_numpy(np.float64) / backgrounds).astype(
-                np.float32
-            )
-
-
-def _named_batches(cohort: Cohort, slide: str) -> Iterator[tuple[dict, np.ndarray]]:
-    """Cells are named `<imageid>_<CellID>` as in scimap, or by row where ids repeat in a sample."""
+    first, results = 0, cohort.results
     keys = [Note("imageid", "imageid"), Note("cells", "CellID")]
-    repeats = pd.DataFrame({key.name: cohort.note(slide, key) for key in keys}).duplicated().any()
-    done = 0
-    for batch in cohort.batches(slide):
-        images, ids = (cohort.note_in(batch, slide, key).tolist() for key in keys)
-        ids = range(done + 1, done + len(ids) + 1) if repeats else ids
-        done += len(ids)
-        yield batch, np.array([f"{a}_{b}" for a, b in zip(images, ids, strict=True)], object)
+    for slide in results.slides:
+        start = first
+        for batch in cohort.batches(slide, keys):
+            rows = slice(first, first := first + len(batch["cells"]))
+            values = np.column_stack([batch["normalized"][m].to_numpy() for m in cohort.markers])
+            samples = batch["cells"]["Sample"].to_numpy()
+            images, ids = (cohort.note_in(batch, slide, key) for key in keys)
+            if rows.start == start:
+                is_whole = len(ids) == results.record(slide).cells
+                repeats = _repeat([images, ids] if is_whole else cohort.read_notes(slide, keys))
+            # Cells are named as in scimap, or by row where ids repeat in a sample.
+            ids = pa.array(np.arange(rows.start, rows.stop) - start + 1) if repeats else ids
+            names = pc.binary_join_element_wise(images, ids.cast(pa.string()), "_")
+            index[rows] = names.to_numpy(zero_copy_only=False)
+            raw = np.column_stack(cohort.intensities(batch, slide, cohort.markers))
+            scaled = values * results.to_scaled(samples)
+            for name, matrix in zip(_MATRICES, (values, raw, scaled, calls(values)), strict=True):
+                matrices[name][rows] = matrix.astype(np.float32)
 
 
-def _column(cohort: Cohort, note: Note) -> np.ndarray | pd.Categorical:
+def _repeat(keys: list[pa.Array]) -> bool:
+    table = pa.Table.from_arrays(keys, ["image", "id"])
+    return len(table.group_by(["image", "id"], use_threads=False).aggregate([])) < len(table)
+
+
+def _obs(cohort: Cohort, notes: dict[str, Note]) -> Iterator[tuple[str, Any]]:
+    """As many columns at a time as fit, since each pass opens every slide's tables."""
+    names, slides = list(notes), cohort.results.slides
+    for some in blocks(len(names), max(1, _OBS_VALUES // max(1, _shape(cohort)[0]))):
+        read = [cohort.read_notes(slide, [notes[name] for name in names[some]]) for slide in slides]
+        yield from zip(names[some], map(_column, zip(*read, strict=True)), strict=True)
+
+
+def _column(arrays: Sequence[pa.Array]) -> np.ndarray | pd.Categorical:
     """A note of all the cohort's cells: numbers if it is in every slide, else categories."""
-    parts = [cohort.note(slide, note) for slide in cohort.results.slides]
+    by_type = (pa.chunked_array(same) for _, same in groupby(arrays, lambda array: array.type))
+    parts = [joined.to_pandas(strings_to_categorical=True) for joined in by_type]
     if all(part.dtype.kind in "biuf" for part in parts):
-        arrays = [part.to_numpy() for part in parts]
-        whole = all(array.dtype.kind in "iu" for array in arrays)
-        if whole and np.result_type(*arrays).kind == "f":  # ids beyond int64 must not be rounded
-            return np.concatenate(arrays, dtype=np.uint64, casting="unsafe")
-        return np.concatenate(arrays)
+        plain = [part.to_numpy() for part in parts]
+        whole = all(array.dtype.kind in "iu" for array in plain)
+        if whole and np.result_type(*plain).kind == "f":  # ids beyond int64 must not be rounded
+            return np.concatenate(plain, dtype=np.uint64, casting="unsafe")
+        return np.concatenate(plain)
     numbers: dict[str, int] = {}
     codes = []
     for part in parts:
@@ -130,7 +143,11 @@ def _uns(results: ResultsFolder) -> dict[str, Any]:
     thresholds = results.thresholds
     text = [name for name in thresholds if thresholds[name].dtype.kind not in "biuf"]
     names = (channel.name for slide in results.slides for channel in results.channels(slide))
+    sizes = np.array([results.record(slide).pixel_size or np.nan for slide in results.slides])
+    # One number if the slides agree, as squidpy's radii then do; else one for each slide.
+    size = sizes[0] if (sizes == sizes[0]).all() else sizes
     return {
+        **({} if np.isnan(sizes).all() else {"pixel_size": size}),
         "all_markers": np.array(list(dict.fromkeys(names)), object),
         "thresholds": thresholds.astype(dict.fromkeys(text, object)),
     }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from gpu_restore.io.zarr_writer import (
     create_labels,
     pyramid_levels,
 )
+from gpu_restore.qc.levelling import Levelling, level_cells
 from gpu_restore.tma.regions import Region, locate
 from gpu_restore.window import Window, tiles
 
@@ -51,6 +53,8 @@ class _Export:
     image: Image
     channels: list[int | None]  # of each marker of the cohort, if this slide has it
     thresholds: np.ndarray  # samples by markers
+    markers: list[str]
+    levellings: list[Levelling | None]  # by sample
     samples: _Samples | None  # None if the slide is one sample
     labels: dict[str, Image]
     writer: ImageWriter
@@ -72,6 +76,8 @@ def write_ome_zarr(results: ResultsFolder, slide: str, image: Image, path: Path,
         image,
         [numbers.get(marker) for marker in markers],
         thresholds,
+        markers,
+        [results.normalization.slides[slide].levellings.get(name) for name in record.samples],
         _samples(results, slide),
         labels,
         create_image(path, shape, np.float32, markers, chunks, *pyramid, DISPLAY),
@@ -116,10 +122,23 @@ def _write(export: _Export, window: Window) -> None:
     for group in groups.values():
         block = export.image.read([channel for _, channel in group], window)
         for (marker, _), plane in zip(group, block, strict=True):
+            if any(export.levellings):
+                plane = _levelled(export, export.markers[marker], plane, index, window)
             values = np.divide(plane, export.thresholds[:, marker][index], dtype=np.float32)
             if outside.any():
                 values[outside] = 0
             export.writer.write(window, values[None], marker)
+
+
+def _levelled(
+    export: _Export, marker: str, plane: np.ndarray, index: Any, window: Window
+) -> np.ndarray:
+    values = plane.reshape(-1, 1).astype(np.float32)
+    xy = np.mgrid[window.slices].reshape(2, -1)[::-1].T
+    level_cells(
+        export.levellings, np.broadcast_to(index, plane.shape).ravel(), [marker], values, xy
+    )
+    return values.reshape(plane.shape)
 
 
 def _rasterize(regions: list[Region], window: Window) -> np.ndarray:

@@ -1,42 +1,45 @@
 """Cell tables in mcquant's layout, and gates in scimap's."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.exports.cohort import Cohort
+from gpu_restore.io.exports.cohort import Cohort, Note
 from gpu_restore.io.results import ResultsFolder
-from gpu_restore.io.sheets import guarded, write_sheet
+from gpu_restore.io.sheets import guard, write_sheet
 
 
-def write_cells(cohort: Cohort, slides: Sequence[str], path: Path) -> None:
+def csv_notes(cohort: Cohort) -> dict[str, Note]:
+    return cohort.notes([*cohort.channels, *(f"{marker}_normalized" for marker in cohort.markers)])
+
+
+def write_cells(
+    cohort: Cohort, notes: Mapping[str, Note], slides: Sequence[str], path: Path
+) -> None:
     """CellID, raw intensities, position and shape, then the calls and the normalized values.
 
     Every file of a cohort has the same columns, because scimap joins files by position.
     """
-    results = cohort.results
-    channels = list(dict.fromkeys(c.name for s in results.slides for c in results.channels(s)))
-    markers = cohort.markers if results.is_normalized else []
+    channels, markers = cohort.channels, cohort.markers if cohort.results.is_normalized else []
     scaled = [f"{marker}_normalized" for marker in markers]
-    notes = cohort.notes(taken=[*channels, *scaled])
     first, *rest = notes
-    header = guarded(pd.DataFrame(columns=[first, *channels, *rest, *scaled])).columns
+    header = [guard(name) for name in (first, *channels, *rest, *scaled)]
     with path.open("w", encoding="utf-8", newline="") as text:
         csv.writer(text, lineterminator="\n").writerow(header)
     with path.open("ab") as file:
         for slide in slides:
-            for batch in cohort.batches(slide):
+            for batch in cohort.batches(slide, list(notes.values())):
                 ids, *others = (cohort.note_in(batch, slide, note) for note in notes.values())
-                raw = cohort.intensities(batch["cells"], slide, channels)
-                columns = [ids, *(raw[name] for name in channels), *others]
-                columns += [batch["normalized"][marker] for marker in markers]
-                table = pa.Table.from_arrays(list(map(_arrow, columns)), names=list(header))
+                values = cohort.intensities(batch, slide, channels)
+                values += [batch["normalized"][marker].to_numpy() for marker in markers]
+                blanked = [pa.array(column, from_pandas=True) for column in values]
+                columns = [_for_sheets(ids), *blanked[: len(channels)], *map(_for_sheets, others)]
+                table = pa.Table.from_arrays(columns + blanked[len(channels) :], names=header)
                 pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
@@ -49,9 +52,12 @@ def write_gates(results: ResultsFolder, path: Path) -> None:
     write_sheet(gates.rename_axis(index="markers", columns=None).reset_index(), path)
 
 
-def _arrow(column: pd.Series) -> pa.Array:
-    if column.dtype.kind in "biuf":
-        return pa.array(column)
-    text = pd.Categorical(column)
-    names = guarded(pd.DataFrame({"text": text.categories.map(str)}, dtype=object))["text"]
-    return pa.array(names, pa.string()).take(pa.array(text.codes, mask=text.codes < 0))
+def _for_sheets(column: pa.Array) -> pa.Array:
+    """NaN becomes a blank, and text cannot be taken for a formula."""
+    if pa.types.is_floating(column.type):
+        return pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)
+    if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+        return column
+    encoded = column.dictionary_encode()
+    names = pa.array([guard(str(name)) for name in encoded.dictionary.to_pylist()], pa.string())
+    return names.take(encoded.indices)

@@ -7,7 +7,7 @@ import math
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 import tensorstore as ts
@@ -18,6 +18,7 @@ from gpu_restore.errors import BackendError, InputError
 from gpu_restore.io.readers.axes import Axes
 from gpu_restore.io.readers.image import DECODE_ERRORS, Image, damaged
 from gpu_restore.io.readers.unpacked import Decoding, copy_unpacked
+from gpu_restore.threads import made_once
 from gpu_restore.window import Window
 
 # A chunk beyond either of these is too large to be a tile: it is unpacked to disk, once.
@@ -42,7 +43,7 @@ def context(cache_bytes: int = 0) -> ts.Context:
 _first_process = cache(os.getpid)
 
 
-@cache
+@made_once(2)
 def _context(cache_bytes: int) -> ts.Context:
     # A stalled request is dropped and tried again. TensorStore takes this only from there.
     os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_TIME_SECONDS", str(STALLED_SECONDS))
@@ -126,7 +127,7 @@ def undecodable(source: str, y: int, x: int, cause: object) -> InputError:
     return damaged(source, f"a chunk at x={x}, y={y} does not decode ({cause})")
 
 
-@lru_cache(1024)  # a few slides of many TIFF pages, with and without the cache
+@made_once(1024)  # a few slides of many TIFF pages, with and without the cache
 def _opened(image: Chunked, settings: ts.Context) -> ts.TensorStore:
     return image.open(settings)
 

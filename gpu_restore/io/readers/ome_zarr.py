@@ -15,11 +15,13 @@ _TYPES = {"channel": "C", "time": "T"}
 SIDE_IMAGES = ("label", "macro", "overview", "thumbnail")
 
 
-def open_zarr(root: str, labels: str | None = None, planes: int | None = None) -> Image:
+def open_zarr(
+    root: str, labels: str | None = None, planes: int | None = None, level: int = 0
+) -> Image:
     """With `labels`, a group of label images stands for the one of that name, or its only one."""
     node = Node(root)
     try:
-        return _open(node.name, node, labels, planes)
+        return _open(node.name, node, labels, planes, level)
     except InputError:
         raise
     except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
@@ -29,7 +31,9 @@ def open_zarr(root: str, labels: str | None = None, planes: int | None = None) -
         ) from error
 
 
-def _open(source: str, node: Node, labels: str | None, planes: int | None = None) -> Image:
+def _open(
+    source: str, node: Node, labels: str | None, planes: int | None = None, level: int = 0
+) -> Image:
     attributes = _attributes(node)
     if labels and "image-label" not in attributes:
         group = node if "labels" in attributes else node.child("labels")
@@ -43,7 +47,7 @@ def _open(source: str, node: Node, labels: str | None, planes: int | None = None
                 )
             return _open(source, group.child(labels if labels in names else names[0]), None)
     if attributes.get("multiscales"):
-        return _multiscale(source, node, attributes, planes)
+        return _multiscale(source, node, attributes, planes, level)
     if (array := _array_metadata(node)) is not None:
         names = array.get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS", ())
         return _image(source, node, array, _letters([{"name": name} for name in names]), planes)[0]
@@ -51,14 +55,14 @@ def _open(source: str, node: Node, labels: str | None, planes: int | None = None
         raise InputError(f"{source} is a plate or well; name its images, as in A/1/0 inside it.")
     if _attributes(node.child("0")).get("multiscales"):  # bioformats2raw
         _refuse_more_scenes(source, node)
-        return _open(source, node.child("0"), labels, planes)
+        return _open(source, node.child("0"), labels, planes, level)
     if images := node.child("images").children():  # a SpatialData store
         if len(images) > 1:
             raise InputError(
                 f"{source} holds the images {some(images)}; name one, as in "
                 f"{source}/images/{images[0]}."
             )
-        return _open(source, node.child(f"images/{images[0]}"), labels, planes)
+        return _open(source, node.child(f"images/{images[0]}"), labels, planes, level)
     raise InputError(
         f"{source}: no OME-Zarr image is there, or it may not be read; "
         "name the folder whose metadata has 'multiscales'."
@@ -89,9 +93,11 @@ def _refuse_more_scenes(source: str, node: Node) -> None:
         number += 1
 
 
-def _multiscale(source: str, node: Node, attributes: dict[str, Any], planes: int | None) -> Image:
+def _multiscale(
+    source: str, node: Node, attributes: dict[str, Any], planes: int | None, number: int
+) -> Image:
     multiscale = attributes["multiscales"][0]
-    level = multiscale["datasets"][0]
+    level = multiscale["datasets"][: number + 1][-1]
     array = _array_metadata(node.child(level["path"]))
     if array is None:
         raise damaged(source, f"its full-resolution array {level['path']!r} is missing")

@@ -26,7 +26,7 @@ from gpu_restore.io.readers.tiff_pages import Page, RowPages
 _MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def open_tiff(path: Path, planes: int | None = None) -> Stack:
+def open_tiff(path: Path, planes: int | None = None, level: int = 0) -> Stack:
     """`planes` is the number of channels that the user has named, if any."""
     source = str(path)
     try:
@@ -37,20 +37,21 @@ def open_tiff(path: Path, planes: int | None = None) -> Stack:
         with quietly() as logged, tifffile.TiffFile(path, omexml=companion_of(path)) as file:
             require_few_planes(source, file)
             check_file(source, file, logged)
-            return _open(source, file, planes)
+            return _open(source, file, planes, level)
     except InputError:
         raise
     except (ValueError, LookupError, RuntimeError, TypeError, struct.error, ParseError) as error:
         raise damaged(source, f"its headers do not parse ({error})") from error
 
 
-def _open(source: str, file: Any, planes: int | None) -> Stack:
+def _open(source: str, file: Any, planes: int | None, level: int) -> Stack:
     chosen = _slide_series(source, file)
     about = describe(file, chosen, file.series.index(chosen[0]))
     held = sum(_planes_held(series) for series in chosen)
     lost = any(page is None for page in _stored_pages(chosen[0]))
     if about.samples and (held < about.samples or lost):
         raise damaged(source, f"it declares {about.samples} planes and holds {held}")
+    chosen = [series.levels[: level + 1][-1] for series in chosen]
     image = Stack(source, [part for series in chosen for part in _parts(source, series, planes)])
     image.describe(about.names, about.pixel_size)
     return image

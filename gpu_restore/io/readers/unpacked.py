@@ -7,7 +7,6 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from gpu_restore.errors import InputError
 from gpu_restore.io.readers.axes import Axes
 from gpu_restore.io.readers.raw import Raw
+from gpu_restore.threads import made_once
 from gpu_restore.window import Window, tiles
 
 if TYPE_CHECKING:
@@ -85,6 +85,6 @@ class _File:
         return start
 
 
-@lru_cache(6)  # two slides at a time, each with masks of cells and of nuclei
+@made_once(6)  # two slides at a time, each with masks of cells and of nuclei
 def _file_of(slide_token: str) -> _File:
     return _File()

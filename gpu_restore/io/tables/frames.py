@@ -19,12 +19,13 @@ from gpu_restore.io.numerals import Notation, is_missing
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.sheets import as_text
 from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
+from gpu_restore.threads import each
 
 
 class FrameSource:
     def __init__(self, frame: pd.DataFrame, where: str = "The DataFrame") -> None:
         self.frame, self.where = _with_index(frame), where
-        self.names = [as_text(name) for name in self.frame.columns]
+        self.names, self.rows = [as_text(name) for name in self.frame.columns], len(frame)
 
     def column(self, index: int) -> pd.Series:
         return self.frame.iloc[:, index]
@@ -61,11 +62,11 @@ class FrameSource:
 
     def load(self, numbers: Collection[int], texts: Collection[int]) -> dict[int, pd.Series]:
         # Text first: its conversion takes the most room, and the numbers do not yet fill it.
-        order = sorted(range(len(self.names)), key=lambda i: i in numbers)
         columns = {}
-        for i in order:
-            columns[i] = self._floats(i) if i in numbers else _storable(self.column(i))
+        for i in set(range(len(self.names))) - set(numbers):
+            columns[i] = _storable(self.column(i))
             pa.default_memory_pool().release_unused()
+        columns |= zip(numbers, each(self._floats, numbers, self.rows), strict=True)
         return dict(sorted(columns.items()))
 
     def _floats(self, index: int) -> pd.Series:
@@ -78,6 +79,7 @@ class FrameSource:
             values = Notation.of(texts, ",").numbers(
                 texts, lambda row: f"{self.at(row)}, column {self.names[index]}"
             )
+        pa.default_memory_pool().release_unused()
         return pd.Series(values, copy=False)
 
 
@@ -89,19 +91,19 @@ class ParquetSource(FrameSource):
         self.path = path
         try:
             with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
-                schema = file.schema_arrow
+                schema, self._index = file.schema_arrow, file.metadata
                 head = next(file.iter_batches(HEAD_ROWS), schema.empty_table())
             ours = (schema.metadata or {}).get(b"gpu_restore")
             self.channels = ours and [Channel(**c) for c in json.loads(ours)["channels"]]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise unreadable(path, error) from None
         super().__init__(head.to_pandas(ignore_metadata=True), str(path))
-        self.stored = schema.names
+        self.stored, self.rows = schema.names, self._index.num_rows
 
     def column(self, index: int) -> pd.Series:
         name = self.stored[index]
         try:
-            with pq.ParquetFile(self.path) as file:
+            with pq.ParquetFile(self.path, metadata=self._index) as file:
                 table = file.read([name])
         except (OSError, pa.ArrowException) as error:
             raise unreadable(self.path, error) from None

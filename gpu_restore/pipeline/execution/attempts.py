@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from gpu_restore.errors import BackendError, DeviceMemoryError, GpuRestoreError
@@ -34,15 +35,27 @@ def attempt_each(
     title: str,
     progress: bool,
 ) -> list[tuple[Result | None, str]]:
-    """`attempt` every slide. `work` runs on a thread of the driver, and hands tasks to `runner`."""
+    """As `drive_each`, with the outcomes that `attempt` gives."""
+    return drive_each(partial(attempt, work), slides, shapes, runner, title, progress)
+
+
+def drive_each(
+    work: Callable[[Item, Advance], Result],
+    slides: Sequence[Item],
+    shapes: Sequence[tuple[int, int]],
+    runner: Runner,
+    title: str,
+    progress: bool,
+) -> list[Result]:
+    """`work` runs for every slide on a thread of the driver, and hands tasks to `runner`."""
     sizes = [height * width for height, width in shapes]
     # Enough slides at a time to keep all workers busy, but few, so that each finishes soon.
     tiles_each = max(1.0, statistics.median(sizes) / 2048**2)
     at_once = 1 + max(1, int(runner.workers / tiles_each))
     with bar(title, sum(sizes), progress) as shown, ThreadPoolExecutor(at_once) as drivers:
 
-        def drive(slide: Item, size: int) -> tuple[Result | None, str]:
-            return attempt(work, slide, lambda share: shown.update(share * size))
+        def drive(slide: Item, size: int) -> Result:
+            return work(slide, lambda share: shown.update(share * size))
 
         try:
             outcomes = list(drivers.map(drive, slides, sizes))

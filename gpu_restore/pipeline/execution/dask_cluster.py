@@ -49,7 +49,9 @@ class _Distributed(Runner):
         )
 
     def _threads(self) -> int:
-        if threads := sum(self._ask(self._client.nthreads).values()):
+        by_worker = self._ask(self._client.nthreads).values()
+        self._in_one_process = min(by_worker, default=1)
+        if threads := sum(by_worker):
             self._last_seen = time.monotonic()
         elif time.monotonic() - self._last_seen > _PATIENCE_SECONDS:
             raise BackendError(
@@ -57,6 +59,9 @@ class _Distributed(Runner):
                 "start some and run again; finished slides are kept."
             )
         return max(1, threads)
+
+    def spare_threads(self, tasks: int) -> int:
+        return min(self._in_one_process, super().spare_threads(tasks))
 
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
         # Tasks go out a few at a time, so the scheduler's graph stays small for any slide.

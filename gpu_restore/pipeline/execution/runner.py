@@ -14,7 +14,9 @@ from gpu_restore.backends import Backend
 from gpu_restore.errors import BackendError, DeviceMemoryError
 from gpu_restore.pipeline.execution.progress import Advance, ignore
 from gpu_restore.pipeline.execution.self_check import check_backend
+from gpu_restore.threads import allowing
 
+_SURELY_FREE = 1 << 30
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -48,12 +50,26 @@ class Runner(ABC):
         if not items:
             advance(1.0)
             return []
-        calls = [partial(_task, self.backend, function, item) for item in items]
+        spare = self.spare_threads(min(len(items), at_once or len(items)))
+        calls = [partial(_task, self.backend, spare, function, item) for item in items]
         return self._run(calls, partial(advance, 1 / len(items)), at_once)
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """One call, on a worker."""
-        return self._run([partial(_task, self.backend, function, *arguments)], lambda: None, 1)[0]
+        task = partial(_task, self.backend, self.spare_threads(1), function, *arguments)
+        return self._run([task], lambda: None, 1)[0]
+
+    def spare_threads(self, tasks: int) -> int:
+        """How many threads each of so many tasks may use, so that together they use all."""
+        return max(1, self.workers // tasks)
+
+    def fitting(self, size: float) -> int:
+        """How many tasks that each hold so many bytes may run at once."""
+        if size * self.workers <= _SURELY_FREE:
+            return self.workers
+        from distributed.system import MEMORY_LIMIT  # it knows a container's and a job's limits
+
+        return int(max(1, min(self.workers, MEMORY_LIMIT // 2 // size)))
 
     @abstractmethod
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list: ...
@@ -93,10 +109,12 @@ def _describe(backend: Backend) -> str:
     return backend.device.describe()
 
 
-def _task(backend: Backend, function: Callable[..., Result], *arguments: Any) -> Result:
+def _task(
+    backend: Backend, threads: int, function: Callable[..., Result], *arguments: Any
+) -> Result:
     try:
         check_backend(backend)
-        with backend.device.task():
+        with backend.device.task(), allowing(threads):
             return function(*arguments)
     except MemoryError as error:  # CuPy raises a subclass, and cuML the class itself
         reason = str(error)

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from dask.system import CPU_COUNT
+from threadpoolctl import threadpool_limits
 
 from gpu_restore.backends import get_backend
 from gpu_restore.errors import InputError
@@ -36,5 +37,9 @@ def open_runner(
         with one_worker_per_gpu(chosen, threads) as cluster:
             yield cluster
         return
-    with ThreadPoolExecutor(threads, thread_name_prefix="gpu_restore") as pool:
+    with (
+        # Our own threads use every core already, and those of BLAS would spin against them.
+        threadpool_limits(1, "blas"),
+        ThreadPoolExecutor(threads, thread_name_prefix="gpu_restore") as pool,
+    ):
         yield ThreadRunner(chosen, threads, pool)

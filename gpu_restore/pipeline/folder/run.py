@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from gpu_restore.errors import InputWarning
-from gpu_restore.io.folder import TemporaryFolder, claim, remove, scratch, write_info
-from gpu_restore.io.layout import RESERVED
+from gpu_restore.io.folder import TemporaryFolder, claim, remove, scratch, write_info, write_json
+from gpu_restore.io.layout import RESERVED, RULES
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.records import (
     FailedSlide,
@@ -27,7 +27,7 @@ from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.folder.describe import FILE_SETTINGS, describe_run
 from gpu_restore.pipeline.folder.store import Store
-from gpu_restore.pipeline.inputs import refuse_overwriting
+from gpu_restore.pipeline.inputs import is_path, refuse_overwriting
 from gpu_restore.pipeline.understood import Described, understood
 
 Metadata = dict[str, dict[str, str]]  # columns of text, by the name of a slide or a sample
@@ -57,8 +57,8 @@ class Run:
     work: Path
     runner: Runner
     temporary: TemporaryFolder | None
+    started: float  # before the inputs were opened
     timings: dict[str, float] = field(default_factory=dict)
-    started: float = field(default_factory=time.perf_counter)
 
     def finish(
         self, outcomes: Outcomes, normalization: Normalization | None = None
@@ -70,17 +70,20 @@ class Run:
                 store.replace_cohort(None)
             else:  # the cells are as they were, so what was derived from them still holds
                 normalization = store.normalization
-        if store.changed:
-            remove(store.out / "report.html")
+        metadata, unmatched = self._metadata(outcomes)
         if normalization:
             outcomes = outcomes | {r.name: _screened(r, normalization) for r in finished(outcomes)}
-        metadata, unmatched = self._metadata(outcomes)
+            if normalization is not store.normalization or metadata != store.previous["metadata"]:
+                normalization = store.add_metadata(normalization, metadata)
+        if store.changed:
+            remove(store.out / "report.html")
+        store.keep_dropped_gates(normalization)
         others = store.others(list(outcomes))
         write_info(
             store.out,
             "results",
             **describe_run(self.command, self.arguments, self.runner),
-            timings={**self.timings, "total": round(time.perf_counter() - self.started, 4)},
+            timings=self._timings(),
             slides={name: outcome.to_json() for name, outcome in outcomes.items()},
             other_slides=others,
             metadata=metadata,
@@ -91,13 +94,20 @@ class Run:
         images = {s.name: s.held_image for s in self.slides if s.held_image is not None}
         return ResultsFolder(store.out, images, keep=self.temporary)
 
+    def add_time(self, folder: ResultsFolder) -> None:
+        """Count what was done after `finish`, so that the time told is the time waited."""
+        folder.info["timings"] = self._timings()
+        write_json(folder.info, folder.path / "run.json")
+
+    def _timings(self) -> dict[str, float]:
+        return {**self.timings, "total": round(time.perf_counter() - self.started, 4)}
+
     def _notes(self, outcomes: Outcomes, unmatched: list[str], others: list[str]) -> Iterator[str]:
         for name, outcome in outcomes.items():
             yield from (f"{name}: {note}" for note in outcome.notes)
             if isinstance(outcome, FailedSlide):
                 yield f"{name} failed: {outcome.error}"
-        for name, copy in self.store.kept.items():
-            yield f"{name} had been edited, and is kept as {copy}; corrections count as --gates."
+        yield from self.store.kept
         if unmatched:
             yield f"--metadata names samples that this run lacks: {some(unmatched)}."
         if others:
@@ -123,12 +133,17 @@ class Run:
 
 
 @contextmanager
-def open_run(command: str, arguments: Mapping[str, Any], slides: Sequence[Input]) -> Iterator[Run]:
+def open_run(
+    command: str, arguments: Mapping[str, Any], slides: Sequence[Input], started: float
+) -> Iterator[Run]:
     """`arguments` are those of the command's function, by their keywords."""
     metadata = _read_metadata(arguments["metadata"])
     temporary = TemporaryFolder() if arguments["out"] is None else None
     out = temporary.path if temporary else local_path(arguments["out"])
-    files = [arguments.get(name) for name in FILE_SETTINGS]
+    # The rules that a run wrote may be edited where they are, and given back.
+    rules = arguments.get("cell_types", ())
+    is_own = is_path(rules) and local_path(rules).resolve() == (out / RULES).resolve()
+    files = [arguments.get(name) for name in FILE_SETTINGS if not (is_own and name == "cell_types")]
     files += [file for slide in slides for file in slide.files(out)]
     refuse_overwriting(out, RESERVED, files)
     machine = arguments["backend"], arguments["workers"], arguments["scheduler"]
@@ -140,7 +155,17 @@ def open_run(command: str, arguments: Mapping[str, Any], slides: Sequence[Input]
         runner.require_access(work)
         if arguments["progress"]:
             print(*understood(slides), sep="\n", file=sys.stderr, flush=True)
-        yield Run(command, arguments, slides, metadata, Store(out), work, runner, temporary)
+        yield Run(
+            command,
+            arguments,
+            slides,
+            metadata,
+            Store(out, [RULES] * is_own),
+            work,
+            runner,
+            temporary,
+            started,
+        )
 
 
 def _screened(record: SlideRecord, normalization: Normalization) -> SlideRecord:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import shutil
 import threading
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -28,12 +29,17 @@ from gpu_restore.io.layout import (
     COHORT_OUTPUTS,
     COHORT_SHEETS,
     EVALUATION_TABLES,
+    RULES,
     SLIDE_OUTPUTS,
+    STUDY_SHEETS,
     slide_path,
 )
 from gpu_restore.io.paths import checksum
-from gpu_restore.io.records import FailedSlide, Json, SlideRecord, read_normalization
+from gpu_restore.io.records import FailedSlide, Json, Normalization, SlideRecord, read_normalization
 from gpu_restore.io.results import is_edited
+from gpu_restore.names import some
+
+_GATES = ".resume/gates.json"
 
 
 def make_key(*inputs: Any) -> str:
@@ -43,22 +49,31 @@ def make_key(*inputs: Any) -> str:
 
 
 class Store:
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, given_back: Sequence[str] = ()) -> None:
+        """Sheets that are `given_back` as inputs were edited on purpose."""
         self.out = out
         self.previous = read_info(out, "results")
         self.normalization = read_normalization(self.previous)
         self.edited = [name for name in COHORT_SHEETS if is_edited(out / name, self.normalization)]
-        self.kept: dict[str, str] = {}  # the copies made of those, before they are replaced
+        self._to_keep = [name for name in self.edited if name not in given_back]
+        self.kept: list[str] = []  # for the user: where work of theirs was put to be safe
         self.changed = False
         self._lock = threading.Lock()
 
     def begin_change(self) -> None:
         with self._lock:
             if not self.changed:
-                for name in self.edited:
+                for name in self._to_keep:
                     path = self.out / name
-                    self.kept[name] = f"{path.stem}-edited-{checksum(path)[:6]}.csv"
-                    shutil.copyfile(path, self.out / self.kept[name])
+                    copy = f"{path.stem}-edited-{checksum(path)[:6]}.csv"
+                    shutil.copyfile(path, self.out / copy)
+                    option = "--cell-types" if name == RULES else "--gates"
+                    self.kept.append(
+                        f"{name} had been edited, and is kept as {copy}; corrections count as "
+                        f"{option}."
+                    )
+                # Until the run ends, this is the only record of the gates that were in force.
+                self._note_gates()
                 write_info(self.out, "results", state="running")
                 self.changed = True
 
@@ -138,7 +153,9 @@ class Store:
         self.begin_change()
         slides = {path.name for path in self.out.glob("cells/*.parquet")}
         slides |= {slide_path(self.out, "cells", s).name for s in self.previous.get("slides", ())}
-        ours = {"normalized": slides, "evaluation": {f"{name}.csv" for name in EVALUATION_TABLES}}
+        self._set_evaluation_aside()
+        ours: dict[str, set[str]] = {"normalized": slides, "evaluation": set()}
+        ours["artefacts"] = {f"{name.removesuffix('.parquet')}.geojson" for name in slides}
         for name in COHORT_OUTPUTS:
             if name in ours:
                 for file in ours[name]:
@@ -148,8 +165,70 @@ class Store:
             else:
                 remove(self.out / name)
         if work:
-            for path in [*work.glob("*.csv"), *work.glob("normalized/*")]:
+            for path in [
+                *work.glob("*.csv"),
+                *work.glob("normalized/*"),
+                *work.glob("artefacts/*"),
+            ]:
                 publish(path, self.out / path.relative_to(work))
+
+    def add_metadata(
+        self, normalization: Normalization, metadata: Mapping[str, Mapping]
+    ) -> Normalization:
+        """Put each sample's columns into the tables of the study, in place of earlier ones."""
+        import pandas as pd
+
+        from gpu_restore.io.sheets import read_written, write_sheet
+
+        self.begin_change()
+        checksums, added = (
+            dict(normalization.checksums),
+            pd.DataFrame.from_dict(dict(metadata), "index"),
+        )
+        for name, columns in STUDY_SHEETS.items():
+            if name in checksums and (metadata or self.previous.get("metadata")):
+                path = self.out / name
+                if path.exists() and not is_edited(path, normalization):
+                    table = read_written(path, ["sample", "cell_type", "marker"])[columns]
+                    write_sheet(table.join(added, on="sample", rsuffix="_metadata"), path)
+                    checksums[name] = checksum(path)
+        return replace(normalization, checksums=checksums)
+
+    def keep_dropped_gates(self, now: Normalization | None) -> None:
+        """Gates are the user's work. If this run lacks any, the earlier ones are saved."""
+        before = read_json(self.out / _GATES).get("gates", [])
+        in_force = {tuple(gate[:2]) for gate in (now and now.gates) or ()}
+        if dropped := [gate for gate in before if tuple(gate[:2]) not in in_force]:
+            from gpu_restore.io.user_sheets import write_gates
+
+            copy = f"gates-earlier-{make_key(before)[:6]}.csv"
+            write_gates(before, self.out / copy)
+            named = some(
+                [f"{marker} in {sample or 'every sample'}" for sample, marker, *_ in dropped]
+            )
+            self.kept.append(
+                f"This run lacks the hand-set gates for {named}. The earlier gates are kept as "
+                f"{self.out / copy}; give that as --gates to have them back."
+            )
+        self.forget_earlier_gates()
+
+    def forget_earlier_gates(self) -> None:
+        remove(self.out / _GATES)
+
+    def _note_gates(self) -> None:
+        if self.normalization and self.normalization.gates:
+            write_json({"gates": self.normalization.gates}, self.out / _GATES)
+
+    def _set_evaluation_aside(self) -> None:
+        """It was made with the earlier thresholds."""
+        tables = [self.out / "evaluation" / f"{name}.csv" for name in EVALUATION_TABLES]
+        if tables := [path for path in tables if path.exists()]:
+            for path in tables:
+                publish(path, self.out / "evaluation-earlier" / path.name)
+            self.kept.append(
+                "The evaluation was of the earlier results, and is kept as evaluation-earlier; "
+                "use `evaluate` again."
+            )
 
     def _files(self, slide: str) -> list[Path]:
         """The record first: it leaves before the files that it describes, and comes back last."""

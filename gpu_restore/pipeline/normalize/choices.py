@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-import pandas as pd
-
 from gpu_restore.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.user_sheets import read_gates, read_pairs, read_rules
+from gpu_restore.phenotype.built_in import built_in_rules
+from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.pipeline.inputs import is_path
 from gpu_restore.pipeline.normalize.gates import Gate, Gates
+from gpu_restore.pipeline.normalize.screen import Cleaning
 from gpu_restore.restore import Settings
 
 SCOPES = ("local", "global")
@@ -25,7 +26,8 @@ class Choices:
     clusters: int
     pairs: dict[str, list[str]]
     gates: Gates  # under the sample names that the user typed
-    cell_types: pd.DataFrame | None
+    naming: Naming
+    cleaning: Cleaning
 
 
 def check_clusters(count: int) -> None:
@@ -43,6 +45,8 @@ def read_choices(
     method: str,
     rule: str,
     scope: str,
+    levelling: bool,
+    keep_artefacts: bool,
 ) -> Choices:
     markers = list(dict.fromkeys(c.name for panel in panels for c in panel if c.marker))
     if not markers:
@@ -58,5 +62,6 @@ def read_choices(
         int(clusters),
         {} if pairs is None else read_pairs(pairs, markers),
         Gates(str(gates) if is_path(gates) else "gates", [Gate(*row) for row in rows]),
-        None if cell_types is None else read_rules(cell_types, markers),
+        Naming(built_in_rules(markers) if cell_types is None else read_rules(cell_types, markers)),
+        Cleaning(bool(levelling), bool(keep_artefacts)),
     )

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
+from gpu_restore import __version__
 from gpu_restore.backends import Backend
 from gpu_restore.io.cell_files import is_whole, write_table
-from gpu_restore.io.layout import COHORT_SHEETS, slide_path
+from gpu_restore.io.layout import COHORT_SHEETS, RULES, slide_path
 from gpu_restore.io.paths import checksum
 from gpu_restore.io.records import Normalization, Outcomes, finished
 from gpu_restore.io.sheets import write_sheet
@@ -21,7 +21,9 @@ from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.normalize.choices import Choices
 from gpu_restore.pipeline.normalize.divide import Divided, divide
 from gpu_restore.pipeline.normalize.gates import Gates
+from gpu_restore.pipeline.normalize.screen import screen_cohort, write_artefacts
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
+from gpu_restore.pipeline.normalize.study import composition, study_tables
 from gpu_restore.pipeline.normalize.thresholds import cohort_thresholds
 from gpu_restore.pipeline.sampling import require_distinct
 
@@ -43,34 +45,53 @@ def normalize_cohort(
         SlideCells.open(number, record, slide_path(store.out, "cells", record.name), workspace)
         for number, record in enumerate(finished(outcomes))
     ]
-    key = _key(slides, list(outcomes), choices, gates, runner.backend)
+    sizes_of_pixels = [record.pixel_size for record in finished(outcomes)]
+    key = _key(slides, [list(outcomes), sizes_of_pixels], choices, gates, runner.backend)
     if store.normalization and store.normalization.key == key and _is_intact(slides, store):
         return store.normalization
 
     cohort = Cohort(slides, runner)
     with bar("Thresholds", 3, progress) as shown:
-        screened = cohort.map(SlideCells.screen, slides, shown.update)
-        thresholds, scores = cohort_thresholds(cohort, choices, gates, store, shown.update)
+        cohort, screened = screen_cohort(cohort, choices.cleaning, shown.update)
+        thresholds, scores, controls = cohort_thresholds(
+            cohort, choices, gates, store, shown.update
+        )
     divided = divide(cohort, thresholds)
     with bar("Clusters", 3, progress) as shown:
         model = runner.call(_fit, divided, choices.clusters, runner.backend)
         shown.update(1)
-        count = partial(Divided.count, model=model, backend=runner.backend)
-        shares, sizes = map(
-            np.concatenate, zip(*cohort.map(count, divided, shown.update), strict=True)
-        )
+        count = partial(Divided.count, model=model, naming=choices.naming, backend=runner.backend)
+        counted = [each for slide in cohort.map(count, divided, shown.update) for each in slide]
+        sizes = np.reshape([each.clusters for each in counted], (len(counted), len(model.centres)))
         numbering = numbering_by_size(sizes.sum(axis=0))
         (work / "normalized").mkdir()
-        cohort.map(partial(_write, work, numbering, choices.cell_types), divided, shown.update)
-    write_sheet(thresholds.assign(positive_fraction=shares.ravel()), work / "thresholds.csv")
-    write_sheet(scores, work / "pair_scores.csv")
-    sizes = sizes[:, np.argsort(numbering[:-1])]
-    write_sheet(_composition(cohort.samples, sizes), work / "composition.csv")
+        cohort.map(partial(_write, work, numbering, choices.naming.names), divided, shown.update)
+    spoilt = [
+        (slide, record.pixels_per_unit or 1.0)
+        for slide, record, found in zip(cohort.slides, finished(outcomes), screened, strict=True)
+        if "artefact" in found.excluded
+    ]
+    runner.map(partial(_write_artefacts, work), spoilt)
+    sheets = {
+        "thresholds.csv": thresholds.assign(
+            positive_fraction=np.ravel([c.shares for c in counted])
+        ),
+        "pair_scores.csv": scores,
+        "controls.csv": controls,
+        "composition.csv": composition(cohort.samples, sizes[:, np.argsort(numbering[:-1])]),
+        RULES: choices.naming.rules,
+        **study_tables(finished(outcomes), thresholds, choices.naming, counted),
+    }
+    for name, table in sheets.items():
+        write_sheet(table, work / name)
     store.replace_cohort(work)
     return Normalization(
         **asdict(choices.settings),
         scope=choices.scope,
         clusters=choices.clusters,
+        release=__version__,
+        pairs=choices.pairs,
+        **choices.cleaning._asdict(),
         gates=[list(gate) for gate in gates.rows],
         kmeans=model.engine,
         compartments={s.slide: {m: s.compartments[m] for m in s.markers} for s in slides},
@@ -81,12 +102,14 @@ def normalize_cohort(
 
 
 def _key(
-    slides: list[SlideCells], names: list[str], choices: Choices, gates: Gates, backend: Backend
+    slides: list[SlideCells], about: list, choices: Choices, gates: Gates, backend: Backend
 ) -> str:
     """A hash of everything that the cohort's outputs depend on."""
-    rules = None if choices.cell_types is None else choices.cell_types.to_dict("list")
+    rules = choices.naming.rules.to_dict("list")
     how = choices.settings, choices.scope, choices.clusters, choices.pairs, gates.rows, rules
-    return make_key([(s.slide, s.key, s.channels) for s in slides], names, how, backend.name)
+    return make_key(
+        [(s.slide, s.key, s.channels) for s in slides], about, how, choices.cleaning, backend.name
+    )
 
 
 def _is_intact(slides: list[SlideCells], store: Store) -> bool:
@@ -102,18 +125,9 @@ def _fit(divided: list[Divided], count: int, backend: Backend) -> Model:
     )
 
 
-def _write(work: Path, numbering: np.ndarray, rules: pd.DataFrame | None, slide: Divided) -> None:
-    write_table(slide.batches(numbering, rules), slide_path(work, "normalized", slide.cells.slide))
+def _write(work: Path, numbering: np.ndarray, types: list[str], slide: Divided) -> None:
+    write_table(slide.batches(numbering, types), slide_path(work, "normalized", slide.cells.slide))
 
 
-def _composition(samples: list[str], sizes: np.ndarray) -> pd.DataFrame:
-    totals = sizes.sum(axis=1, keepdims=True)
-    fractions = np.divide(sizes, totals, out=np.full(sizes.shape, np.nan), where=totals > 0)
-    return pd.DataFrame(
-        {
-            "sample": np.repeat(np.array(samples, object), sizes.shape[1]),
-            "cluster": np.tile(np.arange(sizes.shape[1]), len(samples)),
-            "cells": sizes.ravel(),
-            "fraction": fractions.ravel(),
-        }
-    )
+def _write_artefacts(work: Path, given: tuple[SlideCells, float]) -> None:
+    write_artefacts(*given, work)

@@ -1,80 +1,137 @@
-"""A slide's cells divided by their thresholds: their positive shares, clusters and table."""
+"""A slide's cells divided by their thresholds: their shares, clusters, types and table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpu_restore.backends import Backend
-from gpu_restore.calls import calls, is_positive
-from gpu_restore.io.cell_files import GROUP_ROWS, Batch, numbers, read_column, text
-from gpu_restore.phenotype.cell_types import apply_rules
+from gpu_restore.calls import is_positive
+from gpu_restore.io.cell_files import GROUP_ROWS, Batch, numbers, read_column, rows_by_index, text
+from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.phenotype.clusters import NO_CLUSTER, Model, assign_clusters
+from gpu_restore.phenotype.tally import count_impossible, impossible_pairs, positivity
 from gpu_restore.pipeline.normalize.slide_cells import REASONS, Cohort, SlideCells
+from gpu_restore.positions import tissue_area
+from gpu_restore.qc.levelling import level_cells
+from gpu_restore.threads import ahead, blocks, each
+
+_BLOCK = 1 << 13  # cells that fit in the cache together
+
+
+class Counted(NamedTuple):
+    """One sample's usable cells."""
+
+    shares: np.ndarray  # by marker: of positive cells
+    clusters: np.ndarray  # their sizes
+    types: np.ndarray  # their sizes
+    positivity: np.ndarray  # by type and marker: the positive share and the median
+    impossible: int  # cells that are positive for exclusive markers
+    area: float  # in the square of the positions' unit
 
 
 @dataclass(frozen=True)
 class Divided:
+    """The arrays are the slide's samples by the cohort's `markers`."""
+
     cells: SlideCells
-    markers: list[str]  # the cohort's
-    thresholds: np.ndarray  # the slide's samples by those markers
+    markers: list[str]
+    thresholds: np.ndarray
+    backgrounds: np.ndarray
+    doubts: np.ndarray
 
     def subsamples(self) -> list[np.ndarray]:
         pairs = zip(self.cells.subsamples(), self.thresholds, strict=True)
         return [values / thresholds for values, thresholds in pairs]
 
-    def count(self, model: Model, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
-        """Each sample's positive shares and cluster sizes. Every cell's cluster is saved."""
-        cells = self.cells
-        clusters = np.full(cells.count, NO_CLUSTER, np.int32)
-        shares = np.full(self.thresholds.shape, np.nan)
-        sizes = np.zeros((len(cells.samples), len(model.centres)), np.int64)
-        for i, (_, rows, values) in enumerate(cells.usable()):
-            values = cells.in_columns(self.markers, values) / self.thresholds[i]
-            known = np.isfinite(values).sum(axis=0)
-            np.divide(is_positive(values).sum(axis=0), known, out=shares[i], where=known > 0)
-            clusters[rows] = assigned = assign_clusters(model, values, backend)
-            sizes[i] = np.bincount(assigned[assigned != NO_CLUSTER], minlength=sizes.shape[1])
-        cells.workspace.save(("clusters", cells.number), clusters)
-        return shares, sizes
+    def shares(self) -> np.ndarray:
+        """The positive shares alone."""
+        found = (_share(*_positive_and_known(values)) for _, _, values in self._normalized())
+        return np.reshape(list(found), self.thresholds.shape)
+
+    def count(self, model: Model, naming: Naming, backend: Backend) -> list[Counted]:
+        """Every cell's cluster and type is saved, for `batches`."""
+        cells, xy, pairs = self.cells, self.cells.positions(), impossible_pairs(self.markers)
+        clusters, types = np.full((2, cells.count), NO_CLUSTER, np.int16)
+        found = []
+
+        def count_block(block: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+            rows, values = block
+            clusters[rows] = assign_clusters(model, values, backend)
+            return np.r_[*_positive_and_known(values), count_impossible(is_positive(values), pairs)]
+
+        for i, rows, values in self._normalized():
+            parts = [(rows[some], values[some]) for some in blocks(len(rows), _BLOCK) or [slice(0)]]
+            *counts, impossible = np.sum(each(count_block, parts, _BLOCK * values.shape[1]), axis=0)
+            places = None if xy is None else xy[rows]
+            inner = cells.over_nucleus(naming.markers, rows)
+            levels = self.thresholds[i], self.backgrounds[i], self.doubts[i]
+            types[rows] = naming.name(self.markers, values, *levels, places, inner)
+            members = rows_by_index(types[rows], len(naming.names))
+            found.append(
+                Counted(
+                    _share(*np.reshape(counts, (2, -1))),
+                    np.bincount(clusters[rows] + 1, minlength=len(model.centres) + 1)[1:],
+                    np.array([len(own) for own in members]),
+                    positivity(values, members),
+                    int(impossible),
+                    np.nan if places is None else tissue_area(places),
+                )
+            )
+        cells.workspace.save(("clusters and types", cells.number), np.stack([clusters, types]))
+        return found
 
     def batches(
-        self, numbering: np.ndarray | None = None, rules: pd.DataFrame | None = None
+        self, numbering: np.ndarray | None = None, types: Sequence[str] = ()
     ) -> Iterator[Batch]:
-        """The normalized table. With the final `numbering` of the saved clusters, it has those."""
-        cells = self.cells
-        ids, samples, reasons = (
-            read_column(cells.table, "CellID"),
-            cells.sample_index(),
-            cells.reasons(),
-        )
+        """The normalized table; with clusters and types, given the clusters' `numbering`."""
+        cells, ids = self.cells, read_column(self.cells.table, "CellID")
+        samples, reasons = cells.sample_index(), cells.reasons()
+        levellings = [cells.levellings.get(sample) for sample in cells.samples]
+        xy = cells.positions() if cells.levellings else None
         # A cell in no sample has the index -1, which picks the row that is appended here.
         thresholds = np.vstack([self.thresholds, np.full(len(self.markers), np.nan)])
-        for first in range(0, max(1, cells.count), GROUP_ROWS):
-            rows = slice(first, first + GROUP_ROWS)
-            values = cells.values(cells.markers, np.arange(*rows.indices(cells.count)))
+
+        def make(rows: slice) -> Batch:
+            values = cells.values(cells.markers, np.arange(rows.start, rows.stop))
+            if xy is not None:
+                level_cells(levellings, samples[rows], cells.markers, values, xy[rows])
             values = cells.in_columns(self.markers, values)
-            for column in range(len(self.markers)):
-                values[:, column] /= thresholds[samples[rows], column]
+            values /= thresholds.T.take(samples[rows], axis=1).T
             batch = {"CellID": ids[rows], "Sample": text(cells.samples, samples[rows])}
             batch |= {marker: numbers(values[:, i]) for i, marker in enumerate(self.markers)}
-            if numbering is not None:
-                clusters = cells.workspace.load(("clusters", cells.number))[rows]
-                batch["Cluster"] = numbers(numbering[clusters])
-            batch["Excluded"] = text(REASONS, reasons[rows])
-            if rules is not None:
-                types = apply_rules(calls(values), self.markers, rules)
-                usable_types = np.where(reasons[rows] == 0, types.codes, -1)
-                batch["CellType"] = text(list(types.categories), usable_types)
-            yield batch
+            if numbering is None:
+                return batch | {"Excluded": text(REASONS, reasons[rows])}
+            clusters, codes = cells.workspace.load(("clusters and types", cells.number))[:, rows]
+            batch["Cluster"] = numbers(numbering[clusters])
+            return batch | {
+                "Excluded": text(REASONS, reasons[rows]),
+                "CellType": text(types, codes),
+            }
+
+        return ahead(make, blocks(cells.count, GROUP_ROWS) or [slice(0, 0)])
+
+    def _normalized(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        for i, (_, rows, values) in enumerate(self.cells.usable()):
+            values = self.cells.in_columns(self.markers, values)
+            values /= self.thresholds[i]
+            yield i, rows, values
 
 
 def divide(cohort: Cohort, thresholds: pd.DataFrame) -> list[Divided]:
     """`thresholds` has a row for every sample and marker, in the cohort's order."""
-    table = (
-        thresholds["threshold"].to_numpy(float).reshape(len(cohort.samples), len(cohort.markers))
-    )
+    shape = len(cohort.samples), len(cohort.markers), 3
+    table = thresholds[["threshold", "background", "doubt"]].to_numpy(float).reshape(shape)
     ends = np.cumsum([len(slide.samples) for slide in cohort.slides])
     by_slide = zip(cohort.slides, np.split(table, ends[:-1]), strict=True)
-    return [Divided(slide, cohort.markers, rows) for slide, rows in by_slide]
+    return [Divided(slide, cohort.markers, *rows.transpose(2, 0, 1)) for slide, rows in by_slide]
+
+
+def _positive_and_known(normalized: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return is_positive(normalized).sum(axis=0), np.isfinite(normalized).sum(axis=0)
+
+
+def _share(positive: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return np.where(known > 0, positive / np.maximum(known, 1), np.nan)

@@ -74,13 +74,7 @@ class Gates:
                 "carried" if is_carried else "manual",
                 "; ".join(notes),
             )
-        table.loc[given.notna(), ["partners", "uncertain", "lower", "upper", "doubt"]] = (
-            "",
-            False,
-            np.nan,
-            np.nan,
-            np.nan,
-        )
+        table.loc[given.notna(), ["uncertain", "doubt"]] = False, np.nan
         # A gate where nothing could be estimated has the marker's usual ratio to its background.
         usual = (
             (table["background"] / table["threshold"]).groupby(table["marker"]).transform("median")

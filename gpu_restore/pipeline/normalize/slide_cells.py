@@ -1,30 +1,36 @@
 """One slide's measured cells, as the stages after measuring read them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from gpu_restore.backends import get_backend
 from gpu_restore.channel import SUFFIXES, Channel
-from gpu_restore.io.cell_files import CellTable, column_names, read_column, read_values
-from gpu_restore.io.records import Screening, SlideRecord
+from gpu_restore.io.cell_files import (
+    CENTROID,
+    CellTable,
+    column_names,
+    index_in,
+    read_column,
+    read_positions,
+    read_values,
+    rows_by_index,
+)
+from gpu_restore.io.records import SlideRecord
+from gpu_restore.io.results import ResultsFolder
 from gpu_restore.pipeline.execution.progress import Advance, ignore
 from gpu_restore.pipeline.execution.runner import Item, Result, Runner
-from gpu_restore.pipeline.execution.workspace import Workspace
+from gpu_restore.pipeline.execution.workspace import InMemory, Workspace
 from gpu_restore.pipeline.sampling import IGNORED
-from gpu_restore.qc.linear import scale_warning
-from gpu_restore.qc.loss import dna_ratios, lost_cells
+from gpu_restore.qc.levelling import Levelling, level_cells
 from gpu_restore.restore import compartment_of, representative
 
 # Why a cell is left out; a cell's reason is an index into this.
-REASONS = ("", "outside every sample", IGNORED, "lost in a cycle")
-_OUTSIDE, _IGNORED, _LOST = 1, 2, 3
-_LOOK = 20_000  # cells that are enough to tell a logged table
+REASONS = ("", "outside every sample", IGNORED, "lost in a cycle", "artefact")
 _HELD_VALUES = 25_000_000
-_MEMORY, _BYTES_PER_VALUE = 2 << 30, 32  # a task holds about four copies of a slide's values
+_BYTES_PER_VALUE = 24  # a task holds about three copies of a slide's values
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class SlideCells:
     count: int
     key: str
     workspace: Workspace
+    levellings: dict[str, Levelling] = field(default_factory=dict)  # once it is screened
 
     @classmethod
     def open(
@@ -51,6 +58,13 @@ class SlideCells:
         described = record.samples, record.cells, record.table_key
         return cls(number, record.name, table, record.channels, compartments, *described, workspace)
 
+    @classmethod
+    def stored(cls, results: ResultsFolder, slide: str) -> "SlideCells":
+        """A slide of a finished run, levelled as it was there."""
+        table, workspace = results.table_path("cells", slide), InMemory(get_backend("numpy"))
+        opened = cls.open(0, results.record(slide), table, workspace)
+        return replace(opened, levellings=results.normalization.slides[slide].levellings)
+
     @property
     def markers(self) -> list[str]:
         return [channel.name for channel in self.channels if channel.marker]
@@ -62,11 +76,10 @@ class SlideCells:
 
     def sample_index(self) -> np.ndarray:
         """Each cell's place in `samples`, or -1."""
-        names = pa.array(self.samples, pa.string())
-        return pc.index_in(read_column(self.table, "Sample"), names).fill_null(-1).to_numpy()
+        return index_in(self.samples, read_column(self.table, "Sample"))
 
     def reasons(self) -> np.ndarray:
-        """What `screen` found."""
+        """Each cell's place in REASONS, once the slide is screened."""
         return np.array(self.workspace.load(("reasons", self.number)))
 
     def pick_subsamples(self, markers: list[str], limit: int) -> None:
@@ -90,39 +103,45 @@ class SlideCells:
         return spread
 
     def usable(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """Each sample's name, its usable rows and their marker values."""
-        return self._by_sample(self.sample_index(), self.reasons(), self.markers)
+        """Each sample's name, its usable rows and their marker values, levelled."""
+        xy = self.positions() if self.levellings else None
+        for sample, rows, values in self.by_sample(
+            self.sample_index(), self.reasons(), self.markers
+        ):
+            if xy is not None and sample in self.levellings:
+                self.levellings[sample].apply(self.markers, values, xy[rows])
+            yield sample, rows, values
 
-    def screen(self) -> Screening:
-        """Find the cells to leave out, for `reasons`; return their counts and any warning."""
-        index = self.sample_index()
-        reasons = np.where(index < 0, _OUTSIDE, 0).astype(np.int8)
-        if "Excluded" in column_names(self.table):
-            ignored = pc.equal(read_column(self.table, "Excluded").cast(pa.string()), IGNORED)
-            reasons[ignored.fill_null(False).to_numpy() & (index >= 0)] = _IGNORED
-        names = [channel.name for channel in self.channels]
-        is_marker = [channel.marker for channel in self.channels]
-        ratios, dna = None, [channel.name for channel in self.channels if channel.dna]
-        if len(self.samples) > 1 and len(dna) > 1:
-            # A core that came off whole can be told only by the rest of its slide.
-            kept = np.flatnonzero(reasons == 0)
-            ratios = dna_ratios(self.values([name], kept)[:, 0] for name in dna)
-        note = None
-        for _, rows, values in self._by_sample(index, reasons.copy(), names):
-            reasons[rows[lost_cells(values, self.channels, ratios)]] = _LOST
-            note = note or scale_warning(values[:: 1 + len(rows) // _LOOK, is_marker], self.markers)
-        self.workspace.save(("reasons", self.number), reasons)
-        counts = np.bincount(reasons, minlength=len(REASONS)).tolist()
-        excluded = {reason: n for reason, n in zip(REASONS, counts, strict=True) if reason and n}
-        return Screening(excluded, [note] if note else [])
+    def over_nucleus(self, markers: list[str], rows: np.ndarray) -> np.ndarray | None:
+        """Those markers' means over the nucleus, where they are judged elsewhere; else NaN."""
+        stored, inner = set(column_names(self.table)), SUFFIXES["nucleus"]
+        columns = [
+            m + inner if m + inner in stored and self.compartments.get(m) != "nucleus" else None
+            for m in markers
+        ]
+        if not any(columns):
+            return None
+        values = read_values(self.table, columns, rows)
+        if self.levellings:
+            levellings = [self.levellings.get(sample) for sample in self.samples]
+            level_cells(
+                levellings,
+                self.sample_index()[rows],
+                markers,
+                values,
+                read_values(self.table, CENTROID, rows),
+            )
+        return values
 
-    def _by_sample(
+    def positions(self) -> np.ndarray | None:
+        return read_positions(self.table, np.arange(self.count))
+
+    def by_sample(
         self, index: np.ndarray, reasons: np.ndarray, names: list[str]
     ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Samples are read a few at a time, so a table of many is never whole in memory."""
-        index = np.where(reasons == 0, index, -1)
-        order = np.argsort(index, kind="stable")
-        edges = np.searchsorted(index[order], np.arange(len(self.samples) + 1))
+        members = rows_by_index(np.where(reasons == 0, index, -1), len(self.samples))
+        order, edges = np.concatenate([index[:0], *members]), np.cumsum([0, *map(len, members)])
         first = 0
         while first < len(self.samples):
             fitting = np.searchsorted(edges, edges[first] + _HELD_VALUES // len(names), "right")
@@ -154,7 +173,6 @@ class Cohort:
     ) -> list[Result]:
         """Tasks that each hold a slide's values: no more of them at once than fit in memory."""
         largest = max(slide.count * len(slide.channels) for slide in self.slides)
-        fitting = _MEMORY // max(1, largest * _BYTES_PER_VALUE)
         return self.runner.map(
-            function, items, advance, int(np.clip(fitting, 1, self.runner.workers))
+            function, items, advance, self.runner.fitting(largest * _BYTES_PER_VALUE)
         )

@@ -27,7 +27,7 @@ from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.inputs import check_pixel_size, is_path, join_panels, listed, name_slides
 from gpu_restore.pipeline.sampling import Sampling, sample_name, write_cells
 
-_AT_ONCE = 3  # a table is whole in memory while it is read
+_SWELLING = 8  # a table is whole in memory while it is read, at up to this many times its file
 
 
 @dataclass(frozen=True)
@@ -135,8 +135,10 @@ def read_tables(
     outcomes: Outcomes = dict(known)
 
     def read(wanted: list[TableSlide]) -> None:
+        largest = max((slide.file.stat().st_size for slide in wanted if slide.file), default=0)
+        at_once = runner.fitting(largest * _SWELLING)
         with bar("Tables", 1, progress and bool(wanted)) as shown:
-            found = runner.map(partial(_attempt_read, work), wanted, shown.update, _AT_ONCE)
+            found = runner.map(partial(_attempt_read, work), wanted, shown.update, at_once)
         outcomes.update({outcome.name: outcome for outcome in found})
 
     read([slide for slide in slides if slide.name not in known])
@@ -185,7 +187,7 @@ def _known(slide: TableSlide, store: Store, work: Path) -> SlideRecord | None:
             or stored != [c.name for c in slide.channels]
         ):
             raise InputError(f"{slide.file} would be rewritten by this run; name another folder.")
-        return replace(saved, channels=slide.channels, reused=True)
+        return _sized(replace(saved, channels=slide.channels, reused=True), slide.pixel_size)
     copy = slide.measured_in and slide.measured_in.record(slide.name)
     if slide_path(store.out, "labels", slide.name).exists() and not (
         copy and saved and copy.table_key == saved.table_key
@@ -211,7 +213,18 @@ def _copy(slide: TableSlide, folder: ResultsFolder, out: Path, work: Path) -> Sl
     if (image := record.image) and image.relative_source:
         beside = relative_source(folder.places(slide.name)[-1], out)
         record = replace(record, image=replace(image, relative_source=beside))
-    return replace(record, channels=slide.channels, excluded={}, reused=False)
+    return _sized(
+        replace(record, channels=slide.channels, excluded={}, reused=False), slide.pixel_size
+    )
+
+
+def _sized(record: SlideRecord, pixel_size: float | None) -> SlideRecord:
+    """An earlier record, with the pixel size that the user gives now."""
+    if pixel_size and record.image:
+        return replace(record, image=replace(record.image, pixel_size=pixel_size))
+    if pixel_size and record.table:
+        return replace(record, table=replace(record.table, pixel_size=pixel_size))
+    return record
 
 
 def _attempt_read(work: Path, slide: TableSlide) -> SlideRecord | FailedSlide:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,20 +16,26 @@ from gpu_restore.pipeline.normalize.choices import Choices
 from gpu_restore.pipeline.normalize.gates import Gates
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
 from gpu_restore.restore import (
+    Border,
     Estimates,
     Sample,
     cells_per_sample,
     conclude,
     estimate_samples,
-    find_thresholds,
 )
 
 COLUMNS = [
     *("sample", "marker", "compartment", "threshold", "status", "partners"),
     *("positive_fraction", "note", "lower", "upper", "uncertain", "background", "doubt"),
+    *("automatic", "unit"),
 ]
-Tables = tuple[pd.DataFrame, pd.DataFrame]  # thresholds and pair scores
 _BATCH_VALUES = 5_000_000
+
+
+class Tables(NamedTuple):
+    thresholds: pd.DataFrame
+    pair_scores: pd.DataFrame
+    controls: pd.DataFrame
 
 
 def cohort_thresholds(
@@ -61,7 +68,7 @@ def _local_thresholds(
 
     def key(slide: SlideCells) -> str:
         pairs = {marker: choices.pairs.get(marker) for marker in slide.markers}
-        settings = asdict(choices.settings), runner.backend.name
+        settings = asdict(choices.settings), choices.cleaning, runner.backend.name
         return make_key(slide.key, slide.channels, slide.samples, pairs, settings)
 
     kept: dict[str, list[Estimates]] = {}
@@ -89,23 +96,17 @@ def _global_thresholds(
     """One threshold per marker, from cells of all samples together, given to each sample."""
     subsamples = [values for slide in slides for values in slide.subsamples()]
     pooled = Sample("all", markers, np.concatenate([np.empty((0, len(markers))), *subsamples]))
-    tables = find_thresholds([pooled], choices.pairs, choices.settings, backend)
+    estimates = list(estimate_samples([pooled], choices.pairs, choices.settings, backend))
+    tables = _conclude(estimates, [], markers, choices, backend)
     rows = [(sample, m) for slide in slides for sample in slide.samples for m in slide.markers]
     wanted = pd.DataFrame(rows, columns=["sample", "marker"])
-    thresholds, scores = (wanted.merge(t.drop(columns="sample"), on="marker") for t in tables)
-    return thresholds, scores
+    return Tables(*(wanted.merge(t.drop(columns="sample"), on="marker") for t in tables))
 
 
 def _complete(tables: Tables, slides: list[SlideCells], markers: list[str], gates: Gates) -> Tables:
     """A row for every sample and marker of the cohort, with its compartment and any gate."""
-    found, scores = tables
-    if gates.rows:
-        found = gates.applied(found)
-        paired = pd.MultiIndex.from_frame(
-            found.loc[found["status"] == "paired", ["sample", "marker"]]
-        )
-        still = pd.MultiIndex.from_frame(scores[["sample", "marker"]]).isin(paired)
-        scores = scores.assign(used=scores["used"] & still)
+    found = tables.thresholds.assign(automatic=tables.thresholds["threshold"])
+    found = gates.applied(found) if gates.rows else found
     rows = {(row["sample"], row["marker"]): row for row in found.to_dict("records")}
     absent = {
         "status": "failed",
@@ -124,7 +125,14 @@ def _complete(tables: Tables, slides: list[SlideCells], markers: list[str], gate
         for sample in slide.samples
         for marker in markers
     ]
-    return pd.DataFrame(completed, columns=COLUMNS).astype({"threshold": float}), scores
+    uneven = {sample: found for slide in slides for sample, found in slide.levellings.items()}
+    for row in completed:
+        if row["sample"] in uneven and row["compartment"]:
+            row["note"] = "; ".join(
+                filter(None, [row["note"], uneven[row["sample"]].note(row["marker"])])
+            )
+    table = pd.DataFrame(completed, columns=COLUMNS).astype({"threshold": float})
+    return tables._replace(thresholds=table)
 
 
 def _batches(slides: list[SlideCells], workers: int) -> Iterator[list[SlideCells]]:
@@ -158,4 +166,8 @@ def _conclude(
     backend: Backend,
 ) -> Tables:
     subsamples = (Sample("", markers, values) for slide in slides for values in slide.subsamples())
-    return conclude(estimates, subsamples, choices.pairs, choices.settings, backend)
+    borders = [[own.sample, *border] for own in estimates for border in own.borders]
+    return Tables(
+        *conclude(estimates, subsamples, choices.pairs, choices.settings, backend),
+        pd.DataFrame(borders, columns=["sample", "marker", "partner", *Border._fields]),
+    )

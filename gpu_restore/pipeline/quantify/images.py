@@ -42,6 +42,7 @@ class SlideOptions:
     nuclear_mask: Any = None
     pixel_size: float | None = None
     exclude: Sequence[str] = ()
+    keep_artefacts: bool = False
     tma: bool = False
     regions: Any = None
     ignore_regions: Any = None
@@ -61,6 +62,7 @@ class Slide:
     sources: list[Any]  # every file that it was opened from
     opened: Image  # before backgrounds are subtracted
     fingerprints: list[str]  # of that and of the masks, when they were opened
+    keep_artefacts: bool
 
     @property
     def in_memory(self) -> bool:
@@ -173,6 +175,7 @@ def _open(name: str, listed_as: dict[str, Any], options: SlideOptions) -> Slide:
         [row[column] for column in _INPUT_COLUMNS if is_path(row[column])],
         image,
         [_fingerprint(each) for each in (image, *masks) if each],
+        bool(options.keep_artefacts),
     )
 
 

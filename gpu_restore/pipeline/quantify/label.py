@@ -7,6 +7,7 @@ so tiles agree without talking to each other. Their codes then wait for the meas
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,11 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.cells import custom
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import TileCells, segment_tile
-from gpu_restore.io.images import Image
+from gpu_restore.io.images import Image, open_image
+from gpu_restore.io.zarr_writer import ImageWriter, create_image
 from gpu_restore.pipeline.execution.progress import Advance
 from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.execution.tiling import Tiling
+from gpu_restore.pipeline.execution.tiling import Tiling, make_tiling
 from gpu_restore.pipeline.execution.workspace import Workspace
 from gpu_restore.pipeline.quantify.segmentation import Segmenter
 from gpu_restore.window import Window, tiles
@@ -102,6 +104,28 @@ class LabelPass:
                 self.workspace.save(("seeds", *part), part_seeds)
                 parts.append((window, part))
         return _TileParts(parts, seeds)
+
+
+def nuclear_plane(image: Image, channel: int, work: Path, runner: Runner) -> tuple[Image, int]:
+    """Where to read the nuclear channel from, for the survey and the overlapping tiles.
+
+    If it shares its chunks with other channels, each such read would decode them all again. It is
+    then copied out once.
+    """
+    tiling = make_tiling(image.shape, image.chunks[1:], 1024)
+    is_shared = image.chunks[0] > 2 and image.chunks[1:] != (1, 1) and image.dtype.kind != "b"
+    if not is_shared or image.in_memory or len(windows := tiling.windows()) == 1:
+        return image, channel
+    path = work / "nuclear.zarr"
+    writer = create_image(
+        path, image.shape, image.dtype, ["nuclear"], tiling.label_chunks, image.pixel_size
+    )
+    runner.map(partial(_copy_plane, image, channel, writer), windows)
+    return open_image(path), 0
+
+
+def _copy_plane(image: Image, channel: int, writer: ImageWriter, window: Window) -> None:
+    writer.write(window, image.read([channel], window))
 
 
 def load_window(

@@ -16,7 +16,9 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.cells.measure import Sums, features, measure_tile, merge
 from gpu_restore.host import is_cupy, on_host
 from gpu_restore.io.cell_files import Batch, numbers
+from gpu_restore.io.despiked import despiked
 from gpu_restore.io.images import Image
+from gpu_restore.io.records import HotPixels
 from gpu_restore.io.zarr_writer import LabelWriter
 from gpu_restore.pipeline.execution.progress import Advance
 from gpu_restore.pipeline.execution.runner import Runner
@@ -25,7 +27,8 @@ from gpu_restore.pipeline.execution.workspace import Workspace
 from gpu_restore.pipeline.quantify.label import Labelled, load_window
 from gpu_restore.window import Window, tiles
 
-_BLOCK_BYTES = 4 << 20  # pixels held at once by a task, unless one chunk holds more
+_BLOCK_BYTES = 16 << 20  # pixels held at once by a task, unless one chunk holds more
+_SOME_HOT = 300  # places that are enough to show where hot pixels lie
 
 
 class Nuclei(Protocol):
@@ -40,6 +43,9 @@ class Measured(NamedTuple):
 
     ids: np.ndarray
     absent: list[int]  # the channels with absent chunks under its cells
+    amid: Window  # the place of a typical cell
+    hot_pixels: int
+    some_hot: np.ndarray  # rows of x and y
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class MeasurePass:
     writer: LabelWriter | None  # for the label images, if they are to be stored
     workspace: Workspace
     backend: Backend
+    hot_limits: Sequence[float] = ()
 
     def run_on_labels(
         self, labelled: Labelled, runner: Runner, advance: Advance
@@ -97,7 +104,8 @@ class MeasurePass:
                 self.writer.write(kind, window, on_host(image))
 
     def _measure(self, window: Window, codes: Array, ids: np.ndarray) -> Measured:
-        blocks = channel_blocks(self.image, window, self.backend)
+        seen = [np.empty((0, 2), np.intp)]
+        blocks = channel_blocks(despiked(self.image, self.hot_limits, seen), window, self.backend)
         ids, sums = merge([ids], [measure_tile(codes, len(ids), blocks, window, self.backend)])
         # A record for each id, in their order, so that any range can be read without the rest.
         fields = {"id": ids, **sums._asdict()}
@@ -105,7 +113,8 @@ class MeasurePass:
         for name, array in fields.items():
             records[name] = array
         self.workspace.save(("sums", *window), records)
-        return Measured(ids, self._absent_under_cells(window, codes))
+        hot, absent = np.concatenate(seen), self._absent_under_cells(window, codes)
+        return Measured(ids, absent, _amid(sums), len(hot), hot[:: 1 + len(hot) // _SOME_HOT])
 
     def _absent_under_cells(self, window: Window, codes: Array) -> list[int]:
         image, found = self.image, set()
@@ -114,6 +123,20 @@ class MeasurePass:
             if codes[chunk.within(window)].any():
                 found.update(image.absent(suspects, chunk))
         return sorted(found)
+
+
+def hot_pixels_in(measured: Mapping[Window, Measured], limits: Sequence[float]) -> HotPixels:
+    places = np.concatenate([np.empty((0, 2), int), *(each.some_hot for each in measured.values())])
+    count = sum(each.hot_pixels for each in measured.values())
+    return HotPixels(list(limits), count, places[:: 1 + len(places) // _SOME_HOT].tolist())
+
+
+def _amid(sums: Sums) -> Window:
+    places = sums.moments[:, :2] / sums.area.sum(axis=1, keepdims=True)
+    y, x = (
+        places[np.abs(places - np.median(places, axis=0)).sum(axis=1).argmin()].astype(int).tolist()
+    )
+    return Window(y, y, x, x)
 
 
 def channel_blocks(image: Image, window: Window, backend: Backend) -> Iterator[Array]:

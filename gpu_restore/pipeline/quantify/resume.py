@@ -14,6 +14,7 @@ from gpu_restore.io.results import counted
 from gpu_restore.pipeline.folder.store import make_key
 from gpu_restore.pipeline.quantify.images import Slide
 from gpu_restore.pipeline.quantify.matching import matching_notes
+from gpu_restore.pipeline.quantify.register import shift_notes
 from gpu_restore.pipeline.quantify.segmentation import Segmentation
 
 
@@ -52,7 +53,9 @@ def _measure_key(slide: Slide, how: Segmentation) -> str:
     subtracted = [
         c.background and (index[c.background], c.background_scale) for c in slide.channels
     ]
-    return make_key(slide.fingerprints, slide.image.pixel_size, subtracted, cells)
+    return make_key(
+        slide.fingerprints, slide.image.pixel_size, subtracted, cells, slide.keep_artefacts
+    )
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def slide_notes(record: SlideRecord, image: FromImage) -> list[str]:
         notes += size_notes(recipe["diameter"], recipe["other_diameter"])
     if image.matching:
         notes += matching_notes(image.matching, record.cells)
-    notes += scatter_notes(image.scattered_ids)
+    notes += scatter_notes(image.scattered_ids) + shift_notes(record.channels, image.shifts)
     if not record.cells:
         notes.append("No cells were found.")
     elif not record.samples:

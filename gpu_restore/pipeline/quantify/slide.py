@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.scattered import count_scattered
 from gpu_restore.cells.survey import survey
 from gpu_restore.io.cell_files import Batch
+from gpu_restore.io.despiked import find_hot_limits
 from gpu_restore.io.folder import remove, scratch
 from gpu_restore.io.images import Image
 from gpu_restore.io.layout import slide_path
@@ -26,9 +27,10 @@ from gpu_restore.pipeline.execution.tiling import Tiling, fitted_tile, make_tili
 from gpu_restore.pipeline.execution.workspace import Workspace, workspace_for
 from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.quantify.images import Slide
-from gpu_restore.pipeline.quantify.label import LabelPass
+from gpu_restore.pipeline.quantify.label import LabelPass, nuclear_plane
 from gpu_restore.pipeline.quantify.matching import MatchPass
-from gpu_restore.pipeline.quantify.measure import Measured, MeasurePass, Rows
+from gpu_restore.pipeline.quantify.measure import Measured, MeasurePass, Rows, hot_pixels_in
+from gpu_restore.pipeline.quantify.register import find_shifts
 from gpu_restore.pipeline.quantify.resume import RenamedRows, describe_input, slide_notes
 from gpu_restore.pipeline.quantify.segmentation import Segmentation
 from gpu_restore.pipeline.sampling import write_cells
@@ -110,8 +112,11 @@ class _Passes:
             with_tile, halo, segmentation = partial(self._with_mask, slide.mask), 0, None
         else:
             with timed(self.timings, "survey"):
-                recipe = runner.call(survey_slide, slide.image, slide.nuclear, how, runner.backend)
-            with_tile, halo = partial(self._with_segmenting, recipe, how), recipe.halo
+                stain = nuclear_plane(slide.image, slide.nuclear, self.work, runner)
+                recipe = runner.call(survey_slide, *stain, how, runner.backend)
+            own = slide.segmenter_channels
+            read: tuple[Image, int | list[int]] = (slide.image, own) if own else stain
+            with_tile, halo = partial(self._with_segmenting, *read, recipe, how), recipe.halo
             segmentation = {"nuclear": slide.nuclear, **asdict(recipe)}
         shape = slide.image.shape
         tile = how.tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, halo)
@@ -120,12 +125,11 @@ class _Passes:
         return rows, replace(found, segmentation=segmentation, tile=tile, timings=self.timings)
 
     def _with_segmenting(
-        self, recipe: Recipe, how: Segmentation, tile: int
+        self, image: Image, channels: int | list[int], recipe: Recipe, how: Segmentation, tile: int
     ) -> tuple[Rows, FromImage]:
-        slide, runner, (tiling, workspace) = self.slide, self.runner, self._plan(tile)
-        channels = slide.segmenter_channels or slide.nuclear
+        runner, (tiling, workspace) = self.runner, self._plan(tile)
         with timed(self.timings, "label"):
-            labelling = LabelPass(slide.image, channels, recipe, tiling, workspace, runner.backend)
+            labelling = LabelPass(image, channels, recipe, tiling, workspace, runner.backend)
             labelled = labelling.run(how.segmenter, runner, self._advance_half)
         with timed(self.timings, "measure"):
             measuring = self._measuring(tiling, workspace, labelled.cells, not how.whole_cells)
@@ -166,7 +170,17 @@ class _Passes:
         path = slide_path(self.work, "labels", self.slide.name)
         remove(path)  # of a try with a larger tile
         layout = image.shape, dtype, tiling.label_chunks, _label_kinds(has_nuclei), image.pixel_size
-        return MeasurePass(image, create_labels(path, *layout), workspace, self.runner.backend)
+        writer = create_labels(path, *layout)
+        return MeasurePass(image, writer, workspace, self.runner.backend, self._hot_limits)
+
+    @cached_property
+    def _hot_limits(self) -> list[float]:
+        slide = self.slide
+        return (
+            []
+            if slide.keep_artefacts
+            else self.runner.call(find_hot_limits, slide.image, slide.channels)
+        )
 
     def _rows(
         self, measured: dict[Window, Measured], workspace: Workspace, has_nuclei: bool
@@ -176,7 +190,11 @@ class _Passes:
             rows = Rows.make(measured, workspace, names, has_nuclei, self.runner)
         absent = sorted({channel for each in measured.values() for channel in each.absent})
         return rows, replace(
-            self.described, labels=_label_kinds(has_nuclei), absent_channels=absent
+            self.described,
+            labels=_label_kinds(has_nuclei),
+            absent_channels=absent,
+            hot_pixels=hot_pixels_in(measured, self._hot_limits),
+            shifts=find_shifts(self.slide.image, self.slide.channels, measured, self.runner),
         )
 
 

@@ -8,14 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.errors import InputError
+from gpu_restore.io.called import Called, cell_diameter, nuclear_channel
+from gpu_restore.io.cell_files import read_column
 from gpu_restore.io.results import ResultsFolder
-from gpu_restore.pipeline.report.gather import (
-    CENTROID,
-    cell_diameter,
-    nuclear_channel,
-    rows_by_sample,
-    usable_rows,
-)
 from gpu_restore.report import crops
 from gpu_restore.report.packing import pack
 from gpu_restore.window import Window
@@ -61,17 +56,19 @@ class SlideCrops:
         self.names = [channel.name for channel in channels]
         self.nuclear = nuclear_channel(results, order.slide)
 
-        judged = results.normalization.compartments[order.slide]
-        wanted = {name for square in order.squares for name in (square.marker, square.partner)}
-        columns = {c.name: c.column(judged[c.name]) for c in channels if c.name in wanted}
-        cells = results.cells(order.slide, ["CellID", "Area", *CENTROID, *columns.values()])
-        self.values = {name: cells[column].to_numpy(float) for name, column in columns.items()}
-        self.ids, self.xy = cells["CellID"].to_numpy(), cells[CENTROID].to_numpy(float)
-        calls = results.normalized(order.slide, ["Sample", "Excluded"])
-        members = usable_rows(rows_by_sample(results, order.slide, calls), calls)
-        self.members = {sample: rows for sample, rows in members.items() if len(rows)}
+        called = Called.read(results, order.slide)
+        assert called.xy is not None  # every image's cells have positions
+        self.ids = read_column(results.table_path("cells", order.slide), "CellID").to_numpy()
+        self.xy, self.members = (
+            called.xy,
+            {s: rows for s, rows in called.usable().items() if len(rows)},
+        )
+        self.values: dict[str, np.ndarray] = {}
+        if order.squares:
+            values = results.judged(order.slide, np.arange(len(self.ids)))
+            self.values = dict(zip(results.markers, values.T, strict=True))
 
-        self.zoom = crops.Zoom.fit(cell_diameter(cells["Area"]))
+        self.zoom = crops.Zoom.fit(cell_diameter(results.numbers(order.slide, ["Area"])))
         least = max(_TILE_SIDE, _TILE_CROPS * self.zoom.side * self.zoom.step)
         self.tile = [math.ceil(least / chunk) * chunk for chunk in image.chunks[1:]]
         if math.prod(map(min, self.tile, image.shape)) > _LARGEST_TILE:

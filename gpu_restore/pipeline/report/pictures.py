@@ -15,7 +15,7 @@ from gpu_restore.pipeline.report.cut_crops import Order, Pictures, SlideCrops, S
 from gpu_restore.report.attention import Finding, some
 
 _MOST_BYTES = 8e6
-_STRIP_BYTES = 5500  # typically, with their share of the fields
+_STRIP_BYTES = 13_000  # typically, with their share of the fields
 _FIELDS_SHARE, _FIELD_BYTES_PER_PIXEL, _FIELD_SIDES = 0.25, 0.5, (96, 320)
 _KEY_BYTES = 16  # the JSON round one picture
 
@@ -65,7 +65,10 @@ def add_pictures(
                 row_of[key.sample]["strips"][columns[key.marker]] = pictures[key]
             else:
                 row_of[key]["field"] = pictures[key]
-    return [Finding("no pictures", some(slides, "slides"), why) for why, slides in troubles.items()]
+    return [
+        Finding("no pictures", some(slides, "slides"), why, amount=len(slides))
+        for why, slides in troubles.items()
+    ]
 
 
 def _by_urgency(table: pd.DataFrame, flagged: pd.DataFrame, pairs: pd.DataFrame) -> list[Square]:

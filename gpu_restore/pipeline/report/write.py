@@ -1,5 +1,8 @@
 """Write `report.html` from a results folder, a few slides in memory at a time."""
 
+import json
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,20 +10,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpu_restore.io.called import type_names
 from gpu_restore.io.folder import atomic
 from gpu_restore.io.results import ResultsFolder
-from gpu_restore.io.sheets import guarded, read_written
+from gpu_restore.io.sheets import guard, read_written
+from gpu_restore.phenotype.cell_types import AMBIGUOUS, UNKNOWN
 from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.report.gather import Gathered, SlideRows, gather
+from gpu_restore.pipeline.folder.store import make_key
+from gpu_restore.pipeline.report.gather import Gathered, SampleRows, gather
 from gpu_restore.pipeline.report.pictures import add_pictures
 from gpu_restore.report import attention, embedding, evaluation, phenotypes
 from gpu_restore.report.attention import Finding
-from gpu_restore.report.page import COLOURS, Html, page
-from gpu_restore.report.squares import Detail, choose_partners
+from gpu_restore.report.composition import colours_of, composition_section
+from gpu_restore.report.page import Html, page
+from gpu_restore.report.squares import Detail, choose_partners, score_grids
 from gpu_restore.report.views import ASSETS, pair_scores_section, review_section, tissue_section
 
 _MOST_BYTES = 24_000_000
-_MEMORY, _BYTES_PER_VALUE = 2 << 30, 24  # a task holds about three copies of a slide's values
+_BYTES_PER_VALUE = 16  # a task holds about two copies of a slide's values
 
 
 def write_report(results: ResultsFolder, runner: Runner) -> Path:
@@ -36,15 +43,34 @@ def write_report(results: ResultsFolder, runner: Runner) -> Path:
     return path
 
 
+def plotted_pairs(results: ResultsFolder, detail: Detail) -> pd.DataFrame:
+    """Each square's partners, with the borders of their negative controls."""
+    pairs = choose_partners(results.pair_scores, detail.partners)
+    return pairs.merge(results.controls.astype(pairs.dtypes[:3]), "left")
+
+
+def gate_data(results: ResultsFolder, flagged: pd.DataFrame) -> dict[str, Any]:
+    """What the scripts that the report shares with the viewer need, besides the samples."""
+    rows = pd.Index(list(results.samples)).get_indexer(flagged["sample"]).tolist()
+    columns = pd.Index(results.markers).get_indexer(flagged["marker"]).tolist()
+    return {
+        "markers": results.markers,
+        "flagged": list(zip(rows, columns, flagged["kind"], strict=True)),
+        "signs": attention.KINDS,
+        "gates": results.gates,
+    }
+
+
 def _whole_page(results: ResultsFolder, runner: Runner) -> str:
     samples, markers = list(results.samples), results.markers
     detail = Detail.fit(len(results.thresholds))
-    pairs = choose_partners(results.pair_scores, detail.partners)
-    slides = _gather(results, pairs, detail, runner)
+    pairs = plotted_pairs(results, detail)
+    types = type_names(results)
+    slides = _gather(results, pairs, detail, types, runner)
     flagged = attention.flag_squares(results.thresholds)
     rows = [row for slide in slides for row in slide.rows]
     findings = _slide_findings(results) + _sample_findings(results, flagged, rows)
-    names, cohort_sections = _phenotypes(results, slides)
+    names, cohort_sections = _phenotypes(results, slides, types)
     maps = [found for slide in slides for found in slide.maps]
     sections = [
         review_section(pooled=results.normalization.scope == "global"),
@@ -54,47 +80,46 @@ def _whole_page(results: ResultsFolder, runner: Runner) -> str:
         *_embedding(results, slides, runner),
         *_evaluation(results.path / "evaluation"),
     ]
-    squares = zip(flagged["sample"], flagged["marker"], flagged["kind"], strict=True)
+    keys = {"types": types, "clusters": names}
     data = {
-        "markers": markers,
+        **gate_data(results, flagged),
         "samples": rows,
-        "flagged": [[samples.index(s), markers.index(m), kind] for s, m, kind in squares],
-        "signs": attention.KINDS,
         "maps": maps,
-        "clusters": names,
-        "colours": COLOURS,
-        "gates": [
-            [*_for_sheets([sample, marker]), *rest] for sample, marker, *rest in results.gates
-        ],
-        "sheetNames": {"samples": _for_sheets(samples), "markers": _for_sheets(markers)},
+        "keys": {kind: list(zip(own, colours_of(own), strict=True)) for kind, own in keys.items()},
+        # Corrections that wait in a browser belong to these cells, whatever gates they have now.
+        "cellsKey": make_key([results.record(slide).table_key for slide in results.slides]),
+        "sheetNames": _for_sheets([*samples, *markers, *(gate[0] for gate in results.gates)]),
     }
 
-    def whole() -> str:
-        first = attention.attention_section(findings, samples, markers)
-        return page(_title(results), _summary(results, rows), [first, *sections], data, ASSETS)
-
     # The pictures get the room that everything else has left.
-    room = _MOST_BYTES - len(whole().encode())
+    first = attention.attention_section(findings, samples, markers)
+    rest = page(_title(results), _summary(results, rows), [first, *sections], {}, ASSETS)
+    room = _MOST_BYTES - len(rest.encode()) - len(json.dumps(data))
     findings += add_pictures(results, rows, flagged, pairs, room, runner)
-    return whole()
+    first = attention.attention_section(findings, samples, markers)
+    return page(_title(results), _summary(results, rows), [first, *sections], data, ASSETS)
 
 
 def _gather(
-    results: ResultsFolder, pairs: pd.DataFrame, detail: Detail, runner: Runner
+    results: ResultsFolder, pairs: pd.DataFrame, detail: Detail, types: list[str], runner: Runner
 ) -> list[Gathered]:
-    thresholds, scores = results.thresholds, results.pair_scores
-    slides = list(dict.fromkeys(results.samples.values()))
-    tables = [
-        dict(list(table.groupby(table["sample"].map(results.samples))))
-        for table in (thresholds, pairs, scores)
-    ]
-    parts = [SlideRows(slide, *(t.get(slide, scores[:0]) for t in tables)) for slide in slides]
-    largest = max(results.record(slide).cells for slide in slides) * len(results.markers)
-    at_once = int(np.clip(_MEMORY // max(1, largest * _BYTES_PER_VALUE), 1, runner.workers))
-    work = partial(
-        gather, results, detail, results.composition["cluster"].nunique(), runner.backend
+    samples = list(results.samples)
+    by_sample: list[dict[str, list[dict]]] = [defaultdict(list), defaultdict(list)]
+    for table, rows in zip((results.thresholds, pairs), by_sample, strict=True):
+        for row in table.to_dict("records"):
+            rows[row["sample"]].append(row)
+    by_slide = defaultdict(list)
+    for sample, scores in zip(
+        samples, score_grids(results.pair_scores, samples, results.markers), strict=True
+    ):
+        by_slide[results.samples[sample]].append(
+            SampleRows(by_sample[0][sample], by_sample[1][sample], scores)
+        )
+    largest = max(results.record(slide).cells for slide in by_slide) * len(results.markers)
+    work = partial(gather, results, detail, results.composition["cluster"].nunique(), types)
+    return runner.map(
+        work, list(by_slide.items()), at_once=runner.fitting(largest * _BYTES_PER_VALUE)
     )
-    return runner.map(work, parts, at_once=at_once)
 
 
 def _slide_findings(results: ResultsFolder) -> list[Finding]:
@@ -104,7 +129,7 @@ def _slide_findings(results: ResultsFolder) -> list[Finding]:
         for note in results.record(slide).notes:
             slides_of.setdefault(note, []).append(slide)
     return findings + [
-        Finding("note", attention.some(s, "slides"), n) for n, s in slides_of.items()
+        Finding("note", attention.some(s, "slides"), n, amount=len(s)) for n, s in slides_of.items()
     ]
 
 
@@ -116,24 +141,51 @@ def _sample_findings(
         *attention.threshold_findings(flagged[~unpaired]),
         *attention.outlying_samples(results.thresholds, {r["name"]: r["cells"] for r in rows}),
         *attention.left_out(rows),
+        *_mended(results),
         *attention.threshold_findings(flagged[unpaired]),
     ]
 
 
-def _phenotypes(results: ResultsFolder, slides: list[Gathered]) -> tuple[list[str], list[Html]]:
-    """The clusters' names, and the parts of the page that show them."""
-    counts = results.composition.pivot(index="sample", columns="cluster", values="cells")
-    if not counts.to_numpy().any():
-        return [], []
-    counts = counts.reindex(list(results.samples))
-    sums = np.sum([slide.profiles for slide in slides], axis=0)
-    sizes = counts.sum().to_numpy()
-    names = phenotypes.cluster_names(sums, results.markers, sizes)
-    types = pd.DataFrame([own for slide in slides for own in slide.types], counts.index).fillna(0)
-    return names, [
-        phenotypes.clusters_section(sums, results.markers, sizes),
-        phenotypes.composition_section(counts.set_axis(names, axis=1), types),
-    ]
+def _mended(results: ResultsFolder) -> Iterator[Finding]:
+    """What was put right without being asked for."""
+    where = "The tissue map shows where."
+    uneven = [name for own in results.normalization.slides.values() for name in own.levellings]
+    if uneven:
+        text = f"An uneven background was levelled before gating. {where}"
+        yield Finding(
+            "levelled", attention.some(uneven, "samples"), text, uneven[0], None, len(uneven)
+        )
+    images = {slide: results.record(slide).image for slide in results.slides}
+    if hot := {s: i.hot_pixels.count for s, i in images.items() if i and i.hot_pixels.count}:
+        text = f"Each was given its neighbours' value before measuring. {where}"
+        yield Finding(
+            "hot pixels", attention.some(list(hot), "slides"), text, amount=sum(hot.values())
+        )
+
+
+def _phenotypes(
+    results: ResultsFolder, slides: list[Gathered], types: list[str]
+) -> tuple[list[str], list[Html]]:
+    """The clusters' names, and the parts of the page that show clusters and types."""
+    samples, markers = list(results.samples), results.markers
+
+    def by_sample(table: pd.DataFrame, columns: str, values: str) -> pd.DataFrame:
+        return table.pivot(index="sample", columns=columns, values=values).reindex(samples)
+
+    counts, names, parts = by_sample(results.composition, "cluster", "cells"), [], []
+    if (sizes := counts.sum().to_numpy()).any():
+        sums = np.sum([slide.profiles for slide in slides], axis=0)
+        absent = by_sample(results.thresholds, "marker", "compartment")[markers] == ""
+        lacking = (counts.to_numpy() > 0).T @ absent.to_numpy(bool)
+        names = phenotypes.cluster_names(sums, markers, sizes, lacking)
+        parts.append(phenotypes.clusters_section(sums, markers, sizes, names))
+    clusters = counts.iloc[:, : len(names)].set_axis(names, axis=1)
+    typed = by_sample(results.cell_types(), "cell_type", "cells")
+    typed = typed.reindex(columns=[] if set(typed) <= {AMBIGUOUS, UNKNOWN} else types)
+    if names or len(typed.columns):
+        metadata = results.metadata.set_index("sample")
+        parts.insert(0, composition_section(typed, clusters, metadata, results.sample_quality))
+    return names, parts
 
 
 def _embedding(results: ResultsFolder, slides: list[Gathered], runner: Runner) -> list[Html]:
@@ -157,12 +209,14 @@ def _embedding(results: ResultsFolder, slides: list[Gathered], runner: Runner) -
 def _evaluation(folder: Path) -> list[Html]:
     if not (folder / "summary.csv").exists():
         return []
-    tables = {n: read_written(folder / f"{n}.csv", evaluation.TEXT) for n in evaluation.TABLES}
+    paths = {name: folder / f"{name}.csv" for name in evaluation.TABLES}
+    tables = {n: read_written(path, evaluation.TEXT) for n, path in paths.items() if path.exists()}
     return [evaluation.evaluation_section(tables)]
 
 
-def _for_sheets(names: list[str]) -> list[str]:
-    return list(guarded(pd.DataFrame({"name": names}))["name"])
+def _for_sheets(names: list[str]) -> list[tuple[str, str]]:
+    """Those that a CSV must spell otherwise, lest a spreadsheet take them for formulas."""
+    return [(name, guard(name)) for name in names if guard(name) != name]
 
 
 def _title(results: ResultsFolder) -> str:

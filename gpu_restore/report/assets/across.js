@@ -3,8 +3,8 @@
 
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
-function drawAcross(chosen, column) {
-  const measured = column.filter((square) => square.axis);
+function drawAcross(chosen) {
+  const measured = chosen.inColumn.filter((square) => square.axis);
   const gated = measured.filter((square) => square.level !== null);
   const cofactor = median(measured.map((square) => square.axis.cofactor));
   return Promise.all([

@@ -1,49 +1,53 @@
-// The file for --gates: this page's corrections, and the gates that are already in force.
+// Corrections wait in the browser's storage, and leave the page as a file for --gates.
 "use strict";
 
-// Rows of sample, marker, threshold and carry. A correction replaces the gate of its square.
-function gateRows(squares) {
-  const { samples, markers } = DATA.sheetNames;
-  const corrected = squares
-    .filter((square) => square.correction !== null || square.carry !== square.wasCarried)
-    .map((square) => [samples[square.row], markers[square.column], square.level, square.carry]);
-  const rows = new Map([...DATA.gates, ...corrected].map((row) => [JSON.stringify(row.slice(0, 2)), row]));
-  // A marker that is carried can no longer have one gate for every sample.
-  const carried = new Set([...rows.values()].filter((row) => row[3]).map((row) => row[1]));
-  return [...rows.values()].filter(([sample, marker]) => sample || !carried.has(marker));
-}
-
-function gatesFile(squares) {
+function gatesFile() {
+  const spelt = new Map(DATA.sheetNames);
   const quoted = (text) => (/[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
+  const name = (text) => quoted(spelt.get(text) ?? text);
   // In some locales 1.234 is over a thousand; 1.2340 can be read in only one way.
   const clear = (number) => String(number).replace(/^\d{1,3}\.\d{3}$/, "$&0");
-  const rows = gateRows(squares).map(
+  const rows = GATES.rows.map(
     ([sample, marker, level, carry]) =>
-      `${quoted(sample)},${quoted(marker)},${clear(level)},${carry ? "yes" : ""}\r\n`,
+      `${name(sample)},${name(marker)},${clear(level)},${carry ? "yes" : ""}\r\n`,
   );
   return `sample,marker,threshold,carry\r\n${rows.join("")}`;
 }
 
-// Returns the function to call after each correction.
-function watchCorrections(squares) {
-  const button = byId("save");
-  let saved = gatesFile(squares);
-  button.onclick = () => {
-    saved = gatesFile(squares);
-    // The byte order mark makes spreadsheets read names as UTF-8.
-    const href = URL.createObjectURL(new Blob(["\ufeff", saved], { type: "text/csv" }));
-    element("a", { href, download: "gates.csv" }).click();
-    byId("saved").hidden = false;
+function keepCorrections() {
+  const key = `gpu_restore ${location.pathname} ${DATA.cellsKey}`;
+  let isKept = true;
+  const withStorage = (act) => {
+    try {
+      act(localStorage);
+    } catch {
+      isKept = false; // it is switched off, or full
+    }
   };
+  const load = () => withStorage((storage) => GATES.restore(JSON.parse(storage.getItem(key) ?? "[]")));
+  const store = () => withStorage((storage) => storage.setItem(key, JSON.stringify(GATES.corrections)));
+
+  const show = () => {
+    const [gates, corrections] = [GATES.rows.length, GATES.corrections.length];
+    byId("save").disabled = !gates && !corrections;
+    byId("save").textContent = gates ? `Save ${counted(gates, "gate")}` : "Save gates";
+    const where = isKept ? "kept in this browser" : "lost when this page is closed";
+    tell(corrections ? `${counted(corrections, "correction")} not yet run, ${where}.` : "");
+  };
+  GATES.addEventListener("change", show);
+  GATES.addEventListener("correct", () => (store(), show()));
+  addEventListener("storage", (event) => event.key === key && load()); // from another tab
   addEventListener("beforeunload", (event) => {
-    if (gatesFile(squares) !== saved) event.preventDefault();
+    if (!isKept && GATES.corrections.length) event.preventDefault();
   });
-  const update = () => {
-    const count = gateRows(squares).length;
-    button.disabled = !count;
-    button.textContent = count ? `Save ${count} gate${count > 1 ? "s" : ""}` : "Save gates";
-    byId("saved").hidden = true;
+  byId("save").onclick = () => {
+    // The byte order mark makes spreadsheets read names as UTF-8.
+    const href = URL.createObjectURL(new Blob(["\ufeff", gatesFile()], { type: "text/csv" }));
+    element("a", { href, download: "gates.csv" }).click();
+    // A page is not told whether its download was allowed.
+    tell("Look for gates.csv in your downloads, and give the same command again with --gates gates.csv.");
   };
-  update();
-  return update;
+  load();
+  store();
+  show();
 }

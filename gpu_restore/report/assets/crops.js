@@ -1,41 +1,44 @@
-// The cells just below and just above the threshold that the run used.
+// Of the cells that the page has for a square, those nearest to its threshold as it is now.
 "use strict";
 
-async function cropsOf(square) {
+const EACH_SIDE = 4;
+const crops = { square: null, cells: [], channels: [] };
+
+async function loadCrops(square) {
+  Object.assign(crops, { square, cells: [] });
   const { sample } = square;
-  const none = (why) => [element("p", { className: "empty" }, `No pictures. ${why}`)];
+  const none = (why) => byId("crops").replaceChildren(element("p", { className: "empty" }, `No pictures. ${why}`));
   if (!sample.strips) return none(sample.noPictures ?? "This sample came as a table.");
   if (square.threshold === null) return none("There is no threshold to choose cells by.");
   const packed = sample.strips[square.column];
-  if (!packed) return none("The page has room for only so many, and flagged squares come first.");
+  if (!packed) return none("The page has room for only so many; `gpu-restore view` shows every cell.");
 
-  const strip = await inflate(packed);
-  const image = await loadPicture(strip.picture);
-  const cells = strip.values.map((value, index) => ({ value, index }));
-  return ["above", "below"].flatMap((side) => {
-    const own = cells.filter(({ value }) => value > square.threshold === (side === "above"));
-    const heading = element("h4", {}, `Just ${side} ${shortNumber(square.threshold)}`);
-    if (!own.length) return [heading, element("p", {}, "No cell in the part that was read.")];
-    const names = strip.channels.map((channel) => element("span", {}, channel));
-    const columns = own.map(({ value, index }) => {
-      const pictures = names.map((_, row) => outlined(image, strip.labels, index, row));
-      const caption = element("figcaption", {}, shortNumber(value));
-      const figure = element(
-        "figure",
-        { title: `CellID ${strip.ids[index]}` },
-        ...pictures,
-        caption,
-      );
-      figure.dataset.value = value;
-      return figure;
-    });
-    const labels = element("div", { className: "channels" }, ...names);
-    return [heading, element("div", { className: "strip" }, labels, ...columns)];
+  const { picture, labels, channels, values, ids } = await inflate(packed);
+  const image = await loadPicture(picture);
+  if (crops.square !== square) return;
+  crops.channels = channels;
+  crops.cells = values.map((value, index) => {
+    const pictures = channels.map((_, row) => outlined(image, labels, index, row));
+    const caption = element("figcaption", {}, shortNumber(value));
+    return { value, figure: element("figure", { title: `CellID ${ids[index]}` }, ...pictures, caption) };
   });
+  showCrops();
 }
 
-function markPositiveCrops(square) {
-  for (const figure of byId("crops").querySelectorAll("figure")) {
-    figure.classList.toggle("positive", Number(figure.dataset.value) > square.level);
-  }
+function showCrops() {
+  if (!crops.cells.length) return;
+  const level = crops.square.level ?? crops.square.threshold;
+  const sides = {
+    above: crops.cells.filter(({ value }) => value > level).slice(0, EACH_SIDE),
+    below: crops.cells.filter(({ value }) => value <= level).slice(-EACH_SIDE),
+  };
+  const parts = Object.entries(sides).flatMap(([side, cells]) => {
+    const heading = element("h4", {}, `Nearest ${side} ${shortNumber(level)}`);
+    if (!cells.length) return [heading, element("p", {}, "No cell in the part that was read.")];
+    for (const { figure } of cells) figure.classList.toggle("positive", side === "above");
+    const names = crops.channels.map((channel) => element("span", {}, channel));
+    const labels = element("div", { className: "channels" }, ...names);
+    return [heading, element("div", { className: "strip" }, labels, ...cells.map((cell) => cell.figure))];
+  });
+  byId("crops").replaceChildren(...parts);
 }

@@ -15,6 +15,7 @@ function drawGate(square, row, pairs, shown = 0) {
       return element("button", { className: "chip", ariaPressed: index === shown, onclick }, name);
     }),
   );
+  if (!pairs.length) byId("partners").append("no partner");
   byId("with-control").hidden = !pairs[shown]?.used;
   byId("without-control").hidden = Boolean(pairs[shown]?.used);
   if (!square.axis) return;
@@ -87,7 +88,7 @@ function placeHandle(square) {
   Object.assign(handle.style, { left, top: `${t}px`, bottom: `${b}px` });
   handle.classList.toggle("unset", level === null);
   handle.ariaValueNow = level;
-  handle.dataset.share = level === null ? "drag to set" : percent(square.positive);
+  handle.dataset.share = square.positive === null ? "drag to set" : percent(square.positive);
 }
 
 function watchHandle(current, correct) {
@@ -105,10 +106,10 @@ function watchHandle(current, correct) {
     moveTo(low + part * (high - low));
   };
   handle.onpointerdown = (event) => handle.setPointerCapture(event.pointerId);
-  handle.onpointermove = (event) => handle.hasPointerCapture(event.pointerId) && follow(event);
+  handle.onpointermove = (event) => handle.hasPointerCapture(event.pointerId) && current().axis && follow(event);
   handle.onkeydown = (event) => {
     const way = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (!way) return;
+    if (!way || !current().axis) return;
     event.preventDefault();
     const { axis, level } = current();
     const step = ((axis.high - axis.low) / 200) * (event.shiftKey ? 10 : 1);

@@ -25,9 +25,9 @@ function drawMap(squares, choose) {
   table.onclick = (event) => event.target.matches("td") && choose(under(event));
   table.onmouseover = (event) => {
     if (!event.target.matches("td")) return;
-    const { sample, marker, positive, kind, status } = under(event);
+    const { sample, marker, positive, kind, state } = under(event);
     const share = positive === null ? "no threshold" : `${percent(positive)} positive`;
-    event.target.title = `${marker} in ${sample.name}: ${share} (${kind ?? status})`;
+    event.target.title = `${marker} in ${sample.name}: ${share} (${kind ?? state})`;
   };
   byId("map").append(table);
 
@@ -35,7 +35,7 @@ function drawMap(squares, choose) {
     const swatch = element("i", { style: `background:${shade(share)}` });
     return element("span", {}, swatch, `${100 * share}%`);
   });
-  const signs = Object.entries({ ...DATA.signs, "set by hand": "\u270e" });
+  const signs = Object.entries({ ...DATA.signs, "set by hand": "\u270e", "not in the slide's panel": "\u2013" });
   const named = signs.map(([kind, sign]) => element("span", {}, element("b", {}, sign), kind));
   const whole = element("button", { className: "chip" }, "Taller map");
   whole.onclick = () => (whole.ariaPressed = byId("map").classList.toggle("whole"));
@@ -44,12 +44,13 @@ function drawMap(squares, choose) {
 
 function paintSquare(square) {
   const { node, positive } = square;
-  const byHand = square.correction !== null || ["manual", "carried"].includes(square.status);
+  const byHand = ["manual", "carried"].includes(square.state);
   const sign = byHand ? "\u270e" : DATA.signs[square.kind];
   if (sign) node.dataset.sign = sign;
   else delete node.dataset.sign;
   const rare = positive > 0 && positive < 0.005;
-  node.textContent = positive === null ? "" : rare ? "<1" : Math.round(100 * positive);
+  const blank = square.compartment ? "" : "\u2013";
+  node.textContent = positive === null ? blank : rare ? "<1" : Math.round(100 * positive);
   node.style.background = positive === null ? "" : shade(positive);
   node.classList.toggle("dark", positive > 0.36);
 }

@@ -1,7 +1,6 @@
 // A square is one marker in one sample: its threshold, any correction, and its quantiles.
 "use strict";
 
-const BLUE = "#0072b2";
 const ORANGE = "#d55e00";
 
 function runningSum(steps, unit = 1) {
@@ -50,28 +49,43 @@ class Axis {
 }
 
 class Square {
-  constructor(row, column, { axis, steps, step, ...fields }, ranks) {
-    Object.assign(this, { row, column, ...fields, correction: null });
-    this.sample = DATA.samples[row];
-    this.marker = DATA.markers[column];
-    const { samples, markers } = DATA.sheetNames;
-    this.wasCarried = DATA.gates.some(
-      ([sample, marker, , carry]) => carry && sample === samples[row] && marker === markers[column],
-    );
-    this.carry = this.wasCarried;
+  constructor(row, column, content, ranks) {
+    Object.assign(this, { row, column, sample: DATA.samples[row], marker: DATA.markers[column] });
+    this.fill(content, ranks);
+  }
+
+  // The viewer gets a square's quantiles only when it is chosen.
+  fill({ axis, steps, step, ...fields }, ranks) {
+    Object.assign(this, fields);
     if (!axis) return;
     this.axis = new Axis(...axis);
     this.places = runningSum(steps, step);
-    this.ranks = ranks[this.cells];
+    this.ranks = runningSum(ranks[this.cells]);
     this.step = step;
   }
 
+  get #decided() {
+    return this.compartment && GATES.correctedMarkers.has(this.marker) ? GATES.decide(this) : null;
+  }
+
   get level() {
-    return this.correction ?? this.threshold;
+    return this.#decided ? this.#decided[0] : this.threshold;
+  }
+
+  // The status, with any correction.
+  get state() {
+    if (!this.compartment) return "not in the panel";
+    const now = this.#decided?.[1];
+    return !now || (now === "automatic" && !["manual", "carried"].includes(this.status)) ? this.status : now;
+  }
+
+  get isCorrected() {
+    return !(this.level === this.threshold || Math.abs(this.level / this.threshold - 1) < 1e-6);
   }
 
   get positive() {
-    return this.correction === null ? this.share : this.shareAbove(this.correction);
+    if (!this.isCorrected) return this.share;
+    return this.axis && this.level !== null ? this.shareAbove(this.level) : null;
   }
 
   shareAbove(value) {
@@ -101,14 +115,21 @@ class Square {
   }
 }
 
-function loadSquares() {
-  return Promise.all(
+// A row for each sample, and a column for each marker.
+async function loadSquares() {
+  const rows = await Promise.all(
     DATA.samples.map(async (sample, row) => {
       const { ranks, squares } = await inflate(sample.squares);
-      for (const cells in ranks) ranks[cells] = runningSum(ranks[cells]);
-      return squares.map((fields, column) => new Square(row, column, fields, ranks));
+      return squares.map((content, column) => new Square(row, column, content, ranks));
     }),
   );
+  const columns = DATA.markers.map((_, column) => rows.map((row) => row[column]));
+  for (const square of rows.flat()) square.inColumn = columns[square.column];
+  return rows;
+}
+
+function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 function shortNumber(value, digits = 4) {

@@ -1,26 +1,33 @@
-// The slide with its cores, the clusters where they lie, and patches with cell outlines.
+// The slide with its marks, the types or clusters where they lie, and patches with cell outlines.
 "use strict";
 
-const NO_CLUSTER = "#c4cad1";
-const clusterColour = (index) => DATA.colours[index % DATA.colours.length];
-const tissue = { map: null, alone: null }; // `alone` is a cluster, or -1 for the cells in none
+const LEFT_OUT = "#e3c9c4";
+const COLOURED_BY = { types: "Cell types", clusters: "Clusters" };
+const tissue = { map: null, by: "clusters", alone: null }; // `alone` is a code, or -1 for no code
 
 function setUpTissue() {
-  const choice = byId("tissue-choice");
+  const [choice, colours] = [byId("tissue-choice"), byId("tissue-colours")];
   choice.append(...DATA.maps.map((map) => element("option", {}, map.name)));
   choice.onchange = () => drawTissue(DATA.maps[choice.selectedIndex]);
-  const entries = [...DATA.clusters.entries(), [-1, "left out"]];
-  const buttons = entries.map(([cluster, name]) => {
-    const colour = cluster < 0 ? NO_CLUSTER : clusterColour(cluster);
+  const kinds = Object.keys(COLOURED_BY).filter((kind) => DATA.keys[kind].length);
+  colours.append(...kinds.map((value) => element("option", { value }, COLOURED_BY[value])));
+  colours.onchange = () => (showKey(colours.value), drawTissue(tissue.map));
+  showKey(kinds[0] ?? "types");
+}
+
+function showKey(by) {
+  Object.assign(tissue, { by, alone: null });
+  const entries = [...DATA.keys[by].entries(), [-1, ["left out", LEFT_OUT]]];
+  const buttons = entries.map(([code, [name, colour]]) => {
     const onclick = () => {
-      tissue.alone = tissue.alone === cluster ? null : cluster;
+      tissue.alone = tissue.alone === code ? null : code;
       buttons.forEach((button, i) => (button.ariaPressed = entries[i][0] === tissue.alone));
       drawTissue(tissue.map);
     };
     const swatch = element("i", { style: `background:${colour}` });
     return element("button", { className: "chip", onclick }, swatch, name);
   });
-  byId("tissue-key").append(...buttons);
+  byId("tissue-key").replaceChildren(...buttons);
 }
 
 function showTissueOf(sample) {
@@ -36,17 +43,19 @@ async function drawTissue(map) {
   const fields = await fieldsOf(map);
   if (tissue.map !== map) return;
 
-  const colours = [NO_CLUSTER, ...DATA.clusters.map((_, cluster) => clusterColour(cluster))];
+  const colours = [LEFT_OUT, ...DATA.keys[tissue.by].map(([, colour]) => colour)];
   const only = (colour, code) => (code - 1 === tissue.alone ? (code ? colour : INK) : "#eceff2");
   const shown = tissue.alone === null ? colours : colours.map(only);
   byId("tissue-stain").hidden = !content.stain;
   byId("fields-panel").hidden = !fields.length;
   byId("fields").replaceChildren(...fields.map(({ figure }) => figure));
   const windows = fields.map(({ window }) => window);
-  const clusters = rasterUrl(content.clusters, [null, ...shown]);
-  drawSlide("tissue-clusters", "Clusters", clusters, content, [], INK);
+  const cells = rasterUrl(content[tissue.by], [null, ...shown]);
+  // What spoils a slide is marked once: on the stain, where there is one.
+  const marks = content.marks.filter(({ kind }) => kind === "samples" || !content.stain);
+  drawSlide("tissue-clusters", COLOURED_BY[tissue.by], cells, content.box, marks, []);
   const title = "The slide, drawn from each cell's nuclear stain";
-  if (content.stain) drawSlide("tissue-stain", title, content.stain, content, windows, "#56b4e9");
+  if (content.stain) drawSlide("tissue-stain", title, content.stain, content.box, content.marks, windows);
 }
 
 async function fieldsOf(map) {
@@ -60,31 +69,13 @@ async function fieldsOf(map) {
   return Promise.all(fields);
 }
 
-function drawSlide(id, title, source, { box, regions }, windows, color) {
-  const [x, y, sizex, sizey] = box;
-  const rings = regions.flatMap((region) => region.rings);
-  const outlines = {
-    mode: "lines",
-    x: rings.flatMap(([xs]) => [...xs, null]),
-    y: rings.flatMap(([, ys]) => [...ys, null]),
-    line: { color, width: 1 },
-  };
-  // The cores of an array are named after their slide, which need not be repeated.
-  const prefix = `${tissue.map.name}_`;
-  const names = {
-    mode: "text",
-    x: regions.map(({ label }) => label[0]),
-    y: regions.map(({ label }) => label[1]),
-    text: regions.map(({ name }) => (name.startsWith(prefix) ? name.slice(prefix.length) : name)),
-    textposition: "top center",
-    textfont: { color, size: 11 },
-    cliponaxis: false,
-  };
+function drawSlide(id, title, source, [x, y, sizex, sizey], marks, windows) {
   const axis = { showgrid: false, constrain: "domain" };
   const line = { color: "#f0e442", width: 1 };
   const layout = {
     title: { text: title },
-    showlegend: false,
+    showlegend: marks.some(({ kind }) => kind !== "samples"),
+    legend: { orientation: "h", yref: "container", y: 0 },
     hovermode: false,
     uirevision: DATA.maps.indexOf(tissue.map) + 1,
     images: [
@@ -94,5 +85,5 @@ function drawSlide(id, title, source, { box, regions }, windows, color) {
     xaxis: { ...axis, range: [x, x + sizex] },
     yaxis: { ...axis, range: [y + sizey, y], scaleanchor: "x" },
   };
-  return plot(byId(id), [outlines, names], layout, { doubleClick: "reset" });
+  return plot(byId(id), markTraces(marks), layout, { doubleClick: "reset" });
 }

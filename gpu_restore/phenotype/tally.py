@@ -1,0 +1,57 @@
+"""What a study reports of one sample: its types, their markers, and how clean its calls are."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpu_restore.calls import is_positive
+from gpu_restore.lineages import exclusive, recognize
+from gpu_restore.threads import blocks, each
+
+_VALUES = 2_000_000  # sorted at a time
+
+
+def positivity(normalized: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
+    """By group of rows and by marker: the positive share, and the median. NaN with no values."""
+    found = np.full((len(members), normalized.shape[1], 2), np.nan)
+
+    def tally(part: tuple[int, slice]) -> None:
+        group, markers = part
+        values = np.sort(
+            normalized.T[markers].take(members[group], axis=1), axis=1
+        )  # NaN comes last
+        known = np.isfinite(values).sum(axis=1)
+        middle = np.take_along_axis(values, np.c_[(known - 1) // 2, known // 2], axis=1).mean(
+            axis=1
+        )
+        share = is_positive(values).sum(axis=1) / np.maximum(known, 1)
+        found[group, markers] = np.where(known[:, None] > 0, np.c_[share, middle], np.nan)
+
+    columns = blocks(normalized.shape[1], max(1, _VALUES // max(1, len(normalized))))
+    each(
+        tally,
+        [(g, some) for g, rows in enumerate(members) if len(rows) for some in columns],
+        len(normalized),
+    )
+    return found
+
+
+def impossible_pairs(markers: Sequence[str]) -> np.ndarray:
+    """Markers by markers: 1 where no cell is known to have both."""
+    known = [i for i, marker in enumerate(markers) if recognize(marker)]
+    pairs = np.zeros((len(markers),) * 2, np.float32)
+    pairs[np.ix_(known, known)] = [
+        [bool(exclusive(markers[i], markers[j])) for j in known] for i in known
+    ]
+    return pairs * pairs.T
+
+
+def count_impossible(positive: np.ndarray, pairs: np.ndarray) -> int:
+    """The cells that are positive for both markers of such a pair."""
+    paired = np.flatnonzero(pairs.any(axis=0))
+    positive = positive[:, paired]
+    return int(
+        ((positive.astype(np.float32) @ pairs[np.ix_(paired, paired)] > 0) & positive)
+        .any(axis=1)
+        .sum()
+    )

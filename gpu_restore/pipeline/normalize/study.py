@@ -1,0 +1,72 @@
+"""The cohort's tables of counts, which go into a paper."""
+
+import numpy as np
+import pandas as pd
+
+from gpu_restore.io.records import SlideRecord
+from gpu_restore.phenotype.cell_types import AMBIGUOUS, Naming
+from gpu_restore.phenotype.tally import impossible_pairs
+from gpu_restore.pipeline.normalize.divide import Counted
+
+
+def study_tables(
+    records: list[SlideRecord],
+    thresholds: pd.DataFrame,
+    naming: Naming,
+    counted: list[Counted],
+) -> dict[str, pd.DataFrame]:
+    """By file name. `counted` is by sample, and `thresholds` by sample and marker."""
+    samples = np.array([sample for record in records for sample in record.samples], object)
+    markers, names = thresholds["marker"].unique().astype(object), np.array(naming.names, object)
+    scales = (thresholds["threshold"] / thresholds["background"]).to_numpy(float)
+    scales = scales.reshape(len(samples), len(markers))
+    sizes = np.reshape([each.types for each in counted], (len(samples), len(names)))
+    totals = sizes.sum(axis=1).astype(float)
+    units = [_square_millimetres(record) for record in records for _ in record.samples]
+    areas = np.array([each.area for each in counted]) * units
+    # A type that a sample's panel cannot show gets no row: a count of 0 would be a finding.
+    possible = [np.isin(names, naming.possible(set(markers[np.isfinite(own)]))) for own in scales]
+    sample, kind = np.nonzero(np.reshape(possible, sizes.shape))
+    cells, totals[totals == 0] = sizes[sample, kind], np.nan
+    types = {"sample": samples[sample], "cell_type": names[kind], "cells": cells}
+    types |= {"fraction": cells / totals[sample], "per_mm2": cells / areas[sample]}
+
+    found = np.reshape([each.positivity for each in counted], (*sizes.shape, len(markers), 2))
+    sample, kind, marker = np.nonzero(np.isfinite(found[..., 0]))
+    share, median = found[sample, kind, marker].T
+    positivity = {"sample": samples[sample], "cell_type": names[kind], "marker": markers[marker]}
+    positivity |= {"positive_fraction": share, "median_scaled": median * scales[sample, marker]}
+
+    pairs = impossible_pairs(list(markers))
+    can_tell = [pairs[np.ix_(gated, gated)].any() for gated in np.isfinite(scales)]
+    quality = {
+        "sample": samples,
+        "cells": sizes.sum(axis=1),
+        "area_mm2": areas,
+        "double_positive_fraction": np.where(
+            can_tell, [each.impossible for each in counted] / totals, np.nan
+        ),
+        "ambiguous_fraction": sizes[:, naming.names.index(AMBIGUOUS)] / totals,
+    }
+    tables = {"cell_types.csv": types, "positivity.csv": positivity, "sample_quality.csv": quality}
+    return {name: pd.DataFrame(columns) for name, columns in tables.items()}
+
+
+def composition(samples: list[str], sizes: np.ndarray) -> pd.DataFrame:
+    """`sizes` is samples by clusters."""
+    totals = sizes.sum(axis=1, keepdims=True)
+    fractions = np.divide(sizes, totals, out=np.full(sizes.shape, np.nan), where=totals > 0)
+    return pd.DataFrame(
+        {
+            "sample": np.repeat(np.array(samples, object), sizes.shape[1]),
+            "cluster": np.tile(np.arange(sizes.shape[1]), len(samples)),
+            "cells": sizes.ravel(),
+            "fraction": fractions.ravel(),
+        }
+    )
+
+
+def _square_millimetres(record: SlideRecord) -> float:
+    """In a square of the unit that the cells' positions have; NaN if that is not known."""
+    is_in_micrometres = record.table and record.table.in_micrometres
+    return (1 if is_in_micrometres else record.pixel_size or np.nan) ** 2 / 1e6

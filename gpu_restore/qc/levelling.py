@@ -1,0 +1,120 @@
+"""Levelling an uneven background before it is gated. With no clear evidence nothing changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpu_restore.positions import some_cells
+from gpu_restore.qc.gradient import find_gradients
+from gpu_restore.qc.shading import Shading, find_shading
+
+FEWEST_CELLS, _MOST_CELLS = 600, 20_000
+_LEAST_FACTOR = 0.2  # a plane may dive below zero at a stray cell, far from the others
+
+
+@dataclass(frozen=True)
+class Tilt:
+    """One channel's gradient: its background is `level * (1 + slope @ (xy - middle))`."""
+
+    slope: list[float]
+    level: float
+    reach: float  # the factor goes from 1 - reach to 1 + reach
+    is_gain: bool  # or else light was added
+
+    @property
+    def rise(self) -> float:
+        """From the dim side to the bright one."""
+        return (1 + self.reach) / (1 - self.reach)
+
+
+@dataclass(frozen=True)
+class Levelling:
+    """How to bring every cell of a sample to the same background."""
+
+    middle: list[float]
+    shading: Shading | None
+    tilts: dict[str, Tilt]
+
+    def apply(self, names: Sequence[str], values: np.ndarray, xy: np.ndarray) -> None:
+        """Level cells by those channels, in place. A cell with no position counts as amid them."""
+        is_placed = np.isfinite(xy).all(axis=1)
+        xy = np.where(is_placed[:, None], xy, self.middle)
+        if self.shading:
+            values /= np.where(is_placed, self.shading.at(xy), 1)[:, None]
+        for column, name in zip(values.T, names, strict=True):
+            if tilt := self.tilts.get(name):
+                factor = self.gradient(name, xy)
+                if tilt.is_gain:
+                    column /= factor
+                else:  # added light is taken off, down to what the dimmest side has
+                    column -= tilt.level * (factor - 1 + tilt.reach)
+
+    def gradient(self, name: str, xy: np.ndarray) -> np.ndarray:
+        slope = self.tilts[name].slope if name in self.tilts else [0, 0]
+        return (1 + (xy - self.middle) @ slope).clip(_LEAST_FACTOR)
+
+    def note(self, name: str) -> str:
+        """What was done to a marker, for its threshold's note."""
+        done = []
+        if name in self.tilts:
+            done.append(f"a {self.tilts[name].rise:.1f}-fold gradient")
+        if self.shading:
+            done.append(f"shading, with field corners at {1 - sum(self.shading.depths):.0%}")
+        return f"levelled for {' and '.join(done)}" if done else ""
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Levelling":
+        shading = stored["shading"] and Shading(**stored["shading"])
+        tilts = {name: Tilt(**tilt) for name, tilt in stored["tilts"].items()}
+        return cls(stored["middle"], shading, tilts)
+
+
+def level_cells(
+    levellings: Sequence[Levelling | None],
+    index: np.ndarray,
+    names: Sequence[str],
+    values: np.ndarray,
+    xy: np.ndarray,
+) -> None:
+    """As `Levelling.apply`, for cells of several samples: `index` is each one's, or -1."""
+    for sample in np.unique(index[index >= 0]):
+        if found := levellings[sample]:
+            rows = np.flatnonzero(index == sample)
+            found.apply(names, own := values[rows], xy[rows])
+            values[rows] = own
+
+
+def find_levelling(
+    names: Sequence[str], channels: Sequence[int], values: np.ndarray, xy: np.ndarray
+) -> Levelling | None:
+    """From those `channels` of one sample's cells; None if it is even."""
+    rows = some_cells(xy, _MOST_CELLS)
+    if len(rows) < FEWEST_CELLS or not np.ptp(xy[rows], axis=0).all():
+        return None
+    xy, values, names = xy[rows], values[rows][:, channels], [names[c] for c in channels]
+    usual = np.sort(values[:: 1 + len(rows) // 2000], axis=0)  # NaN comes last
+    low, median = usual[len(usual) // 50], usual[len(usual) // 2]
+    values = np.where(np.isfinite(values), values, median)
+    corners = np.quantile(xy, [0.001, 0.999], axis=0)
+    middle, size = xy.mean(axis=0), np.maximum(corners[1] - corners[0], np.ptp(xy, axis=0) / 100)
+
+    shading, has_background = None, (low > 0) & np.isfinite(median)
+    if has_background.any():
+        ratios = (values[:, has_background] / median[has_background]).astype(np.float32)
+        shading = find_shading(xy, np.log(ratios.clip(1e-3)))
+    if shading:
+        values /= shading.at(xy)[:, None]
+    places = (xy - middle) / size
+    found = find_gradients(places, np.nan_to_num(values))
+    tilts = {
+        name: Tilt((slope / size).tolist(), float(level), _reach(places @ slope), bool(is_gain))
+        for name, slope, level, is_gain in zip(names, *found, strict=True)
+        if slope.any()
+    }
+    return Levelling(middle.tolist(), shading, tilts) if shading or tilts else None
+
+
+def _reach(rises: np.ndarray) -> float:
+    return float(min(np.ptp(np.quantile(rises, [0.001, 0.999])) / 2, 1 - _LEAST_FACTOR))

@@ -1,0 +1,73 @@
+// The gates: those that the run used, and the corrections since. A gate is a row of sample ("" for
+// every sample), marker, threshold and carry. A correction with no threshold takes a gate away.
+"use strict";
+
+const gateKey = ([sample, marker]) => JSON.stringify([sample, marker]);
+const byGate = (rows) => new Map(rows.map((row) => [gateKey(row), row]));
+
+class Gates extends EventTarget {
+  #used = byGate(DATA.gates);
+  #multiples = new Map();
+
+  constructor() {
+    super();
+    this.restore([]);
+  }
+
+  // Takes these as all the corrections. Those that the run has used by now are none any more.
+  restore(corrections) {
+    const isNew = (row) => {
+      const used = this.#used.get(gateKey(row));
+      return used ? used[2] !== row[2] || used[3] !== row[3] : row[2] !== null;
+    };
+    this.corrections = [...byGate(corrections).values()].filter(isNew);
+    this.rows = [...byGate([...DATA.gates, ...this.corrections]).values()].filter((row) => row[2]);
+    this.now = byGate(this.rows);
+    this.correctedMarkers = new Set(this.corrections.map((row) => row[1]));
+    this.#multiples.clear();
+    this.dispatchEvent(new Event("change"));
+  }
+
+  correct(rows) {
+    // A marker that is carried can no longer have one gate for every sample.
+    const all = [...rows, ...rows.filter((row) => row[3]).map((row) => ["", row[1], null, false])];
+    this.restore([...this.corrections, ...all]);
+    this.dispatchEvent(new CustomEvent("correct", { detail: all }));
+  }
+
+  discard() {
+    const asUsed = (row) => this.#used.get(gateKey(row)) ?? [row[0], row[1], null, false];
+    this.correct(this.corrections.map(asUsed));
+  }
+
+  own(square) {
+    return this.now.get(gateKey([square.sample.name, square.marker]));
+  }
+
+  // A square's threshold and status, as the next run will make them.
+  decide(square) {
+    const gate = this.own(square) ?? this.now.get(gateKey(["", square.marker]));
+    if (gate) return [gate[2], "manual"];
+    const carried = this.#multiple(square) * square.unit;
+    return carried ? [carried, "carried"] : [square.automatic, "automatic"];
+  }
+
+  // Takes away whichever gate decides a square.
+  makeAutomatic(square) {
+    const gate = this.own(square) ?? this.now.get(gateKey(["", square.marker]));
+    const carriers = this.rows.filter((row) => row[3] && row[1] === square.marker);
+    this.correct(gate ? [[gate[0], gate[1], null, false]] : carriers.map((row) => row.with(3, false)));
+  }
+
+  // A carried gate is the same multiple of every sample's unit: the geometric mean of several.
+  #multiple({ marker, inColumn }) {
+    if (!this.#multiples.has(marker)) {
+      const sources = inColumn.filter((square) => square.unit && this.own(square)?.[3]);
+      const sum = sources.reduce((all, square) => all + Math.log(this.own(square)[2] / square.unit), 0);
+      this.#multiples.set(marker, Math.exp(sum / sources.length));
+    }
+    return this.#multiples.get(marker);
+  }
+}
+
+const GATES = new Gates();

@@ -1,0 +1,29 @@
+// Draws what marks.py lists: samples, artefacts and what was levelled, over a slide.
+"use strict";
+
+const MARK_LOOKS = {
+  samples: { mode: "lines", colour: "#56b4e9", line: { width: 1 } },
+  artefacts: { mode: "lines", colour: "#ff3b30", line: { width: 2 } },
+  "hot pixels": { mode: "markers", colour: "#ff3b30", marker: { size: 3 } },
+  "out of register": { mode: "markers", colour: "#ff8c00", marker: { size: 11, symbol: "x" } },
+  "levelled gradient": { mode: "lines", colour: "#ff8c00", line: { width: 3 } },
+  "levelled shading": { mode: "lines", colour: "#ff8c00", line: { width: 1, dash: "dash" } },
+};
+
+function markTraces(marks) {
+  return marks.flatMap(({ kind, x, y, labels }) => {
+    const { mode, colour: color, line, marker } = MARK_LOOKS[kind];
+    const both = { legendgroup: kind, hoverinfo: "skip" };
+    const words = {
+      mode: "text",
+      x: labels.map((label) => label[0]),
+      y: labels.map((label) => label[1]),
+      text: labels.map((label) => label[2]),
+      textposition: kind === "samples" ? "bottom center" : "top center",
+      textfont: { color, size: 12, shadow: "0 0 2px black, 0 0 2px black, 0 0 3px black" },
+      showlegend: false,
+    };
+    const drawn = { ...both, name: kind, mode, x, y, line: { ...line, color }, marker: { ...marker, color } };
+    return labels.length ? [drawn, { ...both, ...words }] : [drawn];
+  });
+}

@@ -1,0 +1,87 @@
+"""Threads inside one task, for when there are fewer tasks than cores, as with one large slide."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_WORTH_A_THREAD = 20_000  # values; with fewer, threads mostly wait for Python's lock
+_here = threading.local()
+
+
+@contextmanager
+def allowing(threads: int) -> Iterator[None]:
+    """Let `each` use that many threads in this block."""
+    before, _here.threads = getattr(_here, "threads", 1), threads
+    try:
+        yield
+    finally:
+        _here.threads = before
+
+
+def each(function: Callable[[Item], Result], items: Iterable[Item], size: float) -> list[Result]:
+    """`function` of every item, in order. `size` is about how many values one call goes through.
+
+    The function must not use the GPU: only a task's own thread has a stream.
+    """
+    items, allowed = list(items), getattr(_here, "threads", 1)
+    if allowed < 2 or len(items) < 2 or size < _WORTH_A_THREAD:
+        return [function(item) for item in items]
+
+    def helper(item: Item) -> Result:
+        with allowing(allowed // len(items)):
+            return function(item)
+
+    with ThreadPoolExecutor(allowed) as helpers:
+        return list(helpers.map(helper, items))
+
+
+def ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """As `each`, for large results that are used one by one while the next few are made."""
+    allowed = getattr(_here, "threads", 1)
+    if allowed < 2 or len(items) < 2:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(allowed) as helpers:
+        coming: deque[Future[Result]] = deque()
+        for item in items:
+            coming.append(helpers.submit(function, item))
+            if len(coming) > allowed:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
+
+
+def made_once(kept: int) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """As `lru_cache`, but threads that ask for the same thing at once wait for one to make it."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        lock = threading.Lock()
+
+        @lru_cache(kept)
+        def slot(*_: Any) -> tuple[Any, list[Result]]:
+            return threading.Lock(), []
+
+        @wraps(function)
+        def once(*key: Any) -> Result:
+            with lock:
+                making, made = slot(*key)
+            with making:
+                if not made:
+                    made.append(function(*key))
+            return made[0]
+
+        return once
+
+    return decorate
+
+
+def blocks(count: int, size: int) -> list[slice]:
+    """Slices of that size that cover so many rows."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

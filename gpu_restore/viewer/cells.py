@@ -1,0 +1,139 @@
+"""The cells of one map: which of them each pixel shows, and their values."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpu_restore.io.called import Called, cell_diameter, nuclear_channel
+from gpu_restore.io.cell_files import read_column
+from gpu_restore.io.results import ResultsFolder
+from gpu_restore.pipeline.report.scenes import Scene, marks_of
+from gpu_restore.report.packing import number
+from gpu_restore.report.tissue import frame, paint
+from gpu_restore.threads import made_once
+from gpu_restore.viewer.pixels import MOST_HALVINGS, SIDE, Tile
+
+_POINT_WIDTH = 24  # pixels at the finest level, for a table's cells
+_FOR_CONTRAST = 20_000  # cells
+
+
+class SceneCells:
+    """A cell's number here is its place among the scene's rows."""
+
+    def __init__(self, results: ResultsFolder, scene: Scene, called: Called) -> None:
+        self.results, self.scene, self.called = results, scene, called
+        self.rows, self.image = scene.rows(called), results.record(scene.slide).image
+        self.xy = (
+            np.full((len(self.rows), 2), np.nan) if called.xy is None else called.xy[self.rows]
+        )
+        if self.image:
+            self.xy += 0.5  # a position counts from the middle of the first pixel
+        placed = self.xy[np.isfinite(self.xy[:, 0] + self.xy[:, 1])]
+        self.has_map = bool(self.image or len(placed))
+        self.origin, self.size, self.diameter = np.zeros(2), np.ones(2), 1.0
+        if self.has_map:
+            width = cell_diameter(self._column("Area")) if self.image else None
+            self.origin, self.size, self.diameter = frame(
+                placed, self.image.shape if self.image else None, width
+            )
+        self.unit = 1.0 if self.image else self.diameter / _POINT_WIDTH
+        self.top = max(0, math.ceil(math.log2(self.size.max() / self.unit / SIDE)))
+        self.owners, self.means = made_once(48)(self._owners), made_once(8)(self._means)
+
+    def described(self) -> dict[str, Any]:
+        boxes = {}
+        for sample in self.scene.samples:
+            xy = self.xy[self.called.members[sample]] if self.scene.is_whole_slide else self.xy
+            if len(xy := xy[np.isfinite(xy[:, 0] + xy[:, 1])]):
+                low, high = (np.array([end(v) for v in xy.T]) for end in (np.min, np.max))
+                boxes[sample] = [*(low - self.diameter), *(high - low + 2 * self.diameter)]
+        slide = self.scene.slide
+        return {
+            "box": [*self.origin, *self.size] if self.has_map else None,
+            **{"unit": self.unit, "top": self.top, "diameter": self.diameter, "boxes": boxes},
+            "samples": self.called.samples.names,
+            "channels": [c.name for c in self.results.channels(slide)] if self.image else [],
+            "nuclear": nuclear_channel(self.results, slide),
+            "marks": marks_of(self.results, self.scene, self.called),
+        }
+
+    def codes(self) -> np.ndarray:
+        """Each cell's sample, then each one's type; -1 for none, and for a cell left out."""
+        is_usable = self.called.excluded.codes[self.rows] < 0
+        both = [coded.codes[self.rows] for coded in (self.called.samples, self.called.types)]
+        return np.where(is_usable, both, -1).astype("<i2")
+
+    def values(self, marker: str) -> np.ndarray:
+        return self.results.judged(self.scene.slide, self.rows, [marker])[:, 0].astype("<f4")
+
+    def contrast(self, channel: int) -> list[float]:
+        """Black and white to start with, from the cells' means."""
+        means = self.means(channel)[:: 1 + len(self.rows) // _FOR_CONTRAST]
+        if not len(means := means[np.isfinite(means)]):
+            return [0.0, 1.0]
+        dim, usual, bright = np.quantile(means, [0.02, 0.5, 0.995]).tolist()
+        black = dim - 0.2 * abs(dim)
+        # Without a floor, a channel with no stained cell would show its noise as bright.
+        return [black, black + (max(1.6 * (bright - black), 3 * (usual - black)) or 1.0)]
+
+    def draft(self, channel: int, tile: Tile) -> np.ndarray:
+        """A stand-in for pixels that are not read yet: every cell in its mean."""
+        return self.means(channel)[self.owners(tile)]
+
+    def cell(self, place: int) -> dict[str, Any]:
+        results, called, slide, row = (
+            self.results,
+            self.called,
+            self.scene.slide,
+            self.rows[[place]],
+        )
+        sample, kind, excluded = (
+            next(iter(coded.counts(row)), "")
+            for coded in (called.samples, called.types, called.excluded)
+        )
+        return {
+            "id": str(self._ids[row[0]]),
+            **{"sample": sample, "type": kind, "excluded": excluded},
+            "cluster": int(called.clusters[row[0]]),
+            "values": [number(value) for value in results.judged(slide, row)[0]],
+        }
+
+    def _means(self, channel: int) -> np.ndarray:
+        """With one more at the end, for the pixels that show no cell."""
+        name = self.results.channels(self.scene.slide)[channel].name
+        return np.append(self._column(name), np.nan).astype(np.float32)
+
+    def _owners(self, tile: Tile) -> np.ndarray:
+        """The cell that each pixel shows, or -1: by its outline when near, else as a disc."""
+        if self._labels and tile.level <= MOST_HALVINGS and len(self.rows):
+            step, (order, ids) = 1 << tile.level, self._by_id
+            labels = self._labels.read([0], tile.window(self._labels.shape))[0]
+            labels = labels[step // 2 :: step, step // 2 :: step]
+            places = np.searchsorted(ids, labels.astype(ids.dtype)).clip(max=len(ids) - 1)
+            found = np.where(ids[places] == labels, order[places], -1).astype(np.int32)
+            return np.pad(found, [(0, SIDE - size) for size in found.shape], constant_values=-1)
+        pixel = self.unit * 2**tile.level
+        radius = self.diameter / pixel / 2
+        rim = math.ceil(radius) + 1
+        x, y = ((self.xy[:, i] - self.origin[i]) / pixel - SIDE * tile[1 + i] for i in (0, 1))
+        (near,) = np.nonzero((x > -rim) & (x < SIDE + rim) & (y > -rim) & (y < SIDE + rim))
+        owner = paint(np.c_[x[near], y[near]] + rim, radius, (SIDE + 2 * rim,) * 2)
+        return np.append(near, -1).astype(np.int32)[owner[rim:-rim, rim:-rim]]
+
+    def _column(self, name: str) -> np.ndarray:
+        return self.results.numbers(self.scene.slide, [name], self.rows)[:, 0]
+
+    @cached_property
+    def _labels(self) -> Any:
+        return self.results.open_labels(self.scene.slide)
+
+    @cached_property
+    def _ids(self) -> np.ndarray:
+        return read_column(self.results.table_path("cells", self.scene.slide), "CellID").to_numpy()
+
+    @cached_property
+    def _by_id(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self._ids, kind="stable")
+        return order, self._ids[order]

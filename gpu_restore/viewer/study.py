@@ -1,0 +1,116 @@
+"""One state of a results folder, and every answer that the viewer's page can ask of it."""
+
+import threading
+from collections.abc import Hashable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gpu_restore.errors import InputError
+from gpu_restore.io.called import Called, type_names
+from gpu_restore.io.results import ResultsFolder
+from gpu_restore.pipeline.folder.store import make_key
+from gpu_restore.pipeline.report.scenes import scenes_of
+from gpu_restore.pipeline.report.write import gate_data, plotted_pairs
+from gpu_restore.report.attention import flag_squares
+from gpu_restore.report.composition import colours_of
+from gpu_restore.report.packing import pack
+from gpu_restore.report.page import asset, page
+from gpu_restore.report.squares import Detail, sample_row, square_facts
+from gpu_restore.report.views import GATE_ASSETS
+from gpu_restore.threads import made_once
+from gpu_restore.viewer.cells import SceneCells
+from gpu_restore.viewer.corrections import FILE, Corrections
+from gpu_restore.viewer.pixels import MOST_HALVINGS, SIDE, Look, Pixels, Tile, blend
+
+_ASSETS = Path(__file__).with_name("assets")
+_OWN = ("viewer.css", "server.js", "tiles.js", "overlay.js", "stage.js", "channels.js", "viewer.js")
+_DETAIL = Detail(partners=5, bins=96)
+
+
+class Study:
+    def __init__(self, results: ResultsFolder, earlier: "Study | None" = None) -> None:
+        if not results.is_normalized or not results.samples:
+            raise InputError(
+                f"{results.path} has no thresholds yet; use `run` or `normalize` first."
+            )
+        self.results, self.corrections = results, Corrections(results)
+        self.stamp = make_key(results.normalization.key)
+        self.samples, self.types = list(results.samples), type_names(results)
+        self.scenes = [scene for slide in results.slides for scene in scenes_of(results, slide)]
+        self.corrections.wanted()  # a file that cannot be read is refused at the start
+        self.called = made_once(2)(lambda slide: Called.read(results, slide, self.types))
+        self.cells = made_once(2)(self._cells)
+        # What was read of the images is still good after other gates were applied.
+        self._pixels: dict[Hashable, Pixels | str] = earlier._pixels if earlier else {}
+        self._lock = threading.Lock()
+
+    def page(self, notes: list[str]) -> str:
+        results, width = self.results, len(self.results.markers)
+        facts = [square_facts(row) for row in results.thresholds.to_dict("records")]
+        scene_of = {sample: i for i, scene in enumerate(self.scenes) for sample in scene.samples}
+        samples = [
+            {
+                "name": name,
+                "scene": scene_of[name],
+                "squares": pack({"squares": facts[i * width :][:width]}),
+            }
+            for i, name in enumerate(self.samples)
+        ]
+        data = {
+            **gate_data(results, flag_squares(results.thresholds)),
+            "samples": samples,
+            "types": list(zip(self.types, colours_of(self.types), strict=True)),
+            "corrections": self.corrections.pending(),
+            **{"stamp": self.stamp, "notes": notes, "file": FILE},
+            **{"side": SIDE, "draftsFrom": MOST_HALVINGS + 1},
+        }
+        assets = [*GATE_ASSETS, *(str(_ASSETS / name) for name in _OWN)]
+        title = f"gpu_restore: {results.path.name}"
+        return page(title, "", [asset(_ASSETS / "viewer.html")], data, assets, is_served=True)
+
+    def evidence(self, row: int, column: int) -> dict[str, Any]:
+        """As a row of the report, but of one marker and its partners, which `columns` lists."""
+        results, sample, marker = self.results, self.samples[row], self.results.markers[column]
+        slide, table = results.samples[sample], results.thresholds
+        called, pairs = self.called(slide), self._pairs
+        pairs = pairs[(pairs["sample"] == sample) & (pairs["marker"] == marker)]
+        markers, members = [marker, *pairs["partner"]], called.members[sample]
+        rows = members[called.excluded.codes[members] < 0]
+        values = dict(zip(markers, results.judged(slide, rows, markers).T, strict=True))
+        own = table[table["sample"] == sample].to_dict("records")
+        return {
+            **sample_row(values, own, pairs.to_dict("records"), {}, _DETAIL),
+            "columns": [results.markers.index(name) for name in markers],
+            "sample": {"cells": len(rows), "excluded": called.excluded.counts(members)},
+        }
+
+    def scene(self, number: int) -> dict[str, Any]:
+        pixels = self.pixels(number)
+        return self.cells(number).described() | {"noPixels": isinstance(pixels, str) and pixels}
+
+    def picture(self, number: int, tile: Tile, looks: list[Look], is_draft: bool) -> bytes:
+        pixels = self.pixels(number)
+        source = self.cells(number).draft if is_draft or isinstance(pixels, str) else pixels.plane
+        return blend((source(look.channel, tile), look) for look in looks)
+
+    def pixels(self, number: int) -> Pixels | str:
+        """Or why there are none: a moved image still leaves the cells to look at."""
+        slide = self.scenes[number].slide
+        key = slide, self.results.record(slide).table_key
+        with self._lock:
+            if key not in self._pixels:
+                try:
+                    image = self.results.open_image(slide)
+                    self._pixels[key] = Pixels(self.results, slide, image) if image else ""
+                except InputError as error:
+                    return error.with_flags
+            return self._pixels[key]
+
+    def _cells(self, number: int) -> SceneCells:
+        scene = self.scenes[number]
+        return SceneCells(self.results, scene, self.called(scene.slide))
+
+    @cached_property
+    def _pairs(self) -> Any:
+        return plotted_pairs(self.results, _DETAIL)

@@ -1,0 +1,130 @@
+"""Planted artefacts are mended or told of, and sound data is left as it is."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+from scipy import ndimage
+
+import gpu_restore
+from gpu_restore.qc.register import shifts_from_first
+from gpu_restore.simulation import artefacts
+from gpu_restore.simulation.cohort import MAKE_UPS, cohort_slide
+from gpu_restore.simulation.tables import simulate_crowd
+from gpu_restore.window import Window
+from tests.report.helpers import page_data, unpack
+
+QUICK = {"report": False, "clusters": 0, "backend": "numpy"}
+
+
+def tissue(seed=0):
+    """Its cells, their channels, and their places from 0 to 1."""
+    cells, _ = simulate_crowd(70, MAKE_UPS[1], spill=0.01, seed=seed)
+    xy = cells[["X_centroid", "Y_centroid"]]
+    channels = [name for name in cells if name != "CellID" and name not in xy]
+    return cells, channels, ((xy - xy.min()) / (xy.max() - xy.min())).to_numpy().T
+
+
+def times(cells, channels, factor):
+    return cells.assign(**{name: cells[name] * factor for name in channels})
+
+
+def marked(results):
+    (scene,) = page_data(results)["maps"]
+    return {mark["kind"]: mark for mark in unpack(scene["packed"])["marks"]}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("kind", ["gradient", "shading"])
+def test_an_uneven_background_is_levelled_and_told_of(kind, seed, tmp_path):
+    cells, channels, (u, v) = tissue(seed)
+    factors = {
+        "gradient": artefacts.gradient(u, v, 4, 1 + seed),
+        "shading": artefacts.shading(u, v, 0.4, 3 + seed),
+    }
+    spoilt = times(cells, channels, factors[kind])
+    results = gpu_restore.normalize(spoilt, tmp_path / "out", clusters=0)
+    clean, plain = (gpu_restore.normalize(t, levelling=False, **QUICK) for t in (cells, spoilt))
+    calls = [r.normalized()[r.markers] for r in (clean, results, plain)]
+    errors = [np.abs(np.log(own / calls[0])).to_numpy().mean() for own in calls[1:]]
+    assert errors[0] < 0.04 < 0.1 < errors[1]
+    assert results.thresholds["note"].str.contains(kind).all()
+    pd.testing.assert_frame_equal(results.cells()[channels], spoilt[channels])
+    assert list(marked(results)) == [f"levelled {kind}"]
+    found = gpu_restore.find_thresholds(spoilt, backend="numpy")
+    np.testing.assert_array_equal(
+        gpu_restore.apply_thresholds(spoilt, found)[results.markers], calls[1]
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_nest_or_a_border_of_tissues_is_biology(seed):
+    cells, channels, (u, v) = tissue(seed)
+    order = np.argsort(
+        [np.hypot(u - 0.3, v - 0.4), u][seed % 2]
+        + np.random.default_rng(seed).normal(0, 0.05, len(u))
+    )
+    is_positive = cells[["PanCK", "CD45"][seed // 2]] > 900
+    cells.loc[order, channels] = cells[channels].to_numpy()[np.argsort(~is_positive, kind="stable")]
+    results = gpu_restore.normalize(cells, **QUICK)
+    plain = gpu_restore.normalize(cells, levelling=False, keep_artefacts=True, **QUICK)
+    pd.testing.assert_frame_equal(results.normalized(), plain.normalized())
+
+
+def test_folds_and_debris_keep_their_rows_and_count_in_nothing(tmp_path):
+    cells, channels, (u, v) = tissue()
+    in_fold, is_debris = artefacts.fold(u, v, 0.1), np.arange(len(u)) % 500 == 0
+    spoilt = times(cells, channels, 1 + 3 * in_fold)
+    spoilt.loc[is_debris, "DAPI"] = 5
+    results = gpu_restore.normalize({"s": spoilt}, tmp_path / "out")
+    calls = results.normalized()
+    left_out = (calls["Excluded"] == "artefact").to_numpy()
+    assert left_out[in_fold].mean() > 0.98 and left_out[is_debris].all()
+    assert left_out[~in_fold & ~is_debris].mean() < 0.01
+    assert calls["CellType"][left_out].isna().all()
+    shares = (calls[results.markers][~left_out] > 1).mean()
+    np.testing.assert_allclose(results.thresholds["positive_fraction"], shares)
+    (feature,) = json.loads((results.path / "artefacts/s.geojson").read_text())["features"]
+    area = shapely.geometry.shape(feature["geometry"])
+    covered = shapely.contains_xy(area, cells["X_centroid"], cells["Y_centroid"])
+    assert covered[left_out].all() and covered[~left_out].mean() < 0.08
+    assert list(marked(results)) == ["artefacts"]
+    kept = gpu_restore.normalize({"s": spoilt}, tmp_path / "out", keep_artefacts=True, **QUICK)
+    assert set(kept.normalized()["Excluded"]) == {""} and not (kept.path / "artefacts").exists()
+
+
+@pytest.mark.parametrize("tile", [None, 100])
+def test_hot_pixels_do_not_reach_the_means(backend, tile, tmp_path):
+    slide = cohort_slide(0, size=256, channels=3)
+    pixels, mask = slide.render(), slide.labels()[0]
+    spoilt = artefacts.hot_pixels(pixels, 0.001, 60_000)
+
+    def means(image, **options):
+        given = {"markers": slide.names, "mask": mask, "tile": tile, "backend": backend.name}
+        return gpu_restore.quantify(image, **given, **options).cells()[slide.names].to_numpy()
+
+    ids = np.unique(mask)[1:]
+    true = np.transpose([ndimage.mean(plane, mask, ids) for plane in pixels])
+    np.testing.assert_allclose(means(pixels), true, rtol=1e-12)
+    np.testing.assert_allclose(means(spoilt), true, rtol=0.01)
+    assert np.abs(means(spoilt, keep_artefacts=True) / true).max() > 1.3
+
+
+@pytest.mark.parametrize("shift", [(0, 0), (3, 0), (-1.5, 2.5), (12, -20)])
+def test_a_shift_is_measured(shift):
+    first, other = (cohort_slide(i, size=256, channels=2).render()[0].astype(float) for i in (0, 1))
+    moved = 0.6 * ndimage.shift(first, shift[::-1], mode="nearest") + 50
+    found, unrelated = shifts_from_first(np.stack([first, moved, other]))
+    assert found == pytest.approx(shift, abs=0.25) and unrelated is None
+
+
+def test_the_simulators_artefacts_are_named_and_mapped(tmp_path):
+    kinds = ["hot-pixels", "shift"]
+    sheet = gpu_restore.simulate(tmp_path / "s", slides=1, size=512, channels=5, artefacts=kinds)
+    with pytest.warns(gpu_restore.InputWarning, match=r"DAPI2\) is out of register .* by 3.0 px"):
+        results = gpu_restore.run(sheet, tmp_path / "out", backend="numpy")
+    assert list(marked(results)) == ["hot pixels", "out of register"]
+    sound = cohort_slide(0, size=512, channels=5).render(Window(0, 512, 0, 512))
+    assert np.asarray(results.image("slide1"))[1].max() < 1.5 * sound[1].max()
