@@ -45,7 +45,9 @@ def moved(run: Run, kinds: list[str]) -> pd.DataFrame:
 
 
 def on_table(cells: pd.DataFrame) -> Run:
-    channels = [channel.name for channel in gpu_restore.normalize(cells, **QUICK).channels("slide")]
+    channels = [
+        channel.name for channel in gpu_restore.normalize(cells, **QUICK).channels("slide1")
+    ]
     xy = cells[["X_centroid", "Y_centroid"]]
     by_sample = xy.groupby(cells["Sample"] if "Sample" in cells else np.zeros(len(xy)))
     low, high = by_sample.transform("min"), by_sample.transform("max")
@@ -100,7 +102,7 @@ def shifts(path: Path, markers: Path | None) -> dict[str, list[float]]:
     for dx in (0, 1, 2, 3, 8):
         image = np.stack([dna, 0.7 * ndimage.shift(dna, (0, dx), order=0, mode="nearest") + noise])
         results = gpu_restore.quantify(image, markers=["DNA_1", "DNA_2"])
-        found[f"{dx}_px"] = sorted({shift.dx for shift in results.record("slide").image.shifts})
+        found[f"{dx}_px"] = sorted({shift.dx for shift in results.record("slide1").image.shifts})
     return found
 
 
@@ -112,7 +114,7 @@ def left_alone(sets: list[LabelledSet], data: Path, images: dict[str, tuple]) ->
             [s.agreement_of(s.normalize(**QUICK, **UNMENDED).thresholds) for s in sets]
         ),
     }
-    others = [data / "formats/pathml/core.qptiff", next((data / "inform").glob("*component*.tif"))]
+    others = [data / "formats/pathml/core.qptiff", data / "inform/component_data.tif"]
     images = images | {path.parent.name: (path, None) for path in others}
     runs |= {name: gpu_restore.run(p, markers=m, **QUICK) for name, (p, m) in images.items()}
     records = {name: [r.record(slide) for slide in r.slides] for name, r in runs.items()}

@@ -72,7 +72,7 @@ def crowds() -> dict:
     for index in range(3):
         slide = cohort_slide(index, size=1200, channels=12, seed=7)
         blurred = ndimage.gaussian_filter(slide.render(), (0, 4, 4))
-        cells, nuclei = (np.roll(labels, 3, axis=1) for labels in slide.labels())
+        cells, nuclei = (ndimage.shift(labels, (0, 3), order=0) for labels in slide.labels())
         results = gpu_restore.run(
             blurred, markers=slide.names, mask=cells, nuclear_mask=nuclei, **QUICK
         )

@@ -19,7 +19,7 @@ from gpu_restore.channel import note_channels
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.host import wait_for
 from gpu_restore.io.background import subtract_background
-from gpu_restore.io.despiked import find_hot_limits
+from gpu_restore.io.despiked import find_hot_limits, for_segmenting
 from gpu_restore.io.images import Image, open_with_panel
 from gpu_restore.io.records import Matching
 from gpu_restore.pipeline.execution.progress import ignore
@@ -82,15 +82,14 @@ def segment(  # type: ignore[misc]
         raise InputError(f"`segment` takes one image, such as {slide.image.source}.")
     pixels, shape = slide.image, slide.image.shape
     with open_runner(backend, workers, local=True) as runner:
-        recipe = runner.call(survey_slide, pixels, slide.nuclear, how, runner.backend)
+        stain = runner.call(for_segmenting, pixels, slide.nuclear)
+        recipe = runner.call(survey_slide, stain, slide.nuclear, how, runner.backend)
         side = tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, recipe.halo)
         # Labels wait where the caller wants them, so those of a host image do not fill the GPU.
         workspace = InMemory(runner.backend if pixels.on_gpu else get_backend("numpy"))
-        tiling, channels = (
-            make_tiling(shape, (1, 1), side),
-            slide.segmenter_channels or slide.nuclear,
-        )
-        labelling = LabelPass(pixels, channels, recipe, tiling, workspace, runner.backend)
+        tiling, own = make_tiling(shape, (1, 1), side), slide.segmenter_channels
+        read: tuple[Image, int | list[int]] = (pixels, own) if own else (stain, slide.nuclear)
+        labelling = LabelPass(*read, recipe, tiling, workspace, runner.backend)
         labelled = labelling.run(how.segmenter, runner, ignore)
         cells, nuclei = (workspace.backend.device.xp.zeros(shape, np.uint32) for _ in range(2))
         wait_for(cells)  # they were cleared on the caller's stream, and tasks have their own

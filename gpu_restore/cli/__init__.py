@@ -22,7 +22,8 @@ _GRACE_SECONDS = 2
 def script() -> int:
     """The command as a process of its own, which may tune that process as a library must not."""
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
-    keep_freed_memory()
+    if sys.argv[1:2] != ["view"]:  # which stays open for hours, and should hand memory back
+        keep_freed_memory()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
     gc.freeze()  # the last collection would only delay the exit

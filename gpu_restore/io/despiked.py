@@ -17,16 +17,26 @@ _ENOUGH = 5  # hot pixels in it, to show that the instrument makes them
 def find_hot_limits(image: Image, channels: Sequence[Channel]) -> list[float]:
     """Each channel's `hot_limit`; none for an image that shows no sign of hot pixels."""
     is_by_mass = any(parse(channel.name).is_metal for channel in channels)
-    side = _SIDE_BY_MASS if is_by_mass else _SIDE
+    limits, count = _sample(image, range(len(channels)), _SIDE_BY_MASS if is_by_mass else _SIDE)
+    return limits if is_by_mass or count >= _ENOUGH else []
+
+
+def for_segmenting(image: Image, nuclear: int) -> Image:
+    """It goes by that channel alone, so the same plane gives the same cells in any image."""
+    limits, count = _sample(image, [nuclear], _SIDE)
+    return despiked(image, limits * len(image.channels) if count >= _ENOUGH else [])
+
+
+def _sample(image: Image, channels: Sequence[int], side: int) -> tuple[list[float], int]:
+    """Those channels' limits, and how many hot pixels they have in one window."""
     # Near the middle, and within one chunk of most files.
     y, x = (min(size // 2, max(0, size - side)) // _SIDE * _SIDE for size in image.shape)
     window = Window(y, y + side, x, x + side).clip(Window.whole(image.shape))
     if min(window.shape) < 16 or image.dtype.kind == "b":
-        return []
-    planes = image.read_in_place(range(len(channels)), window)
+        return [], 0
+    planes = image.read_in_place(channels, window)
     limits = [hot_limit(planes[c]) for c in range(len(channels))]
-    count = sum(len(find_hot(planes[c], limit)[0]) for c, limit in enumerate(limits))
-    return limits if is_by_mass or count >= _ENOUGH else []
+    return limits, sum(len(find_hot(planes[c], limit)[0]) for c, limit in enumerate(limits))
 
 
 def despiked(image: Image, limits: Sequence[float], seen: list | None = None) -> Image:

@@ -10,7 +10,7 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.host import on_host
 
 _LEAST_HEIGHT = 50  # counts above the neighbours; steinbock's own filter leaves lower ones
-_OVER_SIGNAL, _OVER_NEIGHBOURS = 3, 4
+_OVER_SIGNAL, _OVER_NEIGHBOURS = 1.5, 4
 _STEPS = [(y, x) for y in range(3) for x in range(3) if (y, x) != (1, 1)]
 
 

@@ -40,8 +40,10 @@ class SceneCells:
             )
         self.unit = 1.0 if self.image else self.diameter / _POINT_WIDTH
         self.top = max(0, math.ceil(math.log2(self.size.max() / self.unit / SIDE)))
-        self.owners, self.means = made_once(48)(self._owners), made_once(8)(self._means)
+        self.values = made_once(2)(self._values)
+        self.owners, self.means = made_once(32)(self._owners), made_once(5)(self._means)
 
+    @cached_property
     def described(self) -> dict[str, Any]:
         boxes = {}
         for sample in self.scene.samples:
@@ -65,7 +67,7 @@ class SceneCells:
         both = [coded.codes[self.rows] for coded in (self.called.samples, self.called.types)]
         return np.where(is_usable, both, -1).astype("<i2")
 
-    def values(self, marker: str) -> np.ndarray:
+    def _values(self, marker: str) -> np.ndarray:
         return self.results.judged(self.scene.slide, self.rows, [marker])[:, 0].astype("<f4")
 
     def contrast(self, channel: int) -> list[float]:

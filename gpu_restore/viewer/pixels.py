@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from gpu_restore.io.background import subtract_background
 from gpu_restore.io.images import Image, open_image
 from gpu_restore.io.results import ResultsFolder
+from gpu_restore.threads import made_once
 from gpu_restore.window import Window
 
 SIDE = 512
@@ -94,7 +94,7 @@ def blend(planes: Iterable[tuple[np.ndarray, Look]]) -> bytes:
 
 # A plane is 1 MB. The two caches are apart so that the many reads for one coarse tile do not push
 # out the other coarse ones, which took long to make.
-@lru_cache(128)
+@made_once(64)
 def _read(image: Image, level: int, channel: int, tile: Tile) -> np.ndarray:
     if not getattr(_here, "is_wanted", lambda: True)():
         raise AbandonedError
@@ -104,7 +104,7 @@ def _read(image: Image, level: int, channel: int, tile: Tile) -> np.ndarray:
     return np.pad(pixels.astype(np.float32), [(0, SIDE - size) for size in pixels.shape])
 
 
-@lru_cache(400)
+@made_once(272)
 def _joined(pixels: Pixels, channel: int, tile: Tile) -> np.ndarray:
     level, column, row = tile.level - 1, 2 * tile.column, 2 * tile.row
     below = [[Tile(level, column + x, row + y) for x in (0, 1)] for y in (0, 1)]

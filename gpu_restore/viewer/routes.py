@@ -31,7 +31,7 @@ def application(folder: Watched, token: str, quick: Executor, slow: Executor) ->
     """Tiles of a whole slide have workers of their own, so that nothing else waits for them."""
     given = {"folder": folder, "token": token, "quick": quick, "slow": slow}
     routes = [(r"/([^/]*)/?([a-z]*)((?:/[0-9]{1,9})*)", _Handler, given)]
-    return Application(routes, compress_response=True, log_function=lambda _: None)  # type: ignore[arg-type]
+    return Application(routes, log_function=lambda _: None)  # type: ignore[arg-type]
 
 
 class _Handler(RequestHandler):
@@ -85,8 +85,13 @@ class _Handler(RequestHandler):
         def task() -> Any:
             with as_long_as(lambda: self.is_wanted):
                 made = make()
-            is_array = isinstance(made, np.ndarray)
-            return (zlib.compress(made.tobytes(), 1) if is_array else made), is_array
+            if isinstance(made, np.ndarray) and made.dtype.kind == "f":
+                return made.tobytes(), False  # measurements do not shrink
+            if isinstance(made, np.ndarray | str):  # for the sake of slow tunnels
+                return zlib.compress(
+                    made.encode() if isinstance(made, str) else made.tobytes(), 1
+                ), True
+            return made, False
 
         try:
             made, is_deflated = await asyncio.get_running_loop().run_in_executor(workers, task)

@@ -75,6 +75,7 @@ def serving(results: ResultsFolder, port: int | None = None) -> Iterator[str]:
         address = f"http://{_LOOPBACK}:{sockets[0].getsockname()[1]}/{token}/"
         thread = threading.Thread(target=asyncio.run, args=[run()])
         thread.start()
+        quick.submit(folder.study().prepare)
         try:
             yield address
         finally:

@@ -38,9 +38,14 @@ class Study:
         self.stamp = make_key(results.normalization.key)
         self.samples, self.types = list(results.samples), type_names(results)
         self.scenes = [scene for slide in results.slides for scene in scenes_of(results, slide)]
+        self.scene_of = {
+            sample: i for i, scene in enumerate(self.scenes) for sample in scene.samples
+        }
+        self.flagged = flag_squares(results.thresholds)
         self.corrections.wanted()  # a file that cannot be read is refused at the start
         self.called = made_once(2)(lambda slide: Called.read(results, slide, self.types))
         self.cells = made_once(2)(self._cells)
+        self.evidence = made_once(8)(self._evidence)
         # What was read of the images is still good after other gates were applied.
         self._pixels: dict[Hashable, Pixels | str] = earlier._pixels if earlier else {}
         self._lock = threading.Lock()
@@ -48,17 +53,16 @@ class Study:
     def page(self, notes: list[str]) -> str:
         results, width = self.results, len(self.results.markers)
         facts = [square_facts(row) for row in results.thresholds.to_dict("records")]
-        scene_of = {sample: i for i, scene in enumerate(self.scenes) for sample in scene.samples}
         samples = [
             {
                 "name": name,
-                "scene": scene_of[name],
+                "scene": self.scene_of[name],
                 "squares": pack({"squares": facts[i * width :][:width]}),
             }
             for i, name in enumerate(self.samples)
         ]
         data = {
-            **gate_data(results, flag_squares(results.thresholds)),
+            **gate_data(results, self.flagged),
             "samples": samples,
             "types": list(zip(self.types, colours_of(self.types), strict=True)),
             "corrections": self.corrections.pending(),
@@ -69,7 +73,15 @@ class Study:
         title = f"gpu_restore: {results.path.name}"
         return page(title, "", [asset(_ASSETS / "viewer.html")], data, assets, is_served=True)
 
-    def evidence(self, row: int, column: int) -> dict[str, Any]:
+    def prepare(self) -> None:
+        """Make what the page will ask for first, while the browser is still reading it."""
+        (row, column, _), *_ = gate_data(self.results, self.flagged)["flagged"] or [(0, 0, "")]
+        self.evidence(row, column)
+        self.scene(number := self.scene_of[self.samples[row]])
+        (cells := self.cells(number)).values(self.results.markers[column])
+        cells.owners(Tile(cells.top, 0, 0))
+
+    def _evidence(self, row: int, column: int) -> dict[str, Any]:
         """As a row of the report, but of one marker and its partners, which `columns` lists."""
         results, sample, marker = self.results, self.samples[row], self.results.markers[column]
         slide, table = results.samples[sample], results.thresholds
@@ -87,7 +99,7 @@ class Study:
 
     def scene(self, number: int) -> dict[str, Any]:
         pixels = self.pixels(number)
-        return self.cells(number).described() | {"noPixels": isinstance(pixels, str) and pixels}
+        return self.cells(number).described | {"noPixels": isinstance(pixels, str) and pixels}
 
     def picture(self, number: int, tile: Tile, looks: list[Look], is_draft: bool) -> bytes:
         pixels = self.pixels(number)

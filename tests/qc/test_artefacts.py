@@ -128,3 +128,12 @@ def test_the_simulators_artefacts_are_named_and_mapped(tmp_path):
     assert list(marked(results)) == ["hot pixels", "out of register"]
     sound = cohort_slide(0, size=512, channels=5).render(Window(0, 512, 0, 512))
     assert np.asarray(results.image("slide1"))[1].max() < 1.5 * sound[1].max()
+
+
+def test_hot_pixels_make_no_nuclei(backend):
+    plane = cohort_slide(0, size=256, channels=2).render()[0]
+    spoilt = artefacts.hot_pixels(plane, 0.003, 40_000)
+    clean, found = (gpu_restore.segment(p, backend=backend.name)[0] for p in (plane, spoilt))
+    assert found.max() == clean.max() and ((found > 0) == (clean > 0)).mean() > 0.99
+    results = gpu_restore.quantify(spoilt, backend=backend.name)
+    np.testing.assert_array_equal(results.labels("slide1"), found)

@@ -75,8 +75,10 @@ def test_cells_lie_on_their_pixels_and_follow_the_threshold(results, browser):
 
         page.select_option("#colouring", "types")
         types = results.normalized("slide2")["CellType"][own].astype(str)
-        shades = pd.Series(map(tuple, colours(page, "overlay", places)), types.index)
-        assert shades.groupby(types).nunique().max() == 1 and shades.nunique() == types.nunique()
+        key = {
+            name: list(bytes.fromhex(colour[1:])) for name, colour in page.evaluate("DATA.types")
+        }
+        assert np.abs(colours(page, "overlay", places) - [key[name] for name in types]).max() < 4
         assert page.locator("#axes .textpoint").all_text_contents() == ["A1", "A2", "B1", "B2"]
         assert page.evaluate("document.documentElement.scrollHeight") == 650
 

@@ -12,7 +12,7 @@ from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.scattered import count_scattered
 from gpu_restore.cells.survey import survey
 from gpu_restore.io.cell_files import Batch
-from gpu_restore.io.despiked import find_hot_limits
+from gpu_restore.io.despiked import find_hot_limits, for_segmenting
 from gpu_restore.io.folder import remove, scratch
 from gpu_restore.io.images import Image
 from gpu_restore.io.layout import slide_path
@@ -112,7 +112,8 @@ class _Passes:
             with_tile, halo, segmentation = partial(self._with_mask, slide.mask), 0, None
         else:
             with timed(self.timings, "survey"):
-                stain = nuclear_plane(slide.image, slide.nuclear, self.work, runner)
+                plane, channel = nuclear_plane(slide.image, slide.nuclear, self.work, runner)
+                stain = runner.call(for_segmenting, plane, channel), channel
                 recipe = runner.call(survey_slide, *stain, how, runner.backend)
             own = slide.segmenter_channels
             read: tuple[Image, int | list[int]] = (slide.image, own) if own else stain

@@ -1,0 +1,127 @@
+"""`run`, `normalize` and the exports as whole processes, report included. Needs 20 GB of disk."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+import gpu_restore
+from benchmarks.common import main
+from benchmarks.processes import median_run, mosaic, timed_command, timed_python
+from gpu_restore.io.images import open_image
+from gpu_restore.simulation.cohort import MAKE_UPS
+from gpu_restore.simulation.tables import simulate_table
+from gpu_restore.tools.bench import read_floor
+
+PANDAS = "import sys, pandas; pandas.read_parquet(sys.argv[1]).to_parquet(sys.argv[2])"
+EXPORTS = {"h5ad": "a.h5ad", "csv": "a.csv", "geojson": "outlines", "ome-zarr": "images"}
+NODE_CORES, SAMPLES_A_SECOND = 16, 100
+
+
+def fresh(*arguments: object, out: Path, repeats: int = 3) -> dict:
+    runs = []
+    for _ in range(repeats):
+        shutil.rmtree(out, ignore_errors=True)
+        runs.append(timed_command(*arguments, "--backend", "numpy", out=out))
+    return median_run(runs)
+
+
+def ratio(one: dict, other: dict) -> float:
+    return round(one["seconds"] / other["seconds"], 2)
+
+
+def large_table(folder: Path) -> dict:
+    cells, figures = simulate_table(2_000_000, MAKE_UPS[1], channels=41).cells, {}
+    x, y = np.random.default_rng(0).uniform(0, 30_000, (2, len(cells)))
+    placed = cells.assign(X_centroid=x, Y_centroid=y)
+    for name, table in {"without_positions": cells, "with_positions": placed}.items():
+        table.to_parquet(path := folder / "cells.parquet")
+        ours = fresh("normalize", path, out=folder / "out")
+        plain = median_run([timed_python("-c", PANDAS, path, folder / "copy") for _ in range(3)])
+        figures[name] = {"normalize": ours, "pandas": plain, "ratio": ratio(ours, plain)}
+    return figures
+
+
+def many_markers(folder: Path) -> dict:
+    figures = {}
+    for count in (100, 1000):
+        tables = [
+            simulate_table(5000, MAKE_UPS[1], channels=51, seed=s).cells for s in range(count // 50)
+        ]
+        wide = tables[0][["CellID"]].join(
+            [t.iloc[:, 2:].add_suffix(f" {i}x") for i, t in enumerate(tables)]
+        )
+        wide.to_parquet(path := folder / "wide.parquet")
+        figures[count] = fresh("normalize", path, out=folder / "out", repeats=1)
+    return figures
+
+
+def many_slides(folder: Path) -> dict:
+    shapes = {"many": {"slides": 196, "size": 512}, "one": {"slides": 1, "size": 14 * 512}}
+    sheets = {
+        name: gpu_restore.simulate(folder / f"{name}-slides", **own) for name, own in shapes.items()
+    }
+    times = {
+        "run": {name: fresh("run", sheet, out=folder / name) for name, sheet in sheets.items()}
+    }
+    for to, file in EXPORTS.items():
+        times[to] = {
+            n: timed_command("export", folder / n, "--to", to, out=folder / f"{n}-{file}")
+            for n in shapes
+        }
+    return {name: own | {"ratio": ratio(own["many"], own["one"])} for name, own in times.items()}
+
+
+def large_slide(folder: Path) -> dict:
+    gpu_restore.simulate(folder / "slides", slides=1, size=12288, channels=40)
+    image, out = folder / "slides/slide1.ome.zarr", folder / "out"
+    unmended = fresh("run", image, "--keep-artefacts", "--no-levelling", out=out)
+    ours = fresh("run", image, out=out)
+    stages, reading = (
+        gpu_restore.Results(out).record("slide1").image.timings,
+        read_floor(open_image(image)),
+    )
+    figures = {"run": ours, "read_floor_s": reading, "mending_ratio": ratio(ours, unmended)}
+    if shutil.which("py-spy"):
+        cpu, held = ours["cpu_seconds"], _holding_the_gil(image, folder)
+        # Whatever leaves the second core idle is serial, whether or not it holds the GIL.
+        serial = max(held, 2 * ours["seconds"] - cpu)
+        on_the_gpu = 2 * (stages["label"] + stages["measure"] - reading)
+        figures |= {
+            "gil_share": round(held / cpu, 3),
+            "serial_or_gil_share": round(serial / cpu, 3),
+            "estimate_16_cores_s": round(serial + (cpu - serial) / NODE_CORES, 1),
+            "estimate_16_cores_and_gpu_s": round(
+                serial + (cpu - serial - on_the_gpu) / NODE_CORES, 1
+            ),
+        }
+    tenfold = mosaic(image, folder / "ten.ome.zarr", (2, 5), list(product(range(2), range(5))))
+    larger = fresh("run", tenfold, out=out, repeats=1)
+    return figures | {"ten_times": larger, "ten_times_ratio": ratio(larger, ours)}
+
+
+def _holding_the_gil(image: Path, folder: Path) -> float:
+    """In seconds, from a sampling profiler."""
+    spy = ["py-spy", "record", "--gil", "--nonblocking", "-f", "raw", "-r", SAMPLES_A_SECOND]
+    run = [sys.executable, "-m", "gpu_restore", "run", image, "-q", "-o", folder / "spied"]
+    subprocess.run([*map(str, [*spy, "-o", folder / "stacks", "--", *run])], capture_output=True)
+    counts = (int(line.rsplit(" ", 1)[1]) for line in (folder / "stacks").read_text().splitlines())
+    return sum(counts) / SAMPLES_A_SECOND
+
+
+def measure(data: Path | None) -> dict:
+    """The parts that are named as arguments, or else all."""
+    figures = {}
+    for part in (large_table, many_markers, many_slides, large_slide):
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            with tempfile.TemporaryDirectory() as folder:
+                figures[part.__name__] = part(Path(folder))
+    return figures
+
+
+if __name__ == "__main__":
+    main(measure)
