@@ -55,7 +55,9 @@ def many_markers(folder: Path) -> dict:
         wide = tables[0][["CellID"]].join(
             [t.iloc[:, 2:].add_suffix(f" {i}x") for i, t in enumerate(tables)]
         )
-        wide.to_parquet(path := folder / "wide.parquet")
+        wide.set_axis(["CellID", *(f"M{i}" for i in range(count))], axis=1).to_parquet(
+            path := folder / "wide.parquet"
+        )
         figures[count] = fresh("normalize", path, out=folder / "out", repeats=1)
     return figures
 

@@ -36,6 +36,7 @@ from gpu_restore.api.types import (
 )
 from gpu_restore.errors import InputError
 from gpu_restore.io.records import Outcomes, finished
+from gpu_restore.pipeline.execution.processes import runner_for
 from gpu_restore.pipeline.execution.progress import timed
 from gpu_restore.pipeline.folder.run import Run, open_run
 from gpu_restore.pipeline.inputs import as_names
@@ -294,16 +295,17 @@ def _normalize(current: Run, outcomes: Outcomes, choices: Choices, report: bool)
     from gpu_restore.pipeline.normalize.cohort import normalize_cohort
 
     normalization, progress = None, current.arguments["progress"]
+    runner = runner_for(finished(outcomes), current.runner)
     if finished(outcomes):
         with timed(current.timings, "normalize"):
             normalization = normalize_cohort(
-                outcomes, choices, current.store, current.work, current.runner, progress
+                outcomes, choices, current.store, current.work, runner, progress
             )
     folder = current.finish(outcomes, normalization)
     if report and not is_whole_page(folder.path / "report.html"):
         from gpu_restore.pipeline.report.write import write_report
 
         with timed(current.timings, "report"):
-            write_report(folder, current.runner)
+            write_report(folder, current.runner if folder.held_images else runner)
         current.add_time(folder)
     return Results.of(folder)

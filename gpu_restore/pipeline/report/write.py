@@ -25,6 +25,7 @@ from gpu_restore.report.composition import colours_of, composition_section
 from gpu_restore.report.page import Html, page
 from gpu_restore.report.squares import Detail, choose_partners, score_grids
 from gpu_restore.report.views import ASSETS, pair_scores_section, review_section, tissue_section
+from gpu_restore.threads import each
 
 _MOST_BYTES = 24_000_000
 _BYTES_PER_VALUE = 16  # a task holds about two copies of a slide's values
@@ -200,7 +201,9 @@ def _embedding(results: ResultsFolder, slides: list[Gathered], runner: Runner) -
     levels, raw = levels.loc[:, shared], raw[:, shared]
     # Before: one scale per marker for the whole cohort, so the two differ by normalization alone.
     scaled = [raw / levels.median().to_numpy(), raw / levels.to_numpy()[sample_of]]
-    before, after = runner.map(embedding.embed, scaled)
+    before, after = runner.call(
+        each, embedding.embed, scaled, np.inf
+    )  # scikit-learn is loaded once
     return [
         embedding.embedding_section(before, after, sample_of, list(results.samples), shared.sum())
     ]
