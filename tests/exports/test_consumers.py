@@ -12,6 +12,7 @@ import pytest
 from gpu_restore import export
 from gpu_restore.io.images import open_image
 from tests.images.helpers import whole
+from tests.test_manual import ROOT, examples
 
 pytestmark = pytest.mark.consumers
 
@@ -47,6 +48,16 @@ def test_scanpy(adata):
     scanpy.pp.log1p(adata)
     scanpy.tl.rank_genes_groups(adata, "CellType", method="wilcoxon", use_raw=False)
     assert adata.uns["rank_genes_groups"]["names"]["Helper"][0] == "CD4"
+
+
+def test_the_manuals_recipe_for_squidpy(tmp_path, monkeypatch):
+    pytest.importorskip("squidpy")
+    monkeypatch.chdir(tmp_path)
+    page, made = ROOT / "docs/cell-types.md", {}
+    exec(examples(page, "python") + examples(page, "py"), made)
+    names = list(made["adata"].obs["CellType"].cat.categories)
+    tumour, stroma = names.index("Epithelial"), names.index("Stromal")
+    assert made["scores"][tumour, tumour] > 2 > -2 > made["scores"][tumour, stroma]  # it has nests
 
 
 def test_spatialdata(cohort, adata, tmp_path):

@@ -53,6 +53,8 @@ def test_an_uneven_background_is_levelled_and_told_of(kind, seed, tmp_path):
     assert results.thresholds["note"].str.contains(kind).all()
     pd.testing.assert_frame_equal(results.cells()[channels], spoilt[channels])
     assert list(marked(results)) == [f"levelled {kind}"]
+    with pytest.warns(gpu_restore.InputWarning, match="for levelled values"):
+        gpu_restore.export(results, "scimap-gates", tmp_path / "gates.csv")
     found = gpu_restore.find_thresholds(spoilt, backend="numpy")
     np.testing.assert_array_equal(
         gpu_restore.apply_thresholds(spoilt, found)[results.markers], calls[1]

@@ -1,6 +1,7 @@
 """Cell tables in mcquant's layout, and gates in scimap's."""
 
 import csv
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from gpu_restore.errors import InputError
+from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.exports.cohort import Cohort, Note
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.io.sheets import guard, write_sheet
+from gpu_restore.names import some
 
 
 def csv_notes(cohort: Cohort) -> dict[str, Note]:
@@ -47,6 +49,13 @@ def write_gates(results: ResultsFolder, path: Path) -> None:
     """`markers`, then a column per sample, on the log1p scale. A failed threshold is blank."""
     if "markers" in results.samples:
         raise InputError("scimap's gates cannot have a sample called 'markers'; rename it.")
+    if uneven := [s for own in results.normalization.slides.values() for s in own.levellings]:
+        note = (
+            f"The gates of {some(uneven)} are for levelled values, and scimap sets them against "
+            f"the "
+            "raw ones; take the calls from the h5ad's `positive` layer, or use --no-levelling."
+        )
+        warnings.warn(note, InputWarning, stacklevel=2)
     wide = results.thresholds.pivot(index="marker", columns="sample", values="threshold")
     gates = np.log1p(wide.reindex(index=results.markers, columns=list(results.samples)))
     write_sheet(gates.rename_axis(index="markers", columns=None).reset_index(), path)
