@@ -48,10 +48,13 @@ def typical_width(areas: np.ndarray, pixel_size: float | None) -> float:
 
 
 def other_width(areas: np.ndarray, diameter: float) -> float | None:
-    """The width of the nuclei that are out of `diameter`'s reach, if they cover much."""
-    apart = np.log2(WIDTHS / diameter)
+    """The width of the nuclei that are out of `diameter`'s reach, if they cover much.
+
+    From afar a nest of small nuclei can pass for a large one, so they must also be several.
+    """
+    apart, counts = np.log2(WIDTHS / diameter), areas / (np.pi / 4 * WIDTHS**2)
     for side in (apart > _WITHIN_REACH, apart < -_WITHIN_REACH):
-        if areas[side].sum() > 0.2 * areas.sum():
+        if areas[side].sum() > 0.2 * areas.sum() and counts[side].sum() >= 2:
             return round(float(2 ** np.average(np.log2(WIDTHS), weights=areas * side)), 1)
     return None
 

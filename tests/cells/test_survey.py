@@ -5,8 +5,10 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
+import zarr
 from scipy import ndimage
 
+import gpu_restore
 from benchmarks.nuclei import draw_nuclei, expose, f1
 from gpu_restore.cells.nucleus_size import WIDTHS, typical_width
 from gpu_restore.cells.recipe import Recipe
@@ -174,3 +176,9 @@ def test_little_of_an_ordinary_slide_is_read():
 def test_absurd_sizes_are_refused(sizes):
     with pytest.raises(InputError, match=next(iter(sizes))):
         recipe_of(np.zeros((9, 9)), **sizes)
+
+
+def test_a_nest_of_small_nuclei_is_not_told_of_as_large_ones(tmp_path):
+    gpu_restore.simulate(tmp_path, size=512)
+    stain = zarr.open(tmp_path / "slide3.ome.zarr")["0"][0]
+    assert recipe_of(stain).other_diameter is None

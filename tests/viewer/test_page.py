@@ -78,7 +78,8 @@ def test_cells_lie_on_their_pixels_and_follow_the_threshold(results, browser):
         key = {
             name: list(bytes.fromhex(colour[1:])) for name, colour in page.evaluate("DATA.types")
         }
-        assert np.abs(colours(page, "overlay", places) - [key[name] for name in types]).max() < 4
+        errors = np.abs(colours(page, "overlay", places) - [key[name] for name in types])
+        assert list(np.flatnonzero(errors.max(axis=1) >= 4)) == [len(places) // 2]  # the picked one
         assert page.locator("#axes .textpoint").all_text_contents() == ["A1", "A2", "B1", "B2"]
         assert page.evaluate("document.documentElement.scrollHeight") == 650
 
