@@ -5,16 +5,8 @@ import sys
 
 NAMES = (
     *("segmentation", "platforms", "thresholds", "artefacts", "cell_types", "paper", "unmixing"),
-    *(
-        "speed",
-        "whole_run",
-        "reading",
-        "threshold_speed",
-        "cohort",
-        "report",
-        "viewer",
-        "kernel_budget",
-    ),
+    *("speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
+    "kernel_budget",
 )
 
 for name in NAMES:

@@ -1,4 +1,4 @@
-"""Cohorts: many slides, many cells, worker processes, and a plane past 2**31 pixels."""
+"""Cohorts: many cells, worker processes, and a plane past 2**31 pixels."""
 
 import tempfile
 from pathlib import Path
@@ -15,19 +15,6 @@ from gpu_restore.pipeline.execution.progress import timed
 from gpu_restore.simulation.cohort import GAINS, MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
 from gpu_restore.window import Window
-
-
-def many_slides(folder: Path) -> dict:
-    """The whole process's peak; its workers are threads of the driver."""
-    sheet = pd.read_csv(gpu_restore.simulate(folder / "many", slides=200, size=512))
-    figures = {}
-    for count in (20, 200):
-        path = folder / f"many/first{count}.csv"
-        sheet[:count].to_csv(path, index=False)
-        for command in ("quantify", "run"):
-            out = folder / f"{command}{count}"
-            figures[f"{command}_{count}_slides"] = timed_command(command, path, out=out)
-    return figures
 
 
 def ten_million_cells(folder: Path) -> dict:
@@ -102,7 +89,7 @@ def far_corner(folder: Path) -> dict:
 
 def measure(data: Path | None) -> dict:
     figures = {}
-    for part in (many_slides, ten_million_cells, worker_processes, far_corner):
+    for part in (ten_million_cells, worker_processes, far_corner):
         with tempfile.TemporaryDirectory() as folder:
             figures[part.__name__] = part(Path(folder))
     return figures

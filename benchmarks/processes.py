@@ -11,7 +11,10 @@ from gpu_restore.io.zarr_writer import create_image
 
 
 def timed_python(*arguments: object) -> dict[str, float]:
-    """Wall seconds, CPU seconds and peak memory of one Python process."""
+    """Wall seconds, CPU seconds and peak memory of one Python process.
+
+    If it has worker processes, the memory is that of the largest alone.
+    """
     # Through a small go-between: a child's peak memory starts from its parent's.
     done = subprocess.run(
         [sys.executable, "-S", "-c", _GO_BETWEEN, sys.executable, *map(str, arguments)],

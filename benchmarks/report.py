@@ -10,6 +10,7 @@ import pandas as pd
 
 import gpu_restore
 from benchmarks.common import main
+from gpu_restore.pipeline.execution.processes import runner_for
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.simulation.cohort import MAKE_UPS
@@ -66,16 +67,15 @@ def _images(out: Path, samples: int = SAMPLES) -> gpu_restore.Results:
 
 
 def _report(results: gpu_restore.Results) -> dict:
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall, timings = time.perf_counter(), results.info["timings"]
     with open_runner("numpy") as runner:
-        path = write_report(results, runner)
+        path = write_report(results, runner_for([*map(results.record, results.slides)], runner))
     return {
         "samples": len(results.samples),
         "markers": len(results.markers),
         "megabytes": round(path.stat().st_size / 1e6, 2),
         "write_s": round(time.perf_counter() - wall, 2),
-        "write_cpu_s": round(time.process_time() - cpu, 2),
-        "run_without_report_s": round(results.info["timings"]["total"], 2),
+        "run_without_report_s": round(timings["total"] - timings["report"], 2),
         **_in_browser(path),
     }
 

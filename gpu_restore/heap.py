@@ -1,4 +1,4 @@
-"""Keep the memory of one tile for the next."""
+"""Keep the memory of one tile for the next, and no longer."""
 
 import ctypes
 import platform
@@ -17,3 +17,12 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for setting, megabytes in ((_TRIM_THRESHOLD, 256), (_TOP_PAD, 64), (_MMAP_THRESHOLD, 32)):
             ctypes.CDLL(None).mallopt(setting, megabytes << 20)
+
+
+def hand_back_freed_memory() -> None:
+    """Between stages: each thread keeps what it freed, in pieces too small for a table's arrays."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -42,6 +42,17 @@ def each(function: Callable[[Item], Result], items: Iterable[Item], size: float)
         return list(helpers.map(helper, items))
 
 
+def together(*calls: Callable[[], Any], size: float) -> list:
+    """Unlike calls, side by side. Each may use every thread, to fill in while another uses one."""
+    allowed = getattr(_here, "threads", 1)
+
+    def make(call: Callable[[], Any]) -> Any:
+        with allowing(allowed):
+            return call()
+
+    return each(make, calls, size)
+
+
 def ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """As `each`, for large results that are used one by one while the next few are made."""
     allowed = getattr(_here, "threads", 1)

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpu_restore.calls import is_positive
 from gpu_restore.errors import InputError
-from gpu_restore.phenotype.evidence import Calls, strengths
+from gpu_restore.phenotype.evidence import strength_of, touching
 from gpu_restore.threads import each
 
 ROOT, AMBIGUOUS, UNKNOWN = "all", "Ambiguous", "Unknown"
@@ -98,16 +97,17 @@ class Naming:
         """
         if not self.markers or not len(normalized):
             return np.full(len(normalized), self.names.index(UNKNOWN), np.int16)
-        ruled = [markers.index(marker) for marker in self.markers]
-        inner = None if over_nucleus is None else over_nucleus / thresholds[ruled]
-        own = np.empty((len(normalized), len(ruled)), np.float32, order="F")
-        for column, marker in enumerate(ruled):
-            values = normalized[:, marker]
-            # Rounding must not undo a call.
-            own[:, column] = np.where(is_positive(values), np.maximum(values, 1.000001), values)
-        return self.by_strengths(
-            strengths(Calls(own, (backgrounds / thresholds)[ruled], doubts[ruled], xy, inner))
-        )
+        near = touching(xy)
+        strengths = np.empty((len(normalized), len(self.markers)), np.float32, order="F")
+
+        def weigh(column: int) -> None:
+            m = markers.index(self.markers[column])
+            inner = None if over_nucleus is None else over_nucleus[:, column] / thresholds[m]
+            floor = backgrounds[m] / thresholds[m]
+            strengths[:, column] = strength_of(normalized[:, m], floor, doubts[m], near, inner)
+
+        each(weigh, range(len(self.markers)), len(normalized))
+        return self.by_strengths(strengths)
 
     def by_strengths(self, strengths: np.ndarray) -> np.ndarray:
         """The deepest type that each cell fits, going down from the root.

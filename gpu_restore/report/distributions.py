@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpu_restore.report.packing import raster
+from gpu_restore.restore.curves import finite_in_order
 
 # Only the sorted values at a few hundred ranks are stored. Neighbouring ranks are at most 1/320 of
 # the cells apart. Towards the bright end a gap holds at most a quarter of the cells above it, so
@@ -38,7 +39,7 @@ class Distribution:
 
     @classmethod
     def of(cls, values: np.ndarray, threshold: float) -> "Distribution | None":
-        ordered = np.sort(values[np.isfinite(values)])
+        ordered = finite_in_order(values)
         if not len(ordered):
             return None
         ranks = kept_ranks(len(ordered))

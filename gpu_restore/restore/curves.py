@@ -54,10 +54,14 @@ class Controls(NamedTuple):
     positive: np.ndarray  # the bright cells of each known subset, as FOXP3's are of CD4
 
 
+def finite_in_order(column: np.ndarray) -> np.ndarray:
+    ordered = np.sort(column)
+    return ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
+
+
 def curve_of(column: np.ndarray) -> Curves:
     """One marker's curve. Values that are not finite are left out."""
-    ordered = np.sort(column)
-    ordered = ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
+    ordered = finite_in_order(column)
     if not len(ordered):
         return Curves(*np.zeros((2, 1, len(_RANKS))))
     # Many cells may share the lowest value, often zero. The points go to the other cells.

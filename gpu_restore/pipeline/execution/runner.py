@@ -12,6 +12,7 @@ from dask.local import get_async
 
 from gpu_restore.backends import Backend
 from gpu_restore.errors import BackendError, DeviceMemoryError
+from gpu_restore.heap import hand_back_freed_memory
 from gpu_restore.pipeline.execution.progress import Advance, ignore
 from gpu_restore.pipeline.execution.self_check import check_backend
 from gpu_restore.threads import allowing
@@ -64,9 +65,10 @@ class Runner(ABC):
         return max(1, self.workers // tasks)
 
     def fitting(self, size: float) -> int:
-        """How many tasks that each hold so many bytes may run at once."""
+        """How many tasks that each hold so many bytes may run at once. It makes room for them."""
         if size * self.workers <= _SURELY_FREE:
             return self.workers
+        hand_back_freed_memory()
         from distributed.system import MEMORY_LIMIT  # it knows a container's and a job's limits
 
         return int(max(1, min(self.workers, MEMORY_LIMIT // 2 // size)))

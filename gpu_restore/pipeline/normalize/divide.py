@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from gpu_restore.phenotype.tally import count_impossible, impossible_pairs, posi
 from gpu_restore.pipeline.normalize.slide_cells import REASONS, Cohort, SlideCells
 from gpu_restore.positions import tissue_area
 from gpu_restore.qc.levelling import level_cells
-from gpu_restore.threads import ahead, blocks, each
+from gpu_restore.threads import ahead, blocks, each, together
 
 _BLOCK = 1 << 13  # cells that fit in the cache together
 
@@ -55,31 +57,37 @@ class Divided:
         """Every cell's cluster and type is saved, for `batches`."""
         cells, xy, pairs = self.cells, self.cells.positions(), impossible_pairs(self.markers)
         clusters, types = np.full((2, cells.count), NO_CLUSTER, np.int16)
-        found = []
 
-        def count_block(block: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-            rows, values = block
-            clusters[rows] = assign_clusters(model, values, backend)
-            return np.r_[*_positive_and_known(values), count_impossible(is_positive(values), pairs)]
+        def count_block(rows: np.ndarray, values: np.ndarray, some: slice) -> np.ndarray:
+            clusters[rows[some]] = assign_clusters(model, own := values[some], backend)
+            return np.r_[*_positive_and_known(own), count_impossible(is_positive(own), pairs)]
 
-        for i, rows, values in self._normalized():
-            parts = [(rows[some], values[some]) for some in blocks(len(rows), _BLOCK) or [slice(0)]]
-            *counts, impossible = np.sum(each(count_block, parts, _BLOCK * values.shape[1]), axis=0)
-            places = None if xy is None else xy[rows]
-            inner = cells.over_nucleus(naming.markers, rows)
-            levels = self.thresholds[i], self.backgrounds[i], self.doubts[i]
-            types[rows] = naming.name(self.markers, values, *levels, places, inner)
-            members = rows_by_index(types[rows], len(naming.names))
-            found.append(
-                Counted(
-                    _share(*np.reshape(counts, (2, -1))),
-                    np.bincount(clusters[rows] + 1, minlength=len(model.centres) + 1)[1:],
-                    np.array([len(own) for own in members]),
-                    positivity(values, members),
-                    int(impossible),
-                    np.nan if places is None else tissue_area(places),
-                )
+        def count_sample(i: int, rows: np.ndarray, values: np.ndarray) -> Counted:
+            places, parts = (
+                None if xy is None else xy[rows],
+                blocks(len(rows), _BLOCK) or [slice(0)],
             )
+            levels = self.thresholds[i], self.backgrounds[i], self.doubts[i]
+            types[rows], counted, area = together(
+                lambda: naming.name(
+                    self.markers, values, *levels, places, cells.over_nucleus(naming.markers, rows)
+                ),
+                lambda: each(partial(count_block, rows, values), parts, _BLOCK * values.shape[1]),
+                lambda: np.nan if places is None else tissue_area(places),
+                size=len(rows),
+            )
+            *counts, impossible = np.sum(counted, axis=0)
+            members = rows_by_index(types[rows], len(naming.names))
+            return Counted(
+                _share(*np.reshape(counts, (2, -1))),
+                np.bincount(clusters[rows] + 1, minlength=len(model.centres) + 1)[1:],
+                np.array([len(own) for own in members]),
+                positivity(values, members),
+                int(impossible),
+                area,
+            )
+
+        found = list(starmap(count_sample, self._normalized()))
         cells.workspace.save(("clusters and types", cells.number), np.stack([clusters, types]))
         return found
 

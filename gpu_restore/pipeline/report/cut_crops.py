@@ -20,6 +20,7 @@ _MOST_TILES, _TILE_SHARE = 3, 0.05  # a sample has one, and more only within thi
 _LARGEST_TILE = 1 << 26  # pixels
 _LABELS = -1  # stands for the label image among the channels
 _FOR_BLACK = 2000  # cells
+_ENOUGH, _SPREAD = 100_000, 1024  # cells of a sample to choose from, in squares of this side
 
 
 class Square(NamedTuple):
@@ -44,6 +45,14 @@ class _Cut(NamedTuple):
 Pictures = dict[Square | str, str]  # packed: a strip for each square, a field for each sample
 
 
+def _some(rows: np.ndarray, xy: np.ndarray) -> np.ndarray:
+    """Of a large sample, the cells in some squares from all over it."""
+    if len(rows) <= _ENOUGH:
+        return rows
+    lot = (xy[rows] // _SPREAD) @ [0.754877666, 0.569840291] % 1
+    return rows[lot <= np.quantile(lot, _ENOUGH / len(rows))]
+
+
 class SlideCrops:
     """Chooses every crop first, then reads each tile of each channel once."""
 
@@ -58,15 +67,18 @@ class SlideCrops:
 
         called = Called.read(results, order.slide)
         assert called.xy is not None  # every image's cells have positions
+        self.xy = called.xy
         self.ids = read_column(results.table_path("cells", order.slide), "CellID").to_numpy()
-        self.xy, self.members = (
-            called.xy,
-            {s: rows for s, rows in called.usable().items() if len(rows)},
-        )
+        self.members = {s: _some(rows, self.xy) for s, rows in called.usable().items() if len(rows)}
+        # From here on, a row is a place among these cells alone.
+        kept = np.sort(np.concatenate([np.empty(0, int), *self.members.values()]))
+        self.members = {s: kept.searchsorted(rows) for s, rows in self.members.items()}
+        self.xy, self.ids = self.xy[kept], self.ids[kept]
         self.values: dict[str, np.ndarray] = {}
         if order.squares:
-            values = results.judged(order.slide, np.arange(len(self.ids)))
-            self.values = dict(zip(results.markers, values.T, strict=True))
+            self.values = dict(
+                zip(results.markers, results.judged(order.slide, kept).T, strict=True)
+            )
 
         self.zoom = crops.Zoom.fit(cell_diameter(results.numbers(order.slide, ["Area"])))
         least = max(_TILE_SIDE, _TILE_CROPS * self.zoom.side * self.zoom.step)

@@ -1,7 +1,7 @@
 """What the report takes from one slide's tables: little, however many cells the slide has."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from gpu_restore.report.embedding import cells_per_sample
 from gpu_restore.report.phenotypes import profile_sums
 from gpu_restore.report.squares import Detail, sample_row
 from gpu_restore.report.tissue import tissue_map
+from gpu_restore.threads import together
 
 _BATCH_VALUES = 20_000_000
 _PROFILED = 50_000  # cells of a sample that are enough for the clusters' profiles
@@ -44,8 +45,25 @@ def gather(
 ) -> Gathered:
     """`given` is a slide, and the rows of each of its samples."""
     slide, tables = given
-    called, markers = Called.read(results, slide, types), results.markers
-    found = Gathered(np.zeros((len(markers), 3, clusters)), maps=_maps(results, slide, called))
+    called = Called.read(results, slide, types)
+    found, maps = together(
+        lambda: _samples(results, slide, called, tables, detail, clusters),
+        lambda: _maps(results, slide, called),
+        size=len(called.clusters),
+    )
+    return replace(found, maps=maps)
+
+
+def _samples(
+    results: ResultsFolder,
+    slide: str,
+    called: Called,
+    tables: list[SampleRows],
+    detail: Detail,
+    clusters: int,
+) -> Gathered:
+    markers = results.markers
+    found = Gathered(np.zeros((len(markers), 3, clusters)))
     limit, usable = cells_per_sample(len(results.samples)), called.usable()
     for (sample, values), own in zip(_values(results, slide, usable), tables, strict=True):
         cluster = called.clusters[usable[sample]]
