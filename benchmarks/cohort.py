@@ -7,10 +7,13 @@ from statistics import median
 import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster
+from scipy.spatial import KDTree
 
 import gpu_restore
 from benchmarks.common import main
+from benchmarks.nuclei import f1
 from benchmarks.processes import mosaic, timed_command
+from gpu_restore.io.cell_files import CENTROID
 from gpu_restore.pipeline.execution.progress import timed
 from gpu_restore.simulation.cohort import GAINS, MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
@@ -59,7 +62,10 @@ def _seconds(images: dict[str, Path], client: Client) -> float:
 
 
 def far_corner(folder: Path) -> dict:
-    """The same tissue at both ends of a blank slide must give the same cells at both."""
+    """The same tissue at both ends of a blank slide must give the same cells at both.
+
+    The network's grid of pixels falls differently on the two, which moves outlines a little.
+    """
     side, copies = 1024, 48
     gpu_restore.simulate(folder / "patch", slides=1, size=side, channels=3, margin=0.2)
     corners = [(0, 0), (copies - 1, copies - 1)]
@@ -75,15 +81,16 @@ def far_corner(folder: Path) -> dict:
     )
     half = len(cells) // 2
     first, second = cells[:half], cells[half:]
+    apart, nearest = KDTree(first[CENTROID]).query(second[CENTROID] - offset)
     truth = pd.read_csv(folder / "patch/truth/slide1.csv")
     return {
         **run,
         "pixels": (side * copies) ** 2,
         "cells_in_each_corner": [int(near.max()), len(np.unique(far)) - 1],
         "true_cells_in_each": len(truth),
-        "same_labels": bool(np.array_equal(np.where(near > 0, near + half, 0), far)),
-        "same_means": bool(np.array_equal(first["PanCK"], second["PanCK"])),
-        "same_centroids": bool(np.allclose(first["Y_centroid"] + offset, second["Y_centroid"])),
+        "f1_of_far_against_near": round(f1(far, near), 3),
+        "farthest_centroid_px": round(apart.max(), 2),
+        "r_of_means": round(np.corrcoef(first["PanCK"].iloc[nearest], second["PanCK"])[0, 1], 4),
     }
 
 

@@ -57,7 +57,7 @@ def histogram_alignment(source: np.ndarray, target: np.ndarray, marker: int, val
 
 def combat(source: np.ndarray, target: np.ndarray, marker: int, value: float) -> float:
     """ComBat (Johnson, Li and Rabinovic 2007) on the logs, with its parametric priors."""
-    batches = [np.log(source), np.log(target)]
+    batches = [np.log1p(source), np.log1p(target)]
     centre = np.concatenate(batches).mean(axis=0)
     unit = np.concatenate([batch - batch.mean(axis=0) for batch in batches]).std(axis=0)
     fitted = []
@@ -71,8 +71,8 @@ def combat(source: np.ndarray, target: np.ndarray, marker: int, value: float) ->
             variances = (scale + ((z - shifts) ** 2).sum(axis=0) / 2) / (n / 2 + shape - 1)
         fitted.append((shifts[marker], np.sqrt(variances[marker])))
     (shift, spread), (new_shift, new_spread) = fitted
-    score = ((np.log(value) - centre[marker]) / unit[marker] - shift) / spread
-    return float(np.exp((score * new_spread + new_shift) * unit[marker] + centre[marker]))
+    score = ((np.log1p(value) - centre[marker]) / unit[marker] - shift) / spread
+    return float(np.expm1((score * new_spread + new_shift) * unit[marker] + centre[marker]))
 
 
 THRESHOLDS = {"otsu": otsu, "triangle": triangle, "gaussian_mixture": gaussian_mixture}

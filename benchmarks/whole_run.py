@@ -1,5 +1,6 @@
 """`run`, `normalize` and the exports as whole processes, report included. Needs 20 GB of disk."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -81,8 +82,10 @@ def many_slides(folder: Path) -> dict:
 def large_slide(folder: Path) -> dict:
     gpu_restore.simulate(folder / "slides", slides=1, size=12288, channels=40)
     image, out = folder / "slides/slide1.ome.zarr", folder / "out"
-    unmended = fresh("run", image, "--keep-artefacts", "--no-levelling", out=out)
-    ours = fresh("run", image, out=out)
+    os.sync()  # or the first runs would share the machine with the writing of the slide
+    ways = ("--keep-artefacts", "--no-levelling"), ()
+    in_turn = [[fresh("run", image, *way, out=out, repeats=1) for way in ways] for _ in range(3)]
+    unmended, ours = map(median_run, zip(*in_turn, strict=True))
     stages, reading = (
         gpu_restore.Results(out).record("slide1").image.timings,
         read_floor(open_image(image)),
