@@ -75,6 +75,8 @@ def test_the_gpu_tests_are_collected_with_only_pytest_installed():
     script = (
         "import sys, pytest\n"
         "sys.modules.update(playwright=None, yaozarrs=None, matplotlib=None)\n"
+        "sys.modules.update(flowio=None, readimc=None, python_calamine=None, openpyxl=None)\n"
+        "sys.modules.update(marionette_driver=None)\n"
         "sys.exit(pytest.main(['--collect-only', '-q', '-m', 'gpu']))"
     )
     outcome = gpu_check.run([sys.executable, "-c", script], 300)

@@ -3,7 +3,6 @@
 import json
 import struct
 
-import flowio
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,6 +116,8 @@ def test_ark_and_histocat():
 
 
 def test_fcs(tmp_path):
+    import flowio  # here, so that a GPU node without it can still collect its tests
+
     with (tmp_path / "a.fcs").open("wb") as file:
         flowio.create_fcs(file, CELLS.to_numpy().ravel().tolist(), list(CELLS))
     assert_planted(normalize(tmp_path / "a.fcs"))
