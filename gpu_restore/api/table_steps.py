@@ -229,12 +229,18 @@ def name_cells(
     """
     frame = _as_frame(normalized, markers)
     names = _marker_columns(frame, markers)
-    rules = built_in_rules(names) if cell_types is None else read_rules(cell_types, names)
     if markers is None and not isinstance(normalized, pd.DataFrame):
         raise InputError("Name an array's columns with `markers`.")
-    naming, codes = Naming(rules), np.full(len(frame), -1)
     values, usable, origin = frame[names].to_numpy(float), _usable(frame), origin_of(normalized)
-    for rows in _by_sample_rows(frame, usable):
+    samples = [rows for rows in _by_sample_rows(frame, usable) if len(rows)]
+    in_all = [
+        m
+        for m, own in zip(names, values.T, strict=True)
+        if all(np.isfinite(own[rows]).any() for rows in samples)
+    ]
+    rules = built_in_rules(names, in_all) if cell_types is None else read_rules(cell_types, names)
+    naming, codes = Naming(rules), np.full(len(frame), -1)
+    for rows in samples:
         known = _surroundings(origin, frame.iloc[rows], names, naming.markers)
         codes[rows] = naming.name(names, values[rows], *known)
     return pd.Series(

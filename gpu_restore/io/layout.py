@@ -45,3 +45,8 @@ RESERVED = ("run.json", ".resume", ".work", ".lock", *COHORT_OUTPUTS, *SLIDE_OUT
 
 def slide_path(out: Path, part: str, slide: str) -> Path:
     return out / part / (file_name(slide) + _SUFFIXES[part])
+
+
+def option_for(sheet: str) -> str:
+    """Where a user's changes to one of our sheets belong."""
+    return "--cell-types" if sheet == RULES else "--gates"

@@ -27,7 +27,7 @@ from gpu_restore.io.cell_files import (
 from gpu_restore.io.despiked import despiked
 from gpu_restore.io.folder import read_info
 from gpu_restore.io.images import Image, open_image
-from gpu_restore.io.layout import RULES, STUDY_SHEETS, slide_path
+from gpu_restore.io.layout import RULES, STUDY_SHEETS, option_for, slide_path
 from gpu_restore.io.paths import checksum, local_path, size_of
 from gpu_restore.io.readers.arrays import IN_MEMORY
 from gpu_restore.io.readers.image import FINGERPRINT_PREFIX
@@ -408,7 +408,7 @@ class ResultsFolder:
         if is_edited(self.path / name, self._normalization):
             raise InputError(
                 f"{self.path / name} has been edited, and no longer fits the other results; "
-                "give the run's command again, with any corrections as --gates."
+                f"give the run's command again, with any corrections as {option_for(name)}."
             )
         return read_written(self.path / name, text_columns)
 

@@ -18,7 +18,7 @@ from gpu_restore.io.plain_data import gates_sheet, pairs_sheet, rules_sheet
 from gpu_restore.io.sheets import Sheet, SheetSource, read_sheet, write_sheet
 from gpu_restore.names import channel_matches, key, lookup
 
-RULE_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg")
+RULE_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg", "notpos")
 
 _SAMPLE = dict.fromkeys(["samples", "sample_id", "sample_name", "imageid"], "sample")
 _MARKER = dict.fromkeys(["markers", "marker_name", "target"], "marker")

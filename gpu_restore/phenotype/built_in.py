@@ -1,7 +1,7 @@
 """Rules for the common cell types, as far as a panel has their markers."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -14,8 +14,11 @@ from gpu_restore.phenotype.cell_types import ROOT
 _TYPES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
-def built_in_rules(markers: Sequence[str]) -> pd.DataFrame:
-    """In scimap's layout."""
+def built_in_rules(markers: Sequence[str], in_all: Collection[str]) -> pd.DataFrame:
+    """In scimap's layout. `in_all` are the markers that every slide has.
+
+    A slide that lacks a marker which speaks against a type still has that type, as it would alone.
+    """
     known = {m: found.name if (found := recognize(m)) else key(parse(m).marker) for m in markers}
 
     def listed(name: str, under: str) -> list[str]:
@@ -38,10 +41,7 @@ def built_in_rules(markers: Sequence[str]) -> pd.DataFrame:
         parent = about.get("parent", ROOT)
         if (own := signs(name)) and parent in {ROOT, *(row["name"] for row in rows)}:
             rule = dict.fromkeys(own, "anypos" if len(set(own)) > 1 else "pos")
-            rows.append(
-                {"parent": parent, "name": name}
-                | rule
-                | dict.fromkeys(listed(name, "unless"), "neg")
-            )
+            rule |= {m: "neg" if m in in_all else "notpos" for m in listed(name, "unless")}
+            rows.append({"parent": parent, "name": name} | rule)
     used = [marker for marker in markers if any(marker in row for row in rows)]
     return pd.DataFrame(rows, columns=["parent", "name", *used]).fillna("")

@@ -46,6 +46,15 @@ class _Rule(NamedTuple):
             fits &= part > 0
         return np.where(fits, sum(parts) / max(1, len(parts)), np.float32(-1))
 
+    def passes_all_to(self, children: list["_Rule"], has: frozenset[int]) -> bool:
+        """Whether every cell that fits it fits a child too, as when FOXP3 alone shows T cells."""
+        ways = [self.positive | {m} for m in self.any_positive & has] or [self.positive]
+        simple = [c for c in children if not c.negative and not c.any_negative]
+        return all(
+            any(c.positive <= way and (not c.any_positive or c.any_positive & way) for c in simple)
+            for way in ways
+        )
+
     def narrows(self, other: "_Rule") -> bool:
         """Whether it asks all that the other does, and more."""
         asks_as_much = self.positive >= other.positive and self.negative >= other.negative
@@ -72,14 +81,27 @@ class Naming:
         return [marker for marker in self.rules.columns[2:] if (self.rules[marker] != "").any()]
 
     @cached_property
-    def _parsed(self) -> list[_Rule]:
-        return _parse(self.rules, self.markers)
+    def _by_panel(self) -> dict[frozenset[int], list[_Rule]]:
+        return {}
+
+    def _parsed(self, has: frozenset[int]) -> list[_Rule]:
+        if has not in self._by_panel:
+            self._by_panel[has] = _parse(self.rules, self.markers, has)
+        return self._by_panel[has]
 
     def possible(self, gated: Collection[str]) -> list[str]:
         """The names that a sample with thresholds for only these markers can get."""
         has = frozenset(i for i, marker in enumerate(self.markers) if marker in gated)
-        names = {lineage[-1] for lineage in _lineages(self._parsed, has)}
-        return [name for name in self.names if name in {*names, AMBIGUOUS, UNKNOWN}]
+        parsed = self._parsed(has)
+        shown, names = _lineages(parsed, has), {AMBIGUOUS, UNKNOWN}
+        for lineage in shown:
+            children = [
+                r for r in parsed if r.parent == lineage[-1] and (*lineage, r.name) in shown
+            ]
+            own = (rule for rule in parsed if rule[:2] == lineage[-2:])
+            if not all(rule.passes_all_to(children, has) for rule in own):
+                names.add(lineage[-1])
+        return [name for name in self.names if name in names]
 
     def name(
         self,
@@ -116,8 +138,8 @@ class Naming:
         call, which meets no condition. The order of the rules changes nothing.
         """
         has = frozenset(np.flatnonzero(~np.isnan(strengths).all(axis=0)).tolist())
-        shown = _lineages(self._parsed, has)
-        return _descend(self._parsed, self.names, shown, np.asfortranarray(strengths))
+        parsed = self._parsed(has)
+        return _descend(parsed, self.names, _lineages(parsed, has), np.asfortranarray(strengths))
 
 
 def _lineages(parsed: list[_Rule], has: frozenset[int]) -> set[tuple[str, ...]]:
@@ -186,13 +208,15 @@ def _settle(rivals: list[_Rule], strengths: np.ndarray, cells: np.ndarray) -> di
     return settled | {AMBIGUOUS: settled.get(AMBIGUOUS, False) | ((counts > 1) & ~won.any(axis=0))}
 
 
-def _parse(rules: pd.DataFrame, markers: Sequence[str]) -> list[_Rule]:
+def _parse(rules: pd.DataFrame, markers: Sequence[str], has: frozenset[int]) -> list[_Rule]:
+    """For a sample that `has` those markers."""
     parsed, place = [], {marker: i for i, marker in enumerate(markers)}
     for parent, name, *words in rules.to_numpy().tolist():
         said: dict[str, set[int]] = defaultdict(set)
         for marker, word in zip(rules.columns[2:], words, strict=True):
             if word:
                 said[word.removeprefix("all")].add(place[marker])
+        said["neg"] |= said["notpos"] & has
         parsed.append(
             _Rule(parent, name, *(frozenset(said[w]) for w in ("pos", "neg", "anypos", "anyneg")))
         )

@@ -3,6 +3,9 @@
 import numpy as np
 import pandas as pd
 
+_OURS = {"samples", "cell_type", "cells", "fraction", "per_mm2"}
+_OURS |= {"marker", "positive_fraction", "median_scaled"}
+
 
 def types_by(types: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
     """`groups` gives each sample's. Cells are pooled, over the samples that can show the type."""
@@ -35,4 +38,5 @@ def positivity_by(positivity: pd.DataFrame, types: pd.DataFrame, groups: pd.Seri
 
 
 def _of(table: pd.DataFrame, groups: pd.Series) -> pd.Series:
-    return table["sample"].map(groups).rename(groups.name)
+    name = f"{groups.name}_metadata" if groups.name in _OURS else groups.name
+    return table["sample"].map(groups).rename(name)

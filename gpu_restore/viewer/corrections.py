@@ -9,7 +9,7 @@ from gpu_restore.io.user_sheets import read_gates, write_gates
 from gpu_restore.pipeline.normalize.gates import Gate
 
 FILE = "viewer-gates.csv"
-_IN_FORCE_THEN = ".resume/viewer.json"  # the gates that the results had when that was written
+_THEN = ".resume/viewer.json"  # when that was written: the gates in force, and its markers
 
 ByPlace = dict[tuple[str, str], Gate]
 
@@ -22,9 +22,8 @@ class Corrections:
         self.in_force = _by_place(results.gates)
 
     def wanted(self) -> list[Gate]:
-        """The gates in force, as corrected. Those for samples that have left the cohort wait."""
-        samples = {"", *self.results.samples, *(sample for sample, _ in self.in_force)}
-        return [gate for gate in self._merged().values() if gate.sample in samples]
+        """The gates in force, as corrected. Those for a sample or marker that has left wait."""
+        return [gate for place, gate in self._merged().items() if self._is_known(*place)]
 
     def pending(self) -> list[Sequence]:
         """How those differ from the gates in force. A row with no threshold takes a gate away."""
@@ -38,24 +37,32 @@ class Corrections:
             if threshold is None:
                 gates.pop((sample, marker), None)
                 continue
-            slide = self.results.samples.get(sample)
-            panel = self.results.record(slide).markers if slide else ()
-            is_known = marker in panel or (sample, marker) in self.in_force
-            if not (is_known and 0 < threshold < float("inf")):
+            if not (self._is_known(sample, marker) and 0 < threshold < float("inf")):
                 raise InputError(f"{threshold} is no gate for {marker} in {sample}.")
             gates[sample, marker] = Gate(sample, marker, float(threshold), bool(carry and sample))
         self.write(gates)
 
     def write(self, gates: ByPlace | None = None) -> None:
-        write_gates(_consistent(self._merged() if gates is None else gates).values(), self.path)
-        write_json({"gates": self.results.gates}, self.results.path / _IN_FORCE_THEN)
+        rows = _consistent(self._merged() if gates is None else gates).values()
+        write_gates(rows, self.path)
+        then = {"gates": self.results.gates, "markers": [gate.marker for gate in rows]}
+        write_json(then, self.results.path / _THEN)
+
+    def _is_known(self, sample: str, marker: str) -> bool:
+        slide = self.results.samples.get(sample)
+        panel = (
+            self.results.record(slide).markers if slide else () if sample else self.results.markers
+        )
+        return marker in panel or (sample, marker) in self.in_force
 
     def _merged(self) -> ByPlace:
         """A run since the file was written has the last word on the gates that it brought."""
         if not self.path.exists():
             return dict(self.in_force)
-        saved = _by_place(read_gates(self.path, self.results.markers).itertuples(index=False))
-        then = _by_place(read_json(self.results.path / _IN_FORCE_THEN).get("gates", ()))
+        note = read_json(self.results.path / _THEN)
+        markers = list(dict.fromkeys([*self.results.markers, *note.get("markers", ())]))
+        saved = _by_place(read_gates(self.path, markers).itertuples(index=False))
+        then = _by_place(note.get("gates", ()))
         newer = {place: gate for place, gate in self.in_force.items() if gate != then.get(place)}
         return _consistent(saved | newer)
 

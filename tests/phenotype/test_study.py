@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import gpu_restore
+from gpu_restore.pipeline.normalize.again import apply_gates
+from gpu_restore.pipeline.normalize.gates import Gate
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.simulation.tables import simulate_crowd
 from tests.report.helpers import page_data
@@ -123,3 +125,48 @@ def test_rules_edited_where_they_lie_are_taken_back(tmp_path):
     rules.write_text(rules.read_text().replace("Epithelial", "Tumour"))
     again = gpu_restore.normalize(cells, out, cell_types=rules, **QUICK)
     assert "Tumour" in set(again.cell_types()["cell_type"])
+
+
+def test_rules_that_were_taken_back_outlast_a_run_without_them(tmp_path):
+    cells, out = crowd()[0], tmp_path / "out"
+    gpu_restore.normalize(cells, out, **QUICK)
+    rules = out / "cell_type_rules.csv"
+    rules.write_text(rules.read_text().replace("Epithelial", "Tumour"))
+    gpu_restore.normalize(cells, out, cell_types=rules, **QUICK)
+    apply_gates(gpu_restore.Results(out), [Gate("slide1", "CD3", 500, False)], tmp_path / "g.csv")
+    assert not list(out.glob("*edited*"))
+    with pytest.warns(gpu_restore.InputWarning) as told:
+        gpu_restore.normalize(cells, out, **QUICK)
+    (kept,) = out.glob("cell_type_rules-edited-*.csv")
+    assert "Tumour" in kept.read_text() and any(kept.name in str(w.message) for w in told)
+    gpu_restore.normalize(cells, out, rule="p99", **QUICK)
+    assert list(out.glob("*edited*")) == [kept]
+
+
+@pytest.mark.parametrize("change", [{"CD3": "CD3e"}, {"CD3": "Unknown1"}, {"CD68": "CD163"}])
+def test_another_slides_panel_takes_no_type_away(change):
+    first = crowd()[0].rename(columns={"CD20": "CD56", "CD31": "CD11c"})
+    tables = {"a": first, "b": first.rename(columns=change)}
+    both = gpu_restore.normalize(tables, **QUICK)
+    alone = types(tables["b"])
+    for kind in ("NK", "Dendritic"):
+        together = (both.normalized("b")["CellType"] == kind).sum()
+        assert together == pytest.approx((alone == kind).sum(), rel=0.1) and together > 5
+    assert list(gpu_restore.name_cells(both.normalized())) == list(both.normalized()["CellType"])
+    given_back = gpu_restore.normalize(tables, cell_types=both.cell_type_rules, **QUICK)
+    assert given_back.cell_types().equals(both.cell_types())
+
+
+def test_a_type_that_passes_every_cell_on_has_no_row():
+    cells = crowd()[0].drop(columns=["CD3", "CD4", "CD8"])
+    table = gpu_restore.normalize(cells, **QUICK).cell_types()
+    assert set(table["cell_type"]) & {"Immune", "T cell", "CD4 T", "Treg"} == {"Immune", "Treg"}
+    assert table["cells"].sum() == len(cells)
+
+
+@pytest.mark.parametrize("column", ["cells", "samples", "marker"])
+def test_rolled_up_by_a_column_that_is_named_like_one_of_ours(column):
+    metadata = pd.DataFrame({"sample": ["slide1"], column: ["x"]})
+    results = gpu_restore.normalize(crowd()[0], metadata=metadata, **QUICK)
+    for table in (results.cell_types(by=column), results.positivity(by=column)):
+        assert set(table[f"{column}_metadata"]) == {"x"}

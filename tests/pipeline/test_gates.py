@@ -82,13 +82,17 @@ def test_a_missing_threshold_is_a_missing_call(tmp_path):
     np.testing.assert_allclose(given.layers["restore_scaled"], exported.layers["scaled"], rtol=1e-6)
 
 
-@pytest.mark.parametrize("later", [None, {"a": {"CD45": 500}}])
+@pytest.mark.parametrize(
+    "later", [None, {"a": {"CD45": 500}}, {"a": {"CD45": 500}, "b": {"CD45": 9}}]
+)
 def test_gates_that_a_run_lacks_are_kept_and_told_of(tmp_path, later):
     tables, out = {name: table(Model(500), i) for i, name in enumerate("ab")}, tmp_path / "out"
     first = gpu_restore.normalize(
         tables, out, gates={"a": {"CD45": 500}, "b": {"CD45": 1.234}}, report=False
     ).gates
-    with pytest.warns(gpu_restore.InputWarning, match="lacks the hand-set gates for .*CD45 in b"):
+    with pytest.warns(
+        gpu_restore.InputWarning, match="(lacks|changes) the hand-set gates for .*CD45 in b"
+    ):
         gpu_restore.normalize(tables, out, gates=later, report=False)
     (kept,) = out.glob("gates-earlier-*.csv")
     assert gpu_restore.normalize(tables, out, gates=kept, report=False).gates == first

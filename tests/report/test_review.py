@@ -117,6 +117,21 @@ def test_corrections_outlast_a_reload_and_a_refused_download(results, browser, t
         assert page.text_content("#save") == "Save 1 gate"
 
 
+@pytest.mark.filterwarnings("ignore:This run")
+def test_a_saved_correction_does_not_come_back_over_a_later_gate(browser, tmp_path):
+    results = normalize(tmp_path / "out", None)
+    with report(results, browser) as page:
+        for sample in SAMPLES[:2]:
+            choose(page, results, sample, "PanCK")
+            page.fill("#threshold", "500")
+        gates = pd.read_csv(save(page, tmp_path))
+        page.fill("#threshold", "600")  # never saved, so it still waits
+        normalize(tmp_path / "out", gates.assign(threshold=[700, 500]))
+        page.reload()
+        settle(page)
+        assert pd.read_csv(save(page, tmp_path))["threshold"].tolist() == [700, 600]
+
+
 def test_a_gate_of_the_run_can_be_made_automatic(results, browser, tmp_path):
     with report(results, browser) as page:
         choose(page, results, *MANUAL[:2])

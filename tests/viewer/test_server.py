@@ -136,6 +136,15 @@ def test_corrections_and_a_later_runs_gates_are_both_kept(tmp_path):
     assert [gate.sample for gate in Corrections(fewer).wanted()] == ["a"]
 
 
+def test_a_correction_waits_while_its_marker_is_left_out(tmp_path):
+    cells, out = {"a": table(0)}, tmp_path / "out"
+    Corrections(gpu_restore.normalize(cells, out, **QUICK)).make([["a", "CD3", 500, False]])
+    without = Corrections(gpu_restore.normalize(cells, out, exclude="CD3", **QUICK))
+    without.make([["a", "CD45", 600, False]])
+    assert without.wanted() == [("a", "CD45", 600, False)]
+    assert len(Corrections(gpu_restore.normalize(cells, out, **QUICK)).wanted()) == 2
+
+
 @pytest.mark.parametrize("folder", ["tests/format_1", "tests/format_2/out"])
 def test_an_earlier_releases_results_can_be_corrected_but_not_applied(tmp_path, folder):
     results = gpu_restore.Results(shutil.copytree(folder, tmp_path / "out"))

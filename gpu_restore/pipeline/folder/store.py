@@ -32,6 +32,7 @@ from gpu_restore.io.layout import (
     RULES,
     SLIDE_OUTPUTS,
     STUDY_SHEETS,
+    option_for,
     slide_path,
 )
 from gpu_restore.io.paths import checksum
@@ -40,6 +41,7 @@ from gpu_restore.io.results import is_edited
 from gpu_restore.names import some
 
 _GATES = ".resume/gates.json"
+_OWN_RULES = ".resume/own-rules.json"  # there while the folder's rules are the user's only copy
 
 
 def make_key(*inputs: Any) -> str:
@@ -55,7 +57,9 @@ class Store:
         self.previous = read_info(out, "results")
         self.normalization = read_normalization(self.previous)
         self.edited = [name for name in COHORT_SHEETS if is_edited(out / name, self.normalization)]
-        self._to_keep = [name for name in self.edited if name not in given_back]
+        has_own_rules = (out / _OWN_RULES).exists() and (out / RULES).exists()
+        self._the_users = dict.fromkeys([*self.edited, *[RULES] * has_own_rules])
+        self._to_keep = [name for name in self._the_users if name not in given_back]
         self.kept: list[str] = []  # for the user: where work of theirs was put to be safe
         self.changed = False
         self._lock = threading.Lock()
@@ -67,11 +71,14 @@ class Store:
                     path = self.out / name
                     copy = f"{path.stem}-edited-{checksum(path)[:6]}.csv"
                     shutil.copyfile(path, self.out / copy)
-                    option = "--cell-types" if name == RULES else "--gates"
                     self.kept.append(
                         f"{name} had been edited, and is kept as {copy}; corrections count as "
-                        f"{option}."
+                        f"{option_for(name)}."
                     )
+                if RULES in self._the_users and RULES not in self._to_keep:
+                    write_json({}, self.out / _OWN_RULES)
+                else:
+                    remove(self.out / _OWN_RULES)
                 # Until the run ends, this is the only record of the gates that were in force.
                 self._note_gates()
                 write_info(self.out, "results", state="running")
@@ -195,10 +202,10 @@ class Store:
         return replace(normalization, checksums=checksums)
 
     def keep_dropped_gates(self, now: Normalization | None) -> None:
-        """Gates are the user's work. If this run lacks any, the earlier ones are saved."""
+        """Gates are the user's work. If this run lacks or changes any, the old ones are saved."""
         before = read_json(self.out / _GATES).get("gates", [])
-        in_force = {tuple(gate[:2]) for gate in (now and now.gates) or ()}
-        if dropped := [gate for gate in before if tuple(gate[:2]) not in in_force]:
+        in_force = {tuple(gate[:2]): list(gate) for gate in (now and now.gates) or ()}
+        if dropped := [gate for gate in before if in_force.get(tuple(gate[:2])) != gate]:
             from gpu_restore.io.user_sheets import write_gates
 
             copy = f"gates-earlier-{make_key(before)[:6]}.csv"
@@ -206,8 +213,10 @@ class Store:
             named = some(
                 [f"{marker} in {sample or 'every sample'}" for sample, marker, *_ in dropped]
             )
+            how = {"changes" if tuple(gate[:2]) in in_force else "lacks" for gate in dropped}
             self.kept.append(
-                f"This run lacks the hand-set gates for {named}. The earlier gates are kept as "
+                f"This run {' or '.join(sorted(how))} the hand-set gates for {named}. The earlier "
+                f"gates are kept as "
                 f"{self.out / copy}; give that as --gates to have them back."
             )
         self.forget_earlier_gates()

@@ -5,6 +5,7 @@ from pathlib import Path
 from gpu_restore import __version__
 from gpu_restore.errors import InputError
 from gpu_restore.io.folder import claim, scratch, write_info
+from gpu_restore.io.layout import RULES
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.pipeline.execution.workers import open_runner
@@ -26,7 +27,8 @@ def apply_gates(given: ResultsFolder, gates: list[Gate], source: Path) -> list[s
         scratch(out) as work,
         open_runner(backend, local=True) as runner,
     ):
-        results, store = ResultsFolder(out), Store(out)  # again, now that no run can change it
+        # Opened again, now that no run can change it.
+        results, store = ResultsFolder(out), Store(out, [RULES])
         info, how = results.info, results.normalization
         if how.release != __version__:
             raise InputError(

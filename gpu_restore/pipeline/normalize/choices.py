@@ -48,7 +48,8 @@ def read_choices(
     levelling: bool,
     keep_artefacts: bool,
 ) -> Choices:
-    markers = list(dict.fromkeys(c.name for panel in panels for c in panel if c.marker))
+    by_slide = [[c.name for c in panel if c.marker] for panel in panels]
+    markers = list(dict.fromkeys(marker for own in by_slide for marker in own))
     if not markers:
         raise InputError("No channel is a marker, so nothing can be normalized; use `quantify`.")
     if scope not in SCOPES:
@@ -56,12 +57,16 @@ def read_choices(
     clusters = 0 if clusters is None else clusters
     check_clusters(clusters)
     rows = [] if gates is None else read_gates(gates, markers).itertuples(index=False)
+    in_all = set(markers).intersection(*by_slide)
+    rules = (
+        built_in_rules(markers, in_all) if cell_types is None else read_rules(cell_types, markers)
+    )
     return Choices(
         Settings(method=method, rule=rule),
         scope,
         int(clusters),
         {} if pairs is None else read_pairs(pairs, markers),
         Gates(str(gates) if is_path(gates) else "gates", [Gate(*row) for row in rows]),
-        Naming(built_in_rules(markers) if cell_types is None else read_rules(cell_types, markers)),
+        Naming(rules),
         Cleaning(bool(levelling), bool(keep_artefacts)),
     )

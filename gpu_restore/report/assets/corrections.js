@@ -24,7 +24,20 @@ function keepCorrections() {
       isKept = false; // it is switched off, or full
     }
   };
-  const load = () => withStorage((storage) => GATES.restore(JSON.parse(storage.getItem(key) ?? "[]")));
+  const stored = (storage, name) => JSON.parse(storage.getItem(name) ?? "[]");
+  // A correction that was saved is over once a run has brought any other gate for its square:
+  // it was used then, or the user has thought better of it.
+  const used = byGate(DATA.gates);
+  const usedFor = (row) => JSON.stringify(used.get(gateKey(row)) ?? null);
+  const load = () =>
+    withStorage((storage) => {
+      const saved = new Map(stored(storage, `${key} saved`));
+      const then = (row) => saved.get(JSON.stringify(row)) ?? usedFor(row);
+      const waits = (row) => !used.has(gateKey(row)) || then(row) === usedFor(row);
+      GATES.restore(stored(storage, key).filter(waits));
+      const waiting = new Set(GATES.corrections.map((row) => JSON.stringify(row)));
+      storage.setItem(`${key} saved`, JSON.stringify([...saved].filter(([row]) => waiting.has(row))));
+    });
   const store = () => withStorage((storage) => storage.setItem(key, JSON.stringify(GATES.corrections)));
 
   const show = () => {
@@ -44,6 +57,8 @@ function keepCorrections() {
     // The byte order mark makes spreadsheets read names as UTF-8.
     const href = URL.createObjectURL(new Blob(["\ufeff", gatesFile()], { type: "text/csv" }));
     element("a", { href, download: "gates.csv" }).click();
+    const saved = GATES.corrections.map((row) => [JSON.stringify(row), usedFor(row)]);
+    withStorage((storage) => storage.setItem(`${key} saved`, JSON.stringify(saved)));
     // A page is not told whether its download was allowed.
     tell("Look for gates.csv in your downloads, and give the same command again with --gates gates.csv.");
   };
