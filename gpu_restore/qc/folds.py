@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 FEWEST_CHANNELS, _FEWEST_CELLS = 4, 200
 _BRIGHTER = 1.4  # than a channel's median cell
 _NEARLY_ALL, _MOST = 0.84, 0.6
-_SQUARE_CELLS = 3  # in a square of the map, where there is tissue
+# The least patch. In a small panel some cells side by side are bright in everything by chance.
+_PATCH_CELLS, _PATCH_VALUES = 10, 100
 _NO_NUCLEUS = 0.15  # of the median cell's DNA; the dimmest real nuclei have about a quarter
 
 
@@ -32,9 +33,10 @@ def find_folds(values: np.ndarray, channels: Sequence[int], xy: np.ndarray) -> n
     for channel in judged:
         counts += values[:, channel] > cuts[channel]
     share = counts[placed] / len(judged)
-    if np.count_nonzero(share >= _NEARLY_ALL) < 2 * _SQUARE_CELLS:
+    least = max(_PATCH_CELLS, _PATCH_VALUES / len(judged))
+    if np.count_nonzero(share >= _NEARLY_ALL) < least / 2:
         return in_fold
-    squares = squares_of(xy[placed], _SQUARE_CELLS)[0]
+    squares = squares_of(xy[placed], 1)[0]  # so fine, because a fold may be a few cells wide
     from scipy import ndimage
 
     shape = tuple(squares.max(axis=0) + 1)
@@ -50,7 +52,9 @@ def find_folds(values: np.ndarray, channels: Sequence[int], xy: np.ndarray) -> n
     sure = (mean >= _NEARLY_ALL + 0.45 / len(judged)) | (
         round_each(share >= _NEARLY_ALL) >= _MOST * cells
     )
-    sure &= cells >= 2 * _SQUARE_CELLS
+    number, count = ndimage.label(sure & (cells >= 2), np.ones((3, 3)))
+    sizes = np.bincount(number.ravel()[place], minlength=count + 1)
+    sure = (number > 0) & (sizes >= least)[number]
     # A patch goes on for as long as most channels are bright, and at its edge cell by cell.
     patch = ndimage.binary_propagation(sure, np.ones((3, 3)), mean >= _MOST + 0.1)
     near = ndimage.binary_dilation(patch, np.ones((3, 3)))

@@ -9,6 +9,7 @@ import shapely
 from scipy import ndimage
 
 import gpu_restore
+from gpu_restore.qc.folds import find_folds
 from gpu_restore.qc.register import shifts_from_first
 from gpu_restore.simulation import artefacts
 from gpu_restore.simulation.cohort import MAKE_UPS, cohort_slide
@@ -95,6 +96,16 @@ def test_folds_and_debris_keep_their_rows_and_count_in_nothing(tmp_path):
     assert list(marked(results)) == ["artefacts"]
     kept = gpu_restore.normalize({"s": spoilt}, tmp_path / "out", keep_artefacts=True, **QUICK)
     assert set(kept.normalized()["Excluded"]) == {""} and not (kept.path / "artefacts").exists()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fold_four_cells_wide_is_found_and_sound_tissue_has_none(seed):
+    cells, channels, (u, v) = tissue(seed)
+    in_fold = artefacts.fold(u, v, 4 / 70)
+    xy, every = cells[["X_centroid", "Y_centroid"]].to_numpy(), range(len(channels))
+    assert not find_folds(cells[channels].to_numpy(), every, xy).any()
+    found = find_folds(times(cells, channels, 1 + 3 * in_fold)[channels].to_numpy(), every, xy)
+    assert found[in_fold].mean() > 0.9 and found[~in_fold].mean() < 0.02
 
 
 @pytest.mark.parametrize("tile", [None, 100])
