@@ -12,6 +12,7 @@ import tensorstore as ts
 from numpy.typing import DTypeLike
 
 from gpu_restore.io.readers.chunked import context
+from gpu_restore.threads import made_once
 from gpu_restore.window import Window, tiles
 
 Map = Callable[[Callable, list], Iterable]
@@ -32,7 +33,7 @@ class ImageWriter:
 
     def write(self, window: Window, block: np.ndarray, first: int = 0, level: int = 0) -> None:
         """Store (channels, rows, columns), from channel `first` on, in a window on the grid."""
-        array = self._array(level)
+        array = _opened(self, level, context())
         areas = tiles(array.shape[1:], self.chunks, window)
         # Two tasks that shared a chunk would overwrite each other.
         if block.shape[1:] != window.shape or sum(area.size for area in areas) != window.size:
@@ -66,7 +67,9 @@ class ImageWriter:
             "data_type": self.dtype.name,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
             "codecs": [
-                {"name": "blosc", "configuration": blosc | {"typesize": self.dtype.itemsize}}
+                # Left out, some releases of TensorStore refuse chunks of over a million pixels.
+                {"name": "bytes", "configuration": {"endian": "little"}},
+                {"name": "blosc", "configuration": blosc | {"typesize": self.dtype.itemsize}},
             ],
             "dimension_names": ["c"] * len(lead) + ["y", "x"],
         }
@@ -94,6 +97,11 @@ class ImageWriter:
         for level in range(self.levels):
             self._array(level, create=True)
         return self
+
+
+@made_once(64)  # opening holds Python's lock, so at each write it would stop the other threads
+def _opened(writer: ImageWriter, level: int, settings: ts.Context) -> Any:
+    return writer._array(level)
 
 
 @dataclass(frozen=True)

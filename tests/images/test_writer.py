@@ -59,3 +59,12 @@ def test_misuse_cannot_lose_pixels(tmp_path):
 
 def test_pyramid_levels():
     assert [pyramid_levels((9, side)) for side in (9, 1024, 1025, 2048, 2049)] == [1, 1, 2, 2, 3]
+
+
+@pytest.mark.parametrize("side", [1400, 2048])
+def test_chunks_may_have_over_a_million_pixels(side, tmp_path):
+    ids = np.arange(side * side, dtype=np.uint32).reshape(side, side)
+    writer = create_labels(tmp_path / "a.zarr", ids.shape, "uint32", ids.shape)
+    writer.write("cells", Window.whole(ids.shape), ids)
+    stored = zarr.open_array(tmp_path / "a.zarr/cells/0", mode="r")
+    assert stored.chunks == ids.shape and np.array_equal(stored[:], ids)
