@@ -1,13 +1,17 @@
 """Speed on a GPU: 20 channels already on the device, the same steps in cuCIM, and end to end."""
 
+import shutil
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import gpu_restore
 from benchmarks.common import main
+from benchmarks.processes import median_run, mosaic, timed_command
 from gpu_restore.backends import Backend, get_backend
 from gpu_restore.backends.protocol import Array
 from gpu_restore.backends.select import cuda_problem
@@ -15,9 +19,11 @@ from gpu_restore.cells.measure import measure_tile
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import segment_tile
 from gpu_restore.cells.survey import survey
+from gpu_restore.io.images import open_image
 from gpu_restore.pipeline.execution.self_check import check_backend
 from gpu_restore.simulation.cohort import section
 from gpu_restore.simulation.slide import DIAMETER, Slide
+from gpu_restore.tools.bench import read_floor
 from gpu_restore.window import Window, tiles
 
 CHANNELS = 20
@@ -123,10 +129,38 @@ def end_to_end(side: int = 8192) -> dict:
     }
 
 
+def whole_slide(side: int = 8192, copies: int = 4, repeats: int = 3) -> dict:
+    """`run` as a process on either backend, on a slide of that many copies down and across."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, places = Path(temporary), list(product(range(copies), repeat=2))
+        gpu_restore.simulate(folder, slides=1, size=side, channels=CHANNELS)
+        image = mosaic(folder / "slide1.ome.zarr", folder / "a.zarr", (copies, copies), places)
+        runs: dict[str, list[dict]] = {"cuda": [], "numpy": []}
+        for _, name in product(range(repeats), runs):
+            shutil.rmtree(folder / name, ignore_errors=True)
+            whole = timed_command("run", image, "--backend", name, out=folder / name)
+            results = gpu_restore.Results(folder / name)
+            runs[name].append(whole | results.record("a").image.timings | results.info["timings"])
+        one, other = (gpu_restore.Results(folder / name) for name in runs)
+        on_gpu, on_cpu = map(median_run, runs.values())
+        floor = read_floor(open_image(image))
+        return {
+            "side": side * copies,
+            "cells": one.record("a").cells,
+            "same_cells": one.cells().equals(other.cells()),
+            "same_thresholds": one.thresholds.equals(other.thresholds),
+            "cuda": on_gpu,
+            "numpy": on_cpu,
+            "floor_seconds": round(floor, 2),
+            "times_faster_than_numpy": round(on_cpu["seconds"] / on_gpu["seconds"], 2),
+            "times_the_floor": round(on_gpu["seconds"] / floor, 2),
+        }
+
+
 def measure(data: Path | None) -> dict:
     if problem := cuda_problem():
         return {"not_measured": problem}
-    return {"on_device": on_device(), "end_to_end": end_to_end()}
+    return {"on_device": on_device(), "end_to_end": end_to_end(), "whole_slide": whole_slide()}
 
 
 if __name__ == "__main__":

@@ -72,6 +72,8 @@ def check() -> dict[str, dict]:
         sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
         # CuPy asks the driver questions whose answer is an error code.
         sanitizer += ["--report-api-errors=no"]
+        if tool == "racecheck":  # it warns of the scan inside CuPy's own `nonzero`
+            sanitizer += ["--kernel-name-exclude", "kns=cupy_nonzero"]
         steps[tool] = run([*sanitizer, sys.executable, "-m", "tests.cuda.every_kernel"], within(40))
     pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--continue-on-collection-errors"]
     workers = ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") else []

@@ -5,7 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numba import njit
 
+from gpu_restore.compiled import CAN_CACHE
 from gpu_restore.report.packing import raster
 from gpu_restore.restore.curves import finite_in_order
 
@@ -83,10 +85,17 @@ def density(x: np.ndarray, y: np.ndarray, control: np.ndarray, side: int) -> dic
 
     `control` holds row numbers.
     """
-    known = (x >= 0) & (y >= 0)
-    place = y.astype(np.intp) * side + x
-    counts = np.bincount(place[known], minlength=side * side)
-    controls = np.bincount(place[control[known[control]]], minlength=side * side)
+    counts, controls = _count(x, y, side), _count(x[control], y[control], side)
     shade = np.log(np.maximum(counts, 1)) / np.log(counts.max(initial=16))
     codes = 1 + np.rint(shade * (_LEVELS - 1)) + _LEVELS * (2 * controls >= counts)
-    return raster(np.where(counts > 0, codes, 0).reshape(side, side))
+    return raster(np.where(counts > 0, codes, 0))
+
+
+@njit(nogil=True, cache=CAN_CACHE)
+def _count(x: np.ndarray, y: np.ndarray, side: int) -> np.ndarray:
+    """Not by `np.bincount`, which holds Python's lock and so stops the other plots' threads."""
+    counts = np.zeros((side, side), np.int64)
+    for cell in range(len(x)):
+        if x[cell] >= 0 and y[cell] >= 0:
+            counts[y[cell], x[cell]] += 1
+    return counts

@@ -64,11 +64,13 @@ class Runner(ABC):
         """How many threads each of so many tasks may use, so that together they use all."""
         return max(1, self.workers // tasks)
 
-    def fitting(self, size: float) -> int:
-        """How many tasks that each hold so many bytes may run at once. It makes room for them."""
-        if size * self.workers <= _SURELY_FREE:
+    def fitting(self, tasks: int, size: float) -> int:
+        """How many of these tasks, of so many bytes each, may run at once. It makes room."""
+        if size * min(tasks, self.workers) <= _SURELY_FREE:
             return self.workers
         hand_back_freed_memory()
+        if tasks == 1:  # spares one large slide the slow import below
+            return 1
         from distributed.system import MEMORY_LIMIT  # it knows a container's and a job's limits
 
         return int(max(1, min(self.workers, MEMORY_LIMIT // 2 // size)))

@@ -174,5 +174,5 @@ class Cohort:
         """Tasks that each hold a slide's values: no more of them at once than fit in memory."""
         largest = max(slide.count * len(slide.channels) for slide in self.slides)
         return self.runner.map(
-            function, items, advance, self.runner.fitting(largest * _BYTES_PER_VALUE)
+            function, items, advance, self.runner.fitting(len(items), largest * _BYTES_PER_VALUE)
         )

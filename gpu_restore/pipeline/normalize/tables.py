@@ -136,7 +136,7 @@ def read_tables(
 
     def read(wanted: list[TableSlide]) -> None:
         largest = max((slide.file.stat().st_size for slide in wanted if slide.file), default=0)
-        at_once = runner.fitting(largest * _SWELLING)
+        at_once = runner.fitting(len(wanted), largest * _SWELLING)
         with bar("Tables", 1, progress and bool(wanted)) as shown:
             found = runner.map(partial(_attempt_read, work), wanted, shown.update, at_once)
         outcomes.update({outcome.name: outcome for outcome in found})

@@ -13,6 +13,7 @@ from gpu_restore.io.cell_files import read_column
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.report import crops
 from gpu_restore.report.packing import pack
+from gpu_restore.threads import each
 from gpu_restore.window import Window
 
 _TILE_SIDE, _TILE_CROPS = 768, 10  # a tile's least width, in pixels and in crops
@@ -92,7 +93,8 @@ class SlideCrops:
         fields = {sample: self._plan_field(rows) for sample, rows in near.items()}
         squares = [square for square in self.order.squares if square.sample in near]
         strips = {square: self._plan_strip(square, near[square.sample]) for square in squares}
-        pixels = dict(item for tile in self.cuts for item in self._read(tile))
+        read = each(self._read, self._by_chunk(), math.prod(self.tile))
+        pixels = {cut: piece for pieces in read for cut, piece in pieces.items()}
         found: Pictures = {}
         for sample, (stain, outlines) in fields.items():
             where = {"channel": self.names[self.nuclear], "window": list(stain.window)}
@@ -143,16 +145,23 @@ class SlideCrops:
         self.cuts[tile].update(cuts)
         return cuts
 
-    def _read(self, tile: Window) -> Iterator[tuple[_Cut, np.ndarray]]:
-        together = defaultdict(list)  # channels that share a chunk are decoded in one read
-        for cut in self.cuts[tile]:
-            together[cut.channel // self.image.chunks[0]].append(cut)
-        for group, cuts in together.items():
-            channels, is_labels = sorted({cut.channel for cut in cuts}), group == _LABELS
-            block = self.labels.read([0], tile) if is_labels else self.image.read(channels, tile)
+    def _by_chunk(self) -> Iterator[tuple[Window, list[_Cut]]]:
+        """Channels that share a chunk are decoded in one read."""
+        for tile, cuts in self.cuts.items():
+            together = defaultdict(list)
             for cut in cuts:
-                piece = block[channels.index(cut.channel)][cut.window.within(tile)]
-                yield cut, self.zoom.cut(piece, cut.side, is_labels)
+                together[cut.channel // self.image.chunks[0]].append(cut)
+            yield from ((tile, own) for own in together.values())
+
+    def _read(self, wanted: tuple[Window, list[_Cut]]) -> dict[_Cut, np.ndarray]:
+        tile, cuts = wanted
+        channels, pieces = sorted({cut.channel for cut in cuts}), {}
+        is_labels = channels == [_LABELS]
+        block = self.labels.read([0], tile) if is_labels else self.image.read(channels, tile)
+        for cut in cuts:
+            piece = block[channels.index(cut.channel)][cut.window.within(tile)]
+            pieces[cut] = self.zoom.cut(piece, cut.side, is_labels)
+        return pieces
 
     def _strip(
         self, square: Square, cells: np.ndarray, pixels: list[np.ndarray], labels: np.ndarray

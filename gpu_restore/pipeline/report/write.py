@@ -118,9 +118,8 @@ def _gather(
         )
     largest = max(results.record(slide).cells for slide in by_slide) * len(results.markers)
     work = partial(gather, results, detail, results.composition["cluster"].nunique(), types)
-    return runner.map(
-        work, list(by_slide.items()), at_once=runner.fitting(largest * _BYTES_PER_VALUE)
-    )
+    at_once = runner.fitting(len(by_slide), largest * _BYTES_PER_VALUE)
+    return runner.map(work, list(by_slide.items()), at_once=at_once)
 
 
 def _slide_findings(results: ResultsFolder) -> list[Finding]:
