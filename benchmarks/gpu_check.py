@@ -1,4 +1,4 @@
-"""The whole check of a real GPU, offline and in under eight minutes.
+"""The whole check of a real GPU, offline and in under ten minutes.
 
     python -m benchmarks.gpu_check
 
@@ -21,7 +21,7 @@ from benchmarks.common import output_folder
 from gpu_restore.backends.select import cuda_problem
 
 ROOT = Path(__file__).resolve().parents[1]
-BUDGET_SECONDS = 460
+BUDGET_SECONDS = 570
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 
@@ -68,6 +68,7 @@ def check() -> dict[str, dict]:
         steps["doctor"]["status"] = "failed"
     for part in ("warm_up", "on_device", "end_to_end"):
         steps[part] = evaluate("benchmarks.gpu", part, within(90))
+    steps["whole_slide"] = evaluate("benchmarks.gpu", "whole_slide", within(240))
     for tool in SANITIZERS:
         sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
         # CuPy asks the driver questions whose answer is an error code.

@@ -66,6 +66,7 @@ def test_the_gpu_check_runs_every_step_and_fails_if_one_does(cuda, monkeypatch, 
         "warm_up",
         "on_device",
         "end_to_end",
+        "whole_slide",
         *gpu_check.SANITIZERS,
         "tests",
     ]

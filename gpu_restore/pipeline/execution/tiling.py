@@ -60,7 +60,8 @@ def fitted_tile(backend: Backend, shape: Shape, workers: int, halo: int) -> int:
     """Large enough that the halo costs little, small enough to fit and keep all workers busy."""
     share = backend.device.free_memory() / workers / _DEVICE_BYTES_PER_PIXEL
     fits = math.sqrt(share) - 2 * halo
-    wanted = max(2048, 8 * halo)
+    # A GPU is done with a tile so soon that most of the time goes in the calls from Python.
+    wanted = max(4096 if backend.name == "cuda" else 2048, 8 * halo)
     busy = math.sqrt(shape[0] * shape[1] / (2 * workers))
     side = min(fits, wanted, max(busy, 1024, 4 * halo))
     return 2 ** int(math.log2(max(side, 256)))
