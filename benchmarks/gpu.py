@@ -130,37 +130,47 @@ def end_to_end(side: int = 8192) -> dict:
 
 
 def whole_slide(side: int = 8192, copies: int = 4, repeats: int = 3) -> dict:
-    """`run` as a process on either backend, on a slide of that many copies down and across."""
+    """A slide of that many copies of a simulated one, down and across."""
     with tempfile.TemporaryDirectory() as temporary:
         folder, places = Path(temporary), list(product(range(copies), repeat=2))
         gpu_restore.simulate(folder, slides=1, size=side, channels=CHANNELS)
         image = mosaic(folder / "slide1.ome.zarr", folder / "a.zarr", (copies, copies), places)
-        runs: dict[str, list[dict]] = {"cuda": [], "numpy": []}
-        for _, name in product(range(repeats), runs):
-            shutil.rmtree(folder / name, ignore_errors=True)
-            whole = timed_command("run", image, "--backend", name, out=folder / name)
-            results = gpu_restore.Results(folder / name)
-            runs[name].append(whole | results.record("a").image.timings | results.info["timings"])
-        one, other = (gpu_restore.Results(folder / name) for name in runs)
-        on_gpu, on_cpu = map(median_run, runs.values())
-        floor = read_floor(open_image(image))
-        return {
-            "side": side * copies,
-            "cells": one.record("a").cells,
-            "same_cells": one.cells().equals(other.cells()),
-            "same_thresholds": one.thresholds.equals(other.thresholds),
-            "cuda": on_gpu,
-            "numpy": on_cpu,
-            "floor_seconds": round(floor, 2),
-            "times_faster_than_numpy": round(on_cpu["seconds"] / on_gpu["seconds"], 2),
-            "times_the_floor": round(on_gpu["seconds"] / floor, 2),
-        }
+        figures, floor = on_both_backends(image, folder, repeats), read_floor(open_image(image))
+    over = round(figures["cuda"]["seconds"] / floor, 2)
+    return figures | {"floor_seconds": round(floor, 2), "times_the_floor": over}
+
+
+def many_slides(slides: int = 196, side: int = 512, repeats: int = 1) -> dict:
+    with tempfile.TemporaryDirectory() as temporary:
+        sheet = gpu_restore.simulate(Path(temporary) / "slides", slides=slides, size=side)
+        return on_both_backends(sheet, Path(temporary), repeats)
+
+
+def on_both_backends(images: Path, folder: Path, repeats: int) -> dict:
+    """`run` as a process. The backends take turns, so that a busy spell slows both."""
+    runs: dict[str, list[dict]] = {"cuda": [], "numpy": []}
+    for _, name in product(range(repeats), runs):
+        shutil.rmtree(folder / name, ignore_errors=True)
+        whole = timed_command("run", images, "--backend", name, out=folder / name)
+        results = gpu_restore.Results(folder / name)
+        first = results.record(results.slides[0]).image.timings
+        runs[name].append(whole | results.info["timings"] | {"first_slide": first})
+    one, other = (gpu_restore.Results(folder / name) for name in runs)
+    on_gpu, on_cpu = map(median_run, runs.values())
+    return {
+        "cells": len(cells := one.cells()),
+        "same_cells": cells.equals(other.cells()),
+        "same_thresholds": one.thresholds.equals(other.thresholds),
+        "cuda": on_gpu,
+        "numpy": on_cpu,
+        "times_faster_than_numpy": round(on_cpu["seconds"] / on_gpu["seconds"], 2),
+    }
 
 
 def measure(data: Path | None) -> dict:
     if problem := cuda_problem():
         return {"not_measured": problem}
-    return {"on_device": on_device(), "end_to_end": end_to_end(), "whole_slide": whole_slide()}
+    return {part.__name__: part() for part in (on_device, end_to_end, whole_slide, many_slides)}
 
 
 if __name__ == "__main__":

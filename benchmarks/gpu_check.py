@@ -68,7 +68,6 @@ def check() -> dict[str, dict]:
         steps["doctor"]["status"] = "failed"
     for part in ("warm_up", "on_device", "end_to_end"):
         steps[part] = evaluate("benchmarks.gpu", part, within(90))
-    steps["whole_slide"] = evaluate("benchmarks.gpu", "whole_slide", within(240))
     for tool in SANITIZERS:
         sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
         # CuPy asks the driver questions whose answer is an error code.
@@ -79,6 +78,10 @@ def check() -> dict[str, dict]:
     pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--continue-on-collection-errors"]
     workers = ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") else []
     steps["tests"] = run(pytest + workers, within(BUDGET_SECONDS))
+    for part in ("whole_slide", "many_slides"):  # last, since they take longest
+        steps[part] = evaluate("benchmarks.gpu", part, within(240))
+        if any(same is False for same in (steps[part]["result"] or {}).values()):
+            steps[part]["status"] = "failed"  # the backends' cells or thresholds differ
     return steps
 
 

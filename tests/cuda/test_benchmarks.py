@@ -66,10 +66,21 @@ def test_the_gpu_check_runs_every_step_and_fails_if_one_does(cuda, monkeypatch, 
         "warm_up",
         "on_device",
         "end_to_end",
-        "whole_slide",
         *gpu_check.SANITIZERS,
         "tests",
+        "whole_slide",
+        "many_slides",
     ]
+
+
+def test_the_gpu_check_fails_if_the_backends_disagree(monkeypatch):
+    def evaluate(module, function, limit):
+        return {"status": "passed", "result": {"ok": True, "same_cells": function != "whole_slide"}}
+
+    monkeypatch.setattr(gpu_check, "evaluate", evaluate)
+    monkeypatch.setattr(gpu_check, "run", lambda *_: {"status": "passed"})
+    failed = [name for name, step in gpu_check.check().items() if step["status"] == "failed"]
+    assert failed == ["whole_slide"]
 
 
 def test_the_gpu_tests_are_collected_with_only_pytest_installed():

@@ -195,12 +195,12 @@ def test_each_core_of_an_array_is_a_sample(tmp_path):
     assert gpu_restore.Results(tmp_path / "out").samples == results.samples
 
 
-def test_worker_processes_give_what_threads_give(tmp_path, monkeypatch):
+def test_worker_processes_give_what_threads_give(backend, tmp_path, monkeypatch):
     from gpu_restore.pipeline.execution import processes
 
     tables, options = (
         {f"s{i}": small_table(i) for i in range(5)},
-        {"workers": 2, "backend": "numpy"},
+        {"workers": 2, "backend": backend.name},
     )
     threads = gpu_restore.normalize(tables, tmp_path / "a/out", **options)
     monkeypatch.setattr(processes, "FEWEST_SLIDES", 5)

@@ -6,6 +6,7 @@ Such a slide's thresholds and report are mostly Python's own work, which threads
 import signal
 from collections.abc import Callable, Sequence
 
+from gpu_restore.backends import Backend
 from gpu_restore.heap import keep_freed_memory
 from gpu_restore.io.records import SlideRecord
 from gpu_restore.pipeline.execution.runner import Runner, ThreadRunner
@@ -20,14 +21,19 @@ _IDLE_SECONDS = 10
 def runner_for(records: Sequence[SlideRecord], runner: Runner) -> Runner:
     """For tasks that need nothing but the results folder and the images' files."""
     is_many = sum(record.cells < _SMALL for record in records) >= FEWEST_SLIDES
-    on_threads = isinstance(runner, ThreadRunner) and runner.backend.name == "numpy"
-    return _ProcessRunner(runner) if is_many and on_threads and runner.workers > 1 else runner
+    on_threads = isinstance(runner, ThreadRunner) and runner.workers > 1
+    return _ProcessRunner(runner) if is_many and on_threads else runner
 
 
 class _ProcessRunner(Runner):
     def __init__(self, threads: Runner) -> None:
         self._threads = threads
         super().__init__(threads.backend, threads.workers)
+
+    @property
+    def map_backend(self) -> Backend:
+        """Opening a GPU in every process would take longer than all that it could do there."""
+        return Backend("numpy")
 
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
         if len(calls) == 1 or (at_once or self.workers) < self.workers:

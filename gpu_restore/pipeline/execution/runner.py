@@ -33,6 +33,11 @@ class Runner(ABC):
         self.stopping = threading.Event()  # set it to drop the tasks that have not begun
         self.device = self.call(_describe, backend)  # a device that fails its check fails here
 
+    @property
+    def map_backend(self) -> Backend:
+        """The backend that the tasks of `map` may use."""
+        return self.backend
+
     def require_access(self, folder: Path) -> None:
         if not self.call(Path.is_dir, folder):
             raise BackendError(
@@ -52,7 +57,7 @@ class Runner(ABC):
             advance(1.0)
             return []
         spare = self.spare_threads(min(len(items), at_once or len(items)))
-        calls = [partial(_task, self.backend, spare, function, item) for item in items]
+        calls = [partial(_task, self.map_backend, spare, function, item) for item in items]
         return self._run(calls, partial(advance, 1 / len(items)), at_once)
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:

@@ -76,7 +76,7 @@ def _local_thresholds(
         if store and (note := store.read_note("thresholds", slide.slide)).get("key") == key(slide):
             kept[slide.slide] = [Estimates.from_plain(each) for each in note["samples"]]
     batches = list(_batches([slide for slide in slides if slide.slide not in kept], runner.workers))
-    found = cohort.map(partial(_estimate, choices, runner.backend), batches, advance)
+    found = cohort.map(partial(_estimate, choices, runner.map_backend), batches, advance)
     for batch, estimates in zip(batches, map(iter, found), strict=True):
         for slide in batch:
             kept[slide.slide] = [next(estimates) for _ in slide.samples]
