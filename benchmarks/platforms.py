@@ -74,7 +74,7 @@ def ablations(judged: Judged) -> dict:
         **{r: scored(judged, lambda samples, r=r: ours(samples, rule=r)) for r in RULES[1:]},
     }
     with mock.patch.object(
-        estimate, "choose_partners", lambda seen, _: [Partners([], [], [])] * len(seen.markers)
+        estimate, "choose_partners", lambda seen, _: [Partners([], [], [], [])] * len(seen.markers)
     ):
         figures["without_partners"] = scored(judged)
     # A split on the marker's own axis leaves all of a partner's cells in the control.
