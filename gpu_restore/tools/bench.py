@@ -96,6 +96,8 @@ def _time(
         folder = Path(temporary)
         opened = open_image(image)
         _warm_up(opened, machine)
+        if backend == "cuda":  # CuPy compiles more kernels when it meets a slide of several tiles
+            quantify(image, nuclear=nuclear, **options)
         shown.update()
         read_floor(opened, workers)
         seconds["floor"] = read_floor(opened, workers)
