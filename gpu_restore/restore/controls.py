@@ -14,7 +14,7 @@ from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol.ssc import LANDMARKS
 from gpu_restore.compiled import CAN_CACHE
 from gpu_restore.restore import alternatives, ssc
-from gpu_restore.restore.curves import FEW, Controls, first_not_below
+from gpu_restore.restore.curves import Controls, first_not_below
 from gpu_restore.restore.pair_scores import FirstLook
 from gpu_restore.restore.partners import Partners
 from gpu_restore.threads import each
@@ -74,9 +74,8 @@ def gather_controls(
         for slot, j in enumerate(chosen[i].exclusive):
             plane, rows = Pair(seen, i, j).plane(), seen.bright[j]
             _count(plane, rows, splits[i, j], values[i], partners[i, slot], negative[i, slot])
-            # A group weighs size / (size + FEW). This thins it until it weighs `trust` times that.
-            trust = chosen[i].trust[slot]
-            counts[:2, i, slot] *= trust * FEW / (FEW + (1 - trust) * len(rows))
+            # Squared, since a small share of a large group already weighs as much as all of it.
+            counts[:2, i, slot] *= chosen[i].trust[slot] ** 2
         for slot, j in enumerate(chosen[i].subsets):
             plane, rows = Pair(seen, i, j).plane(), seen.bright[j]
             _count(plane, rows, 0.0, values[i], subsets[i, slot], unused[i, slot])

@@ -7,7 +7,6 @@ from gpu_restore.channel import Channel
 from gpu_restore.lineages import exclusive, recognize
 from gpu_restore.restore import compartment_of
 from gpu_restore.restore.controls import gather_controls
-from gpu_restore.restore.curves import FEW
 from gpu_restore.restore.pair_scores import first_look
 from gpu_restore.restore.partners import choose_partners
 from tests.restore.helpers import NAMELESS, tables
@@ -85,9 +84,8 @@ def test_a_partner_from_the_data_gains_its_weight_by_degrees():
         values[:dimmed, 0] = np.minimum(values[:dimmed, 0], 0.7)
         seen = first_look(NAMELESS[:2], values.copy())
         controls = gather_controls(seen, choose_partners(seen, {}), {(0, 1): -1.0, (1, 0): -1.0})
-        size = controls.partners[0, 0, -1]
-        weights.append(size / (size + FEW))
-    assert weights[0] == 0 and weights[-1] == pytest.approx(400 / (400 + FEW), abs=0.01)
+        weights.append(controls.partners[0, 0, -1] / 400)
+    assert weights[0] == 0 and weights[-1] == pytest.approx(1, abs=0.02)
     assert np.abs(np.diff(weights)).max() < 0.25
 
 
