@@ -49,7 +49,7 @@ class ImageWriter:
             list(map(partial(self._shrink, level), list(windows)))
 
     def _shrink(self, level: int, window: Window) -> None:
-        larger = self._array(level - 1)
+        larger = _opened(self, level - 1, context())
         source = Window(*(2 * edge for edge in window)).clip(Window.whole(larger.shape[1:]))
         for channel in range(self.channels or 1):
             plane = larger[channel, *source.slices].read().result()

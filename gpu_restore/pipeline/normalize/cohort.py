@@ -60,7 +60,9 @@ def normalize_cohort(
     with bar("Clusters", 3, progress) as shown:
         model = runner.call(_fit, divided, choices.clusters, runner.backend)
         shown.update(1)
-        count = partial(Divided.count, model=model, naming=choices.naming, backend=runner.backend)
+        count = partial(
+            Divided.count, model=model, naming=choices.naming, backend=runner.map_backend
+        )
         counted = [each for slide in cohort.map(count, divided, shown.update) for each in slide]
         sizes = np.reshape([each.clusters for each in counted], (len(counted), len(model.centres)))
         numbering = numbering_by_size(sizes.sum(axis=0))
