@@ -10,7 +10,7 @@ import pandas as pd
 
 import gpu_restore
 from benchmarks.common import main
-from gpu_restore.pipeline.execution.processes import runner_for
+from gpu_restore.pipeline.execution.processes import open_processes
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.simulation.cohort import MAKE_UPS
@@ -68,8 +68,8 @@ def _images(out: Path, samples: int = SAMPLES) -> gpu_restore.Results:
 
 def _report(results: gpu_restore.Results) -> dict:
     wall, timings = time.perf_counter(), results.info["timings"]
-    with open_runner("numpy") as runner:
-        path = write_report(results, runner_for([*map(results.record, results.slides)], runner))
+    with open_runner("numpy") as runner, open_processes(runner) as processes:
+        path = write_report(results, processes.runner_for([*map(results.record, results.slides)]))
     return {
         "samples": len(results.samples),
         "markers": len(results.markers),

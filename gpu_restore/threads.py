@@ -12,6 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _WORTH_A_THREAD = 20_000  # values; with fewer, threads mostly wait for Python's lock
+_MOST_AHEAD = 6  # results that wait in memory; so many threads outrun the one that uses them
 _here = threading.local()
 
 
@@ -55,7 +56,7 @@ def together(*calls: Callable[[], Any], size: float) -> list:
 
 def ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """As `each`, for large results that are used one by one while the next few are made."""
-    allowed = getattr(_here, "threads", 1)
+    allowed = min(getattr(_here, "threads", 1), _MOST_AHEAD)
     if allowed < 2 or len(items) < 2:
         yield from map(function, items)
         return

@@ -36,7 +36,7 @@ from gpu_restore.api.types import (
 )
 from gpu_restore.errors import InputError
 from gpu_restore.io.records import Outcomes, finished
-from gpu_restore.pipeline.execution.processes import runner_for
+from gpu_restore.pipeline.execution.loading import loading
 from gpu_restore.pipeline.execution.progress import timed
 from gpu_restore.pipeline.folder.run import Run, open_run
 from gpu_restore.pipeline.inputs import as_names
@@ -100,7 +100,10 @@ def run(
     _check_known_samples(slides, choices)
     with open_run("run", arguments, slides, started) as current:
         _check_cores(slides, choices, current)
-        outcomes = quantify_slides(slides, how, current.store, current.runner, progress)
+        with loading(*_needed_later(choices)) as start:
+            outcomes = quantify_slides(
+                slides, how, current.store, current.processes, progress, start
+            )
         try:
             check_samples(outcomes, choices)
         except InputError:  # a gate for a core that was not found; the cells are good
@@ -141,7 +144,7 @@ def quantify(
     arguments, started = dict(locals()), time.perf_counter()
     slides, how = _open_images(arguments)
     with open_run("quantify", arguments, slides, started) as current:
-        outcomes = quantify_slides(slides, how, current.store, current.runner, progress)
+        outcomes = quantify_slides(slides, how, current.store, current.processes, progress)
         return Results.of(current.finish(outcomes))
 
 
@@ -220,7 +223,10 @@ def normalize(  # type: ignore[misc]
     )
     choices = _read_choices(slides, arguments)
     with open_run("normalize", arguments, slides, started) as current:
-        outcomes = read_tables(slides, current.store, current.work, current.runner, progress)
+        with loading(*_needed_later(choices)) as start:
+            outcomes = read_tables(
+                slides, current.store, current.work, current.runner, progress, start
+            )
         check_samples(outcomes, choices)
         outcomes = keep_tables(outcomes, current.store, current.work)
         is_kept = out is not None or not is_anndata(tables)
@@ -266,6 +272,11 @@ def _read_choices(slides: Sequence[Any], arguments: Mapping[str, Any]) -> Choice
     )
 
 
+def _needed_later(choices: Choices) -> list[str]:
+    """The libraries that take longest to load."""
+    return ["scipy.spatial", "scipy.ndimage", *["sklearn.cluster"] * bool(choices.clusters)]
+
+
 def _check_known_samples(slides: list[Slide], choices: Choices) -> None:
     """A mistyped gate should not cost hours. Only the cores of an array are not known yet."""
     panels = {
@@ -295,7 +306,7 @@ def _normalize(current: Run, outcomes: Outcomes, choices: Choices, report: bool)
     from gpu_restore.pipeline.normalize.cohort import normalize_cohort
 
     normalization, progress = None, current.arguments["progress"]
-    runner = runner_for(finished(outcomes), current.runner)
+    runner = current.processes.runner_for(finished(outcomes))
     if finished(outcomes):
         with timed(current.timings, "normalize"):
             normalization = normalize_cohort(

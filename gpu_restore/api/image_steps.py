@@ -31,10 +31,11 @@ from gpu_restore.pipeline.inputs import as_names, join_panels, name_slides
 from gpu_restore.pipeline.quantify.images import SlideOptions, open_masks, open_slides
 from gpu_restore.pipeline.quantify.label import LabelPass, load_window
 from gpu_restore.pipeline.quantify.matching import MatchPass, NumberedLikeCells, matching_notes
-from gpu_restore.pipeline.quantify.measure import MeasurePass, Nuclei, Rows
+from gpu_restore.pipeline.quantify.measure import MeasurePass, Nuclei
+from gpu_restore.pipeline.quantify.passes import survey_slide
 from gpu_restore.pipeline.quantify.resume import absence_notes, scatter_notes, size_notes
+from gpu_restore.pipeline.quantify.rows import Rows
 from gpu_restore.pipeline.quantify.segmentation import read_segmentation
-from gpu_restore.pipeline.quantify.slide import survey_slide
 from gpu_restore.window import Window
 
 if TYPE_CHECKING:
@@ -137,13 +138,12 @@ def measure(
         limits = [] if keep_artefacts else runner.call(find_hot_limits, pixels, channels)
         measuring = MeasurePass(pixels, None, workspace, runner.backend, limits)
         measured = measuring.run_on_mask(mask, matched, windows, runner, ignore)
-        rows = Rows.make(
-            measured, workspace, [c.name for c in channels], matched is not None, runner
-        )
+        rows = Rows.of(measured, workspace, [c.name for c in channels], matched is not None)
+        batches = runner.call(list, rows)
     absent = sorted({channel for each in measured.values() for channel in each.absent})
-    table = pa.concat_tables(map(pa.table, rows)).to_pandas()
+    table = pa.concat_tables(map(pa.table, batches)).to_pandas()
     notes = absence_notes(channels, absent)
-    notes += scatter_notes(count_scattered(rows, mask.image.dtype, mask.source))
+    notes += scatter_notes(count_scattered(batches, mask.image.dtype, mask.source))
     for note in notes + (matching_notes(matching, len(table)) if matching else []):
         warnings.warn(note, InputWarning, stacklevel=2)
     table.insert(1, "Sample", sample or name_slides([image], [None])[0])

@@ -92,13 +92,14 @@ def write_cells(
     channels: Sequence[Channel],
     sampling: Sampling,
     out: Path,
+    places: Iterable[Batch] | None = None,
 ) -> Written:
     """Write a slide's cell table and regions below `out`.
 
-    A batch keeps its own `Sample` column unless the sampling splits the slide. The batches are
-    gone through twice for an array, whose cores are found first.
+    A batch keeps its own `Sample` column unless the sampling splits the slide. An array's cores
+    are found first: from `places`, the same rows with fewer columns, or else from the batches.
     """
-    regions, notes = _cores(batches) if sampling.tma else (sampling.regions, [])
+    regions, notes = _cores(places or batches) if sampling.tma else (sampling.regions, [])
     regions = [region._replace(name=sample_name(slide, region.name)) for region in regions]
     samples = [region.name for region in regions] if sampling.splits else [slide]
 

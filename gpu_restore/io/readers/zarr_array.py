@@ -15,7 +15,7 @@ import numpy as np
 import tensorstore as ts
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.paths import public
+from gpu_restore.io.paths import files_below, public
 from gpu_restore.io.readers.axes import Axes
 from gpu_restore.io.readers.chunked import Chunked, context, undecodable
 from gpu_restore.io.readers.image import FINGERPRINT_PREFIX, damaged
@@ -182,12 +182,10 @@ class ZarrImage(Chunked):
                 corner = area.clip(Window(area.y0, area.y0 + 256, area.x0, area.x0 + 256))
                 digest.update(now.read([group * self.grid[0]], corner).tobytes())
         else:
-            for folder, folders, names in os.walk(self.node.base, followlinks=True):
-                folders.sort()
-                for name in sorted(names):
-                    status = Path(folder, name).stat()
-                    inside = folder.removeprefix(self.node.base)
-                    digest.update(repr((inside, name, status.st_size, status.st_mtime_ns)).encode())
+            for folder, files in files_below(self.node.base):
+                inside = folder.removeprefix(self.node.base)
+                listed = [(inside, name, s.st_size, s.st_mtime_ns) for name, s in files]
+                digest.update("".join(map(repr, listed)).encode())
         return FINGERPRINT_PREFIX + digest.hexdigest()
 
     def _spans(self, window: Window) -> tuple[range, range]:

@@ -1,60 +1,116 @@
 """Worker processes for cohorts of many small slides.
 
-Such a slide's thresholds and report are mostly Python's own work, which threads take in turns.
+Most of the time for such a slide is Python's own work, which threads can only take in turns.
 """
 
 import signal
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager
+from typing import Any
 
 from gpu_restore.backends import Backend
 from gpu_restore.heap import keep_freed_memory
 from gpu_restore.io.records import SlideRecord
-from gpu_restore.pipeline.execution.runner import Runner, ThreadRunner
+from gpu_restore.pipeline.execution.runner import Result, Runner
 from gpu_restore.threads import blocks
 
 FEWEST_SLIDES = 64  # with fewer, starting the processes takes longer than they save
-_SMALL = 20_000  # cells
+_FEW_CELLS = 20_000
+_FEW_PIXELS, _FEW_PIXELS_PER_WORKER = 2048**2, 512**2
 _BATCHES = 4  # for each worker: what the tasks share is sent once with each batch
-_IDLE_SECONDS = 10
+_IDLE_SECONDS = 10  # so that the workers of a command that was killed end too
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+# Opening a GPU in every process would take longer than all that it could do there.
+_ON_CPU = Backend("numpy")
 
 
-def runner_for(records: Sequence[SlideRecord], runner: Runner) -> Runner:
-    """For tasks that need nothing but the results folder and the images' files."""
-    is_many = sum(record.cells < _SMALL for record in records) >= FEWEST_SLIDES
-    on_threads = isinstance(runner, ThreadRunner) and runner.workers > 1
-    return _ProcessRunner(runner) if is_many and on_threads else runner
+class Processes(Runner):
+    """They start when they are first given work. Single calls go to `otherwise`."""
 
-
-class _ProcessRunner(Runner):
-    def __init__(self, threads: Runner) -> None:
-        self._threads = threads
-        super().__init__(threads.backend, threads.workers)
+    def __init__(self, otherwise: Runner) -> None:
+        self.otherwise = otherwise
+        self.backend, self.workers = otherwise.backend, otherwise.workers
+        self.device, self.stopping = otherwise.device, otherwise.stopping
+        self._pool: Any = None
+        self._lock = threading.Lock()
 
     @property
     def map_backend(self) -> Backend:
-        """Opening a GPU in every process would take longer than all that it could do there."""
-        return Backend("numpy")
+        return _ON_CPU
+
+    def small(self, shapes: Mapping[str, tuple[int, int]]) -> set[str]:
+        """Those of some slides that are best measured by `alone`."""
+        most = min(_FEW_PIXELS, self.workers * _FEW_PIXELS_PER_WORKER)
+        names = {name for name, (height, width) in shapes.items() if height * width <= most}
+        return names if self._are_worth_starting(len(names)) else set()
+
+    def runner_for(self, records: Sequence[SlideRecord]) -> Runner:
+        """For tasks that need nothing but the results folder and the images' files."""
+        small = sum(record.cells < _FEW_CELLS for record in records)
+        return self if self._are_worth_starting(small) else self.otherwise
+
+    def alone(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """`function(runner, *arguments)` in one process, with a runner that stays in it."""
+        return self._submit(_call_alone, function, *arguments).result()
+
+    def close(self, at_once: bool) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=at_once)
+
+    def _are_worth_starting(self, slides: int) -> bool:
+        return slides >= FEWEST_SLIDES and self.otherwise.shares_memory and self.workers > 1
+
+    def _submit(self, *task: Any) -> Future:
+        if self.stopping.is_set():
+            raise CancelledError
+        with self._lock:
+            if not self._pool:
+                # Unlike the standard library's, these do not run the user's script again.
+                from joblib.externals.loky import ProcessPoolExecutor
+
+                self._pool = ProcessPoolExecutor(
+                    self.workers, timeout=_IDLE_SECONDS, initializer=_start_worker, env=_ONE_THREAD
+                )
+        return self._pool.submit(*task)
 
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
         if len(calls) == 1 or (at_once or self.workers) < self.workers:
-            return self._threads._run(calls, done, at_once)
-        from joblib import Parallel, delayed, parallel_config
-
+            return self.otherwise._run(calls, done, at_once)
         size = -(-len(calls) // (_BATCHES * self.workers))
-        batches = (delayed(_call_all)(calls[some]) for some in blocks(len(calls), size))
-        settings = {"initializer": _start_worker, "idle_worker_timeout": _IDLE_SECONDS}
         found = []
-        with parallel_config("loky", inner_max_num_threads=1, max_nbytes=None, **settings):
-            for batch in Parallel(self.workers, batch_size=1, return_as="generator")(batches):
-                for result in batch:
-                    found.append(result)
-                    done()
+        for batch in [self._submit(_call_all, calls[some]) for some in blocks(len(calls), size)]:
+            for result in batch.result():
+                found.append(result)
+                done()
         return found
+
+
+@contextmanager
+def open_processes(otherwise: Runner) -> Iterator[Processes]:
+    processes, has_failed = Processes(otherwise), True
+    try:
+        yield processes
+        has_failed = False
+    finally:
+        processes.close(at_once=has_failed)
+
+
+class _OnThisThread(Runner):
+    shares_memory = True
+
+    def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
+        return _call_all(calls)
 
 
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command stops its workers itself
     keep_freed_memory()
+
+
+def _call_alone(function: Callable[..., Result], *arguments: Any) -> Result:
+    return function(_OnThisThread(_ON_CPU, 1), *arguments)
 
 
 def _call_all(calls: Sequence[Callable]) -> list:

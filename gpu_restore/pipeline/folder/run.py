@@ -23,6 +23,7 @@ from gpu_restore.io.records import (
 )
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.names import matches, some
+from gpu_restore.pipeline.execution.processes import Processes, open_processes
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.folder.describe import FILE_SETTINGS, describe_run
@@ -56,6 +57,7 @@ class Run:
     store: Store
     work: Path
     runner: Runner
+    processes: Processes
     temporary: TemporaryFolder | None
     started: float  # before the inputs were opened
     timings: dict[str, float] = field(default_factory=dict)
@@ -151,6 +153,7 @@ def open_run(
         claim(out, "results") as out,
         scratch(out) as work,
         open_runner(*machine, local=any(slide.in_memory for slide in slides)) as runner,
+        open_processes(runner) as processes,
     ):
         runner.require_access(work)
         if arguments["progress"]:
@@ -163,6 +166,7 @@ def open_run(
             Store(out, [RULES] * is_own),
             work,
             runner,
+            processes,
             temporary,
             started,
         )

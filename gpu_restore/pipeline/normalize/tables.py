@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -128,15 +128,25 @@ def _as_results(tables: Any) -> ResultsFolder | None:
 
 
 def read_tables(
-    slides: list[TableSlide], store: Store, work: Path, runner: Runner, progress: bool
+    slides: list[TableSlide],
+    store: Store,
+    work: Path,
+    runner: Runner,
+    progress: bool,
+    when_idle: Callable[[], object],
 ) -> Outcomes:
-    """The files of slides that are not `reused` wait in `work`, so a refusal changes nothing."""
+    """The files of slides that are not `reused` wait in `work`, so a refusal changes nothing.
+
+    `when_idle` is called if there are tables to read, which leaves Python with little to do.
+    """
     known = {slide.name: record for slide in slides if (record := _known(slide, store, work))}
     outcomes: Outcomes = dict(known)
 
     def read(wanted: list[TableSlide]) -> None:
         largest = max((slide.file.stat().st_size for slide in wanted if slide.file), default=0)
         at_once = runner.fitting(len(wanted), largest * _SWELLING)
+        if wanted:
+            when_idle()
         with bar("Tables", 1, progress and bool(wanted)) as shown:
             found = runner.map(partial(_attempt_read, work), wanted, shown.update, at_once)
         outcomes.update({outcome.name: outcome for outcome in found})

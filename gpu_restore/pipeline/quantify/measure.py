@@ -1,4 +1,4 @@
-"""The measuring pass: each window's sums, and from those the rows of the cell table.
+"""The measuring pass: each window's sums, from which `rows` makes the cell table.
 
 Windows follow the image's chunks and have no halo, so each chunk is decoded once. A cell on a seam
 has sums in several windows, which add.
@@ -13,16 +13,14 @@ import numpy as np
 
 from gpu_restore.backends import Backend, get_backend
 from gpu_restore.backends.protocol import Array
-from gpu_restore.cells.measure import Sums, features, measure_tile, merge
+from gpu_restore.cells.measure import Sums, measure_tile, merge
 from gpu_restore.host import is_cupy, on_host
-from gpu_restore.io.cell_files import Batch, numbers
 from gpu_restore.io.despiked import despiked
 from gpu_restore.io.images import Image
 from gpu_restore.io.records import HotPixels
 from gpu_restore.io.zarr_writer import LabelWriter
 from gpu_restore.pipeline.execution.progress import Advance
 from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.execution.tiling import IdRange, id_ranges
 from gpu_restore.pipeline.execution.workspace import Workspace
 from gpu_restore.pipeline.quantify.label import Labelled, load_window
 from gpu_restore.window import Window, tiles
@@ -145,48 +143,3 @@ def channel_blocks(image: Image, window: Window, backend: Backend) -> Iterator[A
     step = max(1, _BLOCK_BYTES // (window.size * image.dtype.itemsize * together)) * together
     for first in range(0, len(image.channels), step):
         yield image.read_for(backend, range(first, min(first + step, len(image.channels))), window)
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A slide's cell table, made by ranges of ids. Iterating gives it a batch at a time."""
-
-    workspace: Workspace
-    names: Sequence[str]  # of the channels
-    has_nuclei: bool
-    id_type: type
-    ranges: int
-
-    @classmethod
-    def make(
-        cls,
-        measured: Mapping[Window, Measured],
-        workspace: Workspace,
-        names: Sequence[str],
-        has_nuclei: bool,
-        runner: Runner,
-    ) -> "Rows":
-        ranges = id_ranges({window: each.ids for window, each in measured.items()})
-        largest = max((int(each.ids[-1]) for each in measured.values()), default=0)
-        id_type = np.int64 if largest < 2**63 else np.uint64
-        rows = cls(workspace, names, has_nuclei, id_type, 0)
-        runner.map(rows._add_up, ranges)
-        return cls(workspace, names, has_nuclei, id_type, len(ranges))
-
-    def _add_up(self, ids_in: IdRange) -> None:
-        stored = [np.array(self.workspace.load(("sums", *w))[part]) for w, part in ids_in.parts]
-        parts = [Sums(*(records[field] for field in Sums._fields)) for records in stored]
-        ids, sums = merge([records["id"] for records in stored], parts)
-        columns = features(sums, self.names, self.has_nuclei)
-        self.workspace.save(("ids", ids_in.number), ids.astype(self.id_type))
-        self.workspace.save(("rows", ids_in.number), np.stack(list(columns.values())))
-
-    def __iter__(self) -> Iterator[Batch]:
-        empty = features(merge([], [])[1], self.names, self.has_nuclei)  # for the names and types
-        for number in range(self.ranges):
-            values = zip(empty.items(), self.workspace.load(("rows", number)), strict=True)
-            columns = {
-                name: column.astype(like.dtype, copy=False) for (name, like), column in values
-            }
-            columns = {"CellID": self.workspace.load(("ids", number)), **columns}
-            yield {name: numbers(column) for name, column in columns.items()}

@@ -1,207 +1,116 @@
-"""Each slide from pixels to labels and a cell table: survey, label, measure, write."""
+"""Bring each slide's labels and cell table up to date."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from gpu_restore.backends import Backend
-from gpu_restore.cells.recipe import Recipe
-from gpu_restore.cells.scattered import count_scattered
-from gpu_restore.cells.survey import survey
-from gpu_restore.io.cell_files import Batch
-from gpu_restore.io.despiked import find_hot_limits, for_segmenting
-from gpu_restore.io.folder import remove, scratch
-from gpu_restore.io.images import Image
+from gpu_restore.io.folder import scratch
 from gpu_restore.io.layout import slide_path
-from gpu_restore.io.paths import public, size_of
-from gpu_restore.io.readers.mask import Mask
+from gpu_restore.io.paths import public
 from gpu_restore.io.records import FromImage, Outcomes, SlideRecord
-from gpu_restore.io.zarr_writer import create_labels
-from gpu_restore.pipeline.execution.attempts import attempt_each, shrinking_tile
-from gpu_restore.pipeline.execution.progress import Advance, timed
+from gpu_restore.pipeline.execution.attempts import attempt_each
+from gpu_restore.pipeline.execution.processes import Processes
+from gpu_restore.pipeline.execution.progress import Advance, ignore, timed
 from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.execution.tiling import Tiling, fitted_tile, make_tiling
-from gpu_restore.pipeline.execution.workspace import Workspace, workspace_for
 from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.quantify.images import Slide
-from gpu_restore.pipeline.quantify.label import LabelPass, nuclear_plane
-from gpu_restore.pipeline.quantify.matching import MatchPass
-from gpu_restore.pipeline.quantify.measure import Measured, MeasurePass, Rows, hot_pixels_in
-from gpu_restore.pipeline.quantify.register import find_shifts
+from gpu_restore.pipeline.quantify.passes import Passes
 from gpu_restore.pipeline.quantify.resume import RenamedRows, describe_input, slide_notes
 from gpu_restore.pipeline.quantify.segmentation import Segmentation
-from gpu_restore.pipeline.sampling import write_cells
-from gpu_restore.window import Window
+from gpu_restore.pipeline.sampling import Written, write_cells
 
 
 def quantify_slides(
-    slides: list[Slide], how: Segmentation, store: Store, runner: Runner, progress: bool
+    slides: list[Slide],
+    how: Segmentation,
+    store: Store,
+    processes: Processes,
+    progress: bool,
+    when_idle: Callable[[], object] = lambda: None,
 ) -> Outcomes:
-    """A slide that fails does not stop the others."""
-    update, shapes = partial(_update, how, store, runner), [slide.image.shape for slide in slides]
-    attempts = attempt_each(update, slides, shapes, runner, "Cells", progress)
+    """A slide that fails does not stop the others.
+
+    `when_idle` is called whenever this process is about to have little Python to run.
+    """
+    # A user's segmenter may hold a model or a GPU, which should not be copied.
+    movable = {} if how.segmenter else {s.name: s.image.shape for s in slides if not s.in_memory}
+    update = _Update(how, store, processes, processes.small(movable), when_idle)
+    shapes = [slide.image.shape for slide in slides]
+    attempts = attempt_each(update, slides, shapes, processes.otherwise, "Cells", progress)
     return {
         slide.name: record or store.fail(slide.name, public(slide.image.source), error)
         for slide, (record, error) in zip(slides, attempts, strict=True)
     }
 
 
-def survey_slide(image: Image, nuclear: int, how: Segmentation, backend: Backend) -> Recipe:
-    def read(window: Window) -> np.ndarray:
-        return image.read_in_place([nuclear], window)[0]
-
-    return survey(read, image.shape, backend, how.diameter, how.expand, image.pixel_size)
-
-
-def _update(
-    how: Segmentation, store: Store, runner: Runner, slide: Slide, advance: Advance
-) -> SlideRecord:
-    """Bring one slide's files up to date, redoing only what has changed."""
-    store.bring_back(slide.name)
-    saved = store.saved(slide.name)
-    image, still_measured = describe_input(slide, how, store.out, saved.image if saved else None)
-    source = public(slide.image.source)
-    table_key = make_key(image.measure_key, slide.channels, slide.sampling.identity())
-    if saved and still_measured and saved.table_key == table_key:
-        advance(1)
-        return replace(store.amend(replace(saved, source=source, image=image)), reused=True)
-    with scratch(store.out) as work:
-        rows: Iterable[Batch]
-        if saved and still_measured:
-            stored = slide_path(store.out, "cells", slide.name)
-            rows = RenamedRows(stored, saved.channels, slide.channels)
-            advance(1)
-        else:
-            rows, image = _Passes(slide, image, work, runner, advance).run(how)
-            slide.require_unchanged()
-        cells, samples, notes = runner.call(
-            write_cells, rows, slide.name, slide.channels, slide.sampling, work
-        )
-        record = SlideRecord(
-            name=slide.name,
-            source=source,
-            cells=cells,
-            samples=samples,
-            channels=slide.channels,
-            table_key=table_key,
-            image=image,
-        )
-        record = replace(record, notes=slide_notes(record, image) + notes)
-        return replace(
-            store.replace(record, work, keep_labels=still_measured), reused=still_measured
-        )
-
-
 @dataclass(frozen=True)
-class _Passes:
-    """The passes over one slide. Its label images are written into `work`."""
+class _Update:
+    """Redoes only what has changed."""
 
-    slide: Slide
-    described: FromImage
-    work: Path
-    runner: Runner
-    advance: Advance
-    timings: dict[str, float] = field(default_factory=dict)
+    how: Segmentation
+    store: Store
+    processes: Processes
+    small: set[str]  # slides that go to a worker process whole
+    when_idle: Callable[[], object]
 
-    def run(self, how: Segmentation) -> tuple[Rows, FromImage]:
-        slide, runner = self.slide, self.runner
-        if slide.mask:
-            with_tile, halo, segmentation = partial(self._with_mask, slide.mask), 0, None
-        else:
-            with timed(self.timings, "survey"):
-                plane, channel = nuclear_plane(slide.image, slide.nuclear, self.work, runner)
-                stain = runner.call(for_segmenting, plane, channel), channel
-                recipe = runner.call(survey_slide, *stain, how, runner.backend)
-            own = slide.segmenter_channels
-            read: tuple[Image, int | list[int]] = (slide.image, own) if own else stain
-            with_tile, halo = partial(self._with_segmenting, *read, recipe, how), recipe.halo
-            segmentation = {"nuclear": slide.nuclear, **asdict(recipe)}
-        shape = slide.image.shape
-        tile = how.tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, halo)
-        (rows, found), tile = shrinking_tile(with_tile, int(tile))
-        found = replace(found, label_bytes=size_of(slide_path(self.work, "labels", slide.name)))
-        return rows, replace(found, segmentation=segmentation, tile=tile, timings=self.timings)
-
-    def _with_segmenting(
-        self, image: Image, channels: int | list[int], recipe: Recipe, how: Segmentation, tile: int
-    ) -> tuple[Rows, FromImage]:
-        runner, (tiling, workspace) = self.runner, self._plan(tile)
-        with timed(self.timings, "label"):
-            labelling = LabelPass(image, channels, recipe, tiling, workspace, runner.backend)
-            labelled = labelling.run(how.segmenter, runner, self._advance_half)
-        with timed(self.timings, "measure"):
-            measuring = self._measuring(tiling, workspace, labelled.cells, not how.whole_cells)
-            measured = measuring.run_on_labels(labelled, runner, self._advance_half)
-        return self._rows(measured, workspace, not how.whole_cells)
-
-    def _with_mask(self, mask: Mask, tile: int) -> tuple[Rows, FromImage]:
-        runner, (tiling, workspace) = self.runner, self._plan(tile)
-        nuclei, matching, advance, largest = None, None, self.advance, 0
-        if self.slide.nuclear_mask:
-            nuclei, advance = (
-                MatchPass(mask, self.slide.nuclear_mask, workspace),
-                self._advance_half,
+    def __call__(self, slide: Slide, advance: Advance) -> SlideRecord:
+        store, source = self.store, public(slide.image.source)
+        store.bring_back(slide.name)
+        saved = store.saved(slide.name)
+        image, still_measured = describe_input(
+            slide, self.how, store.out, saved.image if saved else None
+        )
+        table_key = make_key(image.measure_key, slide.channels, slide.sampling.identity())
+        if saved and still_measured and saved.table_key == table_key:
+            advance(1)
+            return replace(store.amend(replace(saved, source=source, image=image)), reused=True)
+        with scratch(store.out) as work:
+            runner = self.processes.otherwise
+            if saved and still_measured:
+                stored = slide_path(store.out, "cells", slide.name)
+                rows = RenamedRows(stored, saved.channels, slide.channels)
+                written = runner.call(
+                    write_cells, rows, slide.name, slide.channels, slide.sampling, work
+                )
+                advance(1)
+            elif slide.name in self.small:
+                self.when_idle()
+                written, image = self.processes.alone(_measure, slide, self.how, image, work)
+                advance(1)
+            else:
+                written, image = _measure(
+                    runner, slide, self.how, image, work, advance, self.when_idle
+                )
+            record = SlideRecord(
+                name=slide.name,
+                source=source,
+                cells=written.cells,
+                samples=written.samples,
+                channels=slide.channels,
+                table_key=table_key,
+                image=image,
             )
-            with timed(self.timings, "match"):
-                matching = nuclei.run(tiling.windows(), runner, advance)
-        with timed(self.timings, "measure"):
-            if mask.dtype.itemsize > 4:  # only then can an id be too large for uint32
-                largest = max(runner.map(partial(_largest_id, mask), tiling.windows()))
-            measuring = self._measuring(tiling, workspace, largest, nuclei is not None)
-            measured = measuring.run_on_mask(mask, nuclei, tiling.windows(), runner, advance)
-        rows, found = self._rows(measured, workspace, nuclei is not None)
-        scattered = count_scattered(rows, mask.image.dtype, mask.source)
-        return rows, replace(found, matching=matching, scattered_ids=scattered)
+            record = replace(record, notes=slide_notes(record, image) + written.notes)
+            return replace(
+                store.replace(record, work, keep_labels=still_measured), reused=still_measured
+            )
 
-    def _advance_half(self, share: float) -> None:
-        self.advance(share / 2)
 
-    def _plan(self, tile: int) -> tuple[Tiling, Workspace]:
-        image = self.slide.image
-        tiling = make_tiling(image.shape, image.chunks[1:], tile)
-        return tiling, workspace_for(image.shape, self.runner, self.work)
-
-    def _measuring(
-        self, tiling: Tiling, workspace: Workspace, largest_id: int, has_nuclei: bool
-    ) -> MeasurePass:
-        image, dtype = self.slide.image, np.uint32 if largest_id < 2**32 else np.uint64
-        path = slide_path(self.work, "labels", self.slide.name)
-        remove(path)  # of a try with a larger tile
-        layout = image.shape, dtype, tiling.label_chunks, _label_kinds(has_nuclei), image.pixel_size
-        writer = create_labels(path, *layout)
-        return MeasurePass(image, writer, workspace, self.runner.backend, self._hot_limits)
-
-    @cached_property
-    def _hot_limits(self) -> list[float]:
-        slide = self.slide
-        return (
-            []
-            if slide.keep_artefacts
-            else self.runner.call(find_hot_limits, slide.image, slide.channels)
+def _measure(
+    runner: Runner,
+    slide: Slide,
+    how: Segmentation,
+    described: FromImage,
+    work: Path,
+    advance: Advance = ignore,
+    before_writing: Callable[[], object] = lambda: None,
+) -> tuple[Written, FromImage]:
+    """From pixels to the slide's files in `work`."""
+    rows, image = Passes(slide, described, work, runner, advance).run(how)
+    slide.require_unchanged()
+    before_writing()
+    with timed(image.timings, "table"):
+        written = runner.call(
+            write_cells, rows, slide.name, slide.channels, slide.sampling, work, rows.shapes()
         )
-
-    def _rows(
-        self, measured: dict[Window, Measured], workspace: Workspace, has_nuclei: bool
-    ) -> tuple[Rows, FromImage]:
-        names = [channel.name for channel in self.slide.channels]
-        with timed(self.timings, "table"):
-            rows = Rows.make(measured, workspace, names, has_nuclei, self.runner)
-        absent = sorted({channel for each in measured.values() for channel in each.absent})
-        return rows, replace(
-            self.described,
-            labels=_label_kinds(has_nuclei),
-            absent_channels=absent,
-            hot_pixels=hot_pixels_in(measured, self._hot_limits),
-            shifts=find_shifts(self.slide.image, self.slide.channels, measured, self.runner),
-        )
-
-
-def _label_kinds(has_nuclei: bool) -> list[str]:
-    return ["cells", "nuclei"] if has_nuclei else ["cells"]
-
-
-def _largest_id(mask: Image, window: Window) -> int:
-    return int(mask.read_in_place([0], window).max())
+    return written, image
