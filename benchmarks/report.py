@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 import gpu_restore
 from benchmarks.common import main
-from gpu_restore.pipeline.execution.processes import open_processes
+from gpu_restore.pipeline.execution.processes import Processes
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.simulation.cohort import MAKE_UPS
@@ -68,7 +69,7 @@ def _images(out: Path, samples: int = SAMPLES) -> gpu_restore.Results:
 
 def _report(results: gpu_restore.Results) -> dict:
     wall, timings = time.perf_counter(), results.info["timings"]
-    with open_runner("numpy") as runner, open_processes(runner) as processes:
+    with open_runner("numpy") as runner, closing(Processes(runner)) as processes:
         path = write_report(results, processes.runner_for([*map(results.record, results.slides)]))
     return {
         "samples": len(results.samples),

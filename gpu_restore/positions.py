@@ -5,13 +5,24 @@ import numpy as np
 _LARGEST_MAP = 4096  # squares along a side
 
 
+def is_placed(xy: np.ndarray) -> np.ndarray:
+    """Which cells have a position. Column by column, since a test along each row is slow."""
+    return np.isfinite(xy[:, 0]) & np.isfinite(xy[:, 1])
+
+
+def bounds(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The corner and the size of the box round the cells."""
+    corner = np.array([along.min() for along in xy.T])
+    return corner, np.array([along.max() for along in xy.T]) - corner
+
+
 def some_cells(xy: np.ndarray, most: int) -> np.ndarray:
     """The rows of about that many cells, picked and ordered by position and not by row."""
-    is_placed = np.isfinite(xy[:, 0] + xy[:, 1])
+    placed = is_placed(xy)
     with np.errstate(invalid="ignore"):
         lot = xy[:, 0] * 754.877666 + xy[:, 1] * 569.840291
-        rows = np.flatnonzero(lot - np.floor(lot) < most / max(1, is_placed.sum()))
-    rows = rows if len(rows) else np.flatnonzero(is_placed)[:most]
+        rows = np.flatnonzero(lot - np.floor(lot) < most / max(1, np.count_nonzero(placed)))
+    rows = rows if len(rows) else np.flatnonzero(placed)[:most]
     return rows[np.lexsort(xy[rows].T)]
 
 
@@ -20,8 +31,7 @@ def squares_of(xy: np.ndarray, cells: float) -> tuple[np.ndarray, np.ndarray, fl
 
     Also the map's corner, and the side of a square.
     """
-    corner = np.array([along.min() for along in xy.T])
-    extent = np.array([along.max() for along in xy.T]) - corner
+    corner, extent = bounds(xy)
     # Glass must not count as room for cells, so the tissue's area comes from coarse squares.
     coarse = max(np.sqrt(extent.prod() * 30 / len(xy)), extent.max() / _LARGEST_MAP) or 1.0
     column, row = ((xy - corner) / coarse).astype(np.intp).T
@@ -34,7 +44,7 @@ def tissue_area(xy: np.ndarray) -> float:
     """The area that the cells cover, with gaps of up to about six cells' spacing filled in."""
     from scipy import ndimage
 
-    xy = xy[np.isfinite(xy[:, 0] + xy[:, 1])]
+    xy = xy.compress(is_placed(xy), axis=0)
     if len(xy) < 3:
         return np.nan
     squares, _, side = squares_of(xy, 1)

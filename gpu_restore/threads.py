@@ -1,5 +1,6 @@
 """Threads inside one task, for when there are fewer tasks than cores, as with one large slide."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _WORTH_A_THREAD = 20_000  # values; with fewer, threads mostly wait for Python's lock
+_BLOCK_ROWS = 1 << 16
 _MOST_AHEAD = 6  # results that wait in memory; so many threads outrun the one that uses them
 _here = threading.local()
 
@@ -43,6 +45,11 @@ def each(function: Callable[[Item], Result], items: Iterable[Item], size: float)
         return list(helpers.map(helper, items))
 
 
+def by_blocks(function: Callable[[slice], Result], rows: int, columns: int = 1) -> list[Result]:
+    """`function` of each block of a table's rows. Even a table without rows has one."""
+    return each(function, blocks(rows, _BLOCK_ROWS) or [slice(0, 0)], _BLOCK_ROWS * columns)
+
+
 def together(*calls: Callable[[], Any], size: float) -> list:
     """Unlike calls, side by side. Each may use every thread, to fill in while another uses one."""
     allowed = getattr(_here, "threads", 1)
@@ -54,10 +61,12 @@ def together(*calls: Callable[[], Any], size: float) -> list:
     return each(make, calls, size)
 
 
-def ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def ahead(
+    function: Callable[[Item], Result], items: Sequence[Item], size: float = math.inf
+) -> Iterator[Result]:
     """As `each`, for large results that are used one by one while the next few are made."""
     allowed = min(getattr(_here, "threads", 1), _MOST_AHEAD)
-    if allowed < 2 or len(items) < 2:
+    if allowed < 2 or len(items) < 2 or size < _WORTH_A_THREAD:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(allowed) as helpers:

@@ -51,7 +51,7 @@ from gpu_restore.pipeline.inputs import as_names
 from gpu_restore.pipeline.normalize.choices import check_clusters, read_choices
 from gpu_restore.pipeline.normalize.cohort import check_samples
 from gpu_restore.pipeline.normalize.divide import Divided, divide
-from gpu_restore.pipeline.normalize.screen import Cleaning, screen, screen_cohort
+from gpu_restore.pipeline.normalize.screen import Cleaning, screen
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
 from gpu_restore.pipeline.normalize.tables import (
     load_table,
@@ -60,7 +60,7 @@ from gpu_restore.pipeline.normalize.tables import (
     sharing_samples,
     table_record,
 )
-from gpu_restore.pipeline.normalize.thresholds import cohort_thresholds
+from gpu_restore.pipeline.normalize.thresholds import gate_cohort
 from gpu_restore.pipeline.sampling import Sampling, sample_name
 from gpu_restore.restore import cells_per_sample, representative
 
@@ -109,11 +109,12 @@ def find_thresholds(
     )
     named_gates = check_samples(outcomes, choices)
     with open_runner(backend, workers, local=True) as runner:
-        cohort, screened = screen_cohort(Cohort(slides, runner), choices.cleaning)
+        cohort, screened, (thresholds, _, _) = gate_cohort(
+            Cohort(slides, runner), choices, named_gates, None, ignore
+        )
         for slide, screening in zip(slides, screened, strict=True):
             for note in screening.warnings:
                 warnings.warn(f"{slide.slide}: {note}", InputWarning, stacklevel=2)
-        thresholds = cohort_thresholds(cohort, choices, named_gates, None, ignore).thresholds
         shares = cohort.map(Divided.shares, divide(cohort, thresholds))
     return thresholds.assign(positive_fraction=np.concatenate(shares).ravel())
 
@@ -207,7 +208,7 @@ def cluster(
     subsamples = [cells[representative(cells, limit)] for cells in by_sample]
     with open_runner(backend, 1, local=True) as runner:
         model = runner.call(fit_clusters, subsamples, clusters, runner.backend)
-        found = np.where(usable, assign_clusters(model, values, runner.backend), NO_CLUSTER)
+        found = np.where(usable, assign_clusters(model, values), NO_CLUSTER)
     sizes = np.bincount(found[found != NO_CLUSTER], minlength=len(model.centres))
     found = numbering_by_size(sizes)[found]
     if isinstance(normalized, pd.DataFrame):

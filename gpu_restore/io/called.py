@@ -21,7 +21,9 @@ class Coded(NamedTuple):
 
     @classmethod
     def of(cls, column: pa.ChunkedArray, names: list[str] | None = None) -> "Coded":
-        names = sorted(filter(None, column.unique().to_pylist())) if names is None else names
+        if names is None:
+            used = (chunk.unique().to_pylist() for chunk in column.chunks)
+            names = sorted(filter(None, set().union(*used)))
         return cls(names, index_in(names, column))
 
     def counts(self, rows: np.ndarray) -> dict[str, int]:
@@ -41,19 +43,17 @@ class Called:
     @classmethod
     def read(cls, results: ResultsFolder, slide: str, names: list[str] | None = None) -> "Called":
         """`names` are those of the types; by default the slide's own."""
-        with pq.ParquetFile(results.table_path("normalized", slide)) as file:
-            table = file.read(["Sample", "Excluded", "Cluster", "CellType"], use_threads=False)
-        types = (
-            table["CellType"]
-            if "CellType" in table.column_names
-            else pa.nulls(len(table), pa.string())
-        )
+        path, texts = results.table_path("normalized", slide), ["Sample", "Excluded", "CellType"]
+        with pq.ParquetFile(path, read_dictionary=texts) as file:
+            table = file.read([*texts, "Cluster"], use_threads=False)
+        if "CellType" not in table.column_names:
+            table = table.append_column("CellType", pa.nulls(len(table), pa.string()))
         samples = Coded.of(table["Sample"], results.record(slide).samples)
         return cls(
             samples,
             dict(zip(samples.names, rows_by_index(samples.codes, len(samples.names)), strict=True)),
             Coded.of(table["Excluded"]),
-            Coded.of(types, names),
+            Coded.of(table["CellType"], names),
             table["Cluster"].to_numpy(),
             results.positions(slide),
         )

@@ -91,6 +91,14 @@ def read_column(table: CellTable, name: str) -> pa.ChunkedArray:
         return file.read([name], use_threads=False).column(name)
 
 
+def read_text(table: CellTable, name: str) -> pa.ChunkedArray:
+    """A column of a few different texts. From a file it comes as their numbers, which is faster."""
+    if not isinstance(table, Path):
+        return table[name]
+    with pq.ParquetFile(table, read_dictionary=[name]) as file:
+        return file.read([name], use_threads=False).column(name)
+
+
 def read_values(table: CellTable, names: Sequence[str | None], rows: np.ndarray) -> np.ndarray:
     """Those rows and columns as float64, each column contiguous; NaN where the name is None."""
     values = np.empty((len(rows), len(names)), order="F")
@@ -113,9 +121,11 @@ def read_values(table: CellTable, names: Sequence[str | None], rows: np.ndarray)
 
 def index_in(names: Sequence[str], column: pa.ChunkedArray) -> np.ndarray:
     """Each text's place in `names`, or -1."""
-    import pyarrow.compute as pc  # slow to load, and `quantify` has no use for it
-
-    return pc.index_in(column, pa.array(names, pa.string())).fill_null(-1).to_numpy()
+    places, found = {name: place for place, name in enumerate(names)}, [np.empty(0, np.int32)]
+    for chunk in column.dictionary_encode().chunks:
+        own = [places.get(name, -1) for name in chunk.dictionary.to_pylist()]
+        found.append(np.int32([*own, -1]).take(chunk.indices.fill_null(-1).to_numpy()))
+    return np.concatenate(found)
 
 
 def rows_by_index(index: np.ndarray, count: int) -> list[np.ndarray]:

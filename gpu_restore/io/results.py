@@ -20,8 +20,8 @@ from gpu_restore.io.cell_files import (
     column_names,
     index_in,
     is_whole,
-    read_column,
     read_positions,
+    read_text,
     read_values,
 )
 from gpu_restore.io.despiked import despiked
@@ -56,6 +56,8 @@ _CELL_REACH = 256  # pixels from a centroid, within which nearly any cell lies w
 class ResultsFolder:
     """Tables are read when they are asked for. `images` stand in for those that the run read."""
 
+    _checks_images = True
+
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -74,9 +76,8 @@ class ResultsFolder:
 
     def __getstate__(self) -> dict[str, Any]:
         """Tasks get the folder's description, not the tables that were read from it."""
-        return {
-            n: vars(self)[n] for n in ("path", "info", "outcomes", "_normalization", "held_images")
-        }
+        kept = "path", "info", "outcomes", "_normalization", "held_images"
+        return {name: vars(self)[name] for name in kept}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r}, {len(self.slides)} slides)"
@@ -279,7 +280,7 @@ class ResultsFolder:
         values = self._measured(slide, rows, markers)
         if uneven := self.normalization.slides[record.name].levellings:
             path = self.table_path("cells", record.name)
-            index = index_in(record.samples, read_column(path, "Sample").take(rows))
+            index = index_in(record.samples, read_text(path, "Sample"))[rows]
             levellings = [uneven.get(sample) for sample in record.samples]
             level_cells(levellings, index, markers, values, self.numbers(slide, CENTROID, rows))
         return values
@@ -330,7 +331,7 @@ class ResultsFolder:
             place for place in places if Path(place).exists() or is_mcd(Path(place).parent)
         ] or places[:1]
         for image in (open_image(place, len(record.channels)) for place in dict.fromkeys(present)):
-            if self._is_unchanged(image, record, record.image):
+            if not self._checks_images or self._is_unchanged(image, record, record.image):
                 return _as_measured(image, record, record.image)
         raise InputError(
             f"{present[0]} has changed since {slide} was measured, or was copied without its "
@@ -430,6 +431,12 @@ class ResultsFolder:
         samples = pd.read_parquet(path, columns=["Sample"])["Sample"]
         added = self.metadata.set_index("sample").reindex(samples).set_axis(table.index)
         return table.join(added, rsuffix="_metadata")
+
+
+class JustMeasured(ResultsFolder):
+    """For the rest of the command that checked its images, since a check visits every chunk."""
+
+    _checks_images = False
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gpu_restore.errors import InputError
 from gpu_restore.phenotype.evidence import strength_of, touching
-from gpu_restore.threads import each
+from gpu_restore.threads import by_blocks, each
 
 ROOT, AMBIGUOUS, UNKNOWN = "all", "Ambiguous", "Unknown"
 _CLEAR_LEAD = 1.05  # of the best type's evidence over the next one's
@@ -180,10 +180,11 @@ def _descend(
     return codes
 
 
-def _settle(rivals: list[_Rule], strengths: np.ndarray, cells: np.ndarray) -> dict[str, np.ndarray]:
-    """Which of the cells each of some sibling types gets, and which are ambiguous."""
-    by_rule = each(lambda rule: rule.evidence(strengths, cells), rivals, len(cells))
-    names = sorted({rule.name for rule in rivals})
+def _evidence(
+    rivals: list[_Rule], names: list[str], strengths: np.ndarray, cells: np.ndarray
+) -> np.ndarray:
+    """Types by cells. A rule gives way wherever a narrower one fits."""
+    by_rule = [rule.evidence(strengths, cells) for rule in rivals]
     evidence = np.full((len(names), len(cells)), -1, np.float32)
     for rule, found in zip(rivals, by_rule, strict=True):
         for other, theirs in zip(rivals, by_rule, strict=True):
@@ -191,13 +192,22 @@ def _settle(rivals: list[_Rule], strengths: np.ndarray, cells: np.ndarray) -> di
                 found = np.where(theirs < 0, found, np.float32(-1))
         row = evidence[names.index(rule.name)]
         np.maximum(row, found, out=row)
+    return evidence
+
+
+def _settle(rivals: list[_Rule], strengths: np.ndarray, cells: np.ndarray) -> dict[str, np.ndarray]:
+    """Which of the cells each of some sibling types gets, and which are ambiguous."""
+    names = sorted({rule.name for rule in rivals})
+    evidence = np.hstack(
+        by_blocks(lambda some: _evidence(rivals, names, strengths, cells[some]), len(cells))
+    )
     fits = evidence >= 0
-    counts = fits.sum(axis=0)
+    counts = fits.sum(axis=0, dtype=np.int16)
     won = fits & (counts == 1)
     (torn,) = np.nonzero(counts > 1)
     # A type that also fits most of its rivals' cells is badly gated, and its word counts for less.
     shared = fits[:, torn].sum(axis=1)
-    rivals_cells = np.count_nonzero(counts) - won.sum(axis=1)
+    rivals_cells = np.count_nonzero(counts) - np.array([*map(np.count_nonzero, won)])
     trust = (1 - shared / (rivals_cells + _FEW)) ** 0.5
     scores = np.where(fits[:, torn], evidence[:, torn] * trust[:, None], 0)
     ordered = np.sort(np.vstack([scores, np.zeros(len(torn))]), axis=0)

@@ -33,11 +33,11 @@ def fit_clusters(
     points = _fill_gaps(_logged(values), seed)
     centres, engine = backend.kmeans.fit(points, _distinct_rows(points, k), seed)
     model = Model(np.asarray(centres, np.float64), engine)
-    labels = assign_clusters(model, values, backend)
+    labels = assign_clusters(model, values)
     return model.by_size(np.bincount(labels, minlength=len(centres)))
 
 
-def assign_clusters(model: Model, values: np.ndarray, backend: Backend) -> np.ndarray:
+def assign_clusters(model: Model, values: np.ndarray) -> np.ndarray:
     """Each cell's nearest centre over the markers that it has, or NO_CLUSTER if it has none.
 
     This is done on the host for every backend: copying the cells to a device would take as long.

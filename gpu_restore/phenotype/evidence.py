@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpu_restore.calls import is_positive
-from gpu_restore.positions import some_cells
+from gpu_restore.positions import is_placed, some_cells
 from gpu_restore.restore.curves import ramp
 from gpu_restore.threads import blocks, each
 
@@ -51,11 +51,11 @@ def strength_of(
 
 def touching(xy: np.ndarray | None) -> np.ndarray | None:
     """Neighbours by cells: the rows of those that each touches; its own for any that it lacks."""
-    if xy is None or len(placed := np.flatnonzero(np.isfinite(xy[:, 0] + xy[:, 1]))) < _FEW:
+    if xy is None or len(placed := np.flatnonzero(is_placed(xy))) < _FEW:
         return None
     from scipy.spatial import KDTree
 
-    tree = KDTree(xy[placed], balanced_tree=False, compact_nodes=False)
+    tree = KDTree(xy.take(placed, axis=0), balanced_tree=False, compact_nodes=False)
     reach = _TOUCHING * np.median(tree.query(xy[some_cells(xy, _SOME)], [2])[0])
     near = np.repeat(np.arange(len(xy), dtype=np.uint32)[None], _NEIGHBOURS, axis=0)
 

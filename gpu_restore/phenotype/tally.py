@@ -17,15 +17,11 @@ def positivity(normalized: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
 
     def tally(part: tuple[int, slice]) -> None:
         group, markers = part
-        values = np.sort(
-            normalized.T[markers].take(members[group], axis=1), axis=1
-        )  # NaN comes last
-        known = np.isfinite(values).sum(axis=1)
-        middle = np.take_along_axis(values, np.c_[(known - 1) // 2, known // 2], axis=1).mean(
-            axis=1
-        )
-        share = is_positive(values).sum(axis=1) / np.maximum(known, 1)
-        found[group, markers] = np.where(known[:, None] > 0, np.c_[share, middle], np.nan)
+        values = normalized.T[markers].take(members[group], axis=1)
+        known = np.isfinite(values).sum(axis=1, dtype=np.int32)
+        share = is_positive(values).sum(axis=1, dtype=np.int32) / np.maximum(known, 1)
+        both = np.stack([share, _medians(values, known)], axis=1)
+        found[group, markers] = np.where(known[:, None] > 0, both, np.nan)
 
     columns = blocks(normalized.shape[1], max(1, _VALUES // max(1, len(normalized))))
     each(
@@ -34,6 +30,16 @@ def positivity(normalized: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
         len(normalized),
     )
     return found
+
+
+def _medians(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Of each row's `known` values. The rows are left in another order."""
+    count = values.shape[1]
+    if (known == count).all():  # one middle for all, which is found faster than a sort
+        values.partition(count // 2, axis=1)
+        return (values[:, : (count + 1) // 2].max(axis=1) + values[:, count // 2]) / 2
+    values.sort(axis=1)  # NaN comes last
+    return np.take_along_axis(values, np.c_[(known - 1) // 2, known // 2], axis=1).mean(axis=1)
 
 
 def impossible_pairs(markers: Sequence[str]) -> np.ndarray:

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from gpu_restore.backends import Backend
 from gpu_restore.calls import is_positive
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.called import Called
@@ -96,7 +95,7 @@ def _tables(results: ResultsFolder, samples: pd.DataFrame, tasks: Runner) -> Tab
         scaled = [cells / factors for cells, factors in zip(subsamples, scale, strict=True)]
         fit = partial(fit_clusters, scaled, backend=tasks.backend)
         models = tasks.map(fit, measures.CLUSTER_COUNTS)
-        tables = _compare(results, samples, thresholds[normalization], scale, models, tasks.backend)
+        tables = _compare(results, samples, thresholds[normalization], scale, models)
         types = _type_sizes(results, samples, thresholds[normalization])
         tables["type_correlation"] = measures.sample_correlations(types, samples)
         for table in tables.values():
@@ -168,7 +167,6 @@ def _compare(
     thresholds: np.ndarray,
     scales: np.ndarray,
     models: list[Model],
-    backend: Backend,
 ) -> Tables:
     """Count every sample's positive cells and clusters, and compare them within each group."""
     known, positive = np.zeros((2, *thresholds.shape), np.int64)
@@ -178,7 +176,7 @@ def _compare(
         known[row] = np.isfinite(normalized).sum(axis=0)
         positive[row] = is_positive(normalized).sum(axis=0)
         for model, size in zip(models, sizes, strict=True):
-            clusters = assign_clusters(model, cells / scales[row], backend)
+            clusters = assign_clusters(model, cells / scales[row])
             size[row] = np.bincount(clusters[clusters >= 0], minlength=size.shape[1])
 
     counts = pd.DataFrame(np.where(known > 0, positive, np.nan), columns=results.markers)

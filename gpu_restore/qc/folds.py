@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpu_restore.positions import some_cells, squares_of
+from gpu_restore.positions import is_placed, some_cells, squares_of
+from gpu_restore.threads import by_blocks, each
 
 if TYPE_CHECKING:
     from shapely import Geometry
@@ -20,7 +21,7 @@ _NO_NUCLEUS = 0.15  # of the median cell's DNA; the dimmest real nuclei have abo
 
 def find_folds(values: np.ndarray, channels: Sequence[int], xy: np.ndarray) -> np.ndarray:
     """Which of one sample's cells lie in a patch that is bright in nearly all of `channels`."""
-    in_fold, placed = np.zeros(len(values), bool), np.flatnonzero(np.isfinite(xy).all(axis=1))
+    in_fold, placed = np.zeros(len(values), bool), np.flatnonzero(is_placed(xy))
     if len(placed) < _FEWEST_CELLS:
         return in_fold
     usual = np.sort(values[some_cells(xy, 10_000)], axis=0)
@@ -29,14 +30,16 @@ def find_folds(values: np.ndarray, channels: Sequence[int], xy: np.ndarray) -> n
     judged = [c for c in channels if usual[0, c] < np.inf > cuts[c] and usual[0, c] != usual[-1, c]]
     if len(judged) < FEWEST_CHANNELS:
         return in_fold
-    counts = np.zeros(len(values), np.int16)
-    for channel in judged:
-        counts += values[:, channel] > cuts[channel]
-    share = counts[placed] / len(judged)
+
+    def count_bright(some: slice) -> np.ndarray:
+        return sum((values[some, c] > cuts[c] for c in judged), np.int16(0))
+
+    share = np.concatenate(by_blocks(count_bright, len(values), len(judged)))[placed] / len(judged)
     least = max(_PATCH_CELLS, _PATCH_VALUES / len(judged))
     if np.count_nonzero(share >= _NEARLY_ALL) < least / 2:
         return in_fold
-    squares = squares_of(xy[placed], 1)[0]  # so fine, because a fold may be a few cells wide
+    # So fine, because a fold may be a few cells wide.
+    squares = squares_of(xy.take(placed, axis=0), 1)[0]
     from scipy import ndimage
 
     shape = tuple(squares.max(axis=0) + 1)
@@ -46,12 +49,10 @@ def find_folds(values: np.ndarray, channels: Sequence[int], xy: np.ndarray) -> n
         sums = np.bincount(place, weights, shape[0] * shape[1]).reshape(shape).astype(np.float32)
         return ndimage.convolve(sums, np.outer([1, 2, 1], [1, 2, 1]) / 4, mode="constant")
 
-    cells = round_each(None)
-    mean = round_each(share) / cells.clip(1e-9)
+    cells, shares, bright = each(round_each, [None, share, share >= _NEARLY_ALL], len(share))
+    mean = shares / cells.clip(1e-9)
     # One lineage can fill most of a small panel, so there the mean must be higher.
-    sure = (mean >= _NEARLY_ALL + 0.45 / len(judged)) | (
-        round_each(share >= _NEARLY_ALL) >= _MOST * cells
-    )
+    sure = (mean >= _NEARLY_ALL + 0.45 / len(judged)) | (bright >= _MOST * cells)
     number, count = ndimage.label(sure & (cells >= 2), np.ones((3, 3)))
     sizes = np.bincount(number.ravel()[place], minlength=count + 1)
     sure = (number > 0) & (sizes >= least)[number]

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpu_restore.positions import some_cells
+from gpu_restore.positions import is_placed, some_cells
 from gpu_restore.qc.gradient import find_gradients
 from gpu_restore.qc.shading import Shading, find_shading
+from gpu_restore.threads import by_blocks
 
 FEWEST_CELLS, _MOST_CELLS = 600, 20_000
 _LEAST_FACTOR = 0.2  # a plane may dive below zero at a stray cell, far from the others
@@ -39,10 +40,13 @@ class Levelling:
 
     def apply(self, names: Sequence[str], values: np.ndarray, xy: np.ndarray) -> None:
         """Level cells by those channels, in place. A cell with no position counts as amid them."""
-        is_placed = np.isfinite(xy).all(axis=1)
-        xy = np.where(is_placed[:, None], xy, self.middle)
+        by_blocks(lambda some: self._level(names, values[some], xy[some]), *values.shape)
+
+    def _level(self, names: Sequence[str], values: np.ndarray, xy: np.ndarray) -> None:
+        placed = is_placed(xy)
+        xy = np.where(placed[:, None], xy, self.middle)
         if self.shading:
-            values /= np.where(is_placed, self.shading.at(xy), 1)[:, None]
+            values /= np.where(placed, self.shading.at(xy), 1)[:, None]
         for column, name in zip(values.T, names, strict=True):
             if tilt := self.tilts.get(name):
                 factor = self.gradient(name, xy)
@@ -79,11 +83,14 @@ def level_cells(
     xy: np.ndarray,
 ) -> None:
     """As `Levelling.apply`, for cells of several samples: `index` is each one's, or -1."""
-    for sample in np.unique(index[index >= 0]):
-        if found := levellings[sample]:
-            rows = np.flatnonzero(index == sample)
-            found.apply(names, own := values[rows], xy[rows])
-            values[rows] = own
+    for sample in np.flatnonzero(np.bincount(index + 1)[1:]):
+        if not (found := levellings[sample]):
+            continue
+        if (is_own := index == sample).all():  # then the cells need no copy
+            found.apply(names, values, xy)
+        else:
+            found.apply(names, own := values[is_own], xy[is_own])
+            values[is_own] = own
 
 
 def find_levelling(

@@ -1,13 +1,15 @@
 """Cells that came off the slide, or out of register, in some cycle."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import dropwhile
 
 import numpy as np
 
 from gpu_restore.channel import Channel
 from gpu_restore.channel_names import parse
 from gpu_restore.qc.zeros import MIN_GROUP, lost_zeros
+from gpu_restore.threads import each
 
 # A cell is lost if its DNA signal in a later cycle is below this share of what is expected of it,
 _FALL = 0.5
@@ -26,17 +28,21 @@ def lost_cells(
     lost = np.zeros(len(values), bool)
     if any(parse(channel.name).is_metal for channel in channels):
         return lost  # IMC and MIBI image all channels at once
-    dna = [values[:, i].astype(np.float64) for i, channel in enumerate(channels) if channel.dna]
+    dna = [np.asarray(values[:, i], float) for i, channel in enumerate(channels) if channel.dna]
     is_cyclic = len({channel.cycle for channel in channels} - {None}) > 1 or len(dna) > 2
     ratios = dna_ratios(dna) if ratios is None else ratios
     live = [(column, r) for column, r in zip(dna, ratios, strict=True) if not math.isnan(r)]
     groups = list(lost_zeros(values.T, is_cyclic).values())
-    for column, ratio in live[1:]:
-        first = live[0][0]
+
+    def fallen(later: tuple[np.ndarray, float]) -> np.ndarray | bool:
+        (column, ratio), first = later, live[0][0]
         # Two DNA channels side by side may be two isotopes of one stain, which differ by chance
         # in a sliver of a cell. Then only a deep fall, in many cells, shows a cycle.
-        if is_cyclic or _are_many(column < ratio / (_GLASS / 2) * first):
-            lost |= _fallen(column, first, ratio)
+        is_cycle = is_cyclic or _are_many(column < ratio / (_GLASS / 2) * first)
+        return is_cycle and _fallen(column, first, ratio)
+
+    for found in each(fallen, live[1:], len(values)):
+        lost |= found
     for rows in groups:
         if is_cyclic or _are_many(rows):
             lost |= rows
@@ -47,18 +53,13 @@ def _are_many(rows: np.ndarray) -> bool:
     return bool(np.count_nonzero(rows) >= max(MIN_GROUP, 0.005 * len(rows)))
 
 
-def dna_ratios(dna: Iterable[np.ndarray]) -> list[float]:
+def dna_ratios(dna: Sequence[np.ndarray] | np.ndarray) -> list[float]:
     """Each DNA channel over the first, in the cells that stayed; NaN for a dead channel."""
-    ratios, first = [], None
-    for column in dna:
-        if first is not None:
-            ratios.append(_kept_ratio(column, first))
-        elif (column > 0).any():
-            ratios.append(1.0)
-            first = column
-        else:
-            ratios.append(math.nan)
-    return ratios
+    live = list(dropwhile(lambda column: not (column > 0).any(), dna))
+    if not live:
+        return [math.nan] * len(dna)
+    later = each(lambda column: _kept_ratio(column, live[0]), live[1:], len(live[0]))
+    return [*[math.nan] * (len(dna) - len(live)), 1.0, *later]
 
 
 def _kept_ratio(later: np.ndarray, first: np.ndarray) -> float:

@@ -5,7 +5,7 @@ So zeros mean loss only where the background is seen to keep clear of zero.
 """
 
 from functools import cache
-from itertools import combinations
+from itertools import combinations, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from gpu_restore.restore.background import fit_background
 from gpu_restore.restore.curves import curve_of
 from gpu_restore.restore.gate import noise_of
+from gpu_restore.threads import each
 
 MIN_GROUP = 20  # the fewest cells that are taken for a population
 MIN_CELLS = 100  # and for a sample that can be judged
@@ -29,9 +30,8 @@ class _Look(NamedTuple):
 
 def lost_zeros(columns: np.ndarray, is_cyclic: bool) -> dict[int, np.ndarray]:
     """For each channel (a row of `columns`) whose zeros mean loss, the cells lost in it."""
-    zeros = {i: zero for i, column in enumerate(columns) if (zero := column == 0).any()}
-    zeros = {i: zero for i, zero in zeros.items() if (columns[i] > 0).any()}
     cells = columns.shape[1]
+    zeros = {i: zero for i, zero in enumerate(each(_zeros, columns, cells)) if zero is not None}
     sizes = {i: count(zero) for i, zero in zeros.items()}
     sparse = sum(size > _MOST_LOST * cells for size in sizes.values())
     if not zeros or cells < MIN_CELLS or sparse >= len(columns) / 4:
@@ -52,7 +52,8 @@ def lost_zeros(columns: np.ndarray, is_cyclic: bool) -> dict[int, np.ndarray]:
             for group in (column > 0, look(j).bright)
         )
 
-    clear = [i for i in zeros if sizes[i] < _MOST_LOST * cells and look(i).clear]
+    suspects = [i for i in zeros if sizes[i] < _MOST_LOST * cells]
+    clear = list(compress(suspects, each(lambda i: look(i).clear, suspects, cells)))
     shared = set()
     for i, j in combinations(clear, 2):
         # Lost cells stay lost, so the zeros of one cycle lie within those of the next.
@@ -80,6 +81,11 @@ def lost_zeros(columns: np.ndarray, is_cyclic: bool) -> dict[int, np.ndarray]:
             ):
                 lost.update({i: rows | lost.get(i, False) for i in group})
     return lost
+
+
+def _zeros(column: np.ndarray) -> np.ndarray | None:
+    """None for a channel that has none, or is dead."""
+    return zero if (zero := column == 0).any() and (column > 0).any() else None
 
 
 def _look(column: np.ndarray) -> _Look:

@@ -88,7 +88,7 @@ def _plots(
     cells = len(values[markers[0]])
     rows = np.linspace(0, cells - 1, min(cells, _MOST_CELLS)).astype(np.intp)
     side = int(min(detail.bins, max(48, 1.5 * np.sqrt(cells))))
-    shown = {marker: values[marker][rows] for marker in known}
+    shown = dict(zip(known, each(lambda m: values[m][rows], known, len(rows)), strict=True))
     binned = each(lambda marker: known[marker].axis.bins(shown[marker], side), known, len(rows))
     bins, places = dict(zip(known, binned, strict=True)), {m: i for i, m in enumerate(markers)}
 

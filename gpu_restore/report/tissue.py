@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpu_restore.positions import bounds, is_placed
 from gpu_restore.report.packing import pack, picture, raster
 
 _PIXELS, _LARGEST_MAP = 3e6, 1e6  # of all a cohort's maps together, and of one
@@ -25,10 +26,10 @@ def tissue_map(
 
     `share` is this map's part of the cohort. Where no cell has coordinates there is none.
     """
-    placed = np.isfinite(xy).all(axis=1)
+    placed = is_placed(xy)
     if not placed.any():
         return None
-    xy = xy[placed]
+    xy = xy.compress(placed, axis=0)
     origin, size, diameter = frame(xy, shape, diameter)
     pixels = min(share * _PIXELS, _LARGEST_MAP)
     unit = max(np.sqrt(size.prod() / pixels), diameter / _WIDEST_CELL)
@@ -50,12 +51,12 @@ def frame(
     xy: np.ndarray, shape: Sequence[int] | None, diameter: float | None
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """A map's corner and size, and a cell's diameter. Without a `shape` it spans the cells."""
-    size = np.array(shape[::-1], float) if shape else np.ptp(xy, axis=0)
+    corner, size = (np.zeros(2), np.array(shape[::-1], float)) if shape else bounds(xy)
     spread = np.maximum(size, size.max() / 50 or 1.0)
     diameter = diameter or float(0.8 * np.sqrt(spread.prod() / len(xy)))
     if shape:
-        return np.zeros(2), size, diameter
-    return xy.min(axis=0) - diameter, spread + 2 * diameter, diameter
+        return corner, size, diameter
+    return corner - diameter, spread + 2 * diameter, diameter
 
 
 def paint(xy: np.ndarray, radius: float, shape: tuple[int, int]) -> np.ndarray:

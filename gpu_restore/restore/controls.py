@@ -19,7 +19,7 @@ from gpu_restore.restore.pair_scores import FirstLook
 from gpu_restore.restore.partners import Partners
 from gpu_restore.threads import each
 
-_BINS = 255
+_BINS, _AT_ONCE = 255, 1024
 _SOFT_EDGE = 0.2  # radians over which a cell passes from one side of a split to the other
 Plane = tuple[np.ndarray, np.ndarray, tuple[float, ...]]  # two markers' values, and their scaling
 
@@ -150,15 +150,18 @@ def _count(
     A cell counts in full from twice the partner's threshold. One that is dim in the marker is
     always kept: a split has to fall somewhere even if the marker is absent.
     """
-    x = plane[0]
     sine, cosine = math.sin(split), math.cos(split)
-    for row in rows:
-        if not math.isfinite(x[row]):
-            continue
-        u, v = _place(plane, row)
-        weight, point = min(v - 1, 1.0), first_not_below(values, float(x[row]))
-        every[point] += weight
-        if u > 1:
+    # A step for many cells before the next, so that the processor can work on several at once.
+    for start in range(0, len(rows), _AT_ONCE):
+        some = rows[start : start + _AT_ONCE]
+        x, y = plane[0][some], plane[1][some]
+        weights, shares = np.empty(len(some)), np.empty(len(some))
+        for k in range(len(some)):
+            u, v = _place((x, y, plane[2]), k)
             side = 0.5 + (v * cosine - u * sine) / math.sqrt(u * u + v * v) / _SOFT_EDGE
-            weight *= min(max(side, 2 - u, 0.0), 1.0)
-        kept[point] += weight
+            weights[k] = min(v - 1, 1.0)
+            shares[k] = min(max(side, 2 - u, 0.0), 1.0) if u > 1 else 1.0
+        for k, point in enumerate(first_not_below(values, x)):
+            if math.isfinite(x[k]):
+                every[point] += weights[k]
+                kept[point] += weights[k] * shares[k]

@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 
 from gpu_restore.compiled import CAN_CACHE
+from gpu_restore.restore.ranked import Ranked
 
 TINY = 1e-150  # the least value of a denominator, so that nothing is divided by zero
 FEW = 20  # a group of this many cells counts for about half as much as a large one
@@ -54,20 +55,15 @@ class Controls(NamedTuple):
     positive: np.ndarray  # the bright cells of each known subset, as FOXP3's are of CD4
 
 
-def finite_in_order(column: np.ndarray) -> np.ndarray:
-    ordered = np.sort(column)
-    return ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
-
-
 def curve_of(column: np.ndarray) -> Curves:
     """One marker's curve. Values that are not finite are left out."""
-    ordered = finite_in_order(column)
-    if not len(ordered):
+    ranked = Ranked(column)
+    if not ranked.count:
         return Curves(*np.zeros((2, 1, len(_RANKS))))
     # Many cells may share the lowest value, often zero. The points go to the other cells.
-    last_lowest = ordered.searchsorted(ordered[0], "right") - 1
-    values = ordered[last_lowest + np.rint(_RANKS * (len(ordered) - 1 - last_lowest)).astype(int)]
-    return Curves(values[None].astype(float), ordered.searchsorted(values, "right")[None] * 1.0)
+    others = np.rint(_RANKS * (ranked.count - ranked.lowest)).astype(int)
+    values, below = ranked.at(ranked.lowest - 1 + others)
+    return Curves(values[None], below[None] * 1.0)
 
 
 def share_of(counts: np.ndarray, groups: np.ndarray, usual: np.ndarray | float) -> np.ndarray:
@@ -96,20 +92,22 @@ def interpolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray) -> np.n
 def _interpolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(x)):
         xs, ys = known_x[row], known_y[row]
-        for k, value in enumerate(x[row]):
-            i = first_not_below(xs, value)
+        for k, place in enumerate(first_not_below(xs, x[row])):
+            i, value = np.intp(place), x[row, k]
             if 0 < i < len(xs):
                 out[row, k] = ys[i] - (ys[i] - ys[i - 1]) * (xs[i] - value) / (xs[i] - xs[i - 1])
             else:
                 out[row, k] = ys[min(i, len(xs) - 1)]
 
 
-@njit(nogil=True, cache=CAN_CACHE, inline="always")
-def first_not_below(rising: np.ndarray, value: float) -> int:
-    """`np.searchsorted` without branches, which values in no order would mispredict."""
-    first, size = 0, len(rising)
-    while size > 1:
-        half = size // 2
-        first += half * (rising[first + half - 1] < value)
+@njit(nogil=True, cache=CAN_CACHE)
+def first_not_below(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`np.searchsorted` for values in no order: all take each step together, with no branch."""
+    firsts, size = np.zeros(len(values), np.uint64), len(rising)
+    while size:
+        half = max(size // 2, 1)
+        middles = rising[half - 1 :]
+        for k in range(len(values)):
+            firsts[k] += np.uint64(half * (middles[firsts[k]] < values[k]))
         size -= half
-    return first + (rising[first] < value)
+    return firsts

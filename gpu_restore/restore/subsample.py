@@ -22,11 +22,13 @@ def representative(values: np.ndarray, limit: int, seed: int = 0) -> np.ndarray:
     rng = np.random.default_rng(seed)
     mix, weights = np.zeros(count), 0.5 + rng.random(values.shape[1:])
 
-    def finite(column: np.ndarray) -> np.ndarray:
-        return np.where(np.isfinite(column), column, 0).astype(np.float64, copy=False)
+    def finite(block: np.ndarray) -> np.ndarray:
+        known = np.isfinite(block)
+        return np.asarray(block if known.all() else np.where(known, block, 0), float)
 
     def largest_in(rows: slice) -> np.ndarray:
-        return np.abs(finite(values[rows])).max(axis=0)
+        block = finite(values[rows])
+        return np.maximum(block.max(axis=0), -block.min(axis=0))
 
     def add_up(rows: slice) -> None:
         for column, weight in zip(finite(values[rows]).T, weights, strict=True):

@@ -24,7 +24,7 @@ def sample(seed, counts=(100, 600, 300)):
 def test_planted_types_are_found_and_numbered_by_size(backend):
     values, types = sample(0)
     model = pickle.loads(pickle.dumps(fit_clusters([values, sample(1)[0]], 3, backend)))
-    labels = assign_clusters(model, values, backend)
+    labels = assign_clusters(model, values)
     assert labels.dtype == np.int32
     assert np.array_equal(labels, np.array([2, 0, 1])[types])
 
@@ -33,7 +33,7 @@ def test_cells_go_to_the_nearest_centre(backend):
     values = np.random.default_rng(0).lognormal(size=(40_000, 5))
     model = fit_clusters([values[:500]], 7, backend)
     expected = cdist(np.log1p(values), model.centres).argmin(axis=1)
-    assert np.array_equal(assign_clusters(model, values, backend), expected)
+    assert np.array_equal(assign_clusters(model, values), expected)
 
 
 def test_the_thread_count_changes_no_bit():
@@ -51,7 +51,7 @@ def test_a_sample_that_lacks_a_marker_gets_no_cluster_of_its_own(backend, k):
     lacking[:, 3] = np.nan
     model = fit_clusters([whole, lacking], k, backend)
     assert np.isfinite(model.centres).all()
-    ours, theirs = (assign_clusters(model, values, backend) for values in (whole, lacking))
+    ours, theirs = (assign_clusters(model, values) for values in (whole, lacking))
     assert (np.bincount(ours, minlength=k) > 0.15 * np.bincount(theirs, minlength=k)).all()
     assert all(len(set(types[theirs == cluster])) == 1 for cluster in set(theirs))
 
@@ -59,7 +59,7 @@ def test_a_sample_that_lacks_a_marker_gets_no_cluster_of_its_own(backend, k):
 def test_a_marker_that_no_sample_has_changes_nothing():
     values = sample(0)[0]
     padded = np.column_stack([values, np.full(len(values), np.nan)])
-    labels = [assign_clusters(fit_clusters([v], 3, NUMPY), v, NUMPY) for v in (values, padded)]
+    labels = [assign_clusters(fit_clusters([v], 3, NUMPY), v) for v in (values, padded)]
     assert np.array_equal(*labels)
 
 
@@ -67,7 +67,7 @@ def test_negative_and_infinite_values_spoil_nothing():
     values, types = sample(0)
     values[types == 1, 0] = -5
     values[0, 1] = np.inf
-    labels = assign_clusters(fit_clusters([values], 3, NUMPY), values, NUMPY)
+    labels = assign_clusters(fit_clusters([values], 3, NUMPY), values)
     assert adjusted_rand_score(types, labels) == 1
 
 
@@ -75,21 +75,19 @@ def test_negative_and_infinite_values_spoil_nothing():
 def test_fewer_distinct_cells_than_clusters(backend):
     values = PROFILES[[0, 1, 1, 1]]
     model = fit_clusters([values, np.empty((0, 4))], 10, backend)
-    assert assign_clusters(model, values, backend).tolist() == [1, 0, 0, 0]
+    assert assign_clusters(model, values).tolist() == [1, 0, 0, 0]
     assert len(model.centres) == 2
 
 
 def test_cells_without_values_have_no_cluster():
     blank = np.full((5, 4), np.nan)
     for subsamples in ([], [blank], [blank, sample(0)[0]]):
-        assert (
-            assign_clusters(fit_clusters(subsamples, 3, NUMPY), blank, NUMPY) == NO_CLUSTER
-        ).all()
+        assert (assign_clusters(fit_clusters(subsamples, 3, NUMPY), blank) == NO_CLUSTER).all()
 
 
 def test_with_no_clusters_no_cell_has_one():
     model = fit_clusters([PROFILES], 0, NUMPY)
-    assert set(assign_clusters(model, PROFILES, NUMPY)) == {NO_CLUSTER}
+    assert set(assign_clusters(model, PROFILES)) == {NO_CLUSTER}
 
 
 def test_each_backend_names_its_library(backend):

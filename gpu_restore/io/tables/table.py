@@ -24,6 +24,7 @@ from gpu_restore.io.tables.layout import Layout, find_layout
 from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.text import TextSource
 from gpu_restore.names import key, some
+from gpu_restore.threads import each
 
 # Results have columns of these names, so another tool's are carried as `Cluster_input` and so on.
 _RESULT_COLUMNS = ("CellID", "Sample", "Cluster", "CellType", "Excluded")
@@ -94,8 +95,8 @@ class Table:
             result["CellID"] = self._ids(columns[layout.id], names[layout.id])
         if (samples := self._samples(columns)) is not None:
             result["Sample"] = samples
-        for name, index in layout.intensities.items():
-            result[name] = _finite(columns[index].to_numpy())
+        intensities = [columns[index].to_numpy() for index in layout.intensities.values()]
+        result |= zip(layout.intensities, each(_finite, intensities, count), strict=True)
         _blank_absent_compartments(result, self.channels)
         for name, sides in (("X_centroid", layout.x), ("Y_centroid", layout.y)):
             if sides:
@@ -167,6 +168,8 @@ class Table:
 
     def _check_ids(self, frame: pd.DataFrame) -> None:
         ids = frame["CellID"]
+        if ids.dtype.kind in "iu" and (ids.to_numpy()[1:] > ids.to_numpy()[:-1]).all():
+            return
         groups: Sequence[Any] = [slice(None)]
         if "Sample" in frame:  # `groupby` would copy the column several times over
             codes = frame["Sample"].cat.codes.to_numpy()

@@ -3,25 +3,21 @@
 Most of the time for such a slide is Python's own work, which threads can only take in turns.
 """
 
-import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError, Future, ProcessPoolExecutor
 from typing import Any
 
 from gpu_restore.backends import Backend
-from gpu_restore.heap import keep_freed_memory
 from gpu_restore.io.records import SlideRecord
 from gpu_restore.pipeline.execution.runner import Result, Runner
+from gpu_restore.pipeline.execution.worker_start import start_worker
 from gpu_restore.threads import blocks
 
 FEWEST_SLIDES = 64  # with fewer, starting the processes takes longer than they save
 _FEW_CELLS = 20_000
 _FEW_PIXELS, _FEW_PIXELS_PER_WORKER = 2048**2, 512**2
 _BATCHES = 4  # for each worker: what the tasks share is sent once with each batch
-_IDLE_SECONDS = 10  # so that the workers of a command that was killed end too
-_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
 # Opening a GPU in every process would take longer than all that it could do there.
 _ON_CPU = Backend("numpy")
 
@@ -33,7 +29,7 @@ class Processes(Runner):
         self.otherwise = otherwise
         self.backend, self.workers = otherwise.backend, otherwise.workers
         self.device, self.stopping = otherwise.device, otherwise.stopping
-        self._pool: Any = None
+        self._pool: ProcessPoolExecutor | None = None
         self._lock = threading.Lock()
 
     @property
@@ -55,9 +51,10 @@ class Processes(Runner):
         """`function(runner, *arguments)` in one process, with a runner that stays in it."""
         return self._submit(_call_alone, function, *arguments).result()
 
-    def close(self, at_once: bool) -> None:
+    def close(self) -> None:
         if self._pool:
-            self._pool.shutdown(kill_workers=at_once)
+            self._lifeline.close()
+            self._pool.shutdown()
 
     def _are_worth_starting(self, slides: int) -> bool:
         return slides >= FEWEST_SLIDES and self.otherwise.shares_memory and self.workers > 1
@@ -67,12 +64,11 @@ class Processes(Runner):
             raise CancelledError
         with self._lock:
             if not self._pool:
-                # Unlike the standard library's, these do not run the user's script again.
-                from joblib.externals.loky import ProcessPoolExecutor
+                from joblib.externals.loky.backend import get_context
 
-                self._pool = ProcessPoolExecutor(
-                    self.workers, timeout=_IDLE_SECONDS, initializer=_start_worker, env=_ONE_THREAD
-                )
+                context = get_context("loky")  # "spawn" would run the user's script again
+                theirs, self._lifeline = context.Pipe(duplex=False)
+                self._pool = ProcessPoolExecutor(self.workers, context, start_worker, (theirs,))
         return self._pool.submit(*task)
 
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
@@ -87,26 +83,11 @@ class Processes(Runner):
         return found
 
 
-@contextmanager
-def open_processes(otherwise: Runner) -> Iterator[Processes]:
-    processes, has_failed = Processes(otherwise), True
-    try:
-        yield processes
-        has_failed = False
-    finally:
-        processes.close(at_once=has_failed)
-
-
 class _OnThisThread(Runner):
     shares_memory = True
 
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
         return _call_all(calls)
-
-
-def _start_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command stops its workers itself
-    keep_freed_memory()
 
 
 def _call_alone(function: Callable[..., Result], *arguments: Any) -> Result:

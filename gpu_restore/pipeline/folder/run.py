@@ -4,7 +4,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -21,9 +21,9 @@ from gpu_restore.io.records import (
     finished,
     read_outcomes,
 )
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.results import JustMeasured, ResultsFolder
 from gpu_restore.names import matches, some
-from gpu_restore.pipeline.execution.processes import Processes, open_processes
+from gpu_restore.pipeline.execution.processes import Processes
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.folder.describe import FILE_SETTINGS, describe_run
@@ -94,7 +94,8 @@ class Run:
         for note in self._notes(outcomes, unmatched, others):
             warnings.warn(note, InputWarning, stacklevel=1)
         images = {s.name: s.held_image for s in self.slides if s.held_image is not None}
-        return ResultsFolder(store.out, images, keep=self.temporary)
+        kind = ResultsFolder if self.command == "normalize" else JustMeasured
+        return kind(store.out, images, keep=self.temporary)
 
     def add_time(self, folder: ResultsFolder) -> None:
         """Count what was done after `finish`, so that the time told is the time waited."""
@@ -153,7 +154,7 @@ def open_run(
         claim(out, "results") as out,
         scratch(out) as work,
         open_runner(*machine, local=any(slide.in_memory for slide in slides)) as runner,
-        open_processes(runner) as processes,
+        closing(Processes(runner)) as processes,
     ):
         runner.require_access(work)
         if arguments["progress"]:

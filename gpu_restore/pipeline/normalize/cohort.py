@@ -21,10 +21,10 @@ from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.normalize.choices import Choices
 from gpu_restore.pipeline.normalize.divide import Divided, divide
 from gpu_restore.pipeline.normalize.gates import Gates
-from gpu_restore.pipeline.normalize.screen import screen_cohort, write_artefacts
+from gpu_restore.pipeline.normalize.screen import write_artefacts
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
 from gpu_restore.pipeline.normalize.study import composition, study_tables
-from gpu_restore.pipeline.normalize.thresholds import cohort_thresholds
+from gpu_restore.pipeline.normalize.thresholds import gate_cohort
 from gpu_restore.pipeline.sampling import require_distinct
 
 
@@ -50,19 +50,15 @@ def normalize_cohort(
     if store.normalization and store.normalization.key == key and _is_intact(slides, store):
         return store.normalization
 
-    cohort = Cohort(slides, runner)
-    with bar("Thresholds", 3, progress) as shown:
-        cohort, screened = screen_cohort(cohort, choices.cleaning, shown.update)
-        thresholds, scores, controls = cohort_thresholds(
-            cohort, choices, gates, store, shown.update
+    with bar("Thresholds", 1, progress) as shown:
+        cohort, screened, (thresholds, scores, controls) = gate_cohort(
+            Cohort(slides, runner), choices, gates, store, shown.update
         )
     divided = divide(cohort, thresholds)
     with bar("Clusters", 3, progress) as shown:
         model = runner.call(_fit, divided, choices.clusters, runner.backend)
         shown.update(1)
-        count = partial(
-            Divided.count, model=model, naming=choices.naming, backend=runner.map_backend
-        )
+        count = partial(Divided.count, model=model, naming=choices.naming)
         counted = [each for slide in cohort.map(count, divided, shown.update) for each in slide]
         sizes = np.reshape([each.clusters for each in counted], (len(counted), len(model.centres)))
         numbering = numbering_by_size(sizes.sum(axis=0))

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpu_restore.backends import Backend
 from gpu_restore.calls import is_positive
 from gpu_restore.io.cell_files import GROUP_ROWS, Batch, numbers, read_column, rows_by_index, text
 from gpu_restore.phenotype.cell_types import Naming
@@ -18,7 +17,7 @@ from gpu_restore.phenotype.tally import count_impossible, impossible_pairs, posi
 from gpu_restore.pipeline.normalize.slide_cells import REASONS, Cohort, SlideCells
 from gpu_restore.positions import tissue_area
 from gpu_restore.qc.levelling import level_cells
-from gpu_restore.threads import ahead, blocks, each, together
+from gpu_restore.threads import ahead, blocks, by_blocks, each, together
 
 _BLOCK = 1 << 13  # cells that fit in the cache together
 
@@ -53,20 +52,18 @@ class Divided:
         found = (_share(*_positive_and_known(values)) for _, _, values in self._normalized())
         return np.reshape(list(found), self.thresholds.shape)
 
-    def count(self, model: Model, naming: Naming, backend: Backend) -> list[Counted]:
+    def count(self, model: Model, naming: Naming) -> list[Counted]:
         """Every cell's cluster and type is saved, for `batches`."""
         cells, xy, pairs = self.cells, self.cells.positions(), impossible_pairs(self.markers)
         clusters, types = np.full((2, cells.count), NO_CLUSTER, np.int16)
 
         def count_block(rows: np.ndarray, values: np.ndarray, some: slice) -> np.ndarray:
-            clusters[rows[some]] = assign_clusters(model, own := values[some], backend)
+            clusters[rows[some]] = assign_clusters(model, own := values[some])
             return np.r_[*_positive_and_known(own), count_impossible(is_positive(own), pairs)]
 
         def count_sample(i: int, rows: np.ndarray, values: np.ndarray) -> Counted:
-            places, parts = (
-                None if xy is None else xy[rows],
-                blocks(len(rows), _BLOCK) or [slice(0)],
-            )
+            places = None if xy is None else xy.take(rows, axis=0)
+            parts = blocks(len(rows), _BLOCK) or [slice(0)]
             levels = self.thresholds[i], self.backgrounds[i], self.doubts[i]
             types[rows], counted, area = together(
                 lambda: naming.name(
@@ -124,7 +121,7 @@ class Divided:
     def _normalized(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         for i, (_, rows, values) in enumerate(self.cells.usable()):
             values = self.cells.in_columns(self.markers, values)
-            values /= self.thresholds[i]
+            _divide(values, self.thresholds[i])
             yield i, rows, values
 
 
@@ -137,8 +134,16 @@ def divide(cohort: Cohort, thresholds: pd.DataFrame) -> list[Divided]:
     return [Divided(slide, cohort.markers, *rows.transpose(2, 0, 1)) for slide, rows in by_slide]
 
 
+def _divide(values: np.ndarray, thresholds: np.ndarray) -> None:
+    def divide_block(some: slice) -> None:
+        values[some] /= thresholds
+
+    by_blocks(divide_block, *values.shape)
+
+
 def _positive_and_known(normalized: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return is_positive(normalized).sum(axis=0), np.isfinite(normalized).sum(axis=0)
+    positive, known = is_positive(normalized), np.isfinite(normalized)
+    return positive.sum(axis=0, dtype=np.int32), known.sum(axis=0, dtype=np.int32)
 
 
 def _share(positive: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -1,24 +1,23 @@
 """A look at a slide's cells before they are gated: which to leave out, and what to level."""
 
-from dataclasses import replace
-from functools import partial
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from gpu_restore.io.cell_files import column_names, read_column, read_values
+from gpu_restore.io.cell_files import column_names, index_in, read_text, read_values
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.records import Screening
-from gpu_restore.pipeline.execution.progress import Advance, ignore
-from gpu_restore.pipeline.normalize.slide_cells import REASONS, Cohort, SlideCells
+from gpu_restore.pipeline.normalize.slide_cells import REASONS, SlideCells
 from gpu_restore.pipeline.sampling import IGNORED
+from gpu_restore.positions import is_placed
 from gpu_restore.qc.folds import find_debris, find_folds, outline
-from gpu_restore.qc.levelling import find_levelling
+from gpu_restore.qc.levelling import Levelling, find_levelling
 from gpu_restore.qc.linear import scale_warning
 from gpu_restore.qc.loss import dna_ratios, lost_cells
+from gpu_restore.threads import ahead, together
 
 _OUTSIDE, _IGNORED, _LOST, _ARTEFACT = 1, 2, 3, 4  # places in REASONS
 _LOOK = 20_000  # cells that are enough to tell a logged table
@@ -29,53 +28,80 @@ class Cleaning(NamedTuple):
     keep_artefacts: bool = False
 
 
-def screen_cohort(
-    cohort: Cohort, how: Cleaning, advance: Advance = ignore
-) -> tuple[Cohort, list[Screening]]:
-    """The cohort with what was found: its slides then give their usable cells, levelled."""
-    found = cohort.map(partial(screen, how=how), cohort.slides, advance)
-    slides = [
-        replace(s, levellings=own.levellings) for s, own in zip(cohort.slides, found, strict=True)
-    ]
-    return replace(cohort, slides=slides), found
+class Screen:
+    """One pass through a slide, which also gives the next steps their cells while it has them."""
+
+    def __init__(self, slide: SlideCells, how: Cleaning) -> None:
+        self._slide, self._how = slide, how
+        self._names = names = [channel.name for channel in slide.channels]
+        self._dna = [channel.name for channel in slide.channels if channel.dna]
+        self._markers = [i for i, channel in enumerate(slide.channels) if channel.marker]
+        # Every cycle's DNA would count the nuclei many times over.
+        self._judged = sorted({*self._markers, *map(names.index, self._dna[:1])})
+        self._note: str | None = None
+        self._levellings: dict[str, Levelling] = {}
+
+    def usable(self) -> Iterator[np.ndarray]:
+        """Each sample's usable cells by its markers, levelled, as `SlideCells.usable` has them."""
+        slide = self._slide
+        index, xy = together(slide.sample_index, slide.positions, size=slide.count)
+        self._reasons = reasons = np.where(index < 0, np.int8(_OUTSIDE), np.int8(0))
+        if "Excluded" in column_names(slide.table):
+            is_ignored = index_in([IGNORED], read_text(slide.table, "Excluded")) == 0
+            reasons[is_ignored & (index >= 0)] = _IGNORED
+        ratios = None
+        if len(slide.samples) > 1 and len(self._dna) > 1:
+            # A core that came off whole can be told only by the rest of its slide.
+            ratios = dna_ratios(slide.values(self._dna, np.flatnonzero(reasons == 0)).T)
+        for sample, rows, values in slide.by_sample(index, reasons.copy(), self._names):
+            places = None if xy is None else xy.take(rows, axis=0)
+            reasons[rows] = found = self._judge(sample, rows, values, places, ratios)
+            yield _squeezed(values, found == 0, self._markers)
+
+    def finish(self) -> Screening:
+        """After `usable`. Each cell's reason to be left out is saved for `SlideCells.reasons`."""
+        self._slide.workspace.save(("reasons", self._slide.number), self._reasons)
+        counts = np.bincount(self._reasons, minlength=len(REASONS)).tolist()
+        excluded = {reason: n for reason, n in zip(REASONS, counts, strict=True) if reason and n}
+        return Screening(excluded, [self._note] if self._note else [], self._levellings)
+
+    def _judge(
+        self,
+        sample: str,
+        rows: np.ndarray,
+        values: np.ndarray,
+        places: np.ndarray | None,
+        ratios: list[float] | None,
+    ) -> np.ndarray:
+        """The reasons of one sample's cells. Its `values` are levelled in place."""
+        slide, names, reasons = self._slide, self._names, np.zeros(len(rows), np.int8)
+        lost = lost_cells(values, slide.channels, ratios)
+        self._note = self._note or scale_warning(
+            values[:: 1 + len(rows) // _LOOK, self._markers], slide.markers
+        )
+        if places is not None:
+            places[lost] = np.nan
+            found = self._how.levelling and find_levelling(names, self._judged, values, places)
+            if found:
+                self._levellings[sample] = found
+                found.apply(names, values, places)
+        finders = []
+        if places is not None:
+            finders.append(lambda: find_folds(values, self._judged, places))
+        if self._dna:
+            in_cell = values[:, names.index(self._dna[0])]
+            finders.append(lambda: find_debris(_stain(slide, self._dna[0], rows, in_cell)))
+        for is_artefact in () if self._how.keep_artefacts else together(*finders, size=len(rows)):
+            reasons[is_artefact] = _ARTEFACT
+        reasons[lost] = _LOST
+        return reasons
 
 
 def screen(slide: SlideCells, how: Cleaning) -> Screening:
-    """Each cell's reason to be left out is saved for `SlideCells.reasons`."""
-    index, xy = slide.sample_index(), slide.positions()
-    reasons = np.where(index < 0, _OUTSIDE, 0).astype(np.int8)
-    if "Excluded" in column_names(slide.table):
-        ignored = pc.equal(read_column(slide.table, "Excluded").cast(pa.string()), IGNORED)
-        reasons[ignored.fill_null(False).to_numpy() & (index >= 0)] = _IGNORED
-    ratios, dna = None, [channel.name for channel in slide.channels if channel.dna]
-    if len(slide.samples) > 1 and len(dna) > 1:
-        # A core that came off whole can be told only by the rest of its slide.
-        kept = np.flatnonzero(reasons == 0)
-        ratios = dna_ratios(slide.values([name], kept)[:, 0] for name in dna)
-    names = [channel.name for channel in slide.channels]
-    is_marker = [channel.marker for channel in slide.channels]
-    # Every cycle's DNA would count the nuclei many times over.
-    judged = [i for i, name in enumerate(names) if is_marker[i] or name in dna[:1]]
-    note, levellings = None, {}
-    for sample, rows, values in slide.by_sample(index, reasons.copy(), names):
-        lost = lost_cells(values, slide.channels, ratios)
-        note = note or scale_warning(values[:: 1 + len(rows) // _LOOK, is_marker], slide.markers)
-        if xy is not None:
-            places = np.where(lost[:, None], np.nan, xy[rows])
-            if how.levelling and (found := find_levelling(names, judged, values, places)):
-                levellings[sample] = found
-                found.apply(names, values, places)
-            if not how.keep_artefacts:
-                reasons[rows[find_folds(values, judged, places)]] = _ARTEFACT
-        if dna and not how.keep_artefacts:
-            reasons[
-                rows[find_debris(_stain(slide, dna[0], rows, values[:, names.index(dna[0])]))]
-            ] = _ARTEFACT
-        reasons[rows[lost]] = _LOST
-    slide.workspace.save(("reasons", slide.number), reasons)
-    counts = np.bincount(reasons, minlength=len(REASONS)).tolist()
-    excluded = {reason: n for reason, n in zip(REASONS, counts, strict=True) if reason and n}
-    return Screening(excluded, [note] if note else [], levellings)
+    """For a caller that has no use for the cells."""
+    screening = Screen(slide, how)
+    deque(screening.usable(), 0)
+    return screening.finish()
 
 
 def write_artefacts(slide: SlideCells, pixels_per_unit: float, out: Path) -> None:
@@ -86,7 +112,7 @@ def write_artefacts(slide: SlideCells, pixels_per_unit: float, out: Path) -> Non
     from gpu_restore.io.regions import write_regions
     from gpu_restore.tma.regions import Region
 
-    index, placed = slide.sample_index(), np.isfinite(xy).all(axis=1)
+    index, placed = slide.sample_index(), is_placed(xy)
     regions = []
     for i in np.unique(index[is_artefact & placed]):
         own = placed & (index == i)
@@ -101,3 +127,19 @@ def _stain(slide: SlideCells, name: str, rows: np.ndarray, in_cell: np.ndarray) 
     column = f"{name}_nucleus"
     has_nuclei = column in column_names(slide.table)
     return read_values(slide.table, [column], rows)[:, 0] if has_nuclei else in_cell
+
+
+def _squeezed(values: np.ndarray, is_kept: np.ndarray, columns: list[int]) -> np.ndarray:
+    """Those rows and rising columns, in the memory of `values`: a second copy may not fit.
+
+    Each column moves towards the start, so it covers none that is still to be read.
+    """
+    if is_kept.all():
+        first = columns[0] if columns else 0
+        if columns == list(range(first, first + len(columns))):
+            return values[:, first : first + len(columns)]
+    shape = np.count_nonzero(is_kept), len(columns)
+    squeezed = values.reshape(-1, order="F")[: shape[0] * shape[1]].reshape(shape, order="F")
+    for place, column in enumerate(ahead(lambda c: values[:, c][is_kept], columns, len(values))):
+        squeezed[:, place] = column
+    return squeezed

@@ -13,8 +13,8 @@ from gpu_restore.io.cell_files import (
     CellTable,
     column_names,
     index_in,
-    read_column,
     read_positions,
+    read_text,
     read_values,
     rows_by_index,
 )
@@ -76,19 +76,19 @@ class SlideCells:
 
     def sample_index(self) -> np.ndarray:
         """Each cell's place in `samples`, or -1."""
-        return index_in(self.samples, read_column(self.table, "Sample"))
+        return index_in(self.samples, read_text(self.table, "Sample"))
 
     def reasons(self) -> np.ndarray:
         """Each cell's place in REASONS, once the slide is screened."""
         return np.array(self.workspace.load(("reasons", self.number)))
 
-    def pick_subsamples(self, markers: list[str], limit: int) -> None:
-        """Save the cells that stand for each sample, in the columns of the cohort's `markers`."""
-        for i, (_, _, values) in enumerate(self.usable()):
-            values = self.in_columns(markers, values)
-            self.workspace.save(
-                ("subsample", self.number, i), values[representative(values, limit)]
-            )
+    def pick_subsample(
+        self, place: int, usable: np.ndarray, markers: list[str], limit: int
+    ) -> None:
+        """Save the cells that stand for a sample, in the columns of the cohort's `markers`."""
+        values = self.in_columns(markers, usable)
+        picked = values[representative(values, limit)]
+        self.workspace.save(("subsample", self.number, place), picked)
 
     def subsamples(self) -> list[np.ndarray]:
         names = (("subsample", self.number, i) for i in range(len(self.samples)))
@@ -109,7 +109,7 @@ class SlideCells:
             self.sample_index(), self.reasons(), self.markers
         ):
             if xy is not None and sample in self.levellings:
-                self.levellings[sample].apply(self.markers, values, xy[rows])
+                self.levellings[sample].apply(self.markers, values, xy.take(rows, axis=0))
             yield sample, rows, values
 
     def over_nucleus(self, markers: list[str], rows: np.ndarray) -> np.ndarray | None:

@@ -26,6 +26,7 @@ from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.inputs import check_pixel_size, is_path, join_panels, listed, name_slides
 from gpu_restore.pipeline.sampling import Sampling, sample_name, write_cells
+from gpu_restore.threads import each
 
 _SWELLING = 8  # a table is whole in memory while it is read, at up to this many times its file
 
@@ -133,22 +134,18 @@ def read_tables(
     work: Path,
     runner: Runner,
     progress: bool,
-    when_idle: Callable[[], object],
+    before_writing: Callable[[], object],
 ) -> Outcomes:
-    """The files of slides that are not `reused` wait in `work`, so a refusal changes nothing.
-
-    `when_idle` is called if there are tables to read, which leaves Python with little to do.
-    """
+    """The files of slides that are not `reused` wait in `work`, so a refusal changes nothing."""
     known = {slide.name: record for slide in slides if (record := _known(slide, store, work))}
     outcomes: Outcomes = dict(known)
+    read_one = partial(_attempt_read, work, before_writing if runner.shares_memory else None)
 
     def read(wanted: list[TableSlide]) -> None:
         largest = max((slide.file.stat().st_size for slide in wanted if slide.file), default=0)
         at_once = runner.fitting(len(wanted), largest * _SWELLING)
-        if wanted:
-            when_idle()
         with bar("Tables", 1, progress and bool(wanted)) as shown:
-            found = runner.map(partial(_attempt_read, work), wanted, shown.update, at_once)
+            found = runner.map(read_one, wanted, shown.update, at_once)
         outcomes.update({outcome.name: outcome for outcome in found})
 
     read([slide for slide in slides if slide.name not in known])
@@ -237,14 +234,18 @@ def _sized(record: SlideRecord, pixel_size: float | None) -> SlideRecord:
     return record
 
 
-def _attempt_read(work: Path, slide: TableSlide) -> SlideRecord | FailedSlide:
-    record, error = attempt(_store_table, work, slide)
+def _attempt_read(
+    work: Path, before_writing: Callable[[], object] | None, slide: TableSlide
+) -> SlideRecord | FailedSlide:
+    record, error = attempt(_store_table, work, before_writing, slide)
     return record or FailedSlide(slide.name, public(slide.table.source), error)
 
 
 def load_table(slide: TableSlide) -> tuple[Batch, list[str]]:
     """The whole table in our layout, and the samples that it names."""
-    table = pa.Table.from_pandas(slide.table.read(), preserve_index=False, nthreads=1)
+    frame = slide.table.read()
+    columns = each(pa.Array.from_pandas, [frame[name] for name in frame], len(frame))
+    table = pa.table(columns, names=list(frame))
     if slide.file and slide.table.fingerprint() != slide.fingerprint:
         raise InputError(f"{slide.table.source} changed while it was read; run again.")
     renamed = renamed_columns(slide.table.channels, slide.channels)
@@ -275,7 +276,9 @@ def table_record(
     )
 
 
-def _store_table(work: Path, slide: TableSlide) -> SlideRecord:
+def _store_table(
+    work: Path, before_writing: Callable[[], object] | None, slide: TableSlide
+) -> SlideRecord:
     batch, named = load_table(slide)
     if slide.sampling.needs_centroids and not {"X_centroid", "Y_centroid"} <= set(batch):
         raise InputError(f"{slide.table.source} has no cell positions, so it cannot have regions.")
@@ -286,6 +289,8 @@ def _store_table(work: Path, slide: TableSlide) -> SlideRecord:
         )
     if slide.prefixed and "Sample" in batch:
         prefix_samples(batch, slide.name)
+    if before_writing:
+        before_writing()
     cells, samples, notes = write_cells([batch], slide.name, slide.channels, slide.sampling, work)
     if not named or slide.sampling.splits:
         record = table_record(slide, cells, samples, samples)

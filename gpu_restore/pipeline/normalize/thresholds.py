@@ -1,7 +1,7 @@
-"""Thresholds for a cohort: batches of slides through RESTORE, then the user's gates."""
+"""Thresholds for a cohort: slides are screened and go through RESTORE, then the user's gates."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,10 +10,12 @@ import pandas as pd
 
 from gpu_restore.backends import Backend
 from gpu_restore.io.folder import write_json
+from gpu_restore.io.records import Screening
 from gpu_restore.pipeline.execution.progress import Advance
 from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.normalize.choices import Choices
 from gpu_restore.pipeline.normalize.gates import Gates
+from gpu_restore.pipeline.normalize.screen import Screen
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
 from gpu_restore.restore import (
     Border,
@@ -38,32 +40,20 @@ class Tables(NamedTuple):
     controls: pd.DataFrame
 
 
-def cohort_thresholds(
+class Gated(NamedTuple):
+    cohort: Cohort  # its slides now give their usable cells, levelled
+    screenings: list[Screening]
+    tables: Tables
+
+
+def gate_cohort(
     cohort: Cohort, choices: Choices, gates: Gates, store: Store | None, advance: Advance
-) -> Tables:
-    """For screened slides: a row for every sample and marker, as yet without `positive_fraction`.
+) -> Gated:
+    """Screen the slides, and give every sample and marker a row, as yet without its share.
 
-    Estimates are kept in the `store`, if there is one. `advance` hears of two steps.
+    Each sample's estimates are kept in the `store`, if there is one, so adding a slide or a gate
+    makes none of them again.
     """
-    slides, markers, runner = cohort.slides, cohort.markers, cohort.runner
-    limit = cells_per_sample(len(cohort.samples))
-    cohort.map(partial(SlideCells.pick_subsamples, markers=markers, limit=limit), slides, advance)
-    if choices.scope == "local":
-        tables = _local_thresholds(cohort, choices, store, advance)
-    else:
-        tables = runner.call(_global_thresholds, slides, markers, choices, runner.backend)
-        advance(1)
-    return _complete(tables, slides, markers, gates)
-
-
-def _local_thresholds(
-    cohort: Cohort, choices: Choices, store: Store | None, advance: Advance
-) -> Tables:
-    """Each sample's own, as the cohort informs it.
-
-    A slide's estimates are kept, so adding a slide or a gate makes none of them again.
-    """
-
     slides, markers, runner = cohort.slides, cohort.markers, cohort.runner
 
     def key(slide: SlideCells) -> str:
@@ -71,23 +61,29 @@ def _local_thresholds(
         settings = asdict(choices.settings), choices.cleaning, runner.backend.name
         return make_key(slide.key, slide.channels, slide.samples, pairs, settings)
 
-    kept: dict[str, list[Estimates]] = {}
-    for slide in slides:
+    is_local, kept = choices.scope == "local", dict[str, list[Estimates]]()
+    for slide in slides if is_local else ():
         if store and (note := store.read_note("thresholds", slide.slide)).get("key") == key(slide):
             kept[slide.slide] = [Estimates.from_plain(each) for each in note["samples"]]
-    batches = list(_batches([slide for slide in slides if slide.slide not in kept], runner.workers))
-    found = cohort.map(partial(_estimate, choices, runner.map_backend), batches, advance)
-    for batch, estimates in zip(batches, map(iter, found), strict=True):
-        for slide in batch:
-            kept[slide.slide] = [next(estimates) for _ in slide.samples]
-            if store:
-                note = {
-                    "key": key(slide),
-                    "samples": [each.to_plain() for each in kept[slide.slide]],
-                }
-                write_json(note, store.note_path("thresholds", slide.slide), indent=None)
-    every = [each for slide in slides for each in kept[slide.slide]]
-    return runner.call(_conclude, every, slides, markers, choices, runner.backend)
+    wanted = {slide.slide for slide in slides if is_local and slide.slide not in kept}
+    limit = cells_per_sample(len(cohort.samples))
+    look = partial(_look_at, choices, markers, limit, wanted, runner.map_backend)
+    found = cohort.map(look, list(_batches(slides, runner.workers)), advance)
+    screenings = [screening for own, _ in found for screening in own]
+    estimates = (each for _, own in found for each in own)
+    for slide in (slide for slide in slides if slide.slide in wanted):
+        kept[slide.slide] = [next(estimates) for _ in slide.samples]
+        if store:
+            note = {"key": key(slide), "samples": [each.to_plain() for each in kept[slide.slide]]}
+            write_json(note, store.note_path("thresholds", slide.slide), indent=None)
+    slides = [replace(s, levellings=f.levellings) for s, f in zip(slides, screenings, strict=True)]
+    if is_local:  # each sample's own, as the cohort informs it
+        every = [each for slide in slides for each in kept[slide.slide]]
+        tables = runner.call(_conclude, every, slides, markers, choices, runner.backend)
+    else:
+        tables = runner.call(_global_thresholds, slides, markers, choices, runner.backend)
+    tables = _complete(tables, slides, markers, gates)
+    return Gated(replace(cohort, slides=slides), screenings, tables)
 
 
 def _global_thresholds(
@@ -151,11 +147,27 @@ def _batches(slides: list[SlideCells], workers: int) -> Iterator[list[SlideCells
         yield batch
 
 
-def _estimate(choices: Choices, backend: Backend, batch: list[SlideCells]) -> list[Estimates]:
-    samples = (
-        Sample(name, slide.markers, values) for slide in batch for name, _, values in slide.usable()
-    )
-    return list(estimate_samples(samples, choices.pairs, choices.settings, backend))
+def _look_at(
+    choices: Choices,
+    markers: list[str],
+    limit: int,
+    wanted: set[str],
+    backend: Backend,
+    batch: list[SlideCells],
+) -> tuple[list[Screening], list[Estimates]]:
+    """From one read of each slide: its screening, its subsamples and, if `wanted`, estimates."""
+    screenings = []
+
+    def samples() -> Iterator[Sample]:
+        for slide in batch:
+            screen = Screen(slide, choices.cleaning)
+            for place, values in enumerate(screen.usable()):
+                slide.pick_subsample(place, values, markers, limit)
+                if slide.slide in wanted:
+                    yield Sample(slide.samples[place], slide.markers, values)
+            screenings.append(screen.finish())
+
+    return screenings, list(estimate_samples(samples(), choices.pairs, choices.settings, backend))
 
 
 def _conclude(
