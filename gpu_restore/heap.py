@@ -1,10 +1,12 @@
 """Keep the memory of one tile for the next, and no longer."""
 
 import ctypes
+import os
 import platform
 from functools import cache
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8  # from malloc.h
+_MOST_ARENAS = 8
 
 
 @cache
@@ -17,6 +19,8 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for setting, megabytes in ((_TRIM_THRESHOLD, 256), (_TOP_PAD, 64), (_MMAP_THRESHOLD, 32)):
             ctypes.CDLL(None).mallopt(setting, megabytes << 20)
+        # Each arena keeps memory of its own, and by default nearly every thread gets one.
+        ctypes.CDLL(None).mallopt(_ARENA_MAX, min(os.cpu_count() or 1, _MOST_ARENAS))
 
 
 def hand_back_freed_memory() -> None:

@@ -60,6 +60,8 @@ def merge(ids: Sequence[np.ndarray], parts: Sequence[Sums]) -> tuple[np.ndarray,
     if not filled:
         return np.zeros(0, np.int64), _no_cells()
     every = np.concatenate([own for own, _ in filled])
+    if len(filled) == 1 and (every[1:] > every[:-1]).all():
+        return every, filled[0][1]
     unique, firsts, rows = np.unique(every, return_index=True, return_inverse=True)
     # Only cells on a seam have a second row, so the rest are moved and not added.
     others = np.delete(np.arange(len(every)), firsts)

@@ -9,7 +9,7 @@ from gpu_restore.backends import Backend
 
 NO_CLUSTER = -1  # a cell without a single marker value
 _DONORS = 1000  # cells that may lend a value for a missing marker
-_BATCH = 4096  # cells assigned at once: small enough to stay in the cache
+_BATCH = 1 << 14  # cells assigned at once: small enough to stay in the cache
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,9 @@ def find_hot(padded: Array, limit: float) -> tuple[np.ndarray, np.ndarray, np.nd
     `padded` has one more pixel on every side. A second hot pixel among the neighbours is allowed.
     """
     high = padded[1:-1, 1:-1] > limit
-    rows, columns = np.nonzero(high) if high.any() else (np.empty(0, np.intp),) * 2
+    rows, columns = divmod(high.ravel().nonzero()[0], high.shape[1])  # faster than in two axes
     if not len(rows):
-        return rows, columns, np.empty(0)
+        return np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
     around = np.sort(on_host(np.stack([padded[rows + y, columns + x] for y, x in _STEPS])), axis=0)
     values, near = on_host(padded[rows + 1, columns + 1]).astype(float), around[-2].astype(float)
     is_hot = np.isfinite(values) & (values > near + limit) & (values > _OVER_NEIGHBOURS * near)

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpu_restore.threads import blocks, each
 
-_BLOCK = 1 << 14
+_BLOCK = 1 << 15
 _COHORT_CELLS, _LEAST_PER_SAMPLE = 100_000, 50
 
 

@@ -1,14 +1,12 @@
-"""Run functions as Dask tasks, on the embedded scheduler or on a cluster."""
+"""Run functions as tasks: on threads here, on processes and clusters in the files beside it."""
 
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
-
-from dask.local import get_async
 
 from gpu_restore.backends import Backend
 from gpu_restore.errors import BackendError, DeviceMemoryError
@@ -85,7 +83,7 @@ class Runner(ABC):
 
 
 class ThreadRunner(Runner):
-    """Dask's local scheduler on threads: it starts at once and opens no port."""
+    """It starts at once and opens no port."""
 
     shares_memory = True
 
@@ -94,24 +92,28 @@ class ThreadRunner(Runner):
         super().__init__(backend, workers)
 
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
+        futures: list[Future] = []
         running: set[Future] = set()
 
-        def submit(*task: Any) -> Future:
-            if self.stopping.is_set():
-                raise CancelledError
-            future = self._pool.submit(*task)
-            running.add(future)
-            future.add_done_callback(running.discard)
-            return future
+        def wait_until(most: int) -> None:
+            while len(running) > most:
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    running.remove(future)
+                    future.result()
+                    done()
 
-        graph = {("task", i): (call,) for i, call in enumerate(calls)}
-        # One more than the workers, so that none waits for the scheduler between tasks.
-        width = at_once or self.workers + 1
-        callbacks = [(None, None, None, lambda *_: done(), None)]
         try:
-            return list(get_async(submit, width, graph, list(graph), callbacks=callbacks))
+            for call in calls:
+                # A few more than the workers, so that none waits for this thread between tasks.
+                wait_until(at_once - 1 if at_once else self.workers + self.workers // 4)
+                if self.stopping.is_set():
+                    raise CancelledError
+                futures.append(self._pool.submit(call))
+                running.add(futures[-1])
+            wait_until(0)
         finally:
-            wait(running.copy())  # after a failure, nothing may still be writing
+            wait(running)  # after a failure, nothing may still be writing
+        return [future.result() for future in futures]
 
 
 def _describe(backend: Backend) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ Shape = tuple[int, int]
 _SMALLEST, _LARGEST = 16, 16384
 _RANGE_CELLS = 32768
 _WINDOW = 1024  # a few channels of it fit the cache, and the usual chunk decodes straight into it
+_MANY_WORKERS, _WINDOW_BYTES = 6, 32 << 20
 _DEVICE_BYTES_PER_PIXEL = 96  # the segmentation's planes and a block of channels, with headroom
 
 
@@ -31,6 +32,24 @@ class Tiling:
 
     def windows(self) -> list[Window]:
         return list(tiles(self.shape, self.window))
+
+    def for_workers(self, workers: int, together: int) -> "Tiling":
+        """Larger windows for many threads, which would else queue for Python's lock.
+
+        `together` is the bytes of a pixel in the channels that share a chunk.
+        """
+        import os
+
+        k = int(os.environ.get("GR_W", 2))
+        height, width = (k * side for side in self.window)
+        is_worth_it = workers >= _MANY_WORKERS and self.tile >= 2 * _WINDOW
+        fits = height * width * together <= _WINDOW_BYTES
+        keeps_all_busy = math.prod(self.shape) >= 4 * workers * height * width
+        return (
+            replace(self, window=(height, width))
+            if is_worth_it and fits and keeps_all_busy
+            else self
+        )
 
 
 class IdRange(NamedTuple):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
-from dask.system import CPU_COUNT
+from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from gpu_restore.backends import get_backend
@@ -23,7 +23,7 @@ def open_runner(
         raise InputError(f"--workers must be a whole number from 1 up, not {workers}.")
     if scheduler is not None and local:
         raise InputError("Data in memory cannot go to a cluster; save it, or drop the scheduler.")
-    threads = workers or CPU_COUNT
+    threads = workers or cpu_count()  # it knows a container's and a job's limits
     if scheduler is not None:
         from gpu_restore.pipeline.execution.dask_cluster import connect
 

@@ -19,7 +19,7 @@ from gpu_restore.positions import tissue_area
 from gpu_restore.qc.levelling import level_cells
 from gpu_restore.threads import ahead, blocks, by_blocks, each, together
 
-_BLOCK = 1 << 13  # cells that fit in the cache together
+_BLOCK = 1 << 14  # cells that fit in the cache together
 
 
 class Counted(NamedTuple):
