@@ -21,7 +21,7 @@ def some_cells(xy: np.ndarray, most: int) -> np.ndarray:
     placed = is_placed(xy)
     with np.errstate(invalid="ignore"):
         lot = xy[:, 0] * 754.877666 + xy[:, 1] * 569.840291
-        rows = np.flatnonzero(lot - np.floor(lot) < most / max(1, np.count_nonzero(placed)))
+        rows = np.flatnonzero(lot - np.floor(lot) < most / max(1, int(placed.sum())))
     rows = rows if len(rows) else np.flatnonzero(placed)[:most]
     return rows[np.lexsort(xy[rows].T)]
 

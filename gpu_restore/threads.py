@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, wraps
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Made = TypeVar("Made", covariant=True)
 
 _WORTH_A_THREAD = 20_000  # values; with fewer, threads mostly wait for Python's lock
 _BLOCK_ROWS = 1 << 16
@@ -79,10 +80,15 @@ def ahead(
             yield coming.popleft().result()
 
 
-def made_once(kept: int) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+class Remembering(Protocol[Made]):
+    def __call__(self, *key: Any) -> Made: ...
+    def forget(self) -> None: ...
+
+
+def made_once(kept: int) -> Callable[[Callable[..., Result]], Remembering[Result]]:
     """As `lru_cache`, but threads that ask for the same thing at once wait for one to make it."""
 
-    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+    def decorate(function: Callable[..., Result]) -> Remembering[Result]:
         lock = threading.Lock()
 
         @lru_cache(kept)
@@ -98,7 +104,8 @@ def made_once(kept: int) -> Callable[[Callable[..., Result]], Callable[..., Resu
                     made.append(function(*key))
             return made[0]
 
-        return once
+        vars(once)["forget"] = slot.cache_clear
+        return cast("Remembering[Result]", once)
 
     return decorate
 

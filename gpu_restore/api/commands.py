@@ -36,7 +36,6 @@ from gpu_restore.api.types import (
 )
 from gpu_restore.errors import InputError
 from gpu_restore.io.records import Outcomes, finished
-from gpu_restore.pipeline.execution.loading import loading
 from gpu_restore.pipeline.execution.progress import timed
 from gpu_restore.pipeline.folder.run import Run, open_run
 from gpu_restore.pipeline.inputs import as_names
@@ -100,10 +99,8 @@ def run(
     _check_known_samples(slides, choices)
     with open_run("run", arguments, slides, started) as current:
         _check_cores(slides, choices, current)
-        with loading(*_needed_later(choices)) as start:
-            outcomes = quantify_slides(
-                slides, how, current.store, current.processes, progress, start
-            )
+        with current.chores.loading(_needed_later(choices)):
+            outcomes = quantify_slides(slides, how, current, progress)
         try:
             check_samples(outcomes, choices)
         except InputError:  # a gate for a core that was not found; the cells are good
@@ -144,7 +141,7 @@ def quantify(
     arguments, started = dict(locals()), time.perf_counter()
     slides, how = _open_images(arguments)
     with open_run("quantify", arguments, slides, started) as current:
-        outcomes = quantify_slides(slides, how, current.store, current.processes, progress)
+        outcomes = quantify_slides(slides, how, current, progress)
         return Results.of(current.finish(outcomes))
 
 
@@ -223,9 +220,9 @@ def normalize(  # type: ignore[misc]
     )
     choices = _read_choices(slides, arguments)
     with open_run("normalize", arguments, slides, started) as current:
-        with loading(*_needed_later(choices)) as start:
+        with current.chores.loading(_needed_later(choices)):
             outcomes = read_tables(
-                slides, current.store, current.work, current.runner, progress, start
+                slides, current.store, current.work, current.runner, progress, current.chores.idle
             )
         check_samples(outcomes, choices)
         outcomes = keep_tables(outcomes, current.store, current.work)

@@ -139,7 +139,7 @@ def measure(
         measuring = MeasurePass(pixels, None, workspace, runner.backend, limits)
         measured = measuring.run_on_mask(mask, matched, windows, runner, ignore)
         rows = Rows.of(measured, workspace, [c.name for c in channels], matched is not None)
-        batches = runner.call(list, rows)
+        batches = runner.call(lambda: list(rows))
     absent = sorted({channel for each in measured.values() for channel in each.absent})
     table = pa.concat_tables(map(pa.table, batches)).to_pandas()
     notes = absence_notes(channels, absent)

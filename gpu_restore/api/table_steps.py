@@ -268,11 +268,8 @@ def _surroundings(
     ids = pd.Index(read_column(slide.table, "CellID").to_numpy()[rows])
     if not ids.is_unique or (places := ids.get_indexer(cells["CellID"])).min() < 0:
         return tuple(levels)
-    return (
-        *levels,
-        read_positions(slide.table, rows[places]),
-        slide.over_nucleus(ruled, rows[places]),
-    )
+    xy = read_positions(slide.table, rows[places])
+    return *levels, xy, slide.over_nucleus(ruled, sample, rows[places], xy)
 
 
 def _by_sample_rows(frame: pd.DataFrame, usable: np.ndarray) -> list[np.ndarray]:

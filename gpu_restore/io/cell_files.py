@@ -124,7 +124,7 @@ def index_in(names: Sequence[str], column: pa.ChunkedArray) -> np.ndarray:
     places, found = {name: place for place, name in enumerate(names)}, [np.empty(0, np.int32)]
     for chunk in column.dictionary_encode().chunks:
         own = [places.get(name, -1) for name in chunk.dictionary.to_pylist()]
-        found.append(np.int32([*own, -1]).take(chunk.indices.fill_null(-1).to_numpy()))
+        found.append(np.array([*own, -1], np.int32).take(chunk.indices.fill_null(-1).to_numpy()))
     return np.concatenate(found)
 
 

@@ -6,7 +6,9 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
+from operator import call
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -163,17 +165,18 @@ def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
 
 
 @contextmanager
-def scratch(out: Path) -> Iterator[Path]:
+def scratch(out: Path, tidier: Executor | None = None) -> Iterator[Path]:
     """A work folder inside a claimed one, where every worker of a cluster can reach it.
 
-    Its name is new each time, so the workers of a killed run cannot write into it.
+    Its name is new each time, so the workers of a killed run cannot write into it. A `tidier`
+    removes it afterwards, so that the caller need not wait for the disk.
     """
     folder = out / _WORK / uuid.uuid4().hex
     folder.mkdir(parents=True)
     try:
         yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        (tidier.submit if tidier else call)(shutil.rmtree, folder, ignore_errors=True)
 
 
 def _has_lost_info(out: Path, kind: str | None = None) -> bool:

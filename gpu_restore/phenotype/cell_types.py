@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputError
-from gpu_restore.phenotype.evidence import strength_of, touching
+from gpu_restore.phenotype.evidence import OverNucleus, strength_of, touching
 from gpu_restore.threads import by_blocks, each
 
 ROOT, AMBIGUOUS, UNKNOWN = "all", "Ambiguous", "Unknown"
@@ -111,11 +111,11 @@ class Naming:
         backgrounds: np.ndarray,
         doubts: np.ndarray,
         xy: np.ndarray | None = None,
-        over_nucleus: np.ndarray | None = None,
+        over_nucleus: OverNucleus = lambda *_: None,
     ) -> np.ndarray:
         """The place in `names` of each of one sample's cells.
 
-        The first four arrays go by `markers`; `over_nucleus` has the means of `self.markers`.
+        The first four arrays go by `markers`; `over_nucleus` by `self.markers`.
         """
         if not self.markers or not len(normalized):
             return np.full(len(normalized), self.names.index(UNKNOWN), np.int16)
@@ -124,7 +124,11 @@ class Naming:
 
         def weigh(column: int) -> None:
             m = markers.index(self.markers[column])
-            inner = None if over_nucleus is None else over_nucleus[:, column] / thresholds[m]
+
+            def inner(rows: np.ndarray) -> np.ndarray | None:
+                means = over_nucleus(column, rows)
+                return None if means is None else means / thresholds[m]
+
             floor = backgrounds[m] / thresholds[m]
             strengths[:, column] = strength_of(normalized[:, m], floor, doubts[m], near, inner)
 

@@ -1,5 +1,7 @@
 """How strongly each positive call speaks for a cell's type, once spill-over is allowed for."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpu_restore.calls import is_positive
@@ -13,13 +15,17 @@ _SOME, _BLOCK = 20_000, 1 << 15
 _FEW = 10  # cells that are the least to learn anything from
 _LEAST_OWN = 0.25  # a signal under this share of a touching cell's is taken for that cell's light
 
+# Given a marker's place and some cells of a sample: their means over the nucleus. None where a
+# table lacks those, or the marker is judged there anyway.
+OverNucleus = Callable[[int, np.ndarray], np.ndarray | None]
+
 
 def strength_of(
     normalized: np.ndarray,
     background: float,
     doubt: float,
     near: np.ndarray | None,
-    over_nucleus: np.ndarray | None,
+    over_nucleus: Callable[[np.ndarray], np.ndarray | None],
 ) -> np.ndarray:
     """One marker in one sample: 0 for negative, NaN for no call, and about 1 for the brightest.
 
@@ -36,9 +42,9 @@ def strength_of(
         for neighbour in near:
             np.fmax(brightest, normalized[neighbour[rows]] - floor, out=brightest)
         share = signal / brightest
-    if over_nucleus is not None:
+    if (inner := over_nucleus(rows)) is not None:
         # A neighbour's light lies on one side of the rim, and hardly over the nucleus.
-        inside = (over_nucleus[rows] - floor) / signal
+        inside = (inner - floor) / signal
         usual = inside[(signal > top / 2) & np.isfinite(inside)]
         if len(usual) >= _FEW and (typical := np.median(usual)) > 0.3:
             by_pixels = ramp(inside / typical, 0.4, 0.9)

@@ -129,10 +129,8 @@ def _type_sizes(
         for row, name in zip(listed.index, listed["sample"], strict=True):
             rows, levels = usable[name], found.loc[name].reindex(markers).to_numpy(float).T
             values = results.judged(str(slide), rows) / thresholds[row]
-            around = (
-                None if called.xy is None else called.xy[rows],
-                stored.over_nucleus(naming.markers, rows),
-            )
+            xy = None if called.xy is None else called.xy[rows]
+            around = xy, stored.over_nucleus(naming.markers, name, rows, xy)
             codes = naming.name(markers, values, thresholds[row], levels[0], levels[1], *around)
             sizes[row] = np.bincount(codes, minlength=len(naming.names))
     return pd.DataFrame(sizes[:, sizes.any(axis=0)])

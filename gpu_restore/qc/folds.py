@@ -32,7 +32,7 @@ def find_folds(values: np.ndarray, channels: Sequence[int], xy: np.ndarray) -> n
         return in_fold
 
     def count_bright(some: slice) -> np.ndarray:
-        return sum((values[some, c] > cuts[c] for c in judged), np.int16(0))
+        return (values[some] > cuts)[:, judged].sum(axis=1, dtype=np.int16)
 
     share = np.concatenate(by_blocks(count_bright, len(values), len(judged)))[placed] / len(judged)
     least = max(_PATCH_CELLS, _PATCH_VALUES / len(judged))

@@ -83,7 +83,7 @@ def level_cells(
     xy: np.ndarray,
 ) -> None:
     """As `Levelling.apply`, for cells of several samples: `index` is each one's, or -1."""
-    for sample in np.flatnonzero(np.bincount(index + 1)[1:]):
+    for sample in np.flatnonzero(np.bincount(index + 1)[1:]).tolist():
         if not (found := levellings[sample]):
             continue
         if (is_own := index == sample).all():  # then the cells need no copy

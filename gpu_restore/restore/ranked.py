@@ -35,7 +35,7 @@ class Ranked:
 
     def at(self, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The value of each rank, from 0 for the lowest; and how many are at or below it."""
-        ordered, skipped = self._ordered, 0
+        ordered, skipped = self._ordered, np.zeros_like(ranks)
         if ordered is None:
             bins, is_wanted = (
                 self._counts.cumsum().searchsorted(ranks, "right"),

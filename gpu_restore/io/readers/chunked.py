@@ -132,6 +132,12 @@ def _opened(image: Chunked, settings: ts.Context) -> ts.TensorStore:
     return image.open(settings)
 
 
+def forget_chunks() -> None:
+    """Free the decoded chunks that were kept for neighbouring tiles."""
+    _opened.forget()
+    _context.forget()
+
+
 def _index(numbers: list[int]) -> slice | list[int]:
     """A slice where that says the same, because it is copied faster."""
     run = range(numbers[0], numbers[-1] + 1)

@@ -23,6 +23,7 @@ from gpu_restore.io.records import (
 )
 from gpu_restore.io.results import JustMeasured, ResultsFolder
 from gpu_restore.names import matches, some
+from gpu_restore.pipeline.execution.chores import Chores
 from gpu_restore.pipeline.execution.processes import Processes
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.workers import open_runner
@@ -58,6 +59,7 @@ class Run:
     work: Path
     runner: Runner
     processes: Processes
+    chores: Chores
     temporary: TemporaryFolder | None
     started: float  # before the inputs were opened
     timings: dict[str, float] = field(default_factory=dict)
@@ -153,6 +155,7 @@ def open_run(
     with (
         claim(out, "results") as out,
         scratch(out) as work,
+        Chores() as chores,
         open_runner(*machine, local=any(slide.in_memory for slide in slides)) as runner,
         closing(Processes(runner)) as processes,
     ):
@@ -168,6 +171,7 @@ def open_run(
             work,
             runner,
             processes,
+            chores,
             temporary,
             started,
         )

@@ -65,10 +65,9 @@ class Divided:
             places = None if xy is None else xy.take(rows, axis=0)
             parts = blocks(len(rows), _BLOCK) or [slice(0)]
             levels = self.thresholds[i], self.backgrounds[i], self.doubts[i]
+            inner = cells.over_nucleus(naming.markers, cells.samples[i], rows, places)
             types[rows], counted, area = together(
-                lambda: naming.name(
-                    self.markers, values, *levels, places, cells.over_nucleus(naming.markers, rows)
-                ),
+                lambda: naming.name(self.markers, values, *levels, places, inner),
                 lambda: each(partial(count_block, rows, values), parts, _BLOCK * values.shape[1]),
                 lambda: np.nan if places is None else tissue_area(places),
                 size=len(rows),

@@ -9,7 +9,6 @@ import numpy as np
 from gpu_restore.backends import get_backend
 from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.io.cell_files import (
-    CENTROID,
     CellTable,
     column_names,
     index_in,
@@ -20,11 +19,12 @@ from gpu_restore.io.cell_files import (
 )
 from gpu_restore.io.records import SlideRecord
 from gpu_restore.io.results import ResultsFolder
+from gpu_restore.phenotype.evidence import OverNucleus
 from gpu_restore.pipeline.execution.progress import Advance, ignore
 from gpu_restore.pipeline.execution.runner import Item, Result, Runner
 from gpu_restore.pipeline.execution.workspace import InMemory, Workspace
 from gpu_restore.pipeline.sampling import IGNORED
-from gpu_restore.qc.levelling import Levelling, level_cells
+from gpu_restore.qc.levelling import Levelling
 from gpu_restore.restore import compartment_of, representative
 
 # Why a cell is left out; a cell's reason is an index into this.
@@ -112,26 +112,33 @@ class SlideCells:
                 self.levellings[sample].apply(self.markers, values, xy.take(rows, axis=0))
             yield sample, rows, values
 
-    def over_nucleus(self, markers: list[str], rows: np.ndarray) -> np.ndarray | None:
-        """Those markers' means over the nucleus, where they are judged elsewhere; else NaN."""
+    def over_nucleus(
+        self, markers: list[str], sample: str, rows: np.ndarray, xy: np.ndarray | None
+    ) -> OverNucleus:
+        """For those markers and those cells of a sample, which lie at `xy`.
+
+        A large sample's means are read a marker at a time.
+        """
         stored, inner = set(column_names(self.table)), SUFFIXES["nucleus"]
         columns = [
             m + inner if m + inner in stored and self.compartments.get(m) != "nucleus" else None
             for m in markers
         ]
-        if not any(columns):
-            return None
-        values = read_values(self.table, columns, rows)
-        if self.levellings:
-            levellings = [self.levellings.get(sample) for sample in self.samples]
-            level_cells(
-                levellings,
-                self.sample_index()[rows],
-                markers,
-                values,
-                read_values(self.table, CENTROID, rows),
-            )
-        return values
+        is_held = any(columns) and len(rows) * len(columns) <= _HELD_VALUES // 4
+        held = read_values(self.table, columns, rows) if is_held else None
+
+        def means(place: int, some: np.ndarray) -> np.ndarray | None:
+            if not columns[place]:
+                return None
+            if held is None:
+                values = read_values(self.table, [columns[place]], rows[some])
+            else:
+                values = held[some, place, None]
+            if xy is not None and sample in self.levellings:
+                self.levellings[sample].apply([markers[place]], values, xy.take(some, axis=0))
+            return values[:, 0]
+
+        return means
 
     def positions(self) -> np.ndarray | None:
         return read_positions(self.table, np.arange(self.count))
