@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from gpu_restore.io.cell_files import index_in, rows_by_index
+from gpu_restore.io.cell_files import index_in, open_stored, rows_by_index
 from gpu_restore.io.layout import RULES
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.phenotype.cell_types import AMBIGUOUS, UNKNOWN
@@ -44,7 +43,7 @@ class Called:
     def read(cls, results: ResultsFolder, slide: str, names: list[str] | None = None) -> "Called":
         """`names` are those of the types; by default the slide's own."""
         path, texts = results.table_path("normalized", slide), ["Sample", "Excluded", "CellType"]
-        with pq.ParquetFile(path, read_dictionary=texts) as file:
+        with open_stored(path, read_dictionary=texts) as file:
             table = file.read([*texts, "Cluster"], use_threads=False)
         if "CellType" not in table.column_names:
             table = table.append_column("CellType", pa.nulls(len(table), pa.string()))

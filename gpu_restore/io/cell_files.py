@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -80,6 +80,11 @@ def read_batches(path: Path) -> Iterator[Batch]:
             yield dict(zip(table.column_names, table.columns, strict=True))
 
 
+def open_stored(path: Path, **options: Any) -> pq.ParquetFile:
+    """To be read on this thread: handing each read to Arrow's own takes longer than it saves."""
+    return pq.ParquetFile(path, pre_buffer=False, **options)
+
+
 def column_names(table: CellTable) -> list[str]:
     return pq.read_schema(table).names if isinstance(table, Path) else table.column_names
 
@@ -87,7 +92,7 @@ def column_names(table: CellTable) -> list[str]:
 def read_column(table: CellTable, name: str) -> pa.ChunkedArray:
     if not isinstance(table, Path):
         return table[name]
-    with pq.ParquetFile(table) as file:
+    with open_stored(table) as file:
         return file.read([name], use_threads=False).column(name)
 
 
@@ -95,7 +100,7 @@ def read_text(table: CellTable, name: str) -> pa.ChunkedArray:
     """A column of a few different texts. From a file it comes as their numbers, which is faster."""
     if not isinstance(table, Path):
         return table[name]
-    with pq.ParquetFile(table, read_dictionary=[name]) as file:
+    with open_stored(table, read_dictionary=[name]) as file:
         return file.read([name], use_threads=False).column(name)
 
 
@@ -148,7 +153,7 @@ def _rows_around(table: CellTable, first: int, last: int) -> tuple[int, Callable
     low, high = np.searchsorted(starts, [first, last], "right") - 1
 
     def read(names: list[str]) -> pa.Table:
-        with pq.ParquetFile(table, metadata=index) as file:
+        with open_stored(table, metadata=index) as file:
             return file.read_row_groups(range(low, high + 1), names, use_threads=False)
 
     return int(starts[low]), read

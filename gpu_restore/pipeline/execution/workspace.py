@@ -13,7 +13,6 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.pipeline.execution.runner import Runner
 
 _CODES_IN_MEMORY = 64 << 20  # bytes of one slide's, on the CPU
-_BYTES_PER_WORKER = 128 << 20  # about what its tile takes too
 
 
 class Workspace(Protocol):
@@ -48,33 +47,14 @@ class OnDisk:
         return np.load(self._path(name), mmap_mode="r")
 
     def save_codes(self, name: tuple, codes: np.ndarray) -> None:
-        packed = pa.compress(codes.data.cast("B"), "lz4_raw", asbytes=True)
-        self.save(name, np.frombuffer(packed, np.uint8))
+        self._path(name).write_bytes(pa.compress(codes.data.cast("B"), "lz4_raw"))
 
     def load_codes(self, name: tuple, shape: tuple[int, int]) -> np.ndarray:
-        plain = pa.decompress(self.load(name), 4 * shape[0] * shape[1], "lz4_raw")
+        plain = pa.decompress(self._path(name).read_bytes(), 4 * shape[0] * shape[1], "lz4_raw")
         return np.frombuffer(plain, np.uint32).reshape(shape)
 
     def _path(self, name: tuple) -> Path:
         return self.folder / f"{'-'.join(map(str, (self.prefix, *name)))}.npy"
-
-
-@dataclass(frozen=True)
-class Overflowing(OnDisk):
-    """For tasks in this process: memory up to so many bytes, and files for what comes later."""
-
-    room: int = 0
-    arrays: dict[tuple, np.ndarray] = field(default_factory=dict)
-    _sizes: list[int] = field(default_factory=list)
-
-    def save(self, name: tuple, array: np.ndarray) -> None:
-        if sum(self._sizes) + array.nbytes > self.room:
-            return super().save(name, array)
-        self._sizes.append(array.nbytes)
-        self.arrays[name] = array
-
-    def load(self, name: tuple) -> np.ndarray:
-        return self.arrays[name] if name in self.arrays else super().load(name)
 
 
 @dataclass(frozen=True)
@@ -98,11 +78,10 @@ class InMemory:
 
 
 def workspace_for(shape: tuple[int, int], runner: Runner, folder: Path) -> Workspace:
-    """Codes are packed unless those of a slide of that shape take little room as they are."""
-    if not runner.shares_memory:
-        return OnDisk(folder)
+    """Memory, if the codes of a slide of that shape take little of it."""
     backend = runner.backend
-    room = backend.device.free_memory() // 8 if backend.name == "cuda" else _CODES_IN_MEMORY
-    if 4 * shape[0] * shape[1] <= room:
-        return InMemory(backend)
-    return Overflowing(folder, room=runner.workers * _BYTES_PER_WORKER)
+    if runner.shares_memory:
+        room = backend.device.free_memory() // 8 if backend.name == "cuda" else _CODES_IN_MEMORY
+        if 4 * shape[0] * shape[1] <= room:
+            return InMemory(backend)
+    return OnDisk(folder)
