@@ -109,17 +109,17 @@ def read_values(table: CellTable, names: Sequence[str | None], rows: np.ndarray)
     values = np.empty((len(rows), len(names)), order="F")
     if not len(rows):
         return values
-    start, read = _rows_around(table, rows.min(), rows.max())
-    picked: np.ndarray | slice = rows - start
-    if (np.diff(rows) == 1).all():  # the usual case, and twice as fast
-        picked = slice(rows[0] - start, rows[-1] + 1 - start)
+    first, end = int(rows.min()), int(rows.max()) + 1
+    start, read = _rows_around(table, first, end - 1)
+    is_run = end - first == len(rows) and (rows[1:] > rows[:-1]).all()  # usual, and twice as fast
+    picked = slice(first - start, end - start) if is_run else rows - start if start else rows
 
     def fill(some: slice) -> None:
         found = read(list(dict.fromkeys(filter(None, names[some]))))
         for column, name in enumerate(names[some], some.start):
             values[:, column] = np.nan if name is None else found[name].to_numpy()[picked]
 
-    span = int(rows.max()) + 1 - start
+    span = end - start
     each(fill, blocks(len(names), max(1, _READ_VALUES // span)), span)
     return values
 

@@ -34,21 +34,21 @@ def strength_of(
     """
     floor = np.nan_to_num(background, nan=0.5).clip(0, 0.9)
     rows = np.flatnonzero(is_positive(normalized))
+    inside = over_nucleus(rows)  # first, since reading takes the most room
     signal, share = normalized[rows] - floor, np.ones(len(rows))
     # A few stray cells just above the threshold are not what a bright cell looks like.
     top = np.quantile(np.append(signal, [3 * (1 - floor)] * 3), 0.95)
     if near is not None:
-        brightest = signal.copy()
-        for neighbour in near:
-            np.fmax(brightest, normalized[neighbour[rows]] - floor, out=brightest)
-        share = signal / brightest
-    if (inner := over_nucleus(rows)) is not None:
+        for some in blocks(len(rows), _BLOCK):
+            around = normalized[near.take(rows[some], axis=1)] - floor
+            share[some] = signal[some] / np.fmax(signal[some], np.fmax.reduce(around))
+    if inside is not None:
         # A neighbour's light lies on one side of the rim, and hardly over the nucleus.
-        inside = (inner - floor) / signal
+        inside = (inside - floor) / signal
         usual = inside[(signal > top / 2) & np.isfinite(inside)]
         if len(usual) >= _FEW and (typical := np.median(usual)) > 0.3:
             by_pixels = ramp(inside / typical, 0.4, 0.9)
-            share = np.where(np.isnan(inside), share, (share + by_pixels) / 2)
+            np.divide(share + by_pixels, 2, out=share, where=~np.isnan(inside))
     height = np.minimum(signal / top, 2) * (1 - 0.5 * np.nan_to_num(doubt))
     strength = np.where(np.isfinite(normalized), np.float32(0), np.float32(np.nan))
     strength[rows] = np.where(share > _LEAST_OWN, height * share, 0)

@@ -29,7 +29,7 @@ def tissue_map(
     placed = is_placed(xy)
     if not placed.any():
         return None
-    xy = xy.compress(placed, axis=0)
+    xy = xy if placed.all() else xy.compress(placed, axis=0)
     origin, size, diameter = frame(xy, shape, diameter)
     pixels = min(share * _PIXELS, _LARGEST_MAP)
     unit = max(np.sqrt(size.prod() / pixels), diameter / _WIDEST_CELL)
@@ -64,10 +64,12 @@ def paint(xy: np.ndarray, radius: float, shape: tuple[int, int]) -> np.ndarray:
     reach = round(radius)
     steps = range(-reach, reach + 1)
     offsets = sorted(((dy * dy + dx * dx, dy, dx) for dy in steps for dx in steps), reverse=True)
-    x, y = xy.astype(np.intp).T
-    right, down = (xy % 1 - 0.5).T
+    x, y = xy.astype(np.int32).T
     owner = np.full(shape, -1, np.int32)
-    for squared, dy, dx in offsets:
-        cells = np.flatnonzero(((dx - right) ** 2 + (dy - down) ** 2 <= radius**2) | (squared == 0))
+    if reach:
+        right, down = (xy % 1 - 0.5).T
+    for _, dy, dx in offsets[:-1]:
+        cells = np.flatnonzero((dx - right) ** 2 + (dy - down) ** 2 <= radius**2)
         owner[(y[cells] + dy).clip(0, shape[0] - 1), (x[cells] + dx).clip(0, shape[1] - 1)] = cells
+    owner[y.clip(0, shape[0] - 1), x.clip(0, shape[1] - 1)] = np.arange(len(xy), dtype=np.int32)
     return owner

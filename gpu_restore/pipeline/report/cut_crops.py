@@ -13,7 +13,7 @@ from gpu_restore.io.cell_files import read_column
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.report import crops
 from gpu_restore.report.packing import pack
-from gpu_restore.threads import each
+from gpu_restore.threads import by_blocks, each
 from gpu_restore.window import Window
 
 _TILE_SIDE, _TILE_CROPS = 768, 10  # a tile's least width, in pixels and in crops
@@ -50,7 +50,11 @@ def _some(rows: np.ndarray, xy: np.ndarray) -> np.ndarray:
     """Of a large sample, the cells in some squares from all over it."""
     if len(rows) <= _ENOUGH:
         return rows
-    lot = (xy[rows] // _SPREAD) @ [0.754877666, 0.569840291] % 1
+
+    def draw(some: slice) -> np.ndarray:
+        return (xy[rows[some]] // _SPREAD) @ [0.754877666, 0.569840291] % 1
+
+    lot = np.concatenate(by_blocks(draw, len(rows)))
     return rows[lot <= np.quantile(lot, _ENOUGH / len(rows))]
 
 
