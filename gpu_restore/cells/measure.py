@@ -115,7 +115,7 @@ def _shifted(moments: np.ndarray, area: np.ndarray, dy: Array, dx: Array) -> np.
 def _means(sums: Sums, parts: slice, channels: int) -> np.ndarray:
     """(channels, n); NaN where the cell has no finite pixel in these parts."""
     means = np.empty((channels, len(sums.area)))
-    step = 2048  # rows that are transposed within the cache
+    step = 8192  # rows that are transposed within the cache
     for start in range(0, len(sums.area), step):
         rows = slice(start, start + step)
         totals = sums.totals[rows, parts].sum(axis=1)

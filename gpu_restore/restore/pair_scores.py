@@ -52,8 +52,8 @@ def first_look(names: Sequence[str], values: np.ndarray) -> FirstLook:
         )
 
     bright = each(bright_rows, range(len(columns)), len(values))
-    spans = thresholds - levels
-    ratios = _singular_ratios(columns, levels, spans)
+    spans, places = thresholds - levels, [i for i, name in enumerate(names) if name not in unusable]
+    ratios = _singular_ratios(by_marker, places, levels, spans)
     return FirstLook(unusable, markers, columns, curves, levels, spans, bright, ratios)
 
 
@@ -68,15 +68,15 @@ def _transpose(values: np.ndarray) -> np.ndarray:
 
 
 def _singular_ratios(
-    columns: list[np.ndarray], levels: np.ndarray, spans: np.ndarray
+    by_marker: np.ndarray, columns: list[int], levels: np.ndarray, spans: np.ndarray
 ) -> np.ndarray:
     """Score all pairs with one product, on signal above background: free of gain and offset."""
-    count = len(columns[0]) if columns else 0
+    count = by_marker.shape[1] if columns else 0
 
     def products(rows: slice) -> np.ndarray:
         total = np.zeros((len(columns), len(columns)))
         for some in blocks(rows.stop - rows.start, _CHUNK):
-            signal = np.array([column[rows][some] for column in columns], np.float64)
+            signal = np.asarray(by_marker[:, rows][columns, some], np.float64)
             signal -= levels[:, None]
             signal /= spans[:, None]
             np.fmax(signal, 0, out=signal)

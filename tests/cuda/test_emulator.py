@@ -167,7 +167,9 @@ def test_streams_must_wait_for_each_other(cp, fault):
 
 
 def test_pinned_memory_may_not_change_during_its_upload(cp, fault):
-    buffer = np.ndarray(4, np.int32, cp.cuda.alloc_pinned_memory(16))
+    from tests.emulator.libraries import cupyx
+
+    buffer = cupyx.empty_pinned(4, np.int32)
     array = cp.asarray(buffer)
     buffer[:] = 1
     with pytest.raises(fault, match="overwritten"):

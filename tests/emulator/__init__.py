@@ -30,7 +30,7 @@ def missing():
 
 def _import(name, globals=None, locals=None, fromlist=(), level=0):
     top, *inner = name.split(".")
-    if top != "cupy":
+    if top not in ("cupy", "cupyx"):
         return builtins.__import__(name, globals, locals, fromlist, level)
     from tests.emulator.libraries import CUPY
 

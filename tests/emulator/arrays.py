@@ -212,8 +212,9 @@ def asnumpy(a):
     return a.get() if isinstance(a, ndarray) else np.asarray(a, order="C")
 
 
-def alloc_pinned_memory(size):
-    host = np.full(size, 0x7B, np.uint8)
+def empty_pinned(shape, dtype=float):
+    host = np.empty(shape, dtype)
+    host.ravel().view(np.uint8).fill(0x7B)
     card.pinned[id(host)] = host
     return host
 

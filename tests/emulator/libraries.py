@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 from types import ModuleType
 
 import cupy as real
+import cupyx as real_cupyx
 import numpy as np
 
 from tests.emulator import arrays, kernels
@@ -53,7 +54,6 @@ cupy = mirror(
     cuda=mirror(
         real.cuda,
         Stream=Stream,
-        alloc_pinned_memory=arrays.alloc_pinned_memory,
         get_allocator=real.cuda.get_allocator,
         set_allocator=real.cuda.set_allocator,
         get_current_stream=lambda: card.stream,
@@ -73,6 +73,7 @@ cupy = mirror(
     ),
 )
 cupy.__getattr__ = arrays.function
+cupyx = mirror(real_cupyx, empty_pinned=arrays.empty_pinned)
 
 
 # RAPIDS does not import without a device. These signatures are those of release 26.10, cut down
@@ -141,7 +142,7 @@ _TWINS = {
     "skimage.morphology.thin": "",
     "skimage.segmentation.expand_labels": "distance",
 }
-CUPY = {"cupy": cupy}
+CUPY = {"cupy": cupy, "cupyx": cupyx}
 RAPIDS = _modules(
     {
         "cuml.cluster.KMeans": KMeans,

@@ -1,6 +1,5 @@
 """Device memory, pinned host memory and streams. CuPy pools both kinds of memory."""
 
-import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 
 import cupy
+import cupyx
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -36,9 +36,7 @@ def to_host(array: Array) -> np.ndarray:
 
 
 def host_buffer(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """As `cupyx.empty_pinned`, whose package takes longer to import than CuPy itself."""
-    memory = cupy.cuda.alloc_pinned_memory(math.prod(shape) * np.dtype(dtype).itemsize)
-    return np.ndarray(shape, dtype, memory)
+    return cupyx.empty_pinned(shape, dtype)
 
 
 @contextmanager

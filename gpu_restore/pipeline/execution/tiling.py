@@ -16,7 +16,7 @@ Shape = tuple[int, int]
 _SMALLEST, _LARGEST = 16, 16384
 _RANGE_CELLS = 32768
 _WINDOW = 1024  # a few channels of it fit the cache, and the usual chunk decodes straight into it
-_MANY_WORKERS, _WINDOW_BYTES = 6, 32 << 20
+_MANY_WINDOWS, _WINDOW_BYTES = 64, 32 << 20
 _DEVICE_BYTES_PER_PIXEL = 96  # the segmentation's planes and a block of channels, with headroom
 
 
@@ -33,23 +33,18 @@ class Tiling:
     def windows(self) -> list[Window]:
         return list(tiles(self.shape, self.window))
 
-    def for_workers(self, workers: int, together: int) -> "Tiling":
-        """Larger windows for many threads, which would else queue for Python's lock.
+    def coarser(self, dtype: np.dtype, together: int) -> "Tiling":
+        """Larger windows for a large slide, so that many threads do not queue for Python's lock.
 
-        `together` is the bytes of a pixel in the channels that share a chunk.
+        `together` is how many channels share a chunk. Floats keep their windows, since their sums
+        round otherwise in others.
         """
-        import os
-
-        k = int(os.environ.get("GR_W", 2))
-        height, width = (k * side for side in self.window)
-        is_worth_it = workers >= _MANY_WORKERS and self.tile >= 2 * _WINDOW
-        fits = height * width * together <= _WINDOW_BYTES
-        keeps_all_busy = math.prod(self.shape) >= 4 * workers * height * width
-        return (
-            replace(self, window=(height, width))
-            if is_worth_it and fits and keeps_all_busy
-            else self
-        )
+        height, width = (2 * side for side in self.window)
+        is_large = math.prod(self.shape) >= _MANY_WINDOWS * height * width
+        fits = height * width * together * dtype.itemsize <= _WINDOW_BYTES
+        if is_large and fits and dtype.kind != "f" and self.tile >= 2 * _WINDOW:
+            return replace(self, window=(height, width))
+        return self
 
 
 class IdRange(NamedTuple):

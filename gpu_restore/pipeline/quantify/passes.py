@@ -107,8 +107,7 @@ class Passes:
     def _plan(self, tile: int) -> tuple[Tiling, Workspace]:
         image = self.slide.image
         tiling = make_tiling(image.shape, image.chunks[1:], tile)
-        if self.runner.shares_memory:
-            tiling = tiling.for_workers(self.runner.workers, image.chunks[0] * image.dtype.itemsize)
+        tiling = tiling.coarser(image.dtype, image.chunks[0])
         return tiling, workspace_for(image.shape, self.runner, self.work)
 
     def _measuring(
