@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from itertools import chain
+from functools import partial
+from itertools import chain, pairwise, product
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ Batch = dict[str, pa.Array]
 CellTable: TypeAlias = Path | pa.Table  # stored, or in memory for a single step
 CENTROID = ["X_centroid", "Y_centroid"]
 GROUP_ROWS = 131_072  # the most in a row group, which is the least that can be read
-_READ_VALUES = 500_000  # columns are read together, up to this many values
+_READ_VALUES = 500_000  # are read at a time
 
 
 def numbers(values: np.ndarray) -> pa.Array:
@@ -107,20 +108,18 @@ def read_text(table: CellTable, name: str) -> pa.ChunkedArray:
 def read_values(table: CellTable, names: Sequence[str | None], rows: np.ndarray) -> np.ndarray:
     """Those rows and columns as float64, each column contiguous; NaN where the name is None."""
     values = np.empty((len(rows), len(names)), order="F")
-    if not len(rows):
-        return values
-    first, end = int(rows.min()), int(rows.max()) + 1
-    start, read = _rows_around(table, first, end - 1)
-    is_run = end - first == len(rows) and (rows[1:] > rows[:-1]).all()  # usual, and twice as fast
-    picked = slice(first - start, end - start) if is_run else rows - start if start else rows
+    stretches = _stretches(table, rows) if len(rows) else []
 
-    def fill(some: slice) -> None:
-        found = read(list(dict.fromkeys(filter(None, names[some]))))
+    def fill(part: tuple[_Stretch, slice]) -> None:
+        (here, start, _, read), some = part
+        found, own = read(list(dict.fromkeys(filter(None, names[some])))), rows[here] - start
+        is_run = own[-1] - own[0] + 1 == len(own) and _is_rising(own)  # usual, and twice as fast
+        picked = slice(own[0], own[-1] + 1) if is_run else own
         for column, name in enumerate(names[some], some.start):
-            values[:, column] = np.nan if name is None else found[name].to_numpy()[picked]
+            values[here, column] = np.nan if name is None else found[name].to_numpy()[picked]
 
-    span = end - start
-    each(fill, blocks(len(names), max(1, _READ_VALUES // span)), span)
+    longest = max((stretch.length for stretch in stretches), default=1)
+    each(fill, product(stretches, blocks(len(names), max(1, _READ_VALUES // longest))), longest)
     return values
 
 
@@ -144,16 +143,39 @@ def read_positions(table: CellTable, rows: np.ndarray) -> np.ndarray | None:
     return read_values(table, CENTROID, rows) if set(CENTROID) <= set(column_names(table)) else None
 
 
-def _rows_around(table: CellTable, first: int, last: int) -> tuple[int, Callable]:
-    """The least part of a table that can be read for those rows: its start, and its columns."""
+class _Stretch(NamedTuple):
+    """Some neighbouring rows of a table, which are read together."""
+
+    wanted: slice  # which of the wanted rows lie in it
+    start: int
+    length: int
+    read: Callable[[list[str]], pa.Table]
+
+
+def _stretches(table: CellTable, rows: np.ndarray) -> list[_Stretch]:
+    """The least that can be read for those rows. A long column comes in pieces, to save room."""
     if not isinstance(table, Path):
-        return 0, table.select
+        return [_Stretch(slice(None), 0, len(table), table.select)]
     index = pq.read_metadata(table)
     starts = np.cumsum([0, *(index.row_group(i).num_rows for i in range(index.num_row_groups))])
-    low, high = np.searchsorted(starts, [first, last], "right") - 1
+    low, high = np.searchsorted(starts, [rows.min(), rows.max()], "right") - [1, 0]
+    if low < 0 or high == len(starts):
+        raise IndexError(f"Rows {rows.min()} to {rows.max()} of a table that has {starts[-1]}")
 
-    def read(names: list[str]) -> pa.Table:
+    def read(groups: range, names: list[str]) -> pa.Table:
         with open_stored(table, metadata=index) as file:
-            return file.read_row_groups(range(low, high + 1), names, use_threads=False)
+            return file.read_row_groups(groups, names, use_threads=False)
 
-    return int(starts[low]), read
+    def stretch(first: int, end: int, wanted: slice) -> _Stretch:
+        start, stop = starts[[first, end]].tolist()
+        return _Stretch(wanted, start, stop - start, partial(read, range(first, end)))
+
+    if not _is_rising(rows):
+        return [stretch(low, high, slice(None))]
+    edges = [*range(low, high, max(1, _READ_VALUES // np.diff(starts).max())), high]
+    pieces = zip(pairwise(edges), pairwise(rows.searchsorted(starts[edges])), strict=True)
+    return [stretch(*groups, slice(a, b)) for groups, (a, b) in pieces if a < b]
+
+
+def _is_rising(rows: np.ndarray) -> bool:
+    return bool((rows[1:] > rows[:-1]).all())

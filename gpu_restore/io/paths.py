@@ -49,13 +49,16 @@ def file_fingerprint(path: Path) -> str:
 
 def size_of(folder: Path) -> int:
     """The bytes of its files, less what a file browser has left there."""
-    found = files_below(str(folder)) if folder.is_dir() else ()
+    found = files_below(str(folder))
     return sum(s.st_size for _, files in found for name, s in files if name != ".DS_Store")
 
 
 def files_below(folder: str) -> Iterator[tuple[str, list[tuple[str, os.stat_result]]]]:
     """Each folder and its files, by name. A third of the time of `os.walk` and `Path.stat`."""
-    entries = sorted(os.scandir(folder), key=attrgetter("name"))
+    try:
+        entries = sorted(os.scandir(folder), key=attrgetter("name"))
+    except OSError:  # whatever reads from that folder will say why it cannot
+        return
     yield folder, [(entry.name, entry.stat()) for entry in entries if not entry.is_dir()]
     for entry in entries:
         if entry.is_dir():

@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputError
+from gpu_restore.heap import hand_back_freed_memory
 from gpu_restore.phenotype.evidence import OverNucleus, strength_of, touching
 from gpu_restore.threads import by_blocks, each
 
 ROOT, AMBIGUOUS, UNKNOWN = "all", "Ambiguous", "Unknown"
 _CLEAR_LEAD = 1.05  # of the best type's evidence over the next one's
 _STRONG, _LEAD_OVER_STRONG = 0.45, 2.0  # a next one too strong for spill-over or noise needs more
+_MANY = 1_000_000  # cells
 _FEW = 20  # cells, to steady a share of few
 
 
@@ -120,6 +122,8 @@ class Naming:
         if not self.markers or not len(normalized):
             return np.full(len(normalized), self.names.index(UNKNOWN), np.int16)
         near = touching(xy)
+        if len(normalized) > _MANY:  # a run's memory peaks next
+            hand_back_freed_memory()
         strengths = np.empty((len(normalized), len(self.markers)), np.float32, order="F")
 
         def weigh(column: int) -> None:

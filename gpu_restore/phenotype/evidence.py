@@ -11,7 +11,7 @@ from gpu_restore.threads import blocks, each
 
 _NEIGHBOURS = 6
 _TOUCHING = 1.9  # times the usual distance to the nearest cell
-_SOME, _BLOCK = 20_000, 1 << 15
+_SOME, _BLOCK = 20_000, 1 << 16
 _FEW = 10  # cells that are the least to learn anything from
 _LEAST_OWN = 0.25  # a signal under this share of a touching cell's is taken for that cell's light
 
@@ -34,24 +34,26 @@ def strength_of(
     """
     floor = np.nan_to_num(background, nan=0.5).clip(0, 0.9)
     rows = np.flatnonzero(is_positive(normalized))
-    inside = over_nucleus(rows)  # first, since reading takes the most room
-    signal, share = normalized[rows] - floor, np.ones(len(rows))
+    inside, signal = over_nucleus(rows), normalized[rows] - floor
     # A few stray cells just above the threshold are not what a bright cell looks like.
     top = np.quantile(np.append(signal, [3 * (1 - floor)] * 3), 0.95)
-    if near is not None:
-        for some in blocks(len(rows), _BLOCK):
-            around = normalized[near.take(rows[some], axis=1)] - floor
-            share[some] = signal[some] / np.fmax(signal[some], np.fmax.reduce(around))
+    typical, trust = 0.0, 1 - 0.5 * np.nan_to_num(doubt)
     if inside is not None:
         # A neighbour's light lies on one side of the rim, and hardly over the nucleus.
         inside = (inside - floor) / signal
         usual = inside[(signal > top / 2) & np.isfinite(inside)]
-        if len(usual) >= _FEW and (typical := np.median(usual)) > 0.3:
-            by_pixels = ramp(inside / typical, 0.4, 0.9)
-            np.divide(share + by_pixels, 2, out=share, where=~np.isnan(inside))
-    height = np.minimum(signal / top, 2) * (1 - 0.5 * np.nan_to_num(doubt))
+        typical = np.median(usual) if len(usual) >= _FEW else 0.0
     strength = np.where(np.isfinite(normalized), np.float32(0), np.float32(np.nan))
-    strength[rows] = np.where(share > _LEAST_OWN, height * share, 0)
+    for some in blocks(len(rows), _BLOCK):  # so that a large sample needs little room
+        share = np.ones(some.stop - some.start)
+        if near is not None:
+            around = normalized[near.take(rows[some], axis=1)] - floor
+            share = signal[some] / np.fmax(signal[some], np.fmax.reduce(around))
+        if inside is not None and typical > 0.3:
+            by_pixels = ramp(inside[some] / typical, 0.4, 0.9)
+            share = np.where(np.isnan(by_pixels), share, (share + by_pixels) / 2)
+        height = np.minimum(signal[some] / top, 2) * trust
+        strength[rows[some]] = np.where(share > _LEAST_OWN, height * share, 0)
     return strength
 
 
