@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpu_restore.io.cell_files import index_in, open_stored, rows_by_index
+from gpu_restore.io.cell_files import column_names, index_in, open_stored, rows_by_index
 from gpu_restore.io.layout import RULES
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.phenotype.cell_types import AMBIGUOUS, UNKNOWN
@@ -42,10 +42,11 @@ class Called:
     @classmethod
     def read(cls, results: ResultsFolder, slide: str, names: list[str] | None = None) -> "Called":
         """`names` are those of the types; by default the slide's own."""
-        path, texts = results.table_path("normalized", slide), ["Sample", "Excluded", "CellType"]
+        path = results.table_path("normalized", slide)
+        texts = sorted({"Sample", "Excluded", "CellType"}.intersection(column_names(path)))
         with open_stored(path, read_dictionary=texts) as file:
             table = file.read([*texts, "Cluster"], use_threads=False)
-        if "CellType" not in table.column_names:
+        if "CellType" not in texts:
             table = table.append_column("CellType", pa.nulls(len(table), pa.string()))
         samples = Coded.of(table["Sample"], results.record(slide).samples)
         return cls(

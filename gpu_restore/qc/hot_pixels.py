@@ -30,9 +30,10 @@ def find_hot(padded: Array, limit: float) -> tuple[np.ndarray, np.ndarray, np.nd
     `padded` has one more pixel on every side. A second hot pixel among the neighbours is allowed.
     """
     high = padded[1:-1, 1:-1] > limit
-    rows, columns = divmod(high.ravel().nonzero()[0], high.shape[1])  # faster than in two axes
-    if not len(rows):
+    (places,) = np.nonzero(high.ravel())  # far faster than along two axes
+    if not len(places):
         return np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
+    rows, columns = places // high.shape[1], places % high.shape[1]
     around = np.sort(on_host(np.stack([padded[rows + y, columns + x] for y, x in _STEPS])), axis=0)
     values, near = on_host(padded[rows + 1, columns + 1]).astype(float), around[-2].astype(float)
     is_hot = np.isfinite(values) & (values > near + limit) & (values > _OVER_NEIGHBOURS * near)

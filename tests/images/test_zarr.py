@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from zarr import codecs
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.images import open_image
+from gpu_restore.io.paths import files_below
 from gpu_restore.window import Window
 from tests.images.helpers import NAMES, assert_reads, cut, pixels, whole, write_ome_zarr
 from tests.images.server import serving
@@ -223,3 +225,16 @@ def test_a_signed_url_works_and_is_never_shown(tmp_path, server):
     with pytest.raises(InputError) as refusal:
         image.read([0], Window(0, 32, 0, 32))
     assert "hush" not in image.source + str(refusal.value)
+
+
+def test_files_are_listed_as_os_walk_does(tmp_path):
+    """Stored fingerprints were made in this order, and must still match."""
+    for name in ("zarr.json", "c/10/0", "c/2/1", "c/2/0", "c/0", "b/.x"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    (tmp_path / "a").symlink_to(tmp_path / "c")
+    walked = []
+    for folder, folders, names in os.walk(tmp_path, followlinks=True):
+        folders.sort()
+        walked.append((folder, sorted(names)))
+    assert [(f, [name for name, _ in own]) for f, own in files_below(str(tmp_path))] == walked

@@ -3,7 +3,6 @@ import json
 import anndata
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 
 import gpu_restore
@@ -193,19 +192,3 @@ def test_each_core_of_an_array_is_a_sample(tmp_path):
     with pytest.raises(InputError, match="unknown sample 't_H8'"):
         gpu_restore.run(image, tmp_path / "out", tma=True, gates=gates)
     assert gpu_restore.Results(tmp_path / "out").samples == results.samples
-
-
-def test_worker_processes_give_what_threads_give(backend, tmp_path, monkeypatch):
-    from gpu_restore.pipeline.execution import processes
-
-    tables, options = (
-        {f"s{i}": small_table(i) for i in range(5)},
-        {"workers": 2, "backend": backend.name},
-    )
-    threads = gpu_restore.normalize(tables, tmp_path / "a/out", **options)
-    monkeypatch.setattr(processes, "FEWEST_SLIDES", 5)
-    spread = gpu_restore.normalize(tables, tmp_path / "b/out", **options)
-    assert psutil.Process().children()
-    pd.testing.assert_frame_equal(spread.normalized(), threads.normalized(), check_exact=True)
-    for name in ("thresholds.csv", "positivity.csv", "composition.csv"):
-        assert (spread.path / name).read_bytes() == (threads.path / name).read_bytes()

@@ -17,6 +17,7 @@ from gpu_restore.threads import blocks
 FEWEST_SLIDES = 64  # with fewer, starting the processes takes longer than they save
 _FEW_CELLS = 20_000
 _FEW_PIXELS, _FEW_PIXELS_PER_WORKER = 2048**2, 512**2
+_PROCESS_BYTES = 500e6  # its libraries and a slide
 _BATCHES = 4  # for each worker: what the tasks share is sent once with each batch
 # Opening a GPU in every process would take longer than all that it could do there.
 _ON_CPU = Backend("numpy")
@@ -68,7 +69,8 @@ class Processes(Runner):
 
                 context = get_context("loky")  # "spawn" would run the user's script again
                 theirs, self._lifeline = context.Pipe(duplex=False)
-                self._pool = ProcessPoolExecutor(self.workers, context, start_worker, (theirs,))
+                count = self.fitting(self.workers, _PROCESS_BYTES)
+                self._pool = ProcessPoolExecutor(count, context, start_worker, (theirs,))
         return self._pool.submit(*task)
 
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:

@@ -1,0 +1,151 @@
+"""However the work is split among blocks, threads and processes, the results are the same."""
+
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import gpu_restore
+from gpu_restore import InputWarning, threads
+from gpu_restore.io import cell_files
+from gpu_restore.phenotype import evidence
+from gpu_restore.pipeline.execution import processes, tiling
+from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.pipeline.normalize import slide_cells
+from gpu_restore.pipeline.quantify import measure, passes
+from gpu_restore.restore import ranked
+from tests.pipeline.helpers import assert_same_results, small_slide, small_table
+
+SHEETS = ("positivity.csv", "cell_types.csv", "sample_quality.csv", "controls.csv")
+
+
+def assert_same_sheets(first, second):
+    assert_same_results(first, second)
+    for name in SHEETS:
+        assert (first / name).read_bytes() == (second / name).read_bytes()
+
+
+@pytest.fixture
+def few_are_many(monkeypatch):
+    """From when it is called. Gives the list of what is then sent to worker processes."""
+    sent, submit = [], processes.Processes._submit
+
+    def start():
+        monkeypatch.setattr(processes, "FEWEST_SLIDES", 3)
+        monkeypatch.setattr(
+            processes.Processes, "_submit", lambda *task: sent.append(task[1]) or submit(*task)
+        )
+        return sent
+
+    return start
+
+
+def test_tables_in_worker_processes(backend, tmp_path, few_are_many):
+    tables, options = {f"s{i}": small_table(i) for i in range(5)}, {"backend": backend.name}
+    gpu_restore.normalize(tables, tmp_path / "a", workers=2, **options)
+    sent = few_are_many()
+    gpu_restore.normalize(tables, tmp_path / "b", workers=2, **options)
+    assert sent
+    assert_same_sheets(tmp_path / "a", tmp_path / "b")
+
+
+def test_slides_in_worker_processes_and_one_that_fails(slides, tmp_path, few_are_many):
+    damaged = small_slide(tmp_path, 3)
+    (damaged / "0/c/2/1/1").write_bytes(b"not a chunk")
+    gpu_restore.run(slides, tmp_path / "a", workers=2)
+    sent = few_are_many()
+    with pytest.warns(InputWarning, match="s3 failed: .*damaged"):
+        results = gpu_restore.run([*slides, damaged], tmp_path / "b", workers=2)
+    assert sent.count(processes._call_alone) == 4 and list(results.failed) == ["s3"]
+    assert_same_sheets(tmp_path / "a", tmp_path / "b")
+    assert not (tmp_path / "b/.work").exists()
+
+
+def test_a_users_segmenter_stays_in_this_process(slides, few_are_many):
+    sent, calls = few_are_many(), []
+
+    def nothing(plane):
+        calls.append(plane.shape)
+        return np.zeros(plane.shape, int)
+
+    with pytest.warns(InputWarning, match="No cells"):
+        gpu_restore.quantify(slides, segmenter=nothing, workers=2)
+    assert len(calls) >= 3 and not sent
+
+
+def test_workers_end_with_a_killed_command_and_never_run_its_script(tmp_path):
+    (script := tmp_path / "unguarded.py").write_text(
+        "import os, time\n"
+        "from gpu_restore.pipeline.execution.processes import Processes\n"
+        "from gpu_restore.pipeline.execution.workers import open_runner\n"
+        "with open_runner('numpy', 2) as runner:\n"
+        "    processes = Processes(runner)\n"
+        "    print(processes._submit(os.getpid).result(), flush=True)\n"
+        "    processes._submit(time.sleep, 600).result()\n"
+    )
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as command:
+        assert int(command.stdout.readline()) != command.pid
+        command.kill()
+        assert command.communicate(timeout=60)[0] == b""  # once no process holds the pipe
+
+
+def test_a_large_sample_in_pieces(tmp_path, monkeypatch):
+    """A slide with an uneven background, a fold, and means over its nuclei."""
+    cells, rng = small_table(1, 4000), np.random.default_rng(0)
+    names, (x, y) = list(cells.columns[1:]), rng.uniform(0, 1500, (2, len(cells)))
+    cells[names] *= ((1 + x / 1500) * np.where(np.hypot(x - 400, y - 400) < 90, 20, 1))[:, None]
+    cells = cells.assign(**{f"{n}_nucleus": cells[n] * rng.uniform(0.2, 1, 4000) for n in names})
+    cells = cells.assign(X_centroid=x, Y_centroid=y)
+    whole = gpu_restore.normalize({"a": cells}, tmp_path / "a", workers=1)
+    found = whole.normalization.slides["a"]
+    assert found.levellings and found.excluded["artefact"] and len(whole.cell_types()) > 3
+    for module, name, value in [
+        (threads, "_WORTH_A_THREAD", 1),
+        (threads, "_BLOCK_ROWS", 512),
+        (cell_files, "GROUP_ROWS", 300),
+        (cell_files, "_READ_VALUES", 700),
+        (slide_cells, "_HELD_VALUES", 1000),
+        (evidence, "_BLOCK", 100),
+        (ranked, "_SORTED_WHOLE", 2000),
+    ]:
+        monkeypatch.setattr(module, name, value)
+    gpu_restore.normalize({"a": cells}, tmp_path / "b", workers=3)
+    assert_same_sheets(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_large_slide_in_larger_windows(slides, backend, tmp_path, monkeypatch):
+    gpu_restore.quantify(slides[0], tmp_path / "a", backend="numpy")
+    sides, measure_tile = set(), measure.measure_tile
+    monkeypatch.setattr(
+        measure, "measure_tile", lambda *a: sides.add(a[3].shape[0]) or measure_tile(*a)
+    )
+    monkeypatch.setattr(tiling, "_WINDOW", 128)
+    monkeypatch.setattr(tiling, "_MANY_WINDOWS", 1)
+    recipe = passes.survey_slide  # on the CPU, since the emulator would take long over it
+    numpy = gpu_restore.backends.get_backend("numpy")
+    monkeypatch.setattr(passes, "survey_slide", lambda *given: recipe(*given[:-1], numpy))
+    gpu_restore.quantify(slides[0], tmp_path / "b", tile=256, backend=backend.name)
+    assert sides == {256, 64}
+    assert_same_results(tmp_path / "a", tmp_path / "b")
+
+
+def test_no_more_tasks_run_than_asked_and_none_after_a_failure():
+    running, counts, lock = set(), [], threading.Lock()
+
+    def task(number):
+        with lock:
+            running.add(number)
+            counts.append(len(running))
+        time.sleep(0.005)
+        running.remove(number)
+        return 1 / (20 - number)
+
+    with open_runner("numpy", 6) as runner:
+        assert runner.map(task, range(12), at_once=2) == [1 / (20 - n) for n in range(12)]
+        assert max(counts) <= 2
+        with pytest.raises(ZeroDivisionError):
+            runner.map(task, range(1000))
+        assert not running and len(counts) < 500
