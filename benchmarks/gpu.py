@@ -143,7 +143,10 @@ def whole_slide(side: int = 8192, copies: int = 4, repeats: int = 3) -> dict:
 def many_slides(slides: int = 196, side: int = 512, repeats: int = 1) -> dict:
     with tempfile.TemporaryDirectory() as temporary:
         sheet = gpu_restore.simulate(Path(temporary) / "slides", slides=slides, size=side)
-        return on_both_backends(sheet, Path(temporary), repeats)
+        across = round(side * slides**0.5)
+        one = gpu_restore.simulate(Path(temporary) / "one", slides=1, size=across)
+        alone = on_both_backends(one, Path(temporary), repeats)
+        return on_both_backends(sheet, Path(temporary), repeats) | {"as_one_slide": alone}
 
 
 def on_both_backends(images: Path, folder: Path, repeats: int) -> dict:

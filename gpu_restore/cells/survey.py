@@ -18,11 +18,12 @@ from gpu_restore.cells.nucleus_size import (
     other_width,
     typical_width,
 )
-from gpu_restore.cells.patches import Patches, Reader, find_patches
+from gpu_restore.cells.patches import PATCH, Patches, Reader, find_patches
 from gpu_restore.cells.recipe import FINE, NARROWEST, WIDEST, Recipe, check_sizes
 from gpu_restore.cells.saturation import find_ceiling, is_debris, is_dust, without
 from gpu_restore.cells.segment import segment_tile
 from gpu_restore.host import on_host
+from gpu_restore.threads import each
 from gpu_restore.window import Window
 
 USUAL_DIAMETER = 15.0  # for a slide with nothing to measure
@@ -105,14 +106,16 @@ def _trial(slide: _Slide, *levels: float) -> _Found | None:
     """The recipe from the nuclei that are found with these guesses at the floor and the light."""
     rough = _recipe(slide, USUAL_DIAMETER, *levels)
     windows = [patch.window for patch in slide.seen.patches]
-    areas = np.sum([area_by_width(slide.read(w), w, rough, slide.backend) for w in windows], axis=0)
+    size = PATCH**2 if slide.backend.name == "numpy" else 0  # a GPU is used from this thread alone
+    by_patch = each(lambda w: area_by_width(slide.read(w), w, rough, slide.backend), windows, size)
+    areas = np.sum(by_patch, axis=0)
     areas[min(slide.shape) < 4 * WIDTHS] = 0  # from afar, a small image is one blob
     if not (slide.diameter or areas.any()):
         return None
     # In coarse steps, so that where the patches happen to lie seldom changes the trial.
     guess = slide.diameter or _in_steps(typical_width(areas, slide.pixel_size))
     trial = _recipe(slide, guess, *levels)
-    parts = [_nuclei(slide, window, trial) for window in slide.seen.windows]
+    parts = each(lambda window: _nuclei(slide, window, trial), slide.seen.windows, size)
     nuclei, inside, around = (np.hstack(column) for column in zip(*parts, strict=True))
     if not (inside.size and around.size):
         return None

@@ -34,7 +34,7 @@ def few_are_many(monkeypatch):
     sent, submit = [], processes.Processes._submit
 
     def start():
-        monkeypatch.setattr(processes, "FEWEST_SLIDES", 3)
+        monkeypatch.setattr(processes, "FEWEST_ON_FEW_CORES", 3)
         monkeypatch.setattr(
             processes.Processes, "_submit", lambda *task: sent.append(task[1]) or submit(*task)
         )

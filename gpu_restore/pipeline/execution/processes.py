@@ -1,6 +1,6 @@
-"""Worker processes for cohorts of many small slides.
+"""Worker processes for cohorts of many slides.
 
-Most of the time for such a slide is Python's own work, which threads can only take in turns.
+Some tenths of a second for each slide are Python's own work, which threads can only take in turns.
 """
 
 import threading
@@ -9,14 +9,14 @@ from concurrent.futures import CancelledError, Future, ProcessPoolExecutor
 from typing import Any
 
 from gpu_restore.backends import Backend
-from gpu_restore.io.records import SlideRecord
 from gpu_restore.pipeline.execution.runner import Result, Runner
 from gpu_restore.pipeline.execution.worker_start import start_worker
 from gpu_restore.threads import blocks
 
-FEWEST_SLIDES = 64  # with fewer, starting the processes takes longer than they save
-_FEW_CELLS = 20_000
-_FEW_PIXELS, _FEW_PIXELS_PER_WORKER = 2048**2, 512**2
+# With fewer slides, starting the processes takes longer than they save. A few cores save less.
+FEWEST_SLIDES, FEWEST_ON_FEW_CORES, _FEW_CORES = 20, 64, 3
+# A larger slide gains more from a GPU, or from all threads, than Python's share of it costs.
+_FEW_PIXELS, _FEW_PIXELS_PER_WORKER = 4096**2, 1024**2
 _PROCESS_BYTES = 500e6  # its libraries and a slide
 _BATCHES = 4  # for each worker: what the tasks share is sent once with each batch
 # Opening a GPU in every process would take longer than all that it could do there.
@@ -43,10 +43,9 @@ class Processes(Runner):
         names = {name for name, (height, width) in shapes.items() if height * width <= most}
         return names if self._are_worth_starting(len(names)) else set()
 
-    def runner_for(self, records: Sequence[SlideRecord]) -> Runner:
+    def runner_for(self, slides: int) -> Runner:
         """For tasks that need nothing but the results folder and the images' files."""
-        small = sum(record.cells < _FEW_CELLS for record in records)
-        return self if self._are_worth_starting(small) else self.otherwise
+        return self if self._are_worth_starting(slides) else self.otherwise
 
     def alone(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """`function(runner, *arguments)` in one process, with a runner that stays in it."""
@@ -58,7 +57,8 @@ class Processes(Runner):
             self._pool.shutdown()
 
     def _are_worth_starting(self, slides: int) -> bool:
-        return slides >= FEWEST_SLIDES and self.otherwise.shares_memory and self.workers > 1
+        fewest = FEWEST_SLIDES if self.workers > _FEW_CORES else FEWEST_ON_FEW_CORES
+        return slides >= fewest and self.otherwise.shares_memory and self.workers > 1
 
     def _submit(self, *task: Any) -> Future:
         if self.stopping.is_set():
