@@ -31,11 +31,10 @@ from gpu_restore.pipeline.inputs import as_names, join_panels, name_slides
 from gpu_restore.pipeline.quantify.images import SlideOptions, open_masks, open_slides
 from gpu_restore.pipeline.quantify.label import LabelPass, load_window
 from gpu_restore.pipeline.quantify.matching import MatchPass, NumberedLikeCells, matching_notes
-from gpu_restore.pipeline.quantify.measure import MeasurePass, Nuclei
-from gpu_restore.pipeline.quantify.passes import survey_slide
+from gpu_restore.pipeline.quantify.measure import MeasurePass, Nuclei, Rows
 from gpu_restore.pipeline.quantify.resume import absence_notes, scatter_notes, size_notes
-from gpu_restore.pipeline.quantify.rows import Rows
 from gpu_restore.pipeline.quantify.segmentation import read_segmentation
+from gpu_restore.pipeline.quantify.slide import survey_slide
 from gpu_restore.window import Window
 
 if TYPE_CHECKING:

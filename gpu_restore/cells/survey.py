@@ -106,7 +106,7 @@ def _trial(slide: _Slide, *levels: float) -> _Found | None:
     """The recipe from the nuclei that are found with these guesses at the floor and the light."""
     rough = _recipe(slide, USUAL_DIAMETER, *levels)
     windows = [patch.window for patch in slide.seen.patches]
-    size = PATCH**2 if slide.backend.name == "numpy" else 0  # a GPU is used from this thread alone
+    size = PATCH**2
     by_patch = each(lambda w: area_by_width(slide.read(w), w, rough, slide.backend), windows, size)
     areas = np.sum(by_patch, axis=0)
     areas[min(slide.shape) < 4 * WIDTHS] = 0  # from afar, a small image is one blob

@@ -16,7 +16,8 @@ from gpu_restore import BackendError, InputError
 from gpu_restore.backends.numpy import device
 from gpu_restore.pipeline.execution import dask_cluster as cluster_module
 from gpu_restore.pipeline.execution import tiling
-from gpu_restore.pipeline.quantify import measure, passes
+from gpu_restore.pipeline.quantify import measure
+from gpu_restore.pipeline.quantify import slide as slide_module
 from tests.pipeline.helpers import assert_same_results
 
 LOOPBACK = {"host": "127.0.0.1", "worker_dashboard_address": "127.0.0.1:0"}
@@ -150,7 +151,7 @@ def test_a_cluster_that_dies_is_told_of(slides, tmp_path, monkeypatch, dying, me
             return 128
 
         monkeypatch.setattr(
-            passes, "make_tiling", lambda *given: tiling.make_tiling(*given[:2], die())
+            slide_module, "make_tiling", lambda *given: tiling.make_tiling(*given[:2], die())
         )
         with pytest.raises(BackendError, match=message):
             gpu_restore.quantify(slides[0], tmp_path, scheduler=cluster.scheduler_address)

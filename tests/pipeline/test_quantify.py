@@ -15,7 +15,8 @@ from gpu_restore.backends import get_backend
 from gpu_restore.io.images import open_image
 from gpu_restore.pipeline.execution import tiling
 from gpu_restore.pipeline.execution.tiling import make_tiling
-from gpu_restore.pipeline.quantify import measure, passes
+from gpu_restore.pipeline.quantify import measure
+from gpu_restore.pipeline.quantify import slide as passes
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.window import tiles
 from tests.pipeline.helpers import assert_same_results, read_labels, write_zarr

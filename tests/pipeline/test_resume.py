@@ -15,7 +15,7 @@ import gpu_restore
 from gpu_restore import InputError, InputWarning
 from gpu_restore.io.folder import claim
 from gpu_restore.pipeline.normalize import thresholds
-from gpu_restore.pipeline.quantify.passes import Passes
+from gpu_restore.pipeline.quantify.slide import _Passes
 from tests.pipeline.helpers import (
     CLI,
     assert_same_results,
@@ -30,9 +30,9 @@ from tests.pipeline.helpers import (
 def work_done(monkeypatch):
     """What has been measured and thresholded since the last look."""
     measured, found = [], []
-    measure, find = Passes.run, thresholds.estimate_samples
+    measure, find = _Passes.run, thresholds.estimate_samples
     monkeypatch.setattr(
-        Passes, "run", lambda s, *a: measured.append(s.slide.name) or measure(s, *a)
+        _Passes, "run", lambda s, *a: measured.append(s.slide.name) or measure(s, *a)
     )
     monkeypatch.setattr(
         thresholds,
@@ -202,7 +202,7 @@ def test_a_passing_fault_costs_no_finished_slide(slides, tmp_path, work_done, mo
     out = tmp_path / "out"
     before = shutil.copytree(gpu_restore.run(slides[0], out).path, tmp_path / "before")
     with monkeypatch.context() as patch, pytest.warns(InputWarning):
-        patch.setattr(Passes, "run", lambda *_: (tmp_path / "gone").read_bytes())
+        patch.setattr(_Passes, "run", lambda *_: (tmp_path / "gone").read_bytes())
         assert gpu_restore.run(slides[0], out, expand=1).failed
     work_done()
     gpu_restore.run(slides[0], out)

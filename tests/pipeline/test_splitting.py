@@ -15,7 +15,8 @@ from gpu_restore.phenotype import evidence
 from gpu_restore.pipeline.execution import processes, tiling
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.normalize import slide_cells
-from gpu_restore.pipeline.quantify import measure, passes
+from gpu_restore.pipeline.quantify import measure
+from gpu_restore.pipeline.quantify import slide as passes
 from gpu_restore.restore import ranked
 from tests.pipeline.helpers import assert_same_results, small_slide, small_table
 

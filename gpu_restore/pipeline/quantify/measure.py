@@ -1,11 +1,11 @@
-"""The measuring pass: each window's sums, from which `rows` makes the cell table.
+"""The measuring pass: each window's sums, and from those the rows of the cell table.
 
 Windows follow the image's chunks and have no halo, so each chunk is decoded once. A cell on a seam
 has sums in several windows, which add.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -13,16 +13,19 @@ import numpy as np
 
 from gpu_restore.backends import Backend, get_backend
 from gpu_restore.backends.protocol import Array
-from gpu_restore.cells.measure import Sums, measure_tile, merge
+from gpu_restore.cells.measure import Sums, features, measure_tile, merge
 from gpu_restore.host import is_cupy, on_host
+from gpu_restore.io.cell_files import Batch, numbers
 from gpu_restore.io.despiked import despiked
 from gpu_restore.io.images import Image
 from gpu_restore.io.records import HotPixels
 from gpu_restore.io.zarr_writer import LabelWriter
 from gpu_restore.pipeline.execution.progress import Advance
 from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.execution.tiling import IdRange, id_ranges
 from gpu_restore.pipeline.execution.workspace import Workspace
 from gpu_restore.pipeline.quantify.label import Labelled, load_window
+from gpu_restore.threads import ahead
 from gpu_restore.window import Window, tiles
 
 _BLOCK_BYTES = 16 << 20  # pixels held at once by a task, unless one chunk holds more
@@ -143,3 +146,45 @@ def channel_blocks(image: Image, window: Window, backend: Backend) -> Iterator[A
     step = max(1, _BLOCK_BYTES // (window.size * image.dtype.itemsize * together)) * together
     for first in range(0, len(image.channels), step):
         yield image.read_for(backend, range(first, min(first + step, len(image.channels))), window)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A slide's cell table. Iterating makes a batch for each range of ids, a few ahead."""
+
+    workspace: Workspace
+    names: Sequence[str]  # of the channels
+    has_nuclei: bool
+    id_type: type
+    ranges: list[IdRange]
+
+    @classmethod
+    def of(
+        cls,
+        measured: Mapping[Window, Measured],
+        workspace: Workspace,
+        names: Sequence[str],
+        has_nuclei: bool,
+    ) -> "Rows":
+        ranges = id_ranges({window: each.ids for window, each in measured.items()})
+        largest = max((int(each.ids[-1]) for each in measured.values()), default=0)
+        return cls(workspace, names, has_nuclei, np.int64 if largest < 2**63 else np.uint64, ranges)
+
+    def shapes(self) -> "Rows":
+        """Ids, positions and shapes alone, which take far less time."""
+        return replace(self, names=[])
+
+    def __iter__(self) -> Iterator[Batch]:
+        return ahead(self._add_up, self.ranges)
+
+    def _add_up(self, ids_in: IdRange) -> Batch:
+        ids, parts = [], []
+        for window, part in ids_in.parts:
+            records = self.workspace.load(("sums", *window))[part]
+            totals = records["totals"][:, :, : len(self.names)]
+            ids.append(np.array(records["id"]))
+            parts.append(Sums(*map(np.array, (records["area"], records["moments"], totals))))
+        merged, sums = merge(ids, parts)
+        columns = features(sums, self.names, self.has_nuclei)
+        columns = {"CellID": merged.astype(self.id_type), **columns}
+        return {name: numbers(column) for name, column in columns.items()}
