@@ -70,7 +70,7 @@ def _images(out: Path, samples: int = SAMPLES) -> gpu_restore.Results:
 def _report(results: gpu_restore.Results) -> dict:
     wall, timings = time.perf_counter(), results.info["timings"]
     with open_runner("numpy") as runner, closing(Processes(runner)) as processes:
-        path = write_report(results, processes.runner_for(len(results.slides)))
+        path = write_report(results, processes.runner_for([*map(results.record, results.slides)]))
     return {
         "samples": len(results.samples),
         "markers": len(results.markers),

@@ -303,7 +303,7 @@ def _normalize(current: Run, outcomes: Outcomes, choices: Choices, report: bool)
     from gpu_restore.pipeline.normalize.cohort import normalize_cohort
 
     normalization, progress = None, current.arguments["progress"]
-    runner = current.processes.runner_for(len(finished(outcomes)))
+    runner = current.processes.runner_for(finished(outcomes))
     if finished(outcomes):
         with timed(current.timings, "normalize"):
             normalization = normalize_cohort(

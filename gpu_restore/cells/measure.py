@@ -45,13 +45,12 @@ def measure_tile(
     moments, totals = backend.measure.code_sums(codes, 2 * count + 2, _summable(blocks, window))
     moments = moments[2:].reshape(count, 2, 6)
     area = moments[:, :, 0].copy()
-    local = moments[:, 0, 1:] + moments[:, 1, 1:]
+    # A move is linear, so one product does it. Many small steps would queue for Python's lock.
+    units = np.eye(6, dtype=np.int64)
+    move = _shifted(units[:, 1:], units[:, 0], window.y0, window.x0)
     k = 2 if dtype.kind == "f" or dtype.itemsize == 8 else 1
-    return Sums(
-        area,
-        _shifted(local, area.sum(axis=1), window.y0, window.x0),
-        totals[2:].reshape(count, 2, -1, k),
-    )
+    moved = moments.reshape(count, 12) @ np.vstack([move, move])
+    return Sums(area, moved, totals[2:].reshape(count, 2, -1, k))
 
 
 def merge(ids: Sequence[np.ndarray], parts: Sequence[Sums]) -> tuple[np.ndarray, Sums]:
@@ -60,8 +59,6 @@ def merge(ids: Sequence[np.ndarray], parts: Sequence[Sums]) -> tuple[np.ndarray,
     if not filled:
         return np.zeros(0, np.int64), _no_cells()
     every = np.concatenate([own for own, _ in filled])
-    if len(filled) == 1 and (every[1:] > every[:-1]).all():
-        return every, filled[0][1]
     unique, firsts, rows = np.unique(every, return_index=True, return_inverse=True)
     # Only cells on a seam have a second row, so the rest are moved and not added.
     others = np.delete(np.arange(len(every)), firsts)

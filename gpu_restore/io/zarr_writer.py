@@ -73,7 +73,7 @@ class ImageWriter:
             ],
             "dimension_names": ["c"] * len(lead) + ["y", "x"],
         }
-        folder = {"driver": "file", "path": f"{self.path}/{level}/"}
+        folder = {"driver": "file", "path": f"{self.path.resolve()}/{level}/"}  # it refuses ".."
         spec = {"driver": "zarr3", "kvstore": folder, "metadata": metadata}
         mode: dict[str, Any] = (
             {"create": True} if create else {"open": True, "assume_metadata": True}

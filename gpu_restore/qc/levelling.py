@@ -44,7 +44,8 @@ class Levelling:
 
     def _level(self, names: Sequence[str], values: np.ndarray, xy: np.ndarray) -> None:
         placed = is_placed(xy)
-        xy = np.where(placed[:, None], xy, self.middle)
+        # Always in one layout, since products round otherwise in another.
+        xy = np.ascontiguousarray(np.where(placed[:, None], xy, self.middle))
         if self.shading:
             values /= np.where(placed, self.shading.at(xy), 1)[:, None]
         for column, name in zip(values.T, names, strict=True):

@@ -212,3 +212,13 @@ def test_means_over_informs_mask_equal_informs(data):
     for channel in results.channels(results.slides[0]):
         (column,) = (c for c in theirs if c.startswith(f"Nucleus {channel.name}") and " Mean" in c)
         np.testing.assert_allclose(ours.loc[theirs.index, channel.name], theirs[column], atol=6e-4)
+
+
+def test_paths_may_go_up_a_folder(image, untiled, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    (tmp_path / "images").symlink_to(image.parent)
+    monkeypatch.chdir(tmp_path / "here")
+    results = gpu_restore.quantify("../images/a.ome.zarr", "../out")
+    assert_same_results(untiled.path, tmp_path / "out")
+    np.testing.assert_array_equal(results.labels("a"), read_labels(untiled.path, "a"))
+    np.testing.assert_array_equal(results.image("a"), PIXELS)

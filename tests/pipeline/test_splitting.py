@@ -1,5 +1,7 @@
 """However the work is split among blocks, threads and processes, the results are the same."""
 
+import itertools
+import os
 import subprocess
 import sys
 import threading
@@ -10,12 +12,12 @@ import pytest
 
 import gpu_restore
 from gpu_restore import InputWarning, threads
+from gpu_restore.backends import get_backend
 from gpu_restore.io import cell_files
 from gpu_restore.phenotype import evidence
 from gpu_restore.pipeline.execution import processes, tiling
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.normalize import slide_cells
-from gpu_restore.pipeline.quantify import measure
 from gpu_restore.pipeline.quantify import slide as passes
 from gpu_restore.restore import ranked
 from tests.pipeline.helpers import assert_same_results, small_slide, small_table
@@ -65,6 +67,21 @@ def test_slides_in_worker_processes_and_one_that_fails(slides, tmp_path, few_are
     assert not (tmp_path / "b/.work").exists()
 
 
+@pytest.mark.parametrize("fatal", [1, 4, 8])
+def test_a_dead_worker_costs_no_slide(slides, tmp_path, monkeypatch, fatal):
+    gpu_restore.run(slides, tmp_path / "a", workers=2)
+    count, submit = itertools.count(1), processes.Processes._submit
+    monkeypatch.setattr(processes, "FEWEST_ON_FEW_CORES", 3)
+    monkeypatch.setattr(
+        processes.Processes,
+        "_submit",
+        lambda pool, *task: submit(pool, *((os._exit, 1) if next(count) == fatal else task)),
+    )
+    gpu_restore.run(slides, tmp_path / "b", workers=2)
+    assert next(count) > fatal
+    assert_same_sheets(tmp_path / "a", tmp_path / "b")
+
+
 def test_a_users_segmenter_stays_in_this_process(slides, few_are_many):
     sent, calls = few_are_many(), []
 
@@ -97,7 +114,9 @@ def test_a_large_sample_in_pieces(tmp_path, monkeypatch):
     """A slide with an uneven background, a fold, and means over its nuclei."""
     cells, rng = small_table(1, 4000), np.random.default_rng(0)
     names, (x, y) = list(cells.columns[1:]), rng.uniform(0, 1500, (2, len(cells)))
-    cells[names] *= ((1 + x / 1500) * np.where(np.hypot(x - 400, y - 400) < 90, 20, 1))[:, None]
+    cells[names] *= ((1 + x / 1500 + y / 2700) * np.where(np.hypot(x - 400, y - 400) < 90, 20, 1))[
+        :, None
+    ]
     cells = cells.assign(**{f"{n}_nucleus": cells[n] * rng.uniform(0.2, 1, 4000) for n in names})
     cells = cells.assign(X_centroid=x, Y_centroid=y)
     whole = gpu_restore.normalize({"a": cells}, tmp_path / "a", workers=1)
@@ -117,19 +136,12 @@ def test_a_large_sample_in_pieces(tmp_path, monkeypatch):
     assert_same_sheets(tmp_path / "a", tmp_path / "b")
 
 
-def test_a_large_slide_in_larger_windows(slides, backend, tmp_path, monkeypatch):
+def test_a_tile_of_several_windows(slides, backend, tmp_path, monkeypatch):
     gpu_restore.quantify(slides[0], tmp_path / "a", backend="numpy")
-    sides, measure_tile = set(), measure.measure_tile
-    monkeypatch.setattr(
-        measure, "measure_tile", lambda *a: sides.add(a[3].shape[0]) or measure_tile(*a)
-    )
     monkeypatch.setattr(tiling, "_WINDOW", 128)
-    monkeypatch.setattr(tiling, "_MANY_WINDOWS", 1)
-    recipe = passes.survey_slide  # on the CPU, since the emulator would take long over it
-    numpy = gpu_restore.backends.get_backend("numpy")
-    monkeypatch.setattr(passes, "survey_slide", lambda *given: recipe(*given[:-1], numpy))
-    gpu_restore.quantify(slides[0], tmp_path / "b", tile=256, backend=backend.name)
-    assert sides == {256, 64}
+    survey, numpy = passes.survey_slide, get_backend("numpy")  # the emulator would take long
+    monkeypatch.setattr(passes, "survey_slide", lambda *given: survey(*given[:-1], numpy))
+    gpu_restore.quantify(slides[0], tmp_path / "b", tile=300, backend=backend.name)
     assert_same_results(tmp_path / "a", tmp_path / "b")
 
 

@@ -22,11 +22,20 @@ def final_labels(codes: Array, ids: np.ndarray) -> tuple[Array, Array]:
     return cells, cells * (codes & 1)
 
 
-def crop(codes: Array, part: tuple[slice, slice], count: int) -> tuple[Array, np.ndarray]:
-    seen = cupy.zeros(count + 1, np.bool_)
-    seen[codes[part] >> 1] = True
-    present = to_host(seen)[1:]
-    return renumber(codes[part], np.cumsum(present)), present
+def crop(
+    codes: Array, parts: list[tuple[slice, slice]], count: int
+) -> list[tuple[Array, np.ndarray]]:
+    """All parts at once, since each call from Python takes longer than the GPU's work on it."""
+    places = codes >> 1  # in a table with a row for each part
+    for row, part in enumerate(parts):
+        own = places[part]
+        own += row * (count + 1)
+    seen = cupy.zeros(len(parts) * (count + 1), np.bool_)
+    seen[places] = True
+    present = to_host(seen).reshape(len(parts), -1)[:, 1:]
+    table = np.pad(2 * present.cumsum(axis=1, dtype=np.uint32), ((0, 0), (1, 0)))
+    afresh = to_device(table.ravel())[places] | (codes & 1)
+    return [(afresh[part], own) for part, own in zip(parts, present, strict=True)]
 
 
 def renumber(codes: Array, numbers: np.ndarray) -> Array:

@@ -29,8 +29,13 @@ def final_labels(codes: Array, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return cells, nuclei
 
 
-def crop(codes: np.ndarray, part: tuple[slice, slice], count: int) -> tuple[np.ndarray, np.ndarray]:
-    cropped = to_device(codes[part])
+def crop(
+    codes: np.ndarray, parts: list[tuple[slice, slice]], count: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [_afresh(to_device(codes[part]), count) for part in parts]
+
+
+def _afresh(cropped: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     seen = np.zeros(2 * count + 2, bool)
     _mark(cropped.ravel(), seen)
     present = seen[2::2] | seen[3::2]

@@ -21,8 +21,10 @@ class LabelOps(Protocol):
     def final_labels(self, codes: Array, ids: np.ndarray) -> tuple[Array, Array]:
         """The uint32 label images of cells and of nuclei, where local `i` becomes `ids[i - 1]`."""
 
-    def crop(self, codes: Array, part: tuple[slice, slice], count: int) -> tuple[Array, np.ndarray]:
-        """A part of a tile, numbered afresh, and which of the tile's `count` cells it holds."""
+    def crop(
+        self, codes: Array, parts: list[tuple[slice, slice]], count: int
+    ) -> list[tuple[Array, np.ndarray]]:
+        """Each of the parts that make up a tile, numbered afresh; and which of its cells it has."""
 
     def renumber(self, codes: Array, numbers: np.ndarray) -> Array:
         """The codes with local `i` changed to `numbers[i - 1]`."""

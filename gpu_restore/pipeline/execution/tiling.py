@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import NamedTuple
 
@@ -16,7 +16,6 @@ Shape = tuple[int, int]
 _SMALLEST, _LARGEST = 16, 16384
 _RANGE_CELLS = 32768
 _WINDOW = 1024  # a few channels of it fit the cache, and the usual chunk decodes straight into it
-_MANY_WINDOWS, _WINDOW_BYTES = 64, 32 << 20
 _DEVICE_BYTES_PER_PIXEL = 96  # the segmentation's planes and a block of channels, with headroom
 
 
@@ -33,24 +32,10 @@ class Tiling:
     def windows(self) -> list[Window]:
         return list(tiles(self.shape, self.window))
 
-    def coarser(self, dtype: np.dtype, together: int) -> "Tiling":
-        """Larger windows for a large slide, so that many threads do not queue for Python's lock.
-
-        `together` is how many channels share a chunk. Floats keep their windows, since their sums
-        round otherwise in others.
-        """
-        height, width = (2 * side for side in self.window)
-        is_large = math.prod(self.shape) >= _MANY_WINDOWS * height * width
-        fits = height * width * together * dtype.itemsize <= _WINDOW_BYTES
-        if is_large and fits and dtype.kind != "f" and self.tile >= 2 * _WINDOW:
-            return replace(self, window=(height, width))
-        return self
-
 
 class IdRange(NamedTuple):
     """Some cells with neighbouring ids: one task's share of a table."""
 
-    number: int
     parts: list[tuple[Window, slice]]  # where they are among each window's sorted ids
 
 
@@ -84,10 +69,10 @@ def fitted_tile(backend: Backend, shape: Shape, workers: int, halo: int) -> int:
 def id_ranges(ids: Mapping[Window, np.ndarray]) -> list[IdRange]:
     """At least one, since a table with no cells still has its columns."""
     if not ids:
-        return [IdRange(0, [])]
+        return [IdRange([])]
     # A cell on a seam is counted twice here, which only makes its range a little shorter.
     firsts = np.unique(np.sort(np.concatenate(list(ids.values())))[::_RANGE_CELLS])
-    ranges = [IdRange(number, []) for number in range(len(firsts))]
+    ranges = [IdRange([]) for _ in firsts]
     for window, in_window in ids.items():
         edges = np.append(np.searchsorted(in_window, firsts), len(in_window))
         for number in np.flatnonzero(np.diff(edges)):

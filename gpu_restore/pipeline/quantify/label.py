@@ -17,6 +17,7 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.cells import custom
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import TileCells, segment_tile
+from gpu_restore.io.folder import remove
 from gpu_restore.io.images import Image, open_image
 from gpu_restore.io.zarr_writer import ImageWriter, create_image
 from gpu_restore.pipeline.execution.progress import Advance
@@ -95,12 +96,14 @@ class LabelPass:
         if not len(seeds):
             return _TileParts([], seeds)
         codes = keeper.device.to_device(cells.codes)
-        for window in tiles(self.image.shape, self.tiling.window, touching=tile):
-            part, part_codes, part_seeds = window.clip(tile), codes, seeds
-            if part != tile:
-                part_codes, present = keeper.labels.crop(codes, part.within(tile), len(seeds))
-                part_seeds = seeds[present]
-            if len(part_seeds):
+        windows = list(tiles(self.image.shape, self.tiling.window, touching=tile))
+        cropped = [(codes, np.ones(len(seeds), bool))]
+        if len(windows) > 1:
+            within = [window.clip(tile).within(tile) for window in windows]
+            cropped = keeper.labels.crop(codes, within, len(seeds))
+        for window, (part_codes, present) in zip(windows, cropped, strict=True):
+            if len(part_seeds := seeds[present]):
+                part = window.clip(tile)
                 self.workspace.save_codes(("codes", *part), part_codes)
                 self.workspace.save(("seeds", *part), part_seeds)
                 parts.append((window, part))
@@ -118,6 +121,7 @@ def nuclear_plane(image: Image, channel: int, work: Path, runner: Runner) -> tup
     if not is_shared or image.in_memory or len(windows := tiling.windows()) == 1:
         return image, channel
     path = work / "nuclear.zarr"
+    remove(path)  # of a worker that died
     writer = create_image(
         path, image.shape, image.dtype, ["nuclear"], tiling.label_chunks, image.pixel_size
     )

@@ -44,7 +44,6 @@ class Measured(NamedTuple):
 
     ids: np.ndarray
     absent: list[int]  # the channels with absent chunks under its cells
-    amid: Window  # the place of a typical cell
     hot_pixels: int
     some_hot: np.ndarray  # rows of x and y
 
@@ -107,15 +106,15 @@ class MeasurePass:
     def _measure(self, window: Window, codes: Array, ids: np.ndarray) -> Measured:
         seen = [np.empty((0, 2), np.intp)]
         blocks = channel_blocks(despiked(self.image, self.hot_limits, seen), window, self.backend)
-        ids, sums = merge([ids], [measure_tile(codes, len(ids), blocks, window, self.backend)])
+        sums, order = measure_tile(codes, len(ids), blocks, window, self.backend), np.argsort(ids)
         # A record for each id, in their order, so that any range can be read without the rest.
         fields = {"id": ids, **sums._asdict()}
         records = np.empty(len(ids), [(name, a.dtype, a.shape[1:]) for name, a in fields.items()])
         for name, array in fields.items():
             records[name] = array
-        self.workspace.save(("sums", *window), records)
+        self.workspace.save(("sums", *window), records.take(order))
         hot, absent = np.concatenate(seen), self._absent_under_cells(window, codes)
-        return Measured(ids, absent, _amid(sums), len(hot), hot[:: 1 + len(hot) // _SOME_HOT])
+        return Measured(ids[order], absent, len(hot), hot[:: 1 + len(hot) // _SOME_HOT])
 
     def _absent_under_cells(self, window: Window, codes: Array) -> list[int]:
         image, found = self.image, set()
@@ -130,14 +129,6 @@ def hot_pixels_in(measured: Mapping[Window, Measured], limits: Sequence[float]) 
     places = np.concatenate([np.empty((0, 2), int), *(each.some_hot for each in measured.values())])
     count = sum(each.hot_pixels for each in measured.values())
     return HotPixels(list(limits), count, places[:: 1 + len(places) // _SOME_HOT].tolist())
-
-
-def _amid(sums: Sums) -> Window:
-    places = sums.moments[:, :2] / sums.area.sum(axis=1, keepdims=True)
-    y, x = (
-        places[np.abs(places - np.median(places, axis=0)).sum(axis=1).argmin()].astype(int).tolist()
-    )
-    return Window(y, y, x, x)
 
 
 def channel_blocks(image: Image, window: Window, backend: Backend) -> Iterator[Array]:

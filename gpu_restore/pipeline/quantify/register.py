@@ -12,6 +12,7 @@ from gpu_restore.channel_names import parse
 from gpu_restore.io.images import Image
 from gpu_restore.io.records import Shift
 from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.execution.workspace import Workspace
 from gpu_restore.pipeline.quantify.measure import Measured
 from gpu_restore.window import Window
 
@@ -20,7 +21,11 @@ _NOTICED = 1.5  # pixels; good registration stays under one
 
 
 def find_shifts(
-    image: Image, channels: Sequence[Channel], measured: dict[Window, Measured], runner: Runner
+    image: Image,
+    channels: Sequence[Channel],
+    measured: dict[Window, Measured],
+    workspace: Workspace,
+    runner: Runner,
 ) -> list[Shift]:
     """The places, among those with the most cells, at which a DNA channel lies beside the first."""
     dna = [i for i, c in enumerate(channels) if c.dna and not parse(c.name).is_metal]
@@ -29,12 +34,8 @@ def find_shifts(
     most = max(len(found.ids) for found in measured.values())
     rich = [window for window, found in measured.items() if 2 * len(found.ids) >= most]
     picked = np.unique(np.linspace(0, len(rich) - 1, _MOST_PLACES).round().astype(int))
-    places = [
-        measured[rich[i]].amid.widen(_SIDE // 2).clip(Window.whole(image.shape)) for i in picked
-    ]
-    return [
-        shift for found in runner.map(partial(_shifts_in, image, dna), places) for shift in found
-    ]
+    by_place = runner.map(partial(_shifts_in, image, dna, workspace), [rich[i] for i in picked])
+    return [shift for found in by_place for shift in found]
 
 
 def shift_notes(channels: Sequence[Channel], shifts: Sequence[Shift]) -> list[str]:
@@ -54,9 +55,19 @@ def shift_notes(channels: Sequence[Channel], shifts: Sequence[Shift]) -> list[st
     return notes
 
 
-def _shifts_in(image: Image, dna: list[int], window: Window) -> list[Shift]:
+def _amid(sums: np.ndarray) -> Window:
+    """The place of a typical one of a window's cells."""
+    places = sums["moments"][:, :2] / sums["area"].sum(axis=1, keepdims=True)
+    nearest = np.abs(places - np.median(places, axis=0)).sum(axis=1).argmin()
+    y, x = places[nearest].astype(int).tolist()
+    return Window(y, y, x, x)
+
+
+def _shifts_in(image: Image, dna: list[int], workspace: Workspace, measured: Window) -> list[Shift]:
     from gpu_restore.qc.register import shifts_from_first  # SciPy is slow to load
 
+    sums = workspace.load(("sums", *measured))
+    window = _amid(sums).widen(_SIDE // 2).clip(Window.whole(image.shape))
     x, y = (window.x0 + window.x1) // 2, (window.y0 + window.y1) // 2
     found = zip(dna[1:], shifts_from_first(image.read(dna, window)), strict=True)
     return [

@@ -192,7 +192,6 @@ class _Passes:
     def _plan(self, tile: int) -> tuple[Tiling, Workspace]:
         image = self.slide.image
         tiling = make_tiling(image.shape, image.chunks[1:], tile)
-        tiling = tiling.coarser(image.dtype, image.chunks[0])
         return tiling, workspace_for(image.shape, self.runner, self.work)
 
     def _measuring(
@@ -225,7 +224,9 @@ class _Passes:
             labels=_label_kinds(has_nuclei),
             absent_channels=absent,
             hot_pixels=hot_pixels_in(measured, self._hot_limits),
-            shifts=find_shifts(self.slide.image, self.slide.channels, measured, self.runner),
+            shifts=find_shifts(
+                self.slide.image, self.slide.channels, measured, workspace, self.runner
+            ),
         )
 
 
