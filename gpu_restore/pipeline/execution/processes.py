@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -97,17 +98,16 @@ class Processes(Runner):
             return self._pool.submit(*task)
 
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
-        found: list = []
-        if len(calls) > 1 and (at_once or self.workers) >= self.workers:
-            batches = blocks(len(calls), -(-len(calls) // (_BATCHES * self.workers)))
-            try:
-                for batch in [self._submit(_call_all, calls[some]) for some in batches]:
-                    for result in batch.result():
-                        found.append(result)
-                        done()
-            except BrokenExecutor:
-                self.close()
-        return found + self.otherwise._run(calls[len(found) :], done, at_once)
+        if len(calls) == 1 or (at_once or self.workers) < self.workers:
+            return self.otherwise._run(calls, done, at_once)
+        size = -(-len(calls) // (_BATCHES * self.workers))
+        batches = [calls[some] for some in blocks(len(calls), size)]
+        with suppress(BrokenExecutor):
+            submit = partial(self._submit, _call_all)
+            found = self._feed(submit, batches, lambda batch: [done() for _ in batch], None)
+            return [result for batch in found for result in batch]
+        self.close()
+        return self.otherwise._run(calls, lambda: None, at_once)
 
 
 class _OnThisThread(Runner):

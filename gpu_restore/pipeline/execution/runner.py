@@ -81,6 +81,32 @@ class Runner(ABC):
     @abstractmethod
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list: ...
 
+    def _feed(
+        self, submit: Callable[..., Future], calls: Sequence, done: Callable, at_once: int | None
+    ) -> list:
+        """Give a local pool the calls, a few at a time. `done` gets each result as it comes."""
+        futures: list[Future] = []
+        running: set[Future] = set()
+
+        def wait_until(most: int) -> None:
+            while len(running) > most:
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    running.remove(future)
+                    done(future.result())
+
+        try:
+            for call in calls:
+                # A few more than the workers, so that none waits for this thread between tasks.
+                wait_until(at_once - 1 if at_once else self.workers + self.workers // 4)
+                if self.stopping.is_set():
+                    raise CancelledError
+                futures.append(submit(call))
+                running.add(futures[-1])
+            wait_until(0)
+        finally:
+            wait(running)  # after a failure, nothing may still be writing
+        return [future.result() for future in futures]
+
 
 class ThreadRunner(Runner):
     """It starts at once and opens no port."""
@@ -92,28 +118,7 @@ class ThreadRunner(Runner):
         super().__init__(backend, workers)
 
     def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
-        futures: list[Future] = []
-        running: set[Future] = set()
-
-        def wait_until(most: int) -> None:
-            while len(running) > most:
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    running.remove(future)
-                    future.result()
-                    done()
-
-        try:
-            for call in calls:
-                # A few more than the workers, so that none waits for this thread between tasks.
-                wait_until(at_once - 1 if at_once else self.workers + self.workers // 4)
-                if self.stopping.is_set():
-                    raise CancelledError
-                futures.append(self._pool.submit(call))
-                running.add(futures[-1])
-            wait_until(0)
-        finally:
-            wait(running)  # after a failure, nothing may still be writing
-        return [future.result() for future in futures]
+        return self._feed(self._pool.submit, calls, lambda _: done(), at_once)
 
 
 def _describe(backend: Backend) -> str:
