@@ -106,6 +106,9 @@ def large_slide(folder: Path) -> dict:
         }
     tenfold = mosaic(image, folder / "ten.ome.zarr", (2, 5), list(product(range(2), range(5))))
     larger = fresh("run", tenfold, out=out, repeats=1)
+    if shutil.which("py-spy"):
+        shutil.rmtree(out)
+        larger["gil_share"] = round(_holding_the_gil(tenfold, folder) / larger["cpu_seconds"], 3)
     return figures | {"ten_times": larger, "ten_times_ratio": ratio(larger, ours)}
 
 
@@ -114,6 +117,7 @@ def _holding_the_gil(image: Path, folder: Path) -> float:
     spy = ["py-spy", "record", "--gil", "--nonblocking", "-f", "raw", "-r", SAMPLES_A_SECOND]
     run = [sys.executable, "-m", "gpu_restore", "run", image, "-q", "-o", folder / "spied"]
     subprocess.run([*map(str, [*spy, "-o", folder / "stacks", "--", *run])], capture_output=True)
+    shutil.rmtree(folder / "spied")
     counts = (int(line.rsplit(" ", 1)[1]) for line in (folder / "stacks").read_text().splitlines())
     return sum(counts) / SAMPLES_A_SECOND
 
