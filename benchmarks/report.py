@@ -2,8 +2,6 @@
 
 import shutil
 import tempfile
-import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +9,6 @@ import pandas as pd
 
 import gpu_restore
 from benchmarks.common import main
-from gpu_restore.pipeline.execution.processes import Processes
-from gpu_restore.pipeline.execution.workers import open_runner
-from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
 
@@ -68,14 +63,12 @@ def _images(out: Path, samples: int = SAMPLES) -> gpu_restore.Results:
 
 
 def _report(results: gpu_restore.Results) -> dict:
-    wall, timings = time.perf_counter(), results.info["timings"]
-    with open_runner("numpy") as runner, closing(Processes(runner)) as processes:
-        path = write_report(results, processes.runner_for([*map(results.record, results.slides)]))
+    path, timings = results.path / "report.html", results.info["timings"]
     return {
         "samples": len(results.samples),
         "markers": len(results.markers),
         "megabytes": round(path.stat().st_size / 1e6, 2),
-        "write_s": round(time.perf_counter() - wall, 2),
+        "write_s": round(timings["report"], 2),
         "run_without_report_s": round(timings["total"] - timings["report"], 2),
         **_in_browser(path),
     }

@@ -3,10 +3,11 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, wraps
+from operator import length_hint
 from typing import Any, Protocol, TypeVar, cast
 
 Item = TypeVar("Item")
@@ -63,11 +64,11 @@ def together(*calls: Callable[[], Any], size: float) -> list:
 
 
 def ahead(
-    function: Callable[[Item], Result], items: Sequence[Item], size: float = math.inf
+    function: Callable[[Item], Result], items: Iterable[Item], size: float = math.inf
 ) -> Iterator[Result]:
     """As `each`, for large results that are used one by one while the next few are made."""
     allowed = min(getattr(_here, "threads", 1), _MOST_AHEAD)
-    if allowed < 2 or len(items) < 2 or size < _WORTH_A_THREAD:
+    if allowed < 2 or length_hint(items, 2) < 2 or size < _WORTH_A_THREAD:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(allowed) as helpers:

@@ -43,12 +43,14 @@ def export_results(
         if to == "h5ad":
             from gpu_restore.io.exports.h5ad import write_h5ad
 
-            write_h5ad(results, path)
+            with open_runner("numpy", workers) as pool:
+                pool.call(write_h5ad, results, path)
         elif to == "scimap-gates":
             write_gates(results, path)
         elif to == "csv" and single:
             cohort = Cohort(results)
-            write_cells(cohort, csv_notes(cohort), slides, path)
+            with open_runner("numpy", workers) as pool:
+                pool.call(write_cells, cohort, csv_notes(cohort), slides, path)
         else:
             paths = {
                 s: path if single else path / (file_name(s) + _SUFFIXES[to][0]) for s in slides

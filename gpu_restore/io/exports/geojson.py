@@ -16,6 +16,8 @@ from gpu_restore.io.exports import outlines
 from gpu_restore.io.exports.cohort import Cohort, Note
 from gpu_restore.io.exports.labels import Rows, label_windows
 from gpu_restore.io.images import Image
+from gpu_restore.threads import ahead
+from gpu_restore.window import Window
 
 _HEAD = '{"type":"FeatureCollection","generator":"gpu_restore","features":['
 _OURS = ("CellID", "Sample", "Cluster", "CellType", "Excluded")
@@ -34,37 +36,45 @@ def write_geojson(
     areas, *columns = cohort.read_notes(slide, [Note("cells", "Area"), *shown.values()])
     table, areas = pa.Table.from_arrays(columns, list(shown)), areas.to_numpy()
     types = list(cohort.results.cell_type_rules["name"]) if cohort.results.is_normalized else []
+
+    def features(whole: tuple[np.ndarray, np.ndarray]) -> str:
+        rows, shapes = outlines.polygons(*whole)
+        records = table.take(rows).to_pylist()
+        about = (json.dumps(_properties(r, types), separators=(",", ":")) for r in records)
+        return ",".join(
+            f'\n{{"type":"Feature","geometry":{geometry},"properties":{properties}}}'
+            for geometry, properties in zip(shapely.to_geojson(shapes), about, strict=True)
+        )
+
+    corners = _whole_cells(labels, Rows(table["CellID"].to_numpy()), areas)
     with path.open("w", encoding="utf-8") as file:
         file.write(_HEAD)
-        comma = ""
-        for rows, shapes in _shapes(labels, Rows(table["CellID"].to_numpy()), areas):
-            records = table.take(rows).to_pylist()
-            for record, geometry in zip(records, shapely.to_geojson(shapes), strict=True):
-                about = json.dumps(_properties(record, types), separators=(",", ":"))
-                file.write(
-                    f'{comma}\n{{"type":"Feature","geometry":{geometry},"properties":{about}}}'
-                )
-                comma = ","
+        for number, text in enumerate(ahead(features, corners)):
+            file.write("," * (number > 0) + text)
         file.write("\n]}\n")
 
 
-def _shapes(
+def _whole_cells(
     labels: Image, rows: Rows, areas: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Table rows and their outlines, each as soon as all its pixels have been seen."""
-    unseen = areas.astype(np.int64)
-    cells, points = np.empty(0, np.int64), np.empty((0, 2), np.int32)
-    for window in label_windows(labels):
+    """The table row and the place of cells' corners, as soon as all their pixels have been seen."""
+
+    def look_at(window: Window) -> tuple[np.ndarray, ...] | None:
         tile = labels.read([0], window)[0]
         ids, lengths = outlines.areas(tile)
         if not len(ids):
-            continue
-        np.subtract.at(unseen, rows.of(ids, labels.source), lengths)
-        ids, found = outlines.corners(tile, window)
-        cells, points = np.r_[cells, rows.of(ids, labels.source)], np.r_[points, found]
+            return None
+        owners, found = outlines.corners(tile, window)
+        return rows.of(ids, labels.source), lengths, rows.of(owners, labels.source), found
+
+    unseen = areas.astype(np.int64)
+    cells, points = np.empty(0, np.int64), np.empty((0, 2), np.int32)
+    for runs, lengths, owners, found in filter(None, ahead(look_at, label_windows(labels))):
+        np.subtract.at(unseen, runs, lengths)
+        cells, points = np.r_[cells, owners], np.r_[points, found]
         whole = unseen[cells] == 0
         if whole.any():
-            yield outlines.polygons(cells[whole], points[whole])
+            yield cells[whole], points[whole]
             cells, points = cells[~whole], points[~whole]
     if unseen.any():
         raise InputError(f"{labels.source} does not match its cell table; run the slide again.")

@@ -1,6 +1,7 @@
 """AnnData, in the conventions of scimap, scanpy, squidpy and SpatialData at once."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,9 @@ import pyarrow.compute as pc
 from anndata.io import write_elem
 
 from gpu_restore.calls import calls
-from gpu_restore.io.exports.cohort import CENTROIDS, Cohort, Note, safe_key
+from gpu_restore.io.exports.cohort import CENTROIDS, Cohort, Note, SameRows, safe_key
 from gpu_restore.io.results import ResultsFolder
-from gpu_restore.threads import blocks
+from gpu_restore.threads import ahead, blocks
 
 _OBS_VALUES = 10_000_000
 _LAYERS = ("raw", "scaled", "positive")
@@ -77,24 +78,28 @@ def _fill(cohort: Cohort, index: Any, matrices: dict[str, Any]) -> None:
     """Write the cells' names and values into arrays, in memory or on disk."""
     first, results = 0, cohort.results
     keys = [Note("imageid", "imageid"), Note("cells", "CellID")]
+
+    def convert(batch: SameRows, slide: str) -> tuple[SameRows, list[np.ndarray]]:
+        values = np.column_stack([batch["normalized"][m].to_numpy() for m in cohort.markers])
+        raw = np.column_stack(cohort.intensities(batch, slide, cohort.markers))
+        scaled = values * results.to_scaled(batch["cells"]["Sample"].to_numpy())
+        return batch, [each.astype(np.float32) for each in (values, raw, scaled, calls(values))]
+
     for slide in results.slides:
-        start = first
-        for batch in cohort.batches(slide, keys):
+        start, cells = first, results.record(slide).cells
+        batches = cohort.batches(slide, keys)
+        for batch, converted in ahead(partial(convert, slide=slide), batches, cells):
             rows = slice(first, first := first + len(batch["cells"]))
-            values = np.column_stack([batch["normalized"][m].to_numpy() for m in cohort.markers])
-            samples = batch["cells"]["Sample"].to_numpy()
             images, ids = (cohort.note_in(batch, slide, key) for key in keys)
             if rows.start == start:
-                is_whole = len(ids) == results.record(slide).cells
+                is_whole = len(ids) == cells
                 repeats = _repeat([images, ids] if is_whole else cohort.read_notes(slide, keys))
             # Cells are named as in scimap, or by row where ids repeat in a sample.
             ids = pa.array(np.arange(rows.start, rows.stop) - start + 1) if repeats else ids
             names = pc.binary_join_element_wise(images, ids.cast(pa.string()), "_")
             index[rows] = names.to_numpy(zero_copy_only=False)
-            raw = np.column_stack(cohort.intensities(batch, slide, cohort.markers))
-            scaled = values * results.to_scaled(samples)
-            for name, matrix in zip(_MATRICES, (values, raw, scaled, calls(values)), strict=True):
-                matrices[name][rows] = matrix.astype(np.float32)
+            for name, matrix in zip(_MATRICES, converted, strict=True):
+                matrices[name][rows] = matrix
 
 
 def _repeat(keys: list[pa.Array]) -> bool:

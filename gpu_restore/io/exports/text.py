@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.exports.cohort import Cohort, Note
+from gpu_restore.io.exports.cohort import Cohort, Note, SameRows
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.io.sheets import guard, write_sheet
 from gpu_restore.names import some
+from gpu_restore.threads import ahead
 
 
 def csv_notes(cohort: Cohort) -> dict[str, Note]:
@@ -33,16 +34,23 @@ def write_cells(
     header = [guard(name) for name in (first, *channels, *rest, *scaled)]
     with path.open("w", encoding="utf-8", newline="") as text:
         csv.writer(text, lineterminator="\n").writerow(header)
+
+    def lines(given: tuple[str, SameRows]) -> pa.Buffer:
+        slide, batch = given
+        ids, *others = (cohort.note_in(batch, slide, note) for note in notes.values())
+        values = cohort.intensities(batch, slide, channels)
+        values += [batch["normalized"][marker].to_numpy() for marker in markers]
+        blanked = [pa.array(column, from_pandas=True) for column in values]
+        columns = [_for_sheets(ids), *blanked[: len(channels)], *map(_for_sheets, others)]
+        table = pa.Table.from_arrays(columns + blanked[len(channels) :], names=header)
+        sink = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(include_header=False))
+        return sink.getvalue()
+
+    batches = ((s, batch) for s in slides for batch in cohort.batches(s, list(notes.values())))
+    largest = max(cohort.results.record(slide).cells for slide in slides)
     with path.open("ab") as file:
-        for slide in slides:
-            for batch in cohort.batches(slide, list(notes.values())):
-                ids, *others = (cohort.note_in(batch, slide, note) for note in notes.values())
-                values = cohort.intensities(batch, slide, channels)
-                values += [batch["normalized"][marker].to_numpy() for marker in markers]
-                blanked = [pa.array(column, from_pandas=True) for column in values]
-                columns = [_for_sheets(ids), *blanked[: len(channels)], *map(_for_sheets, others)]
-                table = pa.Table.from_arrays(columns + blanked[len(channels) :], names=header)
-                pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
+        file.writelines(ahead(lines, batches, largest * len(header)))
 
 
 def write_gates(results: ResultsFolder, path: Path) -> None:
