@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,6 @@ import pyarrow.parquet as pq
 
 from gpu_restore.channel import SUFFIXES, Channel, note_channels
 from gpu_restore.errors import InputError
-from gpu_restore.io.background import subtract_background
 from gpu_restore.io.cell_files import (
     CENTROID,
     column_names,
@@ -24,14 +22,11 @@ from gpu_restore.io.cell_files import (
     read_text,
     read_values,
 )
-from gpu_restore.io.despiked import despiked
 from gpu_restore.io.folder import read_info
 from gpu_restore.io.images import Image, open_image
 from gpu_restore.io.layout import RULES, STUDY_SHEETS, option_for, slide_path
 from gpu_restore.io.paths import checksum, local_path, size_of
-from gpu_restore.io.readers.arrays import IN_MEMORY
 from gpu_restore.io.readers.image import FINGERPRINT_PREFIX
-from gpu_restore.io.readers.imc import is_mcd
 from gpu_restore.io.records import (
     FailedSlide,
     FromImage,
@@ -41,22 +36,18 @@ from gpu_restore.io.records import (
     read_normalization,
     read_outcomes,
 )
+from gpu_restore.io.source_image import as_measured, find_image, gives_stored_means
 from gpu_restore.names import lookup
 from gpu_restore.qc.levelling import level_cells
-from gpu_restore.window import Window
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from gpu_restore.tma.regions import Region
 
-_CELL_REACH = 256  # pixels from a centroid, within which nearly any cell lies whole
-
 
 class ResultsFolder:
     """Tables are read when they are asked for. `images` stand in for those that the run read."""
-
-    _checks_images = True
 
     def __init__(
         self,
@@ -321,22 +312,10 @@ class ResultsFolder:
         if record.image is None:
             return None
         if (given := self.held_images.get(record.name)) is not None:
-            return _as_measured(open_image(given, len(record.channels)), record, record.image)
-        places = self.places(slide)
-        if places == [IN_MEMORY]:
-            raise InputError(
-                f"{slide} was an array in memory; open Results(path, {{slide: array}})."
-            )
-        present = [
-            place for place in places if Path(place).exists() or is_mcd(Path(place).parent)
-        ] or places[:1]
-        for image in (open_image(place, len(record.channels)) for place in dict.fromkeys(present)):
-            if not self._checks_images or self._is_unchanged(image, record, record.image):
-                return _as_measured(image, record, record.image)
-        raise InputError(
-            f"{present[0]} has changed since {slide} was measured, or was copied without its "
-            "file times; give the run's command again."
-        )
+            return as_measured(open_image(given, len(record.channels)), record, record.image)
+        is_unchanged = partial(self._is_unchanged, record, record.image)
+        found = find_image(slide, self.places(slide), len(record.channels), is_unchanged)
+        return as_measured(found, record, record.image)
 
     def places(self, slide: str) -> list[str]:
         """Where a slide's image was, and where it is if it has moved along with this folder."""
@@ -358,24 +337,14 @@ class ResultsFolder:
             raise InputError(f"{path} is missing or cut short; give the run's command again.")
         return path
 
-    def _is_unchanged(self, image: Image, record: SlideRecord, measured: FromImage) -> bool:
+    def _is_unchanged(self, record: SlideRecord, measured: FromImage, image: Image) -> bool:
         now = image.fingerprint()
         if measured.fingerprint.startswith(FINGERPRINT_PREFIX) or FINGERPRINT_PREFIX not in now:
             return now == measured.fingerprint
         # Before 0.3.0 the fingerprint was of another kind, which cannot be made again.
-        # There the image must still give the stored means of some cells.
-        image, labels = _as_measured(image, record, measured), self.open_labels(record.name)
+        image, labels = as_measured(image, record, measured), self.open_labels(record.name)
         names = [channel.name for channel in record.channels]
-        cells = self.cells(record.name, ["CellID", "Area", "Y_centroid", "X_centroid", *names])
-        for cell, area, y, x, *means in cells[:: 1 + len(cells) // 8].itertuples(index=False):
-            window = Window(int(y), int(y), int(x), int(x)).grow(_CELL_REACH, image.shape)
-            inside = labels is not None and labels.read([0], window)[0] == cell
-            if np.count_nonzero(inside) == area:
-                pixels = np.ma.masked_invalid(image.read(range(len(names)), window)[:, inside])
-                found = pixels.mean(axis=1, dtype=float).filled(np.nan)
-                if not np.allclose(found, means, rtol=1e-9, atol=0, equal_nan=True):
-                    return False
-        return True
+        return gives_stored_means(image, labels, names, partial(self.cells, record.name))
 
     def _require_thresholds(self) -> None:
         self.normalization  # noqa: B018 (it refuses if there are none)
@@ -436,23 +405,14 @@ class ResultsFolder:
 class JustMeasured(ResultsFolder):
     """For the rest of the command that checked its images, since a check visits every chunk."""
 
-    _checks_images = False
+    def _is_unchanged(self, record: SlideRecord, measured: FromImage, image: Image) -> bool:
+        return True
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
     import pandas as pd
 
     return pd.concat(tables or [pd.DataFrame()], ignore_index=True)
-
-
-def _as_measured(image: Image, record: SlideRecord, measured: FromImage) -> Image:
-    if (*image.shape, len(image.channels)) != (*measured.shape, len(record.channels)):
-        raise InputError(f"{image.source} is not the image that {record.name} was measured in.")
-    image = copy.copy(
-        despiked(subtract_background(image, record.channels), measured.hot_pixels.limits)
-    )
-    image.describe([channel.name for channel in record.channels], measured.pixel_size)
-    return image
 
 
 def is_edited(sheet: Path, normalization: Normalization | None) -> bool:
