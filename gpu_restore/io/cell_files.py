@@ -90,19 +90,16 @@ def column_names(table: CellTable) -> list[str]:
     return pq.read_schema(table).names if isinstance(table, Path) else table.column_names
 
 
-def read_column(table: CellTable, name: str) -> pa.ChunkedArray:
+def read_column(table: CellTable, name: str, **options: Any) -> pa.ChunkedArray:
     if not isinstance(table, Path):
         return table[name]
-    with open_stored(table) as file:
+    with open_stored(table, **options) as file:
         return file.read([name], use_threads=False).column(name)
 
 
 def read_text(table: CellTable, name: str) -> pa.ChunkedArray:
     """A column of a few different texts. From a file it comes as their numbers, which is faster."""
-    if not isinstance(table, Path):
-        return table[name]
-    with open_stored(table, read_dictionary=[name]) as file:
-        return file.read([name], use_threads=False).column(name)
+    return read_column(table, name, read_dictionary=[name])
 
 
 def read_values(table: CellTable, names: Sequence[str | None], rows: np.ndarray) -> np.ndarray:
@@ -113,7 +110,7 @@ def read_values(table: CellTable, names: Sequence[str | None], rows: np.ndarray)
     def fill(part: tuple[_Stretch, slice]) -> None:
         (here, start, _, read), some = part
         found, own = read(list(dict.fromkeys(filter(None, names[some])))), rows[here] - start
-        is_run = own[-1] - own[0] + 1 == len(own) and _is_rising(own)  # usual, and twice as fast
+        is_run = own[-1] - own[0] + 1 == len(own) and is_rising(own)  # usual, and twice as fast
         picked = slice(own[0], own[-1] + 1) if is_run else own
         for column, name in enumerate(names[some], some.start):
             values[here, column] = np.nan if name is None else found[name].to_numpy()[picked]
@@ -170,12 +167,12 @@ def _stretches(table: CellTable, rows: np.ndarray) -> list[_Stretch]:
         start, stop = starts[[first, end]].tolist()
         return _Stretch(wanted, start, stop - start, partial(read, range(first, end)))
 
-    if not _is_rising(rows):
+    if not is_rising(rows):
         return [stretch(low, high, slice(None))]
     edges = [*range(low, high, max(1, _READ_VALUES // np.diff(starts).max())), high]
     pieces = zip(pairwise(edges), pairwise(rows.searchsorted(starts[edges])), strict=True)
     return [stretch(*groups, slice(a, b)) for groups, (a, b) in pieces if a < b]
 
 
-def _is_rising(rows: np.ndarray) -> bool:
+def is_rising(rows: np.ndarray) -> bool:
     return bool((rows[1:] > rows[:-1]).all())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpu_restore.positions import is_placed
 from gpu_restore.tma.fragments import Fragment, Points, find_fragments, thin
 from gpu_restore.tma.grid import Grid, core_name, fit_grid
 from gpu_restore.tma.regions import Region
@@ -17,7 +18,7 @@ def find_cores(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> list[Reg
     Row A and column 1 are the first in which any core is left.
     """
     xy = np.column_stack([x, y]).astype(np.float64)
-    xy = xy[np.isfinite(xy).all(axis=1)]
+    xy = xy[is_placed(xy)]
     if len(xy) < FEWEST_CELLS:
         return []
     points = thin(xy)

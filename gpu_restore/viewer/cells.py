@@ -10,6 +10,7 @@ from gpu_restore.io.called import Called, cell_diameter, nuclear_channel
 from gpu_restore.io.cell_files import read_column
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.pipeline.report.scenes import Scene, marks_of
+from gpu_restore.positions import is_placed
 from gpu_restore.report.packing import number
 from gpu_restore.report.tissue import frame, paint
 from gpu_restore.threads import made_once
@@ -48,7 +49,7 @@ class SceneCells:
         boxes = {}
         for sample in self.scene.samples:
             xy = self.xy[self.called.members[sample]] if self.scene.is_whole_slide else self.xy
-            if len(xy := xy[np.isfinite(xy[:, 0] + xy[:, 1])]):
+            if len(xy := xy[is_placed(xy)]):
                 low, high = (np.array([end(v) for v in xy.T]) for end in (np.min, np.max))
                 boxes[sample] = [*(low - self.diameter), *(high - low + 2 * self.diameter)]
         slide = self.scene.slide

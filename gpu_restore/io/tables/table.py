@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from gpu_restore.channel import SUFFIXES, Channel, noted_channels
 from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.io.cell_files import is_rising
 from gpu_restore.io.markers import read_markers
 from gpu_restore.io.panel import without
 from gpu_restore.io.paths import local_path
@@ -168,7 +169,7 @@ class Table:
 
     def _check_ids(self, frame: pd.DataFrame) -> None:
         ids = frame["CellID"]
-        if ids.dtype.kind in "iu" and (ids.to_numpy()[1:] > ids.to_numpy()[:-1]).all():
+        if ids.dtype.kind in "iu" and is_rising(ids.to_numpy()):
             return
         groups: Sequence[Any] = [slice(None)]
         if "Sample" in frame:  # `groupby` would copy the column several times over

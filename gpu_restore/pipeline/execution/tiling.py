@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import NamedTuple
 
 import numpy as np
 
@@ -33,10 +32,9 @@ class Tiling:
         return list(tiles(self.shape, self.window))
 
 
-class IdRange(NamedTuple):
-    """Some cells with neighbouring ids: one task's share of a table."""
-
-    parts: list[tuple[Window, slice]]  # where they are among each window's sorted ids
+# Some cells with neighbouring ids, which are one task's share of a table: where they are among
+# each window's sorted ids.
+IdRange = list[tuple[Window, slice]]
 
 
 def check_tile(tile: int | None) -> None:
@@ -69,14 +67,14 @@ def fitted_tile(backend: Backend, shape: Shape, workers: int, halo: int) -> int:
 def id_ranges(ids: Mapping[Window, np.ndarray]) -> list[IdRange]:
     """At least one, since a table with no cells still has its columns."""
     if not ids:
-        return [IdRange([])]
+        return [[]]
     # A cell on a seam is counted twice here, which only makes its range a little shorter.
     firsts = np.unique(np.sort(np.concatenate(list(ids.values())))[::_RANGE_CELLS])
-    ranges = [IdRange([]) for _ in firsts]
+    ranges: list[IdRange] = [[] for _ in firsts]
     for window, in_window in ids.items():
         edges = np.append(np.searchsorted(in_window, firsts), len(in_window))
         for number in np.flatnonzero(np.diff(edges)):
-            ranges[number].parts.append((window, slice(*edges[number : number + 2].tolist())))
+            ranges[number].append((window, slice(*edges[number : number + 2].tolist())))
     return ranges
 
 

@@ -85,16 +85,23 @@ class Screen:
             if found:
                 self._levellings[sample] = found
                 found.apply(names, values, places)
+        if not self._how.keep_artefacts:
+            for is_artefact in self._artefacts(rows, values, places):
+                reasons[is_artefact] = _ARTEFACT
+        reasons[lost] = _LOST
+        return reasons
+
+    def _artefacts(
+        self, rows: np.ndarray, values: np.ndarray, places: np.ndarray | None
+    ) -> list[np.ndarray]:
+        """Which cells lie in folds, and which are debris, as far as the table can show it."""
         finders = []
         if places is not None:
             finders.append(lambda: find_folds(values, self._judged, places))
         if self._dna:
-            in_cell = values[:, names.index(self._dna[0])]
-            finders.append(lambda: find_debris(_stain(slide, self._dna[0], rows, in_cell)))
-        for is_artefact in () if self._how.keep_artefacts else together(*finders, size=len(rows)):
-            reasons[is_artefact] = _ARTEFACT
-        reasons[lost] = _LOST
-        return reasons
+            in_cell = values[:, self._names.index(self._dna[0])]
+            finders.append(lambda: find_debris(_stain(self._slide, self._dna[0], rows, in_cell)))
+        return together(*finders, size=len(rows))
 
 
 def screen(slide: SlideCells, how: Cleaning) -> Screening:

@@ -70,7 +70,7 @@ class MatchPass:
 
     def _owners(self, nuclei: IdRange) -> np.ndarray:
         """A row of ids and a row of their cells."""
-        parts = [self.workspace.load(("overlaps", *w))[part].copy() for w, part in nuclei.parts]
+        parts = [self.workspace.load(("overlaps", *w))[part].copy() for w, part in nuclei]
         return np.stack(find_owners(np.concatenate([np.empty(0, OVERLAP), *parts])))
 
 

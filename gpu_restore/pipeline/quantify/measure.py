@@ -170,7 +170,7 @@ class Rows:
 
     def _add_up(self, ids_in: IdRange) -> Batch:
         ids, parts = [], []
-        for window, part in ids_in.parts:
+        for window, part in ids_in:
             records = self.workspace.load(("sums", *window))[part]
             totals = records["totals"][:, :, : len(self.names)]
             ids.append(np.array(records["id"]))
