@@ -1,5 +1,6 @@
 """Multiplexed whole slides to normalized, phenotyped single cells, on CUDA or CPU."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
     from gpu_restore.tools.demo import demo
     from gpu_restore.tools.doctor import doctor
     from gpu_restore.tools.simulate import simulate
+
+# ONNX Runtime reports to its maker unless this is set before it loads. Every worker imports this
+# package before any of its modules, so it holds there too.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __version__ = "0.3.0"
 __all__ = [

@@ -14,6 +14,8 @@ def infer(network: Network, image: np.ndarray) -> np.ndarray:
 
 @cache
 def _session(network: Network) -> onnxruntime.InferenceSession:
+    # For a program that loaded ONNX Runtime before this package could switch its telemetry off.
+    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # tiles already run side by side, and share the session
     # Tiles come in many shapes, and memory that was set aside for each would add up.
