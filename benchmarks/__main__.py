@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 NAMES = (
-    *("segmentation", "platforms", "thresholds", "artefacts", "cell_types", "paper", "unmixing"),
+    *("segmentation", "platforms", "thresholds", "artefacts", "biology", "cell_types", "paper"),
     *("speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
-    "kernel_budget",
+    *("unmixing", "kernel_budget"),
 )
 
 for name in NAMES:

@@ -70,8 +70,8 @@ class LabelledSet:
         return self.agreement(lambda case: case.f1(case.row(thresholds)["threshold"]))
 
 
-def read_sets(data: Path) -> list[LabelledSet]:
-    folders = sorted(path for path in (data / "labelled-cells").iterdir() if path.is_dir())
+def read_sets(data: Path, pattern: str = "labelled-cells") -> list[LabelledSet]:
+    folders = sorted(path for path in data.glob(f"{pattern}/*") if path.is_dir())
     return [_gated(data / "gated-cycif"), *map(read_set, folders)]
 
 

@@ -21,7 +21,8 @@ from gpu_restore.host import wait_for
 from gpu_restore.io.background import subtract_background
 from gpu_restore.io.despiked import find_hot_limits, for_segmenting
 from gpu_restore.io.images import Image, open_with_panel
-from gpu_restore.io.records import Matching
+from gpu_restore.io.records import HotPixels, Matching
+from gpu_restore.io.results import counted
 from gpu_restore.pipeline.execution.progress import ignore
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.tiling import check_tile, fitted_tile, make_tiling
@@ -31,7 +32,7 @@ from gpu_restore.pipeline.inputs import as_names, join_panels, name_slides
 from gpu_restore.pipeline.quantify.images import SlideOptions, open_masks, open_slides
 from gpu_restore.pipeline.quantify.label import LabelPass, load_window
 from gpu_restore.pipeline.quantify.matching import MatchPass, NumberedLikeCells, matching_notes
-from gpu_restore.pipeline.quantify.measure import MeasurePass, Nuclei, Rows
+from gpu_restore.pipeline.quantify.measure import MeasurePass, Nuclei, Rows, hot_pixels_in
 from gpu_restore.pipeline.quantify.resume import absence_notes, scatter_notes, size_notes
 from gpu_restore.pipeline.quantify.segmentation import read_segmentation
 from gpu_restore.pipeline.quantify.slide import survey_slide
@@ -134,14 +135,16 @@ def measure(
         matched, matching = None, None
         if nuclear_mask:
             matched, matching = _match(mask, nuclear_mask, windows, workspace, runner)
-        limits = [] if keep_artefacts else runner.call(find_hot_limits, pixels, channels)
-        measuring = MeasurePass(pixels, None, workspace, runner.backend, limits)
+        hot = HotPixels() if keep_artefacts else runner.call(find_hot_limits, pixels, channels)
+        measuring = MeasurePass(pixels, None, workspace, runner.backend, hot.limits)
         measured = measuring.run_on_mask(mask, matched, windows, runner, ignore)
         rows = Rows.of(measured, workspace, [c.name for c in channels], matched is not None)
         batches = runner.call(lambda: list(rows))
     absent = sorted({channel for each in measured.values() for channel in each.absent})
     table = pa.concat_tables(map(pa.table, batches)).to_pandas()
     notes = absence_notes(channels, absent)
+    if replaced := hot_pixels_in(measured, hot).count:
+        notes.append(f"Replaced {counted(replaced, 'hot pixel')}; --keep-artefacts keeps them.")
     notes += scatter_notes(count_scattered(batches, mask.image.dtype, mask.source))
     for note in notes + (matching_notes(matching, len(table)) if matching else []):
         warnings.warn(note, InputWarning, stacklevel=2)

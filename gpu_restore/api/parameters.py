@@ -32,8 +32,8 @@ SHARED = {
     "tma": "Find the cores of a tissue microarray, and make each a sample.",
     "regions": "A GeoJSON file whose outlines are the samples of one slide.",
     "ignore_regions": "A GeoJSON file of folds and bubbles, whose cells are left out.",
-    "keep_artefacts": "Keep what is left out by default: hot pixels, the cells of folds and "
-    "bubbles, and objects with no nucleus.",
+    "keep_artefacts": "Keep what is left out by default: hot pixels, and the cells of folds and "
+    "bubbles.",
     "levelling": "Whether to level a clear gradient, or the shading of the camera's fields, before "
     "gating. Stored measurements stay as they are.",
     "metadata": "A table with a `sample` column, and others to carry into the exports.",

@@ -145,10 +145,7 @@ class Results(ResultsFolder):
             + (f" ({reused} finished earlier)" if reused else "")
             + f", {info['timings']['total']:.1f} s on {info['backend']} ({info['device']})"
         ]
-        excluded = sum((Counter(record.excluded) for record in records), Counter[str]())
-        if excluded:
-            reasons = ", ".join(f"{count:,} {reason}" for reason, count in excluded.most_common())
-            lines.append(f"Excluded: {counted(excluded.total(), 'cell')} ({reasons})")
+        lines += self._changes()
         if self.failed:
             lines.append(f"Failed: {', '.join(self.failed)}")
         if self._has_new_thresholds:
@@ -156,15 +153,34 @@ class Results(ResultsFolder):
             status = table["status"].where(table["compartment"] != "", "not in their slide's panel")
             statuses = [f"{n} {name}" for name, n in status.value_counts().items()]
             lines.append(f"Thresholds: {', '.join(statuses)}; {len(self.uncertain)} uncertain")
-            if uneven := [
-                name for own in self.normalization.slides.values() for name in own.levellings
-            ]:
-                lines.append(f"Levelled an uneven background in {some(uneven)}")
+            if len(why := table["note"][status == "failed"].value_counts()):
+                lines.append(f"Why they failed: {some(list(why.index), 2)}")
             if len(self.cell_type_rules):
                 sizes = self.cell_types().groupby("cell_type")["cells"].sum().sort_values()[::-1]
                 shares = (sizes[sizes > 0] / sizes.sum()).items()
                 lines.append(f"Types: {some([f'{name} {share:.0%}' for name, share in shares], 8)}")
         return lines
+
+    def _changes(self) -> Iterator[str]:
+        """What was left out or altered, and what was kept though it is suspect."""
+        records = finished(self.outcomes)
+        if excluded := sum((Counter(record.excluded) for record in records), Counter[str]()):
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in excluded.most_common())
+            share = excluded.total() / sum(record.cells for record in records)
+            yield f"Excluded: {counted(excluded.total(), 'cell')}, {share:.1%} ({reasons})"
+        if hot := {r.name: n for r in records if r.image and (n := r.image.hot_pixels.count)}:
+            yield f"Replaced {counted(sum(hot.values()), 'hot pixel')} in {some(list(hot))}"
+        screenings = self.normalization.slides.values() if self._has_new_thresholds else ()
+        uneven = (each for own in screenings for each in own.levellings.items())
+        if levelled := [f"{sample} ({found.described()})" for sample, found in uneven]:
+            yield f"Levelled an uneven background in {some(levelled, 3)}"
+        if suspects := [
+            suspect.described(sample)
+            for own in screenings
+            for sample, found in own.suspects.items()
+            for suspect in found
+        ]:
+            yield f"Suspect, but kept: {some(suspects, 3)}"
 
     def _where_to_look(self) -> str:
         if self._has_new_thresholds and self.info["settings"].get("report", True):

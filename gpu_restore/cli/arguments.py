@@ -19,7 +19,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "tma": {"action": "store_true", "help": "find the cores; each is a sample, as SLIDE_A1"},
     "regions": {"metavar": "GEOJSON", "help": "samples drawn by hand, as in QuPath"},
     "ignore-regions": {"metavar": "GEOJSON", "help": "folds and bubbles to leave out"},
-    "keep-artefacts": {"action": "store_true", "help": "keep hot pixels, folds and debris in"},
+    "keep-artefacts": {"action": "store_true", "help": "keep hot pixels and folds in"},
     "no-levelling": {
         "dest": "levelling",
         "action": "store_false",

@@ -7,45 +7,56 @@ import numpy as np
 from gpu_restore.channel import Channel
 from gpu_restore.channel_names import parse
 from gpu_restore.io.readers.image import Image
-from gpu_restore.qc.hot_pixels import find_hot, hot_limit
+from gpu_restore.io.records import HotPixels
+from gpu_restore.qc.biology import is_blank
+from gpu_restore.qc.hot_pixels import ENOUGH, Spikes, find_spikes, hot_limit, judge_spikes
 from gpu_restore.window import Window
 
-_SIDE, _SIDE_BY_MASS = 256, 1024  # of the sample
-_ENOUGH = 5  # hot pixels in it, to show that the instrument makes them
+_GLANCE, _LOOK = 256, 1024  # the sides of a window that shows any spikes, and of one to judge them
+Limits = Sequence[float | None]
 
 
-def find_hot_limits(image: Image, channels: Sequence[Channel]) -> list[float]:
-    """Each channel's `hot_limit`; none for an image that shows no sign of hot pixels."""
-    is_by_mass = any(parse(channel.name).is_metal for channel in channels)
-    limits, count = _sample(image, range(len(channels)), _SIDE_BY_MASS if is_by_mass else _SIDE)
-    return limits if is_by_mass or count >= _ENOUGH else []
+def find_hot_limits(image: Image, channels: Sequence[Channel]) -> HotPixels:
+    """The `hot_limit` of each channel whose spikes are the instrument's."""
+    every = range(len(channels))
+    if any(parse(channel.name).is_metal for channel in channels):
+        return HotPixels(_sample(image, every, _LOOK)[0])
+    if sum(len(each.rows) for each in _sample(image, every, _GLANCE)[1]) < ENOUGH:
+        return HotPixels()
+    limits, spikes = _sample(image, every, _LOOK)
+    verdicts = judge_spikes(spikes, [channel.dna or is_blank(channel) for channel in channels])
+    return HotPixels(
+        [limits[c] if verdicts[c] == "hot" else None for c in every] if "hot" in verdicts else [],
+        [c for c in every if verdicts[c] == "suspect"],
+    )
 
 
 def for_segmenting(image: Image, nuclear: int) -> Image:
     """It goes by that channel alone, so the same plane gives the same cells in any image."""
-    limits, count = _sample(image, [nuclear], _SIDE)
-    return despiked(image, limits * len(image.channels) if count >= _ENOUGH else [])
+    limits, spikes = _sample(image, [nuclear], _GLANCE)
+    is_spiked = spikes and len(spikes[0].rows) >= ENOUGH
+    return despiked(image, limits * len(image.channels) if is_spiked else [])
 
 
-def _sample(image: Image, channels: Sequence[int], side: int) -> tuple[list[float], int]:
-    """Those channels' limits, and how many hot pixels they have in one window."""
+def _sample(image: Image, channels: Sequence[int], side: int) -> tuple[list[float], list[Spikes]]:
+    """Those channels' limits, and their spikes in one window."""
     # Near the middle, and within one chunk of most files.
-    y, x = (min(size // 2, max(0, size - side)) // _SIDE * _SIDE for size in image.shape)
+    y, x = (min(size // 2, max(0, size - side)) // _GLANCE * _GLANCE for size in image.shape)
     window = Window(y, y + side, x, x + side).clip(Window.whole(image.shape))
     if min(window.shape) < 16 or image.dtype.kind == "b":
-        return [], 0
+        return [], []
     planes = image.read_in_place(channels, window)
     limits = [hot_limit(planes[c]) for c in range(len(channels))]
-    return limits, sum(len(find_hot(planes[c], limit)[0]) for c, limit in enumerate(limits))
+    return limits, [find_spikes(planes[c], limit) for c, limit in enumerate(limits)]
 
 
-def despiked(image: Image, limits: Sequence[float], seen: list | None = None) -> Image:
+def despiked(image: Image, limits: Limits, seen: list | None = None) -> Image:
     """`seen` gets an array with the x and y of the hot pixels of every plane that is read."""
     return Despiked(image, limits, seen) if limits else image
 
 
 class Despiked(Image):
-    def __init__(self, image: Image, limits: Sequence[float], seen: list | None) -> None:
+    def __init__(self, image: Image, limits: Limits, seen: list | None) -> None:
         super().__init__(
             image.source, (len(image.channels), *image.shape), image.dtype, image.chunks
         )
@@ -58,7 +69,7 @@ class Despiked(Image):
         planes = self.image.read(list(wanted.values()), wide)
         for (slot, channel), plane in zip(wanted.items(), planes, strict=True):
             padded = np.pad(plane, beyond, "reflect") if beyond.any() else plane
-            rows, columns, instead = find_hot(padded, self.limits[channel])
+            rows, columns, instead, _ = find_spikes(padded, self.limits[channel] or np.inf)
             out[slot] = padded[1:-1, 1:-1]
             out[slot][rows, columns] = instead
             if self.seen is not None:

@@ -26,7 +26,8 @@ COHORT_SHEETS = (
     RULES,
     *STUDY_SHEETS,
 )
-COHORT_OUTPUTS = (*COHORT_SHEETS, "normalized", "artefacts", "evaluation", "report.html")
+COHORT_PARTS = ("normalized", "artefacts", "suspects")  # folders with a file for each slide
+COHORT_OUTPUTS = (*COHORT_SHEETS, *COHORT_PARTS, "evaluation", "report.html")
 EVALUATION_TABLES = (
     *("summary", "positive_counts", "core_correlation"),
     *("marker_correlation", "variation", "cluster_correlation", "type_correlation"),
@@ -37,6 +38,7 @@ _SUFFIXES = {
     "regions": ".geojson",
     "normalized": ".parquet",
     "artefacts": ".geojson",
+    "suspects": ".geojson",
 }
 SLIDE_OUTPUTS = ("cells", "labels", "regions")
 # Every name in the folder that a run may replace.

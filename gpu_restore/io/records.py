@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 from gpu_restore.channel import Channel
+from gpu_restore.qc.biology import Suspect
 from gpu_restore.qc.levelling import Levelling
 
 Json = dict[str, Any]
@@ -35,7 +36,9 @@ class Shift:
 
 @dataclass(frozen=True)
 class HotPixels:
-    limits: Sequence[float] = ()  # by channel, as `qc.hot_pixels` has them; none if it was not done
+    # By channel, as `qc.hot_pixels` has them; None for a channel that is left as it is.
+    limits: Sequence[float | None] = ()
+    suspects: Sequence[int] = ()  # channels whose single bright pixels may or may not be stain
     count: int = 0
     places: Sequence[Sequence[int]] = ()  # the x and y of some
 
@@ -162,13 +165,18 @@ class Screening:
     excluded: dict[str, int]  # cells, by the reason
     warnings: list[str]
     levellings: dict[str, Levelling] = field(default_factory=dict)  # of the uneven samples
+    suspects: dict[str, list[Suspect]] = field(default_factory=dict)  # by sample
 
     @classmethod
     def from_json(cls, stored: Json) -> "Screening":
         uneven = {
             name: Levelling.from_json(own) for name, own in stored.get("levellings", {}).items()
         }
-        return _read(cls, stored, levellings=uneven)
+        suspects = {
+            name: [Suspect(**each) for each in own]
+            for name, own in stored.get("suspects", {}).items()
+        }
+        return _read(cls, stored, levellings=uneven, suspects=suspects)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,16 @@
-"""Folds, bubbles and debris: patches bright in nearly every channel, and cells with no nucleus."""
+"""Folds and bubbles: patches that are brighter by a like factor in DNA and unrelated channels.
+
+A follicle or a tumour nest is bright in many channels too, but by very different factors.
+"""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gpu_restore.channel import Channel
 from gpu_restore.positions import is_placed, some_cells, squares_of
+from gpu_restore.qc.biology import MANY_MARKERS, are_unrelated
 from gpu_restore.threads import by_blocks, each
 
 if TYPE_CHECKING:
@@ -16,33 +21,55 @@ _BRIGHTER = 1.4  # than a channel's median cell
 _NEARLY_ALL, _MOST = 0.84, 0.6
 # The least patch. In a small panel some cells side by side are bright in everything by chance.
 _PATCH_CELLS, _PATCH_VALUES = 10, 100
-_NO_NUCLEUS = 0.15  # of the median cell's DNA; the dimmest real nuclei have about a quarter
+_AROUND = 3  # cells' widths from a patch, within which its surroundings lie
+# How far a channel's factor may be from the patch's usual one: in a fold, and in what may be one.
+_ALIKE, _LOOSELY_ALIKE = 1.4, 2.0
+_MOST_ROWS = 2000  # cells that are enough for a patch's factors
 
 
-def find_folds(values: np.ndarray, channels: Sequence[int], xy: np.ndarray) -> np.ndarray:
-    """Which of one sample's cells lie in a patch that is bright in nearly all of `channels`."""
-    in_fold, placed = np.zeros(len(values), bool), np.flatnonzero(is_placed(xy))
+class Folds(NamedTuple):
+    """Which of a sample's cells lie in one."""
+
+    sure: np.ndarray
+    suspect: np.ndarray
+
+
+def find_folds(
+    values: np.ndarray, channels: Sequence[Channel], judged: Sequence[int], xy: np.ndarray
+) -> Folds:
+    """`values` are one sample's cells by `channels`, of which only the `judged` ones count."""
+    found, placed = Folds(*np.zeros((2, len(values)), bool)), np.flatnonzero(is_placed(xy))
     if len(placed) < _FEWEST_CELLS:
-        return in_fold
+        return found
     usual = np.sort(values[some_cells(xy, 10_000)], axis=0)
     # A wide background, as of sparse counts, has many cells well above its median by chance.
     cuts = np.maximum(_BRIGHTER * usual[len(usual) // 2], usual[int(0.7 * len(usual))])
-    judged = [c for c in channels if usual[0, c] < np.inf > cuts[c] and usual[0, c] != usual[-1, c]]
+    judged = [c for c in judged if usual[0, c] < np.inf > cuts[c] and usual[0, c] != usual[-1, c]]
     if len(judged) < FEWEST_CHANNELS:
-        return in_fold
+        return found
 
     def count_bright(some: slice) -> np.ndarray:
         return (values[some] > cuts)[:, judged].sum(axis=1, dtype=np.int16)
 
     share = np.concatenate(by_blocks(count_bright, len(values), len(judged)))[placed] / len(judged)
-    least = max(_PATCH_CELLS, _PATCH_VALUES / len(judged))
+    for inside, around in _bright_patches(share, len(judged), xy.take(placed, axis=0)):
+        own, others = (_dim_cells(values, placed[rows], judged) for rows in (inside, around))
+        is_sure, is_suspect = _verdict(own, others, [channels[c] for c in judged])
+        found.sure[placed[inside]], found.suspect[placed[inside]] = is_sure, is_suspect
+    return found
+
+
+def _bright_patches(
+    share: np.ndarray, channels: int, xy: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The rows in and around each patch. `share` is of the channels in which a cell is bright."""
+    least = max(_PATCH_CELLS, _PATCH_VALUES / channels)
     if np.count_nonzero(share >= _NEARLY_ALL) < least / 2:
-        return in_fold
-    # So fine, because a fold may be a few cells wide.
-    squares = squares_of(xy.take(placed, axis=0), 1)[0]
+        return []
+    squares = squares_of(xy, 1)[0]  # a cell to a square, because a fold may be a few cells wide
     from scipy import ndimage
 
-    shape = tuple(squares.max(axis=0) + 1)
+    shape, touching = tuple(squares.max(axis=0) + 1), np.ones((3, 3))
     place = np.ravel_multi_index(tuple(squares.T), shape)
 
     def round_each(weights: np.ndarray | None) -> np.ndarray:
@@ -52,24 +79,50 @@ def find_folds(values: np.ndarray, channels: Sequence[int], xy: np.ndarray) -> n
     cells, shares, bright = each(round_each, [None, share, share >= _NEARLY_ALL], len(share))
     mean = shares / cells.clip(1e-9)
     # One lineage can fill most of a small panel, so there the mean must be higher.
-    sure = (mean >= _NEARLY_ALL + 0.45 / len(judged)) | (bright >= _MOST * cells)
-    number, count = ndimage.label(sure & (cells >= 2), np.ones((3, 3)))
+    core = (mean >= _NEARLY_ALL + 0.45 / channels) | (bright >= _MOST * cells)
+    number, count = ndimage.label(core & (cells >= 2), touching)
     sizes = np.bincount(number.ravel()[place], minlength=count + 1)
-    sure = (number > 0) & (sizes >= least)[number]
+    if not (core := (number > 0) & (sizes >= least)[number]).any():
+        return []
     # A patch goes on for as long as most channels are bright, and at its edge cell by cell.
-    patch = ndimage.binary_propagation(sure, np.ones((3, 3)), mean >= _MOST + 0.1)
-    near = ndimage.binary_dilation(patch, np.ones((3, 3)))
-    in_fold[placed] = sure.ravel()[place] | (near.ravel()[place] & (share >= _MOST))
-    return in_fold
+    patch = ndimage.binary_propagation(core, touching, mean >= _MOST + 0.1)
+    near = ndimage.binary_dilation(patch, touching)
+    is_inside = core.ravel()[place] | (near.ravel()[place] & (share >= _MOST))
+    number = ndimage.label(near, touching)[0]
+    widened = np.where(near, number, ndimage.maximum_filter(number, 2 * _AROUND + 1))
+    nearest = widened.ravel()[place]
+    members = (rows for (rows,) in ndimage.value_indices(nearest, ignore_value=0).values())
+    patches = ((rows[is_inside[rows]], rows[~is_inside[rows]]) for rows in members)
+    return [(inside, around) for inside, around in patches if len(inside) and len(around)]
 
 
-def find_debris(dna: np.ndarray) -> np.ndarray:
-    """Which objects have next to none of the first DNA stain, in a sample where most have it."""
-    known = dna[np.isfinite(dna)]
-    if len(known) < _FEWEST_CELLS:
-        return np.zeros(len(dna), bool)
-    dim, usual = np.quantile(known, [0.25, 0.5])
-    return (dna < _NO_NUCLEUS * usual) & (dim > 2 * _NO_NUCLEUS * usual > 0)
+def _dim_cells(values: np.ndarray, rows: np.ndarray, columns: list[int]) -> np.ndarray:
+    """Each channel's lower quartile. Those cells are negative, so other cell types leave it."""
+    ordered = np.sort(values[rows[:: 1 + len(rows) // _MOST_ROWS]][:, columns], axis=0)
+    return ordered[len(ordered) // 4]
+
+
+def _verdict(inside: np.ndarray, around: np.ndarray, channels: list[Channel]) -> tuple[bool, bool]:
+    """Whether a patch is surely a fold, and if not, whether it may be one."""
+    is_known = (inside > 0) & (around > 0)
+    if is_known.sum() < FEWEST_CHANNELS:
+        return False, False
+    factors = np.log(inside[is_known] / around[is_known])
+    channels = [channel for channel, known in zip(channels, is_known, strict=True) if known]
+    usual = np.median(factors)
+
+    def alike(within: float) -> list[Channel]:
+        """The channels that rise by about the usual factor, unless too many others do not."""
+        fits = (np.abs(factors - usual) < np.log(within)) & (factors > usual / 2)
+        has_dna = all(fit for fit, channel in zip(fits, channels, strict=True) if channel.dna)
+        is_enough = usual > np.log(_BRIGHTER) and has_dna and fits.mean() >= 0.75
+        return [channel for fit, channel in zip(fits, channels, strict=True) if fit and is_enough]
+
+    closely = alike(_ALIKE)
+    # A table without DNA needs many markers in its place.
+    is_broad = any(channel.dna for channel in closely) or len(closely) >= MANY_MARKERS
+    is_sure = is_broad and are_unrelated(closely)
+    return is_sure, not is_sure and bool(alike(_LOOSELY_ALIKE))
 
 
 def outline(xy: np.ndarray, chosen: np.ndarray) -> "Geometry":

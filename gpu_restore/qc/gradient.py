@@ -1,34 +1,43 @@
 """A background that rises steadily from one side of a sample to the other.
 
 Only the dim cells of each small area are looked at, so a change in the mix of cells hardly shows.
-A nest of positive cells does, but as a step: it fits no plane, and leaves other markers alone.
+A nest of positive cells does, but as a step, which fits no plane. One marker may truly rise across
+a tumour, so only a gradient that unrelated channels share is taken for an artefact.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from gpu_restore.channel import Channel
+from gpu_restore.qc.biology import is_the_light
 
 _AREA_CELLS, _MOST_ACROSS = 30, 12
 _LEAST_RISE = 1.3  # from side to side; ordinary tissue has less, and thresholds bear it
 _OWN_CLEAR, _SHARED_CLEAR = 9.0, 4.0  # the rise, in scatters of the areas round the plane
 _ALIKE = 3.0  # slopes that differ by fewer scatters are taken for the same
-_FEWEST_SHARING = 3
 
 
 class Gradients(NamedTuple):
     """A row for each channel. The background at a place is `level * (1 + slope @ place)`."""
 
-    slopes: np.ndarray  # for x and y; zeros where there is no clear gradient
+    slopes: np.ndarray  # for x and y; zeros where a channel does not follow a shared gradient
     levels: np.ndarray
     is_gain: np.ndarray  # the noise rises with the background, as it does not if light was added
+    is_suspect: np.ndarray  # it has a clear gradient of its own
 
 
-def find_gradients(places: np.ndarray, values: np.ndarray) -> Gradients:
+def find_gradients(
+    places: np.ndarray, values: np.ndarray, channels: Sequence[Channel]
+) -> Gradients:
     """`places` are x and y, with 0 in the middle of the sample and 1 from side to side."""
     areas = _areas(places)
     (dim,) = _quantiles(values[areas], 0.12)
     centres, count = places[areas].mean(axis=1), values.shape[1]
-    found = Gradients(np.zeros((count, 2)), np.ones(count), np.ones(count, bool))
+    found = Gradients(
+        np.zeros((count, 2)), np.ones(count), np.ones(count, bool), np.zeros(count, bool)
+    )
     (usable,) = np.nonzero((dim > 0).all(axis=0))
     if not len(usable):
         return found
@@ -49,23 +58,24 @@ def find_gradients(places: np.ndarray, values: np.ndarray) -> Gradients:
     shows_it = (rise(slopes - shared) < 0.5 * rise(shared)) & (
         rise(shared) > _SHARED_CLEAR * scatters
     )
-    is_shared = is_large(shared) and shows_it.sum() >= max(_FEWEST_SHARING, 0.4 * len(usable))
-    is_own = is_large(slopes) & (rise(slopes) > _OWN_CLEAR * scatters)
-    for i in np.flatnonzero(is_own):
-        is_own[i] = _rises_throughout(centres, dim[:, usable[i]], slopes[i] * levels[i])
-    follows = is_shared & (is_alike | (~is_own & (rise(slopes - shared) < rise(slopes))))
-    found.slopes[usable] = np.where(follows[:, None], shared, slopes * is_own[:, None])
-    found.levels[usable] = levels
+    showing = [channels[i] for i in usable[shows_it]]
+    is_shared = is_large(shared) and len(showing) >= 0.4 * len(usable) and is_the_light(showing)
+    follows = is_shared & (is_alike | (rise(slopes - shared) < rise(slopes)))
+    found.slopes[usable[follows]], found.levels[usable] = shared, levels
+    left = slopes - found.slopes[usable]
+    for i in np.flatnonzero(is_large(left) & (rise(left) > _OWN_CLEAR * scatters)):
+        heights = dim[:, usable[i]] - levels[i] * (centres @ found.slopes[usable[i]])
+        found.is_suspect[usable[i]] = _rises_throughout(centres, heights, left[i] * levels[i])
+    if not follows.any():
+        return found
 
     # How much of the background's rise its width has too: 1 for a gain, 0 for added light.
-    own = found.slopes[usable]
-    low, high = _quantiles((values[:, usable] - levels * (places @ own.T))[areas], 0.05, 0.4)
+    levels = levels[follows]
+    flat = values[:, usable[follows]] - levels * (places @ shared)[:, None]
+    low, high = _quantiles(flat[areas], 0.05, 0.4)
     widening = _planes(centres, (high - low).clip(1e-3 * levels))[1]
-    part = (widening * own).sum(axis=1) / (own**2).sum(axis=1).clip(1e-9)
-    if follows.any():
-        part[follows] = np.median(part[follows])
-    found.is_gain[usable] = part > 0.5
-    if is_shared and part[follows].max(initial=0) > 0.5:  # a gain acts on the other channels too
+    found.is_gain[:] = is_gain = np.median(widening @ shared) / (shared @ shared) > 0.5
+    if is_gain:  # then it acts on the channels whose dim cells are zeros too
         found.slopes[np.setdiff1d(np.arange(count), usable)] = shared
     return found
 

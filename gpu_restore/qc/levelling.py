@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from gpu_restore.channel import Channel
 from gpu_restore.positions import is_placed, some_cells
 from gpu_restore.qc.gradient import find_gradients
 from gpu_restore.qc.shading import Shading, find_shading
@@ -60,14 +62,13 @@ class Levelling:
         slope = self.tilts[name].slope if name in self.tilts else [0, 0]
         return (1 + (xy - self.middle) @ slope).clip(_LEAST_FACTOR)
 
-    def note(self, name: str) -> str:
-        """What was done to a marker, for its threshold's note."""
-        done = []
-        if name in self.tilts:
-            done.append(f"a {self.tilts[name].rise:.1f}-fold gradient")
+    def described(self, name: str | None = None) -> str:
+        """What was taken out of one channel, or the most that was of any."""
+        rises = [tilt.rise for own, tilt in self.tilts.items() if name in (own, None)]
+        done = [f"a {max(rises):.1f}-fold gradient"] if rises else []
         if self.shading:
             done.append(f"shading, with field corners at {1 - sum(self.shading.depths):.0%}")
-        return f"levelled for {' and '.join(done)}" if done else ""
+        return " and ".join(done)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Levelling":
@@ -95,13 +96,16 @@ def level_cells(
 
 
 def find_levelling(
-    names: Sequence[str], channels: Sequence[int], values: np.ndarray, xy: np.ndarray
-) -> Levelling | None:
-    """From those `channels` of one sample's cells; None if it is even."""
+    values: np.ndarray, channels: Sequence[Channel], judged: Sequence[int], xy: np.ndarray
+) -> tuple[Levelling | None, list[str]]:
+    """From the `judged` channels of one sample's cells; None if it is even.
+
+    Also the markers that have a gradient of their own, which stays.
+    """
     rows = some_cells(xy, _MOST_CELLS)
     if len(rows) < FEWEST_CELLS or not np.ptp(xy[rows], axis=0).all():
-        return None
-    xy, values, names = xy[rows], values[rows][:, channels], [names[c] for c in channels]
+        return None, []
+    xy, values, channels = xy[rows], values[rows][:, judged], [channels[c] for c in judged]
     usual = np.sort(values[:: 1 + len(rows) // 2000], axis=0)  # NaN comes last
     low, median = usual[len(usual) // 50], usual[len(usual) // 2]
     values = np.where(np.isfinite(values), values, median)
@@ -111,17 +115,19 @@ def find_levelling(
     shading, has_background = None, (low > 0) & np.isfinite(median)
     if has_background.any():
         ratios = (values[:, has_background] / median[has_background]).astype(np.float32)
-        shading = find_shading(xy, np.log(ratios.clip(1e-3)))
+        shading = find_shading(xy, np.log(ratios.clip(1e-3)), [*compress(channels, has_background)])
     if shading:
         values /= shading.at(xy)[:, None]
     places = (xy - middle) / size
-    found = find_gradients(places, np.nan_to_num(values))
-    tilts = {
-        name: Tilt((slope / size).tolist(), float(level), _reach(places @ slope), bool(is_gain))
-        for name, slope, level, is_gain in zip(names, *found, strict=True)
-        if slope.any()
-    }
-    return Levelling(middle.tolist(), shading, tilts) if shading or tilts else None
+    tilts, suspects = {}, []
+    found = find_gradients(places, np.nan_to_num(values), channels)
+    for channel, slope, level, is_gain, is_suspect in zip(channels, *found, strict=True):
+        if slope.any():
+            reach = _reach(places @ slope)
+            tilts[channel.name] = Tilt((slope / size).tolist(), float(level), reach, bool(is_gain))
+        if is_suspect and channel.marker:
+            suspects.append(channel.name)
+    return Levelling(middle.tolist(), shading, tilts) if shading or tilts else None, suspects
 
 
 def _reach(rises: np.ndarray) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_restore.channel import Channel
 from gpu_restore.channel_names import parse
-from gpu_restore.qc.zeros import MIN_GROUP, lost_zeros
+from gpu_restore.qc.zeros import MIN_GROUP, Zeros, find_zeros
 from gpu_restore.threads import each
 
 # A cell is lost if its DNA signal in a later cycle is below this share of what is expected of it,
@@ -19,20 +19,19 @@ _GLASS = 8  # staining and exposure do not make one part of a slide this many ti
 
 def lost_cells(
     values: np.ndarray, channels: Sequence[Channel], ratios: Sequence[float] | None = None
-) -> np.ndarray:
-    """Which cells of one sample were lost. `values` has all channels, in acquisition order.
+) -> Zeros:
+    """Which cells of one sample were lost, and which only may be.
 
-    `ratios` are the whole slide's `dna_ratios`, where the sample is only a part of it. Unless the
-    panel shows cycles, the cells themselves must: many of them, lost in the same channels.
+    `values` has all channels, in acquisition order. `ratios` are the whole slide's `dna_ratios`,
+    where the sample is only a part of it. Unless the panel shows cycles, many cells must.
     """
     lost = np.zeros(len(values), bool)
     if any(parse(channel.name).is_metal for channel in channels):
-        return lost  # IMC and MIBI image all channels at once
+        return Zeros(lost, {})  # IMC and MIBI image all channels at once
     dna = [np.asarray(values[:, i], float) for i, channel in enumerate(channels) if channel.dna]
     is_cyclic = len({channel.cycle for channel in channels} - {None}) > 1 or len(dna) > 2
     ratios = dna_ratios(dna) if ratios is None else ratios
     live = [(column, r) for column, r in zip(dna, ratios, strict=True) if not math.isnan(r)]
-    groups = list(lost_zeros(values.T, is_cyclic).values())
 
     def fallen(later: tuple[np.ndarray, float]) -> np.ndarray | bool:
         (column, ratio), first = later, live[0][0]
@@ -43,10 +42,11 @@ def lost_cells(
 
     for found in each(fallen, live[1:], len(values)):
         lost |= found
-    for rows in groups:
-        if is_cyclic or _are_many(rows):
-            lost |= rows
-    return lost
+    zeros = find_zeros(values.T, channels)
+    if is_cyclic or _are_many(zeros.lost):
+        lost |= zeros.lost
+    kept = {channel: rows & ~lost for channel, rows in zeros.suspect.items()}
+    return Zeros(lost, {channel: rows for channel, rows in kept.items() if _are_many(rows)})
 
 
 def _are_many(rows: np.ndarray) -> bool:

@@ -1,13 +1,17 @@
 """Shading that repeats with the camera's fields, and dims every channel alike.
 
-Tissue has patches of every size, but no liking for the slide's axes. So a rhythm along an axis is
-set against the same rhythm in other directions.
+Shading is periodic along x and y, and tissue is not; so those spectra are compared with oblique
+ones.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
+from gpu_restore.channel import Channel
+from gpu_restore.qc.biology import is_the_light
 
 _BINS, _PADDED = 512, 16384  # along a direction, and the length of its Fourier transform
 _RHYTHMS = np.exp(np.arange(np.log(1.8), np.log(60), 0.008))  # fields across the sample
@@ -16,6 +20,7 @@ _HARMONICS = np.arange(1, 5)[:, None]
 _SHIFTS = np.linspace(0, 1, 48, endpoint=False)
 _CLEAR = 38  # the two axes' scores together
 _LEAST_DEPTH = 0.1  # of both axes together
+_CELLS_ACROSS = 4  # the least in a field; packed cells make finer rhythms themselves
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,13 @@ class Shading:
         return (1 - lost) / (1 - sum(self.depths) / 3)
 
 
-def find_shading(xy: np.ndarray, logs: np.ndarray) -> Shading | None:
+def find_shading(xy: np.ndarray, logs: np.ndarray, channels: Sequence[Channel]) -> Shading | None:
     """`logs` is cells by channels: the logarithms of the values over their medians."""
     tilts = np.column_stack([np.ones(len(xy)), (xy - xy.mean(axis=0)) / np.ptp(xy, axis=0)])
-    light = _shared_light(logs)
+    # Channels that vary little tell the most of a cell's light, and positive cells the least.
+    spreads = np.quantile(np.abs(logs[:: 1 + len(logs) // 2000]), 0.6, axis=0).clip(0.02)
+    logs = logs.clip(-3 * spreads, 3 * spreads)
+    light = logs @ spreads**-4 / (spreads**-4).sum()
     level = light - tilts @ np.linalg.lstsq(tilts, light)[0]
     oblique = [_Spectrum.of(xy @ (np.cos(a), np.sin(a)), level) for a in _OBLIQUE]
     scores, periods, seams = np.transpose([_best_rhythm(along, level, oblique) for along in xy.T])
@@ -53,7 +61,12 @@ def find_shading(xy: np.ndarray, logs: np.ndarray) -> Shading | None:
     bounds = start - room, start + room + [0, 0, 0, 0, 0.25, 0.25, 0, 0, 0]
     best = least_squares(misfit, start, bounds=bounds, loss="soft_l1", f_scale=0.1, ftol=1e-4).x
     found = best[:2] * periods, seams + best[2:4] * periods, best[4:6] * is_shaded
-    return Shading(*(pair.tolist() for pair in found)) if found[2].sum() > _LEAST_DEPTH else None
+    if found[2].sum() <= _LEAST_DEPTH:
+        return None
+    shading = Shading(*(pair.tolist() for pair in found))
+    depths = np.linalg.lstsq(np.column_stack([np.log(shading.at(xy)), tilts]), logs)[0][0]
+    showing = [channel for channel, depth in zip(channels, depths, strict=True) if depth > 0.5]
+    return shading if is_the_light(showing) else None
 
 
 class _Spectrum(NamedTuple):
@@ -87,6 +100,7 @@ def _best_rhythm(along: np.ndarray, light: np.ndarray, oblique: list[_Spectrum])
     weights = _HARMONICS**-2.0 / (chance + 1e-30)
     fit = -(np.exp(2j * np.pi * _SHIFTS[:, None] * _HARMONICS.T) @ (waves * weights)).real
     fit /= np.sqrt((weights * _HARMONICS**-2.0).sum(axis=0))
+    fit[:, len(along) ** 0.5 < _RHYTHMS * _CELLS_ACROSS] = 0
     shift, rhythm = np.unravel_index(fit.argmax(), fit.shape)
     period = np.ptp(along) / _RHYTHMS[rhythm]
     return [fit.max() ** 2, period, along.mean() + ((_SHIFTS[shift] + 0.5) % 1 - 0.5) * period]
@@ -95,12 +109,3 @@ def _best_rhythm(along: np.ndarray, light: np.ndarray, oblique: list[_Spectrum])
 def _off_centre(xy: np.ndarray, periods: list[float], seams: list[float]) -> np.ndarray:
     """0 in the middle of a field and 1 at its edge, as a square."""
     return (2 * ((xy - seams) / periods % 1) - 1) ** 2
-
-
-def _shared_light(logs: np.ndarray) -> np.ndarray:
-    """Each cell's brightness in all channels at once.
-
-    Channels that vary little tell the most, and positive cells the least.
-    """
-    spreads = np.quantile(np.abs(logs[:: 1 + len(logs) // 2000]), 0.6, axis=0).clip(0.02)
-    return logs.clip(-3 * spreads, 3 * spreads) @ spreads**-4 / (spreads**-4).sum()

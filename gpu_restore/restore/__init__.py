@@ -6,6 +6,7 @@
 
 from gpu_restore.lineages import compartment_of
 from gpu_restore.restore.controls import Border
+from gpu_restore.restore.doubt import UNCERTAIN
 from gpu_restore.restore.estimate import Estimates, estimate_samples
 from gpu_restore.restore.inputs import METHODS, RULES, Sample, Settings
 from gpu_restore.restore.subsample import cells_per_sample, representative
@@ -14,6 +15,7 @@ from gpu_restore.restore.thresholds import conclude, find_thresholds
 __all__ = [
     "METHODS",
     "RULES",
+    "UNCERTAIN",
     "Border",
     "Estimates",
     "Sample",

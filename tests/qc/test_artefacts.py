@@ -9,6 +9,7 @@ import shapely
 from scipy import ndimage
 
 import gpu_restore
+from gpu_restore.channel import Channel
 from gpu_restore.qc.folds import find_folds
 from gpu_restore.qc.register import shifts_from_first
 from gpu_restore.simulation import artefacts
@@ -54,6 +55,7 @@ def test_an_uneven_background_is_levelled_and_told_of(kind, seed, tmp_path):
     assert results.thresholds["note"].str.contains(kind).all()
     pd.testing.assert_frame_equal(results.cells()[channels], spoilt[channels])
     assert list(marked(results)) == [f"levelled {kind}"]
+    assert "Levelled an uneven background in slide1 (" in results.summary()
     with pytest.warns(gpu_restore.InputWarning, match="for levelled values"):
         gpu_restore.export(results, "scimap-gates", tmp_path / "gates.csv")
     found = gpu_restore.find_thresholds(spoilt, backend="numpy")
@@ -76,16 +78,15 @@ def test_a_nest_or_a_border_of_tissues_is_biology(seed):
     pd.testing.assert_frame_equal(results.normalized(), plain.normalized())
 
 
-def test_folds_and_debris_keep_their_rows_and_count_in_nothing(tmp_path):
+def test_folds_keep_their_rows_and_count_in_nothing(tmp_path):
     cells, channels, (u, v) = tissue()
-    in_fold, is_debris = artefacts.fold(u, v, 0.1), np.arange(len(u)) % 500 == 0
+    in_fold = artefacts.fold(u, v, 0.1)
     spoilt = times(cells, channels, 1 + 3 * in_fold)
-    spoilt.loc[is_debris, "DAPI"] = 5
     results = gpu_restore.normalize({"s": spoilt}, tmp_path / "out")
     calls = results.normalized()
     left_out = (calls["Excluded"] == "artefact").to_numpy()
-    assert left_out[in_fold].mean() > 0.98 and left_out[is_debris].all()
-    assert left_out[~in_fold & ~is_debris].mean() < 0.01
+    assert left_out[in_fold].mean() > 0.98
+    assert left_out[~in_fold].mean() < 0.01
     assert calls["CellType"][left_out].isna().all()
     shares = (calls[results.markers][~left_out] > 1).mean()
     np.testing.assert_allclose(results.thresholds["positive_fraction"], shares)
@@ -94,6 +95,7 @@ def test_folds_and_debris_keep_their_rows_and_count_in_nothing(tmp_path):
     covered = shapely.contains_xy(area, cells["X_centroid"], cells["Y_centroid"])
     assert covered[left_out].all() and covered[~left_out].mean() < 0.08
     assert list(marked(results)) == ["artefacts"]
+    assert f"Excluded: {left_out.sum()} cells, {left_out.mean():.1%}" in results.summary()
     kept = gpu_restore.normalize({"s": spoilt}, tmp_path / "out", keep_artefacts=True, **QUICK)
     assert set(kept.normalized()["Excluded"]) == {""} and not (kept.path / "artefacts").exists()
 
@@ -102,9 +104,10 @@ def test_folds_and_debris_keep_their_rows_and_count_in_nothing(tmp_path):
 def test_a_fold_four_cells_wide_is_found_and_sound_tissue_has_none(seed):
     cells, channels, (u, v) = tissue(seed)
     in_fold = artefacts.fold(u, v, 4 / 70)
-    xy, every = cells[["X_centroid", "Y_centroid"]].to_numpy(), range(len(channels))
-    assert not find_folds(cells[channels].to_numpy(), every, xy).any()
-    found = find_folds(times(cells, channels, 1 + 3 * in_fold)[channels].to_numpy(), every, xy)
+    panel = [Channel(name, name != "DAPI", name == "DAPI") for name in channels]
+    about = panel, range(len(panel)), cells[["X_centroid", "Y_centroid"]].to_numpy()
+    assert not np.any(find_folds(cells[channels].to_numpy(), *about))
+    found = find_folds(times(cells, channels, 1 + 3 * in_fold)[channels].to_numpy(), *about).sure
     assert found[in_fold].mean() > 0.9 and found[~in_fold].mean() < 0.02
 
 
@@ -139,6 +142,7 @@ def test_the_simulators_artefacts_are_named_and_mapped(tmp_path):
     with pytest.warns(gpu_restore.InputWarning, match=r"DAPI2\) is out of register .* by 3.0 px"):
         results = gpu_restore.run(sheet, tmp_path / "out", backend="numpy")
     assert list(marked(results)) == ["hot pixels", "out of register"]
+    assert f"Replaced {results.record('slide1').image.hot_pixels.count:,} hot" in results.summary()
     sound = cohort_slide(0, size=512, channels=5).render(Window(0, 512, 0, 512))
     assert np.asarray(results.image("slide1"))[1].max() < 1.5 * sound[1].max()
 

@@ -7,10 +7,14 @@ import pytest
 from benchmarks.threshold_models import MARKERS, READOUTS, Model, random_model
 from gpu_restore import normalize
 from gpu_restore.channel import Channel
-from gpu_restore.qc.loss import lost_cells
+from gpu_restore.qc import loss
 from tests.restore.helpers import NAMELESS
 
 SIX = [Channel(name) for name in [*MARKERS, *NAMELESS]]
+
+
+def lost_cells(values, channels):
+    return loss.lost_cells(values, channels).lost
 
 
 def two_cycles(model, seed=0):
@@ -21,15 +25,7 @@ def some(cells, share):
     return np.random.default_rng(5).random(cells) < share
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        Model(),
-        Model(cv=0.6),
-        Model(readout="subtracted"),
-        Model(readout="counts", counts=3),
-    ],
-)
+@pytest.mark.parametrize("model", [Model(), Model(cv=0.6), Model(readout="subtracted")])
 @pytest.mark.parametrize("share", [0.02, 0.2, 0.6])
 def test_zeros_in_a_cycle_are_found(model, share):
     values = two_cycles(model)
@@ -40,12 +36,20 @@ def test_zeros_in_a_cycle_are_found(model, share):
     assert found[~lost].mean() < 0.002
 
 
-def test_zeros_in_one_channel_are_loss_only_if_there_are_cycles():
+@pytest.mark.parametrize("columns", [[4], [0], [3, 4, 5]])
+def test_zeros_that_a_kind_of_cell_could_have_are_only_suspect(columns):
     values = two_cycles(Model())
-    lost = some(len(values), 0.1)
-    values[lost, 4] = 0
+    zero = some(len(values), 0.1)
+    values[np.ix_(zero, columns)] = 0
     cyclic = [replace(channel, cycle=1 + i // 3) for i, channel in enumerate(SIX)]
-    assert np.array_equal(lost_cells(values, cyclic), lost)
+    found = loss.lost_cells(values, cyclic)
+    assert not found.lost.any() and list(found.suspect) == columns
+    assert np.array_equal(found.suspect[columns[0]], zero)
+
+
+def test_zeros_of_a_few_counts_could_be_another_kind_of_cell():
+    values = two_cycles(Model(readout="counts", counts=3))
+    values[some(len(values), 0.2), :3] = 0
     assert not lost_cells(values, SIX).any()
 
 
@@ -63,7 +67,9 @@ def test_a_small_panel_that_loses_more_cells_in_each_cycle(count):
     values = Model().draw(0)[0][:, :count]
     lost = np.column_stack([some(len(values), 0.1 * (i + 1)) for i in range(count)])
     values[lost] = 0
-    assert np.array_equal(lost_cells(values, SIX[:count]), lost.any(axis=1))
+    found = loss.lost_cells(values, SIX[:count])
+    assert np.array_equal(found.lost, lost.sum(axis=1) > 1)
+    assert np.array_equal(found.suspect[count - 1], lost.sum(axis=1) == 1)
 
 
 @pytest.mark.parametrize("share", [0, 0.05, 0.6])

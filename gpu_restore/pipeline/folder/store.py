@@ -162,7 +162,9 @@ class Store:
         slides |= {slide_path(self.out, "cells", s).name for s in self.previous.get("slides", ())}
         self._set_evaluation_aside()
         ours: dict[str, set[str]] = {"normalized": slides, "evaluation": set()}
-        ours["artefacts"] = {f"{name.removesuffix('.parquet')}.geojson" for name in slides}
+        ours["artefacts"] = ours["suspects"] = {
+            f"{name.removesuffix('.parquet')}.geojson" for name in slides
+        }
         for name in COHORT_OUTPUTS:
             if name in ours:
                 for file in ours[name]:
@@ -176,6 +178,7 @@ class Store:
                 *work.glob("*.csv"),
                 *work.glob("normalized/*"),
                 *work.glob("artefacts/*"),
+                *work.glob("suspects/*"),
             ]:
                 publish(path, self.out / path.relative_to(work))
 

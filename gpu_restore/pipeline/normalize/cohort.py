@@ -11,7 +11,7 @@ from gpu_restore.backends import Backend
 from gpu_restore.io.cell_files import is_whole, write_table
 from gpu_restore.io.layout import COHORT_SHEETS, RULES, slide_path
 from gpu_restore.io.paths import checksum
-from gpu_restore.io.records import Normalization, Outcomes, finished
+from gpu_restore.io.records import Normalization, Outcomes, Screening, finished
 from gpu_restore.io.sheets import write_sheet
 from gpu_restore.phenotype.clusters import Model, fit_clusters, numbering_by_size
 from gpu_restore.pipeline.execution.progress import bar
@@ -21,7 +21,7 @@ from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.normalize.choices import Choices
 from gpu_restore.pipeline.normalize.divide import Divided, divide
 from gpu_restore.pipeline.normalize.gates import Gates
-from gpu_restore.pipeline.normalize.screen import write_artefacts
+from gpu_restore.pipeline.normalize.screen import write_outlines
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
 from gpu_restore.pipeline.normalize.study import composition, study_tables
 from gpu_restore.pipeline.normalize.thresholds import gate_cohort
@@ -65,11 +65,11 @@ def normalize_cohort(
         (work / "normalized").mkdir()
         cohort.map(partial(_write, work, numbering, choices.naming.names), divided, shown.update)
     spoilt = [
-        (slide, record.pixels_per_unit or 1.0)
+        (slide, found, record.pixels_per_unit or 1.0)
         for slide, record, found in zip(cohort.slides, finished(outcomes), screened, strict=True)
-        if "artefact" in found.excluded
+        if "artefact" in found.excluded or found.suspects
     ]
-    runner.map(partial(_write_artefacts, work), spoilt)
+    runner.map(partial(_write_outlines, work), spoilt)
     sheets = {
         "thresholds.csv": thresholds.assign(
             positive_fraction=np.ravel([c.shares for c in counted])
@@ -127,5 +127,5 @@ def _write(work: Path, numbering: np.ndarray, types: list[str], slide: Divided) 
     write_table(slide.batches(numbering, types), slide_path(work, "normalized", slide.cells.slide))
 
 
-def _write_artefacts(work: Path, given: tuple[SlideCells, float]) -> None:
-    write_artefacts(*given, work)
+def _write_outlines(work: Path, given: tuple[SlideCells, Screening, float]) -> None:
+    write_outlines(*given, work)

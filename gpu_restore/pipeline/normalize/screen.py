@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.io.cell_files import column_names, index_in, read_text, read_values
+from gpu_restore.io.cell_files import column_names, index_in, read_text
 from gpu_restore.io.layout import slide_path
 from gpu_restore.io.records import Screening
 from gpu_restore.pipeline.normalize.slide_cells import REASONS, SlideCells
 from gpu_restore.pipeline.sampling import IGNORED
 from gpu_restore.positions import is_placed
-from gpu_restore.qc.folds import find_debris, find_folds, outline
+from gpu_restore.qc.biology import Suspect, is_blank
+from gpu_restore.qc.folds import find_folds, outline
 from gpu_restore.qc.levelling import Levelling, find_levelling
 from gpu_restore.qc.linear import scale_warning
 from gpu_restore.qc.loss import dna_ratios, lost_cells
@@ -37,9 +38,12 @@ class Screen:
         self._dna = [channel.name for channel in slide.channels if channel.dna]
         self._markers = [i for i, channel in enumerate(slide.channels) if channel.marker]
         # Every cycle's DNA would count the nuclei many times over.
-        self._judged = sorted({*self._markers, *map(names.index, self._dna[:1])})
+        blanks = [i for i, channel in enumerate(slide.channels) if is_blank(channel)]
+        self._judged = sorted({*self._markers, *blanks, *map(names.index, self._dna[:1])})
         self._note: str | None = None
         self._levellings: dict[str, Levelling] = {}
+        self._suspects: dict[str, list[Suspect]] = {}
+        self._is_suspect = np.zeros(slide.count, bool)
 
     def usable(self) -> Iterator[np.ndarray]:
         """Each sample's usable cells by its markers, levelled, as `SlideCells.usable` has them."""
@@ -61,9 +65,12 @@ class Screen:
     def finish(self) -> Screening:
         """After `usable`. Each cell's reason to be left out is saved for `SlideCells.reasons`."""
         self._slide.workspace.save(("reasons", self._slide.number), self._reasons)
+        if self._suspects:
+            self._slide.workspace.save(("suspect", self._slide.number), self._is_suspect)
         counts = np.bincount(self._reasons, minlength=len(REASONS)).tolist()
         excluded = {reason: n for reason, n in zip(REASONS, counts, strict=True) if reason and n}
-        return Screening(excluded, [self._note] if self._note else [], self._levellings)
+        notes = [self._note] if self._note else []
+        return Screening(excluded, notes, self._levellings, self._suspects)
 
     def _judge(
         self,
@@ -75,33 +82,34 @@ class Screen:
     ) -> np.ndarray:
         """The reasons of one sample's cells. Its `values` are levelled in place."""
         slide, names, reasons = self._slide, self._names, np.zeros(len(rows), np.int8)
-        lost = lost_cells(values, slide.channels, ratios)
+        lost, zeros = lost_cells(values, slide.channels, ratios)
         self._note = self._note or scale_warning(
             values[:: 1 + len(rows) // _LOOK, self._markers], slide.markers
         )
+        if slide.spiked:
+            self._suspect(sample, "spikes", slide.spiked, rows[:0])
+        for channel, is_zero in zeros.items():
+            self._suspect(sample, "zeros", [names[channel]], rows[is_zero])
         if places is not None:
             places[lost] = np.nan
-            found = self._how.levelling and find_levelling(names, self._judged, values, places)
+            looked_at = values, slide.channels, self._judged, places
+            found, uneven = find_levelling(*looked_at) if self._how.levelling else (None, [])
             if found:
                 self._levellings[sample] = found
                 found.apply(names, values, places)
-        if not self._how.keep_artefacts:
-            for is_artefact in self._artefacts(rows, values, places):
-                reasons[is_artefact] = _ARTEFACT
+            if uneven:
+                self._suspect(sample, "gradient", uneven, rows[:0])
+            if not self._how.keep_artefacts:
+                folds = find_folds(*looked_at)
+                reasons[folds.sure] = _ARTEFACT
+                if folds.suspect.any():
+                    self._suspect(sample, "fold", slide.markers, rows[folds.suspect])
         reasons[lost] = _LOST
         return reasons
 
-    def _artefacts(
-        self, rows: np.ndarray, values: np.ndarray, places: np.ndarray | None
-    ) -> list[np.ndarray]:
-        """Which cells lie in folds, and which are debris, as far as the table can show it."""
-        finders = []
-        if places is not None:
-            finders.append(lambda: find_folds(values, self._judged, places))
-        if self._dna:
-            in_cell = values[:, self._names.index(self._dna[0])]
-            finders.append(lambda: find_debris(_stain(self._slide, self._dna[0], rows, in_cell)))
-        return together(*finders, size=len(rows))
+    def _suspect(self, sample: str, kind: str, markers: list[str], rows: np.ndarray) -> None:
+        self._suspects.setdefault(sample, []).append(Suspect(kind, markers, len(rows)))
+        self._is_suspect[rows] = True
 
 
 def screen(slide: SlideCells, how: Cleaning) -> Screening:
@@ -111,29 +119,25 @@ def screen(slide: SlideCells, how: Cleaning) -> Screening:
     return screening.finish()
 
 
-def write_artefacts(slide: SlideCells, pixels_per_unit: float, out: Path) -> None:
-    """The outline of each sample's artefacts, for QuPath."""
-    is_artefact = slide.reasons() == _ARTEFACT
-    if not is_artefact.any() or (xy := slide.positions()) is None:
+def write_outlines(slide: SlideCells, found: Screening, pixels_per_unit: float, out: Path) -> None:
+    """Of each sample's artefacts, and of its suspect cells, for QuPath and `--ignore-regions`."""
+    if (xy := slide.positions()) is None:
         return
     from gpu_restore.io.regions import write_regions
     from gpu_restore.tma.regions import Region
 
     index, placed = slide.sample_index(), is_placed(xy)
-    regions = []
-    for i in np.unique(index[is_artefact & placed]):
-        own = placed & (index == i)
-        regions.append(
-            Region(slide.samples[i], outline(xy[own] * pixels_per_unit, is_artefact[own]))
-        )
-    write_regions(regions, slide_path(out, "artefacts", slide.slide), "Artefact")
-
-
-def _stain(slide: SlideCells, name: str, rows: np.ndarray, in_cell: np.ndarray) -> np.ndarray:
-    """In the nucleus if the table has that, since much cytoplasm thins a cell's mean."""
-    column = f"{name}_nucleus"
-    has_nuclei = column in column_names(slide.table)
-    return read_values(slide.table, [column], rows)[:, 0] if has_nuclei else in_cell
+    chosen = {"artefacts": slide.reasons() == _ARTEFACT}
+    if found.suspects:
+        chosen["suspects"] = slide.workspace.load(("suspect", slide.number))
+    for part, is_chosen in chosen.items():
+        regions = []
+        for i in np.unique(index[is_chosen & placed]):
+            own = placed & (index == i)
+            area = outline(xy[own] * pixels_per_unit, is_chosen[own])
+            regions.append(Region(slide.samples[i], area))
+        if regions:
+            write_regions(regions, slide_path(out, part, slide.slide), part[:-1].title())
 
 
 def _squeezed(values: np.ndarray, is_kept: np.ndarray, columns: list[int]) -> np.ndarray:

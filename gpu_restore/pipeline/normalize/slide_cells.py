@@ -44,6 +44,7 @@ class SlideCells:
     count: int
     key: str
     workspace: Workspace
+    spiked: list[str]  # markers with single bright pixels that may or may not be stain
     levellings: dict[str, Levelling] = field(default_factory=dict)  # once it is screened
 
     @classmethod
@@ -55,8 +56,12 @@ class SlideCells:
             c.name: compartment_of(c, [part for part in SUFFIXES if c.column(part) in columns])
             for c in record.channels
         }
-        described = record.samples, record.cells, record.table_key
-        return cls(number, record.name, table, record.channels, compartments, *described, workspace)
+        spiked = (
+            [record.channels[i] for i in record.image.hot_pixels.suspects] if record.image else []
+        )
+        described = record.channels, compartments, record.samples, record.cells, record.table_key
+        markers = [channel.name for channel in spiked if channel.marker]
+        return cls(number, record.name, table, *described, workspace, markers)
 
     @classmethod
     def stored(cls, results: ResultsFolder, slide: str) -> "SlideCells":

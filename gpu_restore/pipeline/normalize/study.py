@@ -26,7 +26,7 @@ def study_tables(
     areas = np.array([each.area for each in counted]) * units
     # A type that a sample's panel cannot show gets no row: a count of 0 would be a finding.
     possible = [np.isin(names, naming.possible(set(markers[np.isfinite(own)]))) for own in scales]
-    sample, kind = np.nonzero(np.reshape(possible, sizes.shape) | (sizes > 0))
+    sample, kind = np.nonzero(np.reshape(np.array(possible, bool), sizes.shape) | (sizes > 0))
     cells, totals[totals == 0] = sizes[sample, kind], np.nan
     types = {"sample": samples[sample], "cell_type": names[kind], "cells": cells}
     types |= {"fraction": cells / totals[sample], "per_mm2": cells / areas[sample]}

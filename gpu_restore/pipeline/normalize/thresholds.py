@@ -18,6 +18,7 @@ from gpu_restore.pipeline.normalize.gates import Gates
 from gpu_restore.pipeline.normalize.screen import Screen
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
 from gpu_restore.restore import (
+    UNCERTAIN,
     Border,
     Estimates,
     Sample,
@@ -82,7 +83,7 @@ def gate_cohort(
         tables = runner.call(_conclude, every, slides, markers, choices, runner.backend)
     else:
         tables = runner.call(_global_thresholds, slides, markers, choices, runner.backend)
-    tables = _complete(tables, slides, markers, gates)
+    tables = _complete(_with_suspects(tables, screenings), slides, markers, gates)
     return Gated(replace(cohort, slides=slides), screenings, tables)
 
 
@@ -97,6 +98,24 @@ def _global_thresholds(
     rows = [(sample, m) for slide in slides for sample in slide.samples for m in slide.markers]
     wanted = pd.DataFrame(rows, columns=["sample", "marker"])
     return Tables(*(wanted.merge(t.drop(columns="sample"), on="marker") for t in tables))
+
+
+def _with_suspects(tables: Tables, screenings: list[Screening]) -> Tables:
+    """A threshold is uncertain if something suspect was kept among its cells."""
+    notes: dict[tuple[str, str], list[str]] = {}
+    for sample, suspects in (each for found in screenings for each in found.suspects.items()):
+        for suspect in suspects:
+            for marker in suspect.markers:
+                notes.setdefault((sample, marker), []).append(suspect.note)
+    table = tables.thresholds.copy()
+    places = zip(table["sample"], table["marker"], strict=True)
+    touched = pd.Series([notes.get(at) for at in places], table.index, object)
+    touched = touched[touched.notna() & table["threshold"].notna()]
+    for row, own in touched.items():
+        table.loc[row, "note"] = "; ".join(filter(None, [*own, table.loc[row, "note"]]))
+    table.loc[touched.index, "doubt"] = table["doubt"][touched.index].clip(UNCERTAIN)
+    table.loc[touched.index, "uncertain"] = True
+    return tables._replace(thresholds=table)
 
 
 def _complete(tables: Tables, slides: list[SlideCells], markers: list[str], gates: Gates) -> Tables:
@@ -123,10 +142,9 @@ def _complete(tables: Tables, slides: list[SlideCells], markers: list[str], gate
     ]
     uneven = {sample: found for slide in slides for sample, found in slide.levellings.items()}
     for row in completed:
-        if row["sample"] in uneven and row["compartment"]:
-            row["note"] = "; ".join(
-                filter(None, [row["note"], uneven[row["sample"]].note(row["marker"])])
-            )
+        levelling = row["compartment"] and uneven.get(row["sample"])
+        if levelling and (done := levelling.described(row["marker"])):
+            row["note"] = "; ".join(filter(None, [row["note"], f"levelled for {done}"]))
     table = pd.DataFrame(completed, columns=COLUMNS).astype({"threshold": float})
     return tables._replace(thresholds=table)
 

@@ -16,7 +16,7 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.cells.measure import Sums, features, measure_tile, merge
 from gpu_restore.host import is_cupy, on_host
 from gpu_restore.io.cell_files import Batch, numbers
-from gpu_restore.io.despiked import despiked
+from gpu_restore.io.despiked import Limits, despiked
 from gpu_restore.io.images import Image
 from gpu_restore.io.records import HotPixels
 from gpu_restore.io.zarr_writer import LabelWriter
@@ -56,7 +56,7 @@ class MeasurePass:
     writer: LabelWriter | None  # for the label images, if they are to be stored
     workspace: Workspace
     backend: Backend
-    hot_limits: Sequence[float] = ()
+    hot_limits: Limits = ()
 
     def run_on_labels(
         self, labelled: Labelled, runner: Runner, advance: Advance
@@ -125,10 +125,10 @@ class MeasurePass:
         return sorted(found)
 
 
-def hot_pixels_in(measured: Mapping[Window, Measured], limits: Sequence[float]) -> HotPixels:
+def hot_pixels_in(measured: Mapping[Window, Measured], found: HotPixels) -> HotPixels:
     places = np.concatenate([np.empty((0, 2), int), *(each.some_hot for each in measured.values())])
     count = sum(each.hot_pixels for each in measured.values())
-    return HotPixels(list(limits), count, places[:: 1 + len(places) // _SOME_HOT].tolist())
+    return replace(found, count=count, places=places[:: 1 + len(places) // _SOME_HOT].tolist())
 
 
 def channel_blocks(image: Image, window: Window, backend: Backend) -> Iterator[Array]:

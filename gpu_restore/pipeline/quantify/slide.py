@@ -19,7 +19,7 @@ from gpu_restore.io.layout import slide_path
 from gpu_restore.io.paths import public, size_of
 from gpu_restore.io.readers.chunked import forget_chunks
 from gpu_restore.io.readers.mask import Mask
-from gpu_restore.io.records import FromImage, Outcomes, SlideRecord
+from gpu_restore.io.records import FromImage, HotPixels, Outcomes, SlideRecord
 from gpu_restore.io.zarr_writer import create_labels
 from gpu_restore.pipeline.execution.attempts import attempt_each, shrinking_tile
 from gpu_restore.pipeline.execution.progress import Advance, ignore, timed
@@ -202,13 +202,13 @@ class _Passes:
         remove(path)  # of a try with a larger tile
         layout = image.shape, dtype, tiling.label_chunks, _label_kinds(has_nuclei), image.pixel_size
         writer = create_labels(path, *layout)
-        return MeasurePass(image, writer, workspace, self.runner.backend, self._hot_limits)
+        return MeasurePass(image, writer, workspace, self.runner.backend, self._hot.limits)
 
     @cached_property
-    def _hot_limits(self) -> list[float]:
+    def _hot(self) -> HotPixels:
         slide = self.slide
         return (
-            []
+            HotPixels()
             if slide.keep_artefacts
             else self.runner.call(find_hot_limits, slide.image, slide.channels)
         )
@@ -223,7 +223,7 @@ class _Passes:
             self.described,
             labels=_label_kinds(has_nuclei),
             absent_channels=absent,
-            hot_pixels=hot_pixels_in(measured, self._hot_limits),
+            hot_pixels=hot_pixels_in(measured, self._hot),
             shifts=find_shifts(
                 self.slide.image, self.slide.channels, measured, workspace, self.runner
             ),

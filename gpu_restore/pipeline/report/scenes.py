@@ -41,8 +41,9 @@ def _marks(results: ResultsFolder, scene: Scene, called: Called) -> Iterator[dic
     # The cores of an array are named after their slide, which need not be repeated.
     cores = {r.name.removeprefix(f"{scene.slide}_"): r for r in results.regions(scene.slide)}
     yield marks.outlines("samples", cores.values(), unit, list(cores))
-    spoilt = (region for region in results.regions(scene.slide, "artefacts") if region.name in own)
-    yield marks.outlines("artefacts", spoilt, unit)
+    for part in ("artefacts", "suspects"):
+        spoilt = (region for region in results.regions(scene.slide, part) if region.name in own)
+        yield marks.outlines(part, spoilt, unit)
     if image := record.image:
         yield marks.points("hot pixels", image.hot_pixels.places)
         yield marks.shifts(

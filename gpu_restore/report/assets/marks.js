@@ -4,6 +4,7 @@
 const MARK_LOOKS = {
   samples: { mode: "lines", colour: "#56b4e9", line: { width: 1 } },
   artefacts: { mode: "lines", colour: "#ff3b30", line: { width: 2 } },
+  suspects: { mode: "lines", colour: "#ffd60a", line: { width: 2, dash: "dash" } },
   "hot pixels": { mode: "markers", colour: "#ff3b30", marker: { size: 3 } },
   "out of register": { mode: "markers", colour: "#ff8c00", marker: { size: 11, symbol: "x" } },
   "levelled gradient": { mode: "lines", colour: "#ff8c00", line: { width: 3 } },
