@@ -14,7 +14,8 @@ from gpu_restore.qc.biology import are_unrelated
 from gpu_restore.threads import each
 
 MIN_GROUP = 20  # the fewest cells that are taken for a population
-_FEWEST_CELLS, _MOST_LOST, _MOST_SUSPECT = 100, 0.75, 0.5
+_FEWEST_CELLS, _MOST_LOST = 100, 0.75
+_SUSPECT_SHARES = 0.02, 0.5  # fewer zeros hardly move a threshold, and more are the background
 _SAME = 0.97  # of one channel's zeros must be another's too
 _MOST_VALUES = 20_000  # that are enough to see a background
 count = np.count_nonzero
@@ -35,14 +36,17 @@ def find_zeros(columns: np.ndarray, channels: Sequence[Channel]) -> Zeros:
     some = np.flatnonzero((counts > 0) & (counts < _MOST_LOST * cells)).tolist()
     zeros = {i: columns[i] == 0 for i in some if _keeps_clear(columns[i], counts[i] / cells)}
     for zero in zeros.values():
+        if any(count(own[zero] > 0) > 0.9 * count(own > 0) > MIN_GROUP for own in columns):
+            continue  # they are another marker's cells
         # Lost cells stay lost, so the zeros of one cycle lie within those of the next.
         sharing = [j for j, other in zeros.items() if count(zero & other) > _SAME * count(zero)]
-        own = [channels[j] for j in sharing]
-        if len(own) > 1 and (are_unrelated(own) or any(channel.dna for channel in own)):
+        group = [channels[j] for j in sharing]
+        if len(group) > 1 and (are_unrelated(group) or any(channel.dna for channel in group)):
             lost |= zero & (np.sum([zeros[j] for j in sharing], axis=0) > 1)
     is_usual = sum(i not in zeros for i in np.flatnonzero(counts)) > len(columns) / 2
     left = {i: zero & ~lost for i, zero in zeros.items() if channels[i].marker and not is_usual}
-    return Zeros(lost, {i: zero for i, zero in left.items() if count(zero) < _MOST_SUSPECT * cells})
+    least, most = _SUSPECT_SHARES
+    return Zeros(lost, {i: zero for i, zero in left.items() if least < zero.mean() < most})
 
 
 def _keeps_clear(column: np.ndarray, zero_share: float) -> bool:
