@@ -1,9 +1,10 @@
 # Each target does its own set-up. For a GPU: make demo EXTRA=cuda12 (or cuda13).
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.12
 EXTRA ?=
 BIN := .venv/bin
 
-.PHONY: demo test lint test-install test-consumers benchmarks
+.PHONY: demo test lint test-newest test-install test-consumers benchmarks
 
 demo: .venv/installed-$(EXTRA)
 	$(BIN)/gpu-restore demo -o demo-results
@@ -16,6 +17,17 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Python 3.11 gets older releases of tifffile, pandas and Zarr than GPU users do. These are the tests
+# that lean on them most.
+test-newest: .venv-newest/installed
+	.venv-newest/bin/pytest -n auto -m "not consumers and not gpu" tests/images tests/inputs tests/tables \
+		tests/exports tests/api tests/pipeline/test_corrections.py $(wildcard tests/test_format_*.py)
+
+.venv-newest/installed: pyproject.toml
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/python -m pip install --quiet --no-compile -e ".[dev]"
+	@touch $@
 
 # From a built wheel and from a git URL, outside the checkout.
 test-install: .venv/installed-dev

@@ -6,7 +6,7 @@ import sys
 NAMES = (
     *("segmentation", "platforms", "thresholds", "artefacts", "biology", "cell_types", "paper"),
     *("speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
-    *("unmixing", "kernel_budget"),
+    *("unmixing", "kills", "kernel_budget"),
 )
 
 for name in NAMES:

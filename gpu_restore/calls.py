@@ -2,6 +2,10 @@
 
 import numpy as np
 
+# In place of a gate's threshold: this sample keeps its automatic one, even if the marker has a gate
+# for every sample or a carried one; and, in a correction, the gate is taken away.
+AUTOMATIC, REMOVED = "automatic", "removed"
+
 
 def is_positive(normalized: np.ndarray) -> np.ndarray:
     """Whether a value, divided by its threshold, is above that threshold."""

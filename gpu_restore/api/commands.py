@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from gpu_restore.api.parameters import documented
@@ -35,15 +35,17 @@ from gpu_restore.api.types import (
     Tables,
 )
 from gpu_restore.errors import InputError
-from gpu_restore.io.records import Outcomes, finished
+from gpu_restore.io.paths import local_path
+from gpu_restore.io.records import Outcomes, finished, panels_of
+from gpu_restore.pipeline.corrections.kept import Corrections
 from gpu_restore.pipeline.execution.progress import timed
 from gpu_restore.pipeline.folder.run import Run, open_run
+from gpu_restore.pipeline.folder.store import earlier_names
 from gpu_restore.pipeline.inputs import as_names
 from gpu_restore.pipeline.quantify.images import Slide, SlideOptions, open_slides
 from gpu_restore.pipeline.quantify.segmentation import Segmentation, read_segmentation
 from gpu_restore.pipeline.quantify.slide import quantify_slides
 from gpu_restore.pipeline.sampling import may_belong, open_sampling
-from gpu_restore.report.page import is_whole_page
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -72,6 +74,7 @@ def run(
     ignore_regions: AnyPath | None = None,
     keep_artefacts: bool = False,
     metadata: Sheet | None = None,
+    reset_corrections: bool = False,
     pairs: Pairs | None = None,
     gates: Gates | None = None,
     cell_types: Rules | None = None,
@@ -94,17 +97,17 @@ def run(
     arguments, started = dict(locals()), time.perf_counter()
     from gpu_restore.pipeline.normalize.cohort import check_samples
 
-    slides, how = _open_images(arguments)
-    choices = _read_choices(slides, arguments)
+    slides, how, corrections = _open_images(arguments)
+    choices = _read_choices(slides, arguments, corrections)
     _check_known_samples(slides, choices)
-    with open_run("run", arguments, slides, started) as current:
+    with open_run("run", arguments, slides, corrections, started) as current:
         _check_cores(slides, choices, current)
         with current.chores.loading(_needed_later(choices)):
             outcomes = quantify_slides(slides, how, current, progress)
         try:
             check_samples(outcomes, choices)
         except InputError:  # a gate for a core that was not found; the cells are good
-            if current.store.changed:
+            if current.store.has_new_slides and not current.store.is_finished:
                 current.finish(outcomes)
             raise
         return _normalize(current, outcomes, choices, report)
@@ -131,6 +134,7 @@ def quantify(
     ignore_regions: AnyPath | None = None,
     keep_artefacts: bool = False,
     metadata: Sheet | None = None,
+    reset_corrections: bool = False,
     backend: BackendName = "auto",
     tile: int | None = None,
     workers: int | None = None,
@@ -139,8 +143,8 @@ def quantify(
 ) -> Results:
     """Segment and measure images, stopping at the labels and cell tables."""
     arguments, started = dict(locals()), time.perf_counter()
-    slides, how = _open_images(arguments)
-    with open_run("quantify", arguments, slides, started) as current:
+    slides, how, corrections = _open_images(arguments)
+    with open_run("quantify", arguments, slides, corrections, started) as current:
         outcomes = quantify_slides(slides, how, current, progress)
         return Results.of(current.finish(outcomes))
 
@@ -187,6 +191,7 @@ def normalize(  # type: ignore[misc]
     ignore_regions: AnyPath | None = None,
     keep_artefacts: bool = False,
     metadata: Sheet | None = None,
+    reset_corrections: bool = False,
     pairs: Pairs | None = None,
     gates: Gates | None = None,
     cell_types: Rules | None = None,
@@ -215,11 +220,12 @@ def normalize(  # type: ignore[misc]
     from gpu_restore.pipeline.normalize.tables import keep_tables, open_tables, read_tables
 
     sampling = open_sampling(tma, regions, ignore_regions)
-    slides = open_tables(
-        tables, sample_column, markers, as_names(exclude), layer, sampling, pixel_size
-    )
-    choices = _read_choices(slides, arguments)
-    with open_run("normalize", arguments, slides, started) as current:
+    folder = None if out is None else local_path(out)
+    corrections = Corrections(folder, reset_corrections)
+    how = sample_column, markers, as_names(exclude), layer, sampling, pixel_size
+    slides = open_tables(tables, *how, folder, corrections)
+    choices = _read_choices(slides, arguments, corrections)
+    with open_run("normalize", arguments, slides, corrections, started) as current:
         with current.chores.loading(_needed_later(choices)):
             outcomes = read_tables(
                 slides, current.store, current.work, current.runner, progress, current.chores.idle
@@ -235,7 +241,7 @@ def normalize(  # type: ignore[misc]
     return adata if copy else None
 
 
-def _open_images(arguments: Mapping[str, Any]) -> tuple[list[Slide], Segmentation]:
+def _open_images(arguments: Mapping[str, Any]) -> tuple[list[Slide], Segmentation, Corrections]:
     names = (
         "nucleus_diameter",
         "expand",
@@ -247,10 +253,15 @@ def _open_images(arguments: Mapping[str, Any]) -> tuple[list[Slide], Segmentatio
     how = read_segmentation(*(arguments[name] for name in names))
     options = {option.name: arguments[option.name] for option in fields(SlideOptions)}
     options |= {"segmenter_channels": how.channels, "exclude": as_names(arguments["exclude"])}
-    return open_slides(arguments["images"], SlideOptions(**options)), how
+    out = None if arguments["out"] is None else local_path(arguments["out"])
+    kept = Corrections(out, arguments["reset_corrections"])
+    slides = open_slides(arguments["images"], SlideOptions(**options), earlier_names(out))
+    return [replace(s, sampling=kept.with_regions(s.name, s.sampling)) for s in slides], how, kept
 
 
-def _read_choices(slides: Sequence[Any], arguments: Mapping[str, Any]) -> Choices:
+def _read_choices(
+    slides: Sequence[Any], arguments: Mapping[str, Any], corrections: Corrections
+) -> Choices:
     from gpu_restore.pipeline.normalize.choices import read_choices
 
     names = (
@@ -265,7 +276,9 @@ def _read_choices(slides: Sequence[Any], arguments: Mapping[str, Any]) -> Choice
         "keep_artefacts",
     )
     return read_choices(
-        [slide.channels for slide in slides], **{name: arguments[name] for name in names}
+        [slide.channels for slide in slides],
+        **{name: arguments[name] for name in names},
+        corrections=corrections,
     )
 
 
@@ -300,20 +313,16 @@ def _check_cores(slides: list[Slide], choices: Choices, current: Run) -> None:
 
 
 def _normalize(current: Run, outcomes: Outcomes, choices: Choices, report: bool) -> Results:
-    from gpu_restore.pipeline.normalize.cohort import normalize_cohort
+    from gpu_restore.pipeline.normalize.cohort import check_samples, normalize_cohort
 
-    normalization, progress = None, current.arguments["progress"]
-    runner = current.processes.runner_for(finished(outcomes))
+    store, normalization, progress = current.store, None, current.arguments["progress"]
+    in_force = (store.normalization and store.normalization.gates) or ()
+    given = check_samples(outcomes, choices)
+    choices = replace(
+        choices, gates=current.corrections.with_gates(given, panels_of(outcomes), in_force)
+    )
     if finished(outcomes):
+        runner = current.processes.runner_for(finished(outcomes))
         with timed(current.timings, "normalize"):
-            normalization = normalize_cohort(
-                outcomes, choices, current.store, current.work, runner, progress
-            )
-    folder = current.finish(outcomes, normalization)
-    if report and not is_whole_page(folder.path / "report.html"):
-        from gpu_restore.pipeline.report.write import write_report
-
-        with timed(current.timings, "report"):
-            write_report(folder, current.runner if folder.held_images else runner)
-        current.add_time(folder)
-    return Results.of(folder)
+            normalization = normalize_cohort(outcomes, choices, store, runner, progress)
+    return Results.of(current.finish(outcomes, normalization, report))

@@ -167,7 +167,7 @@ class Results(ResultsFolder):
         if excluded := sum((Counter(record.excluded) for record in records), Counter[str]()):
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in excluded.most_common())
             share = excluded.total() / sum(record.cells for record in records)
-            yield f"Excluded: {counted(excluded.total(), 'cell')}, {share:.1%} ({reasons})"
+            yield f"Excluded: {counted(excluded.total(), 'cell')} ({reasons}), {share:.1%} of all"
         if hot := {r.name: n for r in records if r.image and (n := r.image.hot_pixels.count)}:
             yield f"Replaced {counted(sum(hot.values()), 'hot pixel')} in {some(list(hot))}"
         screenings = self.normalization.slides.values() if self._has_new_thresholds else ()

@@ -225,8 +225,9 @@ def name_cells(
 ) -> pd.Series:
     """Each cell's type: `Unknown` if no rule fits, `Ambiguous` if rivals do, NaN if left out.
 
-    The neighbours, the nuclei and the thresholds' doubts count too, as long as the table still has
-    the `attrs` that `apply_thresholds` or `Results.normalized` gave it.
+    With `CellID` and `Sample`, the neighbours, the nuclei and the thresholds' doubts count too. The
+    table must then come straight from `apply_thresholds` or `Results.normalized`: a pickle or a
+    merge cuts its link to them, and is refused.
     """
     frame = _as_frame(normalized, markers)
     names = _marker_columns(frame, markers)
@@ -253,21 +254,28 @@ def _surroundings(
     origin: Origin | None, cells: pd.DataFrame, names: list[str], ruled: list[str]
 ) -> tuple:
     """For one sample's cells: thresholds, backgrounds, doubts, positions and means over nuclei."""
-    unknown = np.ones(len(names)), *np.full((2, len(names)), np.nan)
-    if origin is None or not {"Sample", "CellID"} <= set(cells):
-        return unknown
-    sample, table = cells["Sample"].iloc[0], origin.thresholds
-    slide = next((slide for slide in origin.cells() if sample in slide.samples), None)
-    if slide is None:
-        return unknown
+    if not {"Sample", "CellID"} <= set(cells):
+        return np.ones(len(names)), *np.full((2, len(names)), np.nan)
+    refusal = InputError(
+        "These cells have lost the link to their neighbours and thresholds, as happens in a "
+        "pickle or a merge. Name them straight after `apply_thresholds`; or leave out `CellID`, "
+        "to name them by these values alone."
+    )
+    sample = cells["Sample"].iloc[0]
+    slide = origin and next((s for s in origin.cells() if sample in s.samples), None)
+    if not origin or not slide:
+        raise refusal
+    table = origin.thresholds
     own = table[table["sample"] == sample].set_index("marker")
     levels = (
         own.reindex(index=names, columns=["threshold", "background", "doubt"]).to_numpy(float).T
     )
     rows = np.flatnonzero(slide.sample_index() == slide.samples.index(sample))
     ids = pd.Index(read_column(slide.table, "CellID").to_numpy()[rows])
-    if not ids.is_unique or (places := ids.get_indexer(cells["CellID"])).min() < 0:
+    if not ids.is_unique:
         return tuple(levels)
+    if (places := ids.get_indexer(cells["CellID"])).min() < 0:
+        raise refusal
     xy = read_positions(slide.table, rows[places])
     return *levels, xy, slide.over_nucleus(ruled, sample, rows[places], xy)
 
@@ -284,7 +292,7 @@ def _load(
     slides, outcomes, workspace = [], Outcomes(), InMemory(get_backend("numpy"))
     opened = open_tables(tables, sample_column, markers, exclude, None, Sampling())
     loaded = {slide.name: load_table(slide) for slide in opened}
-    shares = sharing_samples({name: samples for name, (_, samples) in loaded.items()})
+    shares = sharing_samples({name: samples for name, (_, samples) in loaded.items()}, {})
     for number, slide in enumerate(opened):
         batch, samples = loaded[slide.name]
         if shares[slide.name]:

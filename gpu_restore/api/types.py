@@ -78,6 +78,7 @@ class NormalizeOptions(TypedDict, total=False):
     regions: AnyPath | None
     ignore_regions: AnyPath | None
     metadata: Sheet | None
+    reset_corrections: bool
     pairs: Pairs | None
     gates: Gates | None
     cell_types: Rules | None

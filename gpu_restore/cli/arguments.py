@@ -26,6 +26,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "leave gradients as they are",
     },
     "metadata": {"metavar": "CSV", "help": "sample, and any columns to carry into exports"},
+    "reset-corrections": {
+        "action": "store_true",
+        "help": "drop the folder's gates, rules and ignored regions; keeps a copy",
+    },
     "pairs": {"metavar": "CSV", "help": "marker,partner rows (automatic)"},
     "gates": {"metavar": "CSV", "help": "your thresholds: marker,threshold[,sample][,carry]"},
     "cell-types": {"metavar": "CSV", "help": "rules in scimap's layout (built-in lineages)"},
@@ -44,6 +48,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 _CELLS = "nuclear nucleus-diameter expand mask nuclear-mask"
 _SAMPLES = "markers pixel-size exclude tma regions ignore-regions keep-artefacts metadata"
+_SAMPLES += " reset-corrections"
 _THRESHOLDS = "pairs gates cell-types clusters method rule scope no-levelling no-report"
 _MACHINE = "backend workers scheduler"
 

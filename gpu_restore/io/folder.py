@@ -18,8 +18,10 @@ from filelock import FileLock, Timeout
 from gpu_restore.errors import InputError
 from gpu_restore.io.paths import local_path
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _LOCK, _WORK, _PARTIAL = ".lock", ".work", ".partial-"
+NEXT, _EDIT_LOCK = Path(".next"), ".edit-lock"
+HIDDEN = (_LOCK, _WORK, NEXT.name, _EDIT_LOCK)
 _DRAFT = ".gpu_restore-partial-"
 _LONGEST_NAME = 200  # bytes; leaves room for suffixes within the usual limit of 255
 
@@ -108,7 +110,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_info(out: Path, kind: str, **fields: Any) -> None:
-    """Write `run.json`. Its `state` is "running" while the folder is being changed."""
+    """Write `run.json`. Unless its `state` is "done", the other files do not go with it."""
     header = {"format": "gpu_restore", "format_version": FORMAT_VERSION, "kind": kind}
     write_json({**header, "state": "done", **fields}, out / "run.json")
 
@@ -116,6 +118,9 @@ def write_info(out: Path, kind: str, **fields: Any) -> None:
 def read_info(out: Path, kind: str) -> dict[str, Any]:
     """`run.json` of a folder of ours that holds this kind of output."""
     info = read_json(out / "run.json")
+    if info.get("state") == "replacing" and info.get("format_version") == FORMAT_VERSION:
+        finish_replacing(out)
+        return read_info(out, kind)
     if _has_lost_info(out):
         raise InputError(f"{out}/run.json is missing or cut short; give the run's command again.")
     if info.get("format") != "gpu_restore":
@@ -128,6 +133,36 @@ def read_info(out: Path, kind: str) -> dict[str, Any]:
     if info["kind"] != kind:
         raise InputError(f"{out} holds {info['kind']}, not {kind}; name another folder.")
     return info
+
+
+def editing(out: Path) -> FileLock:
+    """A lock for a moment's change to a folder that a command may hold: others wait for it."""
+    return FileLock(out / _EDIT_LOCK)
+
+
+def finish_replacing(out: Path) -> None:
+    """Make the renames that `Swap.commit` has listed. Each can be repeated without harm."""
+    with editing(out):
+        info = read_json(out / "run.json")
+        if info.get("state") != "replacing":  # another process was first
+            return
+        moves = [(out / source, out / target) for source, target in info["moves"]]
+        folders = {path.parent for move in moves for path in move}
+        if not all(folder.resolve().is_relative_to(out.resolve()) for folder in folders) or (
+            any(path.name == ".." for move in moves for path in move)
+            or moves[-1] != (out / NEXT / "run.json", out / "run.json")
+            or not moves[-1][0].is_file()
+        ):
+            raise InputError(f"{out}/run.json is damaged; delete it, and give the command again.")
+        for number, (source, target) in enumerate(moves):
+            if source.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if target.is_dir():
+                    target.rename(out / NEXT / f"old-{number}")
+                source.replace(target)
+                with suppress(OSError):  # it is not empty
+                    source.parent.rmdir()
+        shutil.rmtree(out / NEXT, ignore_errors=True)
 
 
 @contextmanager
@@ -149,7 +184,9 @@ def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
     try:
         for leftover in [*out.glob(f"{_PARTIAL}*"), *out.glob(f"*/{_PARTIAL}*")]:
             remove(leftover)
-        shutil.rmtree(out / _WORK, ignore_errors=True)
+        finish_replacing(out)
+        for leftover in (out / _WORK, out / NEXT):
+            shutil.rmtree(leftover, ignore_errors=True)
         if not _contents(out) or _has_lost_info(out):
             write_info(out, kind, state="new")
         yield out
@@ -159,6 +196,7 @@ def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
             remove(out / "run.json")
             with suppress(OSError):  # something else has been put there since
                 remove(out / _LOCK)
+                remove(out / _EDIT_LOCK)
                 for folder in made:
                     folder.rmdir()
         lock.release()
@@ -193,4 +231,4 @@ def _partial(path: Path) -> Path:
 
 def _contents(out: Path) -> set[str]:
     names = {path.name for path in out.iterdir() if not path.name.startswith(_PARTIAL)}
-    return names - {_LOCK, ".DS_Store"}
+    return names - {_LOCK, _EDIT_LOCK, ".DS_Store"}

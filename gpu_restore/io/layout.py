@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from gpu_restore.io.folder import file_name
+from gpu_restore.io.folder import HIDDEN, file_name
 
 # Everything that is derived from the cell tables of the whole cohort.
-RULES = "cell_type_rules.csv"
+RULES, REPORT = "cell_type_rules.csv", "report.html"
 # These end in their samples' metadata, after the columns that are named here.
 STUDY_SHEETS = {
     "cell_types.csv": ["sample", "cell_type", "cells", "fraction", "per_mm2"],
@@ -27,7 +27,7 @@ COHORT_SHEETS = (
     *STUDY_SHEETS,
 )
 COHORT_PARTS = ("normalized", "artefacts", "suspects")  # folders with a file for each slide
-COHORT_OUTPUTS = (*COHORT_SHEETS, *COHORT_PARTS, "evaluation", "report.html")
+COHORT_OUTPUTS = (*COHORT_SHEETS, *COHORT_PARTS, "evaluation", REPORT)
 EVALUATION_TABLES = (
     *("summary", "positive_counts", "core_correlation"),
     *("marker_correlation", "variation", "cluster_correlation", "type_correlation"),
@@ -41,8 +41,9 @@ _SUFFIXES = {
     "suspects": ".geojson",
 }
 SLIDE_OUTPUTS = ("cells", "labels", "regions")
+GATES, CORRECTIONS = "viewer-gates.csv", "corrections.json"
 # Every name in the folder that a run may replace.
-RESERVED = ("run.json", ".resume", ".work", ".lock", *COHORT_OUTPUTS, *SLIDE_OUTPUTS)
+RESERVED = ("run.json", CORRECTIONS, ".resume", *HIDDEN, *COHORT_OUTPUTS, *SLIDE_OUTPUTS)
 
 
 def slide_path(out: Path, part: str, slide: str) -> Path:

@@ -151,6 +151,12 @@ def finished(outcomes: Outcomes) -> list[SlideRecord]:
     return [outcome for outcome in outcomes.values() if isinstance(outcome, SlideRecord)]
 
 
+def panels_of(outcomes: Outcomes) -> dict[str, list[str]]:
+    """The markers of each sample."""
+    by_slide = ((record.samples, record.markers) for record in finished(outcomes))
+    return {sample: markers for samples, markers in by_slide for sample in samples}
+
+
 def read_outcomes(info: Json) -> Outcomes:
     return {
         name: _read(FailedSlide, stored) if "error" in stored else SlideRecord.from_json(stored)

@@ -33,10 +33,12 @@ from gpu_restore.io.records import (
     Normalization,
     SlideRecord,
     finished,
+    panels_of,
     read_normalization,
     read_outcomes,
 )
 from gpu_restore.io.source_image import as_measured, find_image, gives_stored_means
+from gpu_restore.io.swap import Swap
 from gpu_restore.names import lookup
 from gpu_restore.qc.levelling import level_cells
 
@@ -57,9 +59,7 @@ class ResultsFolder:
         keep: object = None,
     ) -> None:
         self.path = local_path(path).absolute()
-        self.info = read_info(self.path, "results")
-        if self.info["state"] != "done":
-            raise InputError(f"The run in {path} has not finished; give its command again.")
+        self.info = self._read_info()
         self.outcomes = read_outcomes(self.info)
         self._normalization = read_normalization(self.info)
         self.held_images = dict(images or {})
@@ -67,8 +67,8 @@ class ResultsFolder:
 
     def __getstate__(self) -> dict[str, Any]:
         """Tasks get the folder's description, not the tables that were read from it."""
-        kept = "path", "info", "outcomes", "_normalization", "held_images"
-        return {name: vars(self)[name] for name in kept}
+        cached = (name for name in vars(self) if hasattr(type(self), name))
+        return {name: vars(self)[name] for name in vars(self).keys() - {"keep", *cached}}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r}, {len(self.slides)} slides)"
@@ -92,6 +92,11 @@ class ResultsFolder:
     def markers(self) -> list[str]:
         """Those of all slides, in the order of their first appearance."""
         return list(dict.fromkeys(m for record in finished(self.outcomes) for m in record.markers))
+
+    @cached_property
+    def panels(self) -> dict[str, list[str]]:
+        """The markers of each sample."""
+        return panels_of(self.outcomes)
 
     @property
     def is_normalized(self) -> bool:
@@ -125,9 +130,9 @@ class ResultsFolder:
     @cached_property
     def gates(self) -> list[list]:
         """The gates in force, as rows of sample ("" for all), marker, threshold and carry."""
-        table, how = self.thresholds, self.normalization
-        if how.gates is not None:
+        if (how := self.normalization).gates is not None:
             return how.gates
+        table = self.thresholds
         # Format 1 listed only the gates of slides that failed.
         manual = table.loc[table["status"] == "manual", ["sample", "marker", "threshold"]]
         return [[*row, False] for row in (*manual.to_numpy().tolist(), *how.unused_gates)]
@@ -301,7 +306,7 @@ class ResultsFolder:
             raise InputError(f"The labels are 'cells' or 'nuclei', not {kind!r}.")
         if record.image is None or kind not in record.image.labels:
             return None
-        path = slide_path(self.path, "labels", record.name)
+        path = self.file(slide_path(self.path, "labels", record.name))
         if size_of(path) < record.image.label_bytes:  # an absent chunk would read as no cells
             raise InputError(f"{path} is missing or cut short; give the run's command again.")
         return open_image(path / kind)
@@ -324,18 +329,27 @@ class ResultsFolder:
         return [record.source, *([os.path.normpath(self.path / beside)] if beside else [])]
 
     def regions(self, slide: str, part: str = "regions") -> list[Region]:
-        """The cores or drawn regions of a slide, or its "artefacts"; each named as its sample."""
+        """The cores or drawn regions of a slide, its "artefacts" or "suspects", by sample."""
         from gpu_restore.io.regions import read_regions
 
-        path = slide_path(self.path, part, self.record(slide).name)
+        path = self.file(slide_path(self.path, part, self.record(slide).name))
         return read_regions(path) if path.exists() else []
 
     def table_path(self, part: str, slide: str) -> Path:
         """The Parquet file of a slide's `cells` or `normalized` values."""
-        path = slide_path(self.path, part, slide)
+        path = self.file(slide_path(self.path, part, slide))
         if not is_whole(path):
             raise InputError(f"{path} is missing or cut short; give the run's command again.")
         return path
+
+    def file(self, path: Path) -> Path:
+        """Where a file of this folder is."""
+        return path
+
+    def _read_info(self) -> dict[str, Any]:
+        if (info := read_info(self.path, "results"))["state"] != "done":
+            raise InputError(f"The run in {self.path} has not finished; give its command again.")
+        return info
 
     def _is_unchanged(self, record: SlideRecord, measured: FromImage, image: Image) -> bool:
         now = image.fingerprint()
@@ -375,12 +389,12 @@ class ResultsFolder:
         from gpu_restore.io.sheets import read_written
 
         self._require_thresholds()
-        if is_edited(self.path / name, self._normalization):
+        if is_edited(path := self.file(self.path / name), self._normalization):
             raise InputError(
                 f"{self.path / name} has been edited, and no longer fits the other results; "
                 f"give the run's command again, with any corrections as {option_for(name)}."
             )
-        return read_written(self.path / name, text_columns)
+        return read_written(path, text_columns)
 
     def _table(
         self, part: str, slide: str | None, columns: Sequence[str] | None, metadata: bool
@@ -402,11 +416,24 @@ class ResultsFolder:
         return table.join(added, rsuffix="_metadata")
 
 
-class JustMeasured(ResultsFolder):
-    """For the rest of the command that checked its images, since a check visits every chunk."""
+class NextResults(ResultsFolder):
+    """Results that are not yet in their folder's place, for their report to be made of."""
+
+    def __init__(
+        self, swap: Swap, info: dict[str, Any], images: Mapping[str, Any], is_checked: bool
+    ) -> None:
+        """Images that this command `is_checked` are believed, since a check visits every chunk."""
+        self.info, self._sources, self._is_checked = info, swap.sources(), is_checked
+        super().__init__(swap.out, images)
+
+    def file(self, path: Path) -> Path:
+        return self._sources.get(path, path)
+
+    def _read_info(self) -> dict[str, Any]:
+        return self.info
 
     def _is_unchanged(self, record: SlideRecord, measured: FromImage, image: Image) -> bool:
-        return True
+        return self._is_checked or super()._is_unchanged(record, measured, image)
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from gpu_restore.calls import AUTOMATIC, REMOVED
 from gpu_restore.errors import InputError
 from gpu_restore.io.numerals import is_missing
 from gpu_restore.io.paths import local_path
@@ -23,7 +24,7 @@ RULE_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg", "notpos")
 _SAMPLE = dict.fromkeys(["samples", "sample_id", "sample_name", "imageid"], "sample")
 _MARKER = dict.fromkeys(["markers", "marker_name", "target"], "marker")
 _NOTES = {f"{word}{end}" for word in ("note", "comment", "remark") for end in ("", "s")}
-_GATE_COLUMNS = {"marker", "threshold", "carry", *_NOTES}
+_GATE_COLUMNS = {"marker", "threshold", "carry", "inforce", *_NOTES}
 _LARGEST_LOG_GATE = 23.0  # above log1p of any 32-bit intensity
 
 
@@ -68,16 +69,17 @@ def _several(text: str, markers: Sequence[str]) -> list[str]:
     return text.split() if any(channel_matches(name, markers) for name in text.split()) else [text]
 
 
-def read_gates(source: Any, markers: Sequence[str]) -> pd.DataFrame:
+def read_gates(source: Any, markers: Sequence[str] | None) -> pd.DataFrame:
     """Thresholds in the input's units, from `marker,threshold` rows or scimap's layout.
 
-    The result has `sample`, which is "" for every sample, `marker`, `threshold` and `carry`.
+    The result has `sample`, which is "" for every sample, `marker`, `threshold` and `carry`. A
+    report's file adds `is_repeated`, for the gates that it had in force and did not correct.
     """
     required = ["marker", "threshold"]
     sheet = read_sheet(
         gates_sheet(source),
         required,
-        ["sample", "carry"],
+        ["sample", "carry", "in_force"],
         aliases=_SAMPLE | _MARKER,
         headed_by=["markers"],
     )
@@ -87,7 +89,7 @@ def read_gates(source: Any, markers: Sequence[str]) -> pd.DataFrame:
     for line, sample, name, threshold in (
         _listed_gates(sheet) if is_listed else _scimap_gates(sheet)
     ):
-        if not 0 < threshold < math.inf:
+        if not isinstance(threshold, str) and not 0 < threshold < math.inf:
             raise InputError(
                 f"{sheet.at(line)}: the threshold of {name} is {threshold:g}; "
                 "write a finite number above 0, or leave it blank."
@@ -96,8 +98,9 @@ def read_gates(source: Any, markers: Sequence[str]) -> pd.DataFrame:
             raise InputError(
                 f"{sheet.at(line)}: a gate is carried from a sample; name that sample."
             )
+        marker = name if markers is None else lookup(name, markers, sheet.at(line))
         rows.append(
-            (line, (sample, lookup(name, markers, sheet.at(line))), (threshold, carry[line]))
+            (line, (sample, marker), (threshold, carry[line] and not isinstance(threshold, str)))
         )
     gates = _agreeing(sheet, rows)
     for line, (_, marker), (_, carried) in rows:
@@ -108,10 +111,15 @@ def read_gates(source: Any, markers: Sequence[str]) -> pd.DataFrame:
     frame = pd.DataFrame(
         [(*which, *how) for which, how in gates.items()], columns=["sample", *required, "carry"]
     )
-    return frame.astype({"threshold": float, "carry": bool})
+    if "in_force" in sheet:
+        is_same = sheet.text("in_force") == sheet.text("threshold")
+        repeated = {place for line, place, _ in rows if is_same[line]}
+        frame["is_repeated"] = [place in repeated for place in gates]
+    has_words = any(isinstance(threshold, str) for threshold, _ in gates.values())
+    return frame.astype({"threshold": object if has_words else float, "carry": bool})
 
 
-def _listed_gates(sheet: Sheet) -> Iterator[tuple[int, str, str, float]]:
+def _listed_gates(sheet: Sheet) -> Iterator[tuple[int, str, str, float | str]]:
     # Taking `slide,marker,threshold` for gates of every sample would be a silent mistake.
     others = [column for column in _named(sheet) if key(column) not in _GATE_COLUMNS]
     if others and "sample" not in sheet:
@@ -120,7 +128,10 @@ def _listed_gates(sheet: Sheet) -> Iterator[tuple[int, str, str, float]]:
             "holds the samples, or else add an empty sample column."
         )
     samples, names = sheet.text("sample"), sheet.filled("marker")
-    for line, threshold in sheet.numbers("threshold").dropna().items():
+    words = sheet.text("threshold").str.lower()
+    is_word = words.isin([AUTOMATIC, REMOVED])
+    numbers = replace(sheet, frame=sheet.frame[~is_word]).numbers("threshold").dropna()
+    for line, threshold in sorted([*numbers.items(), *words[is_word].items()]):
         yield line, samples[line], names[line], threshold
 
 
@@ -170,7 +181,7 @@ def write_gates(rows: Iterable[Sequence], path: Path) -> None:
     """Rows of sample, marker, threshold and carry, as `read_gates` takes them."""
     table = pd.DataFrame(list(rows), columns=["sample", "marker", "threshold", "carry"])
     # In some locales 1.234 is over a thousand; 1.2340 can be read in only one way.
-    texts = table["threshold"].map(lambda x: re.sub(r"^\d{1,3}\.\d{3}$", r"\g<0>0", repr(float(x))))
+    texts = table["threshold"].map(lambda x: re.sub(r"^\d{1,3}\.\d{3}$", r"\g<0>0", str(x)))
     write_sheet(
         table.assign(threshold=texts, carry=table["carry"].map({True: "yes", False: ""})), path
     )

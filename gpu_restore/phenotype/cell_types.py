@@ -127,6 +127,9 @@ class Naming:
         strengths = np.empty((len(normalized), len(self.markers)), np.float32, order="F")
 
         def weigh(column: int) -> None:
+            if self.markers[column] not in markers:  # a folder's rules may outlast a marker
+                strengths[:, column] = np.nan
+                return
             m = markers.index(self.markers[column])
 
             def inner(rows: np.ndarray) -> np.ndarray | None:

@@ -15,6 +15,8 @@ from gpu_restore.io.exports.text import csv_notes, write_cells, write_gates
 from gpu_restore.io.folder import file_name
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.results import ResultsFolder
+from gpu_restore.pipeline.corrections.gates import named
+from gpu_restore.pipeline.corrections.kept import waiting_gates
 from gpu_restore.pipeline.execution.attempts import drive_each
 from gpu_restore.pipeline.execution.progress import Advance, bar
 from gpu_restore.pipeline.execution.workers import open_runner
@@ -56,10 +58,23 @@ def export_results(
                 s: path if single else path / (file_name(s) + _SUFFIXES[to][0]) for s in slides
             }
             _write_slides(results, to, paths, workers, progress)
+        if _state(ResultsFolder(results.path)) != _state(results):
+            raise InputError(f"The results in {results.path} have been replaced; export again.")
+    if results.is_normalized and (waiting := waiting_gates(results)):
+        message = (
+            f"{out} lacks the corrections for {named(waiting)}, which are saved but not applied; "
+            "press Apply in the viewer, or give the run's command again."
+        )
+        warnings.warn(message, InputWarning, stacklevel=2)
     if results.failed:
         message = f"{out} lacks the slides that failed: {', '.join(results.failed)}."
         warnings.warn(message, InputWarning, stacklevel=2)
     return local_path(out)
+
+
+def _state(results: ResultsFolder) -> list:
+    cohort = results.is_normalized and results.normalization.key
+    return [cohort, *(results.record(slide).table_key for slide in results.slides)]
 
 
 def _with_pixels(results: ResultsFolder, to: str) -> list[str]:

@@ -1,6 +1,5 @@
 """What the image and table commands share in opening their inputs: names and panels."""
 
-import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,8 +30,11 @@ def as_names(names: str | Sequence[str] | None) -> list[str]:
 
 
 def check_pixel_size(size: float | None) -> None:
-    if size is not None and not (isinstance(size, Real) and 0 < size < math.inf):
-        raise InputError(f"--pixel-size is a pixel's width in \u00b5m, above 0, not {size!r}.")
+    least, most = 0.01, 20.0
+    if size is not None and not (isinstance(size, Real) and least <= size <= most):
+        raise InputError(
+            f"--pixel-size is a pixel's width in \u00b5m, from {least:g} to {most:g}, not {size!r}."
+        )
 
 
 def is_sheet(source: Any) -> bool:
@@ -51,8 +53,13 @@ def listed(sources: Any) -> tuple[list[Any], list[str | None]]:
     return sources, [None] * len(sources)
 
 
-def name_slides(sources: Sequence[Any], given: Sequence[str | None]) -> list[str]:
-    """A distinct name for each input. Files of the same name are told apart by their folders."""
+def name_slides(
+    sources: Sequence[Any], given: Sequence[str | None], earlier: Mapping[str, str] | None = None
+) -> list[str]:
+    """A distinct name for each input. Files of the same name are told apart by their folders.
+
+    A file keeps the name that it had `earlier`, which goes by where files were then.
+    """
     if not sources:
         raise InputError("No input was given.")
     require_at_most(len(sources), SAMPLES, "slides", "The cohort")
@@ -66,6 +73,9 @@ def name_slides(sources: Sequence[Any], given: Sequence[str | None]) -> list[str
         for i, name in enumerate(given)
     ]
     folders = {i: list(Path(path).parent.parts[1:]) for i, path in paths.items()}
+    for i, name in _kept_names(paths, earlier or {}).items():
+        if name == names[i] or name.endswith(f"_{names[i]}"):  # so no sample sheet gave it
+            names[i], folders[i] = name, []
     while clashing := _clashing(names):
         movable = [i for i in clashing if folders.get(i)]
         if not movable or len({paths.get(i, "").rpartition("/")[0] for i in clashing}) == 1:
@@ -105,6 +115,14 @@ def refuse_overwriting(out: Path, outputs: Sequence[str], sources: Sequence[Any]
             raise InputError(f"{source} would be overwritten by this run; copy it elsewhere first.")
         if path.is_dir() and out.resolve().is_relative_to(path):
             raise InputError(f"{out} lies inside the input {source}; write the results elsewhere.")
+
+
+def _kept_names(paths: Mapping[int, str], earlier: Mapping[str, str]) -> dict[int, str]:
+    """A file that is no longer where it was is known by its folder's name and its own."""
+    moved = {Path(p).parts[-2:]: name for p, name in earlier.items() if not Path(p).exists()}
+    found = {i: earlier.get(p) or moved.get(Path(p).parts[-2:]) for i, p in paths.items()}
+    uses = Counter(name.casefold() for name in found.values() if name)
+    return {i: name for i, name in found.items() if name and uses[name.casefold()] == 1}
 
 
 def _own_name(source: str) -> str:

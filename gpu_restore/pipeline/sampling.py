@@ -28,6 +28,7 @@ class Sampling:
     tma: bool = False
     regions: Sequence[Region] = ()
     ignored: Sequence[Region] = ()
+    ignored_in: Any = None  # the file, if this command gave one
     unit: float = 1.0  # of the cells' positions, in the pixels that regions are drawn in
 
     @property
@@ -43,9 +44,8 @@ class Sampling:
         return [sample_name(slide, r.name) for r in self.regions] if self.splits else [slide]
 
     def identity(self) -> list:
-        groups = self.regions, self.ignored
-        shapes = ([(r.name, r.geometry.wkb_hex) for r in group] for group in groups)
-        return [self.tma, self.unit, *shapes]
+        drawn = [(r.name, r.geometry.wkb_hex) for r in self.regions]
+        return [self.tma, self.unit, drawn, sorted(r.geometry.wkb_hex for r in self.ignored)]
 
     def understood(self) -> str:
         if self.tma:
@@ -65,7 +65,7 @@ def open_sampling(tma: bool, regions: Any, ignore_regions: Any) -> Sampling:
     drawn = _read(regions)
     if regions and not drawn:
         raise InputError(f"{regions} holds no region; draw one for each sample, or leave it out.")
-    return Sampling(tma, drawn, _read(ignore_regions))
+    return Sampling(tma, drawn, _read(ignore_regions), ignore_regions or None)
 
 
 def sample_name(slide: str, part: str) -> str:

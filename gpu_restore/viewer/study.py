@@ -1,14 +1,18 @@
 """One state of a results folder, and every answer that the viewer's page can ask of it."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from gpu_restore.calls import AUTOMATIC, REMOVED
 from gpu_restore.errors import InputError
 from gpu_restore.io.called import Called, type_names
+from gpu_restore.io.layout import GATES
 from gpu_restore.io.results import ResultsFolder
+from gpu_restore.pipeline.corrections.gates import Gate
+from gpu_restore.pipeline.corrections.kept import Corrections, waiting_gates
 from gpu_restore.pipeline.folder.store import make_key
 from gpu_restore.pipeline.report.scenes import scenes_of
 from gpu_restore.pipeline.report.write import gate_data, plotted_pairs
@@ -20,7 +24,6 @@ from gpu_restore.report.squares import Detail, sample_row, square_facts
 from gpu_restore.report.views import GATE_ASSETS
 from gpu_restore.threads import made_once
 from gpu_restore.viewer.cells import SceneCells
-from gpu_restore.viewer.corrections import FILE, Corrections
 from gpu_restore.viewer.pixels import MOST_HALVINGS, SIDE, Look, Pixels, Tile, blend
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -34,7 +37,7 @@ class Study:
             raise InputError(
                 f"{results.path} has no thresholds yet; use `run` or `normalize` first."
             )
-        self.results, self.corrections = results, Corrections(results)
+        self.results = results
         self.stamp = make_key(results.normalization.key)
         self.samples, self.types = list(results.samples), type_names(results)
         self.scenes = [scene for slide in results.slides for scene in scenes_of(results, slide)]
@@ -42,7 +45,7 @@ class Study:
             sample: i for i, scene in enumerate(self.scenes) for sample in scene.samples
         }
         self.flagged = flag_squares(results.thresholds)
-        self.corrections.wanted()  # a file that cannot be read is refused at the start
+        waiting_gates(results)  # a file that cannot be read is refused at the start
         self.called = made_once(2)(lambda slide: Called.read(results, slide, self.types))
         self.cells = made_once(2)(self._cells)
         self.evidence = made_once(8)(self._evidence)
@@ -65,13 +68,25 @@ class Study:
             **gate_data(results, self.flagged),
             "samples": samples,
             "types": list(zip(self.types, colours_of(self.types), strict=True)),
-            "corrections": self.corrections.pending(),
-            **{"stamp": self.stamp, "notes": notes, "file": FILE},
+            "corrections": waiting_gates(results),
+            **{"stamp": self.stamp, "notes": notes, "file": GATES},
             **{"side": SIDE, "draftsFrom": MOST_HALVINGS + 1},
         }
         assets = [*GATE_ASSETS, *(str(_ASSETS / name) for name in _OWN)]
         title = f"gpu_restore: {results.path.name}"
         return page(title, "", [asset(_ASSETS / "viewer.html")], data, assets, is_served=True)
+
+    def correct(self, rows: Iterable[Sequence]) -> None:
+        """Save corrections in the folder. One with no threshold takes a gate away."""
+        panels, gates = {**self.results.panels, "": self.results.markers}, []
+        for sample, marker, level, carry in rows:
+            if level in (None, REMOVED, AUTOMATIC):
+                gates.append(Gate(str(sample), str(marker), level or REMOVED, False))
+            elif marker in panels.get(sample, ()) and 0 < level < float("inf"):
+                gates.append(Gate(sample, marker, float(level), bool(carry and sample)))
+            else:
+                raise InputError(f"{level} is no gate for {marker} in {sample}.")
+        Corrections.correct(self.results.path, gates, self.results.panels)
 
     def prepare(self) -> None:
         """Make what the page will ask for first, while the browser is still reading it."""

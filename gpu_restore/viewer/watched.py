@@ -34,15 +34,11 @@ class Watched:
     def correct(self, rows: Iterable[Sequence]) -> None:
         """Corrections go by names, so those of a page that is out of date still count."""
         with self._lock:
-            self.study().corrections.make(rows)
+            self.study().correct(rows)
 
     def apply(self) -> None:
         with self._lock:
-            study = self.study()
-            corrections = study.corrections
-            corrections.write()
-            notes = apply_gates(study.results, corrections.wanted(), corrections.path)
-            self.study().corrections.write()
+            notes = apply_gates(self.study().results)
             self._notes = ["The corrections are applied.", *notes]
 
     def _last_change(self) -> tuple[int, int]:

@@ -1,14 +1,16 @@
 """Types with no set-up, and the tables that are counted from them."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import gpu_restore
 from gpu_restore.pipeline.normalize.again import apply_gates
-from gpu_restore.pipeline.normalize.gates import Gate
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.simulation.tables import simulate_crowd
+from gpu_restore.viewer.study import Study
 from tests.report.helpers import page_data
 
 OURS = {"Tumour": "Epithelial", "Fibroblast": "Stromal", "Helper T": "CD4 T"}
@@ -133,14 +135,21 @@ def test_rules_that_were_taken_back_outlast_a_run_without_them(tmp_path):
     rules = out / "cell_type_rules.csv"
     rules.write_text(rules.read_text().replace("Epithelial", "Tumour"))
     gpu_restore.normalize(cells, out, cell_types=rules, **QUICK)
-    apply_gates(gpu_restore.Results(out), [Gate("slide1", "CD3", 500, False)], tmp_path / "g.csv")
+    Study(gpu_restore.Results(out)).correct([["slide1", "CD3", 500, False]])
+    apply_gates(gpu_restore.Results(out))
+    assert "Tumour" in set(gpu_restore.normalize(cells, out, **QUICK).cell_types()["cell_type"])
     assert not list(out.glob("*edited*"))
-    with pytest.warns(gpu_restore.InputWarning) as told:
-        gpu_restore.normalize(cells, out, **QUICK)
-    (kept,) = out.glob("cell_type_rules-edited-*.csv")
-    assert "Tumour" in kept.read_text() and any(kept.name in str(w.message) for w in told)
-    gpu_restore.normalize(cells, out, rule="p99", **QUICK)
-    assert list(out.glob("*edited*")) == [kept]
+
+
+def test_types_do_not_change_silently_after_a_pickle_or_a_merge():
+    cells = crowd()[0]
+    normalized = gpu_restore.apply_thresholds(cells, gpu_restore.find_thresholds(cells))
+    copies = [pickle.loads(pickle.dumps(normalized)), normalized.merge(cells[["CellID"]])]
+    plain = gpu_restore.name_cells(normalized.drop(columns="CellID"))
+    for copy in [*copies, normalized.assign(Sample="renamed")]:
+        with pytest.raises(gpu_restore.InputError, match="lost the link"):
+            gpu_restore.name_cells(copy)
+        assert gpu_restore.name_cells(copy.drop(columns="CellID")).equals(plain)
 
 
 @pytest.mark.parametrize("change", [{"CD3": "CD3e"}, {"CD3": "Unknown1"}, {"CD68": "CD163"}])

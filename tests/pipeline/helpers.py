@@ -60,4 +60,4 @@ def assert_same_results(first, second):
 
 
 def files(folder):
-    return sorted(str(p.relative_to(folder)) for p in folder.rglob("*") if p.name != ".lock")
+    return sorted(str(p.relative_to(folder)) for p in folder.rglob("*") if "lock" not in p.name)

@@ -82,17 +82,9 @@ def test_a_missing_threshold_is_a_missing_call(tmp_path):
     np.testing.assert_allclose(given.layers["restore_scaled"], exported.layers["scaled"], rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "later", [None, {"a": {"CD45": 500}}, {"a": {"CD45": 500}, "b": {"CD45": 9}}]
-)
-def test_gates_that_a_run_lacks_are_kept_and_told_of(tmp_path, later):
-    tables, out = {name: table(Model(500), i) for i, name in enumerate("ab")}, tmp_path / "out"
-    first = gpu_restore.normalize(
-        tables, out, gates={"a": {"CD45": 500}, "b": {"CD45": 1.234}}, report=False
-    ).gates
-    with pytest.warns(
-        gpu_restore.InputWarning, match="(lacks|changes) the hand-set gates for .*CD45 in b"
-    ):
-        gpu_restore.normalize(tables, out, gates=later, report=False)
-    (kept,) = out.glob("gates-earlier-*.csv")
-    assert gpu_restore.normalize(tables, out, gates=kept, report=False).gates == first
+def test_one_sample_can_stay_automatic_beside_a_shared_gate():
+    automatic = gated().loc["CD45", "threshold"]
+    for shared in ("a", "CD45", 700, "yes"), ("", "CD45", 700, ""):
+        found = gated(shared, ("b", "CD45", "Automatic", "")).loc["CD45"]
+        assert found["threshold"]["b"] == automatic["b"] and found["status"]["b"] == "paired"
+        assert found["status"]["c"] in ("manual", "carried")

@@ -4,9 +4,7 @@ import resource
 import shutil
 import signal
 import subprocess
-import threading
 import time
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -64,7 +62,7 @@ def test_only_what_a_change_affects_is_redone(slides, tmp_path, work_done):
         ([*slides[:2], own], {"expand": 1}, (three, three)),
     ]
     for images, options, expected in steps:
-        gpu_restore.run(images, out, **options)
+        gpu_restore.run(images, out, **options, reset_corrections=True)
         assert work_done() == expected, options
         clean = gpu_restore.run(images, **options)
         assert_same_results(out, clean.path)
@@ -121,36 +119,6 @@ def test_a_changed_table_is_read_again(tmp_path, work_done):
     assert work_done() == ([], ["b"])
     clean = gpu_restore.normalize(paths)
     assert_same_results(tmp_path / "out", clean.path)
-
-
-@pytest.mark.filterwarnings("ignore::gpu_restore.InputWarning")
-def test_a_kill_between_any_two_changes_is_survived(slides, tmp_path, monkeypatch):
-    """A copy of the folder before each rename is what `kill -9` would have left there."""
-    out, moments, lock = tmp_path / "out", [], threading.Lock()
-    old, new = {"expand": 1, "clusters": 2}, {"expand": 3, "clusters": 3}
-    before = gpu_restore.run(slides[0], **old)
-    shutil.copytree(before.path, out)
-
-    def watched(change):
-        def wrapper(path, *arguments, **options):
-            with lock:
-                if ".work" not in str(arguments[0] if arguments else path):
-                    moments.append(shutil.copytree(out, tmp_path / f"moment{len(moments)}"))
-                return change(path, *arguments, **options)
-
-        return wrapper
-
-    with monkeypatch.context() as patch:
-        for name in ("replace", "rename"):
-            patch.setattr(Path, name, watched(getattr(Path, name)))
-        gpu_restore.run(slides[0], out, **new)
-    assert len(moments) >= 10
-    for number, moment in enumerate(moments):
-        # The user may go on with the new settings, or go back to the old.
-        options, expected = (new, out) if number % 2 else (old, before.path)
-        gpu_restore.run(slides[0], moment, **options)
-        assert_same_results(moment, expected)
-        assert files(moment) == files(expected)
 
 
 def start_and_wait_for_a_slide(slides, tmp_path):

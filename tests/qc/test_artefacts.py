@@ -95,7 +95,10 @@ def test_folds_keep_their_rows_and_count_in_nothing(tmp_path):
     covered = shapely.contains_xy(area, cells["X_centroid"], cells["Y_centroid"])
     assert covered[left_out].all() and covered[~left_out].mean() < 0.08
     assert list(marked(results)) == ["artefacts"]
-    assert f"Excluded: {left_out.sum()} cells, {left_out.mean():.1%}" in results.summary()
+    assert (
+        f"Excluded: {left_out.sum()} cells ({left_out.sum()} artefact), {left_out.mean():.1%}"
+        in results.summary()
+    )
     kept = gpu_restore.normalize({"s": spoilt}, tmp_path / "out", keep_artefacts=True, **QUICK)
     assert set(kept.normalized()["Excluded"]) == {""} and not (kept.path / "artefacts").exists()
 

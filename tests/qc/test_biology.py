@@ -56,7 +56,7 @@ def test_a_shared_gradient_is_levelled_and_a_markers_own_stays():
 def test_a_fold_that_no_lineages_confirm_is_outlined_for_the_user(tmp_path):
     cells, channels, (u, v) = tissue()
     in_fold = artefacts.fold(u, v, 0.1)
-    cells = times(cells, channels, 1 + 3 * in_fold).drop(columns=channels[1:4])
+    cells = times(cells, channels, 1 + 3 * in_fold).drop(columns=channels[1:4] + channels[9:])
     cells = cells.rename(columns={name: f"M{i}" for i, name in enumerate(channels[4:])})
     results = gpu_restore.normalize({"s": cells}, tmp_path / "out", clusters=0)
     assert set(results.normalized()["Excluded"]) == {""} and results.thresholds["uncertain"].all()

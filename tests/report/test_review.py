@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import gpu_restore
+from gpu_restore.viewer.study import Study
 from tests.report.browser import draw_everything
 from tests.report.helpers import choose, report, save, settle, shown_share, square, table
 
@@ -130,6 +131,32 @@ def test_a_saved_correction_does_not_come_back_over_a_later_gate(browser, tmp_pa
         page.reload()
         settle(page)
         assert pd.read_csv(save(page, tmp_path))["threshold"].tolist() == [700, 600]
+
+
+def test_a_trial_gives_way_to_the_viewer_and_outlasts_a_new_table(browser, tmp_path):
+    tables, out = {name: table(i) for i, name in enumerate("abc")}, tmp_path / "out"
+    results = gpu_restore.normalize({name: tables[name] for name in "ab"}, out, clusters=0)
+    with report(results, browser) as page:
+        for sample in "ab":
+            choose(page, results, sample, "CD3")
+            page.fill("#threshold", "500")
+        Study(results).correct([["a", "CD3", 700, False]])
+        gpu_restore.normalize(tables, out, clusters=0)
+        page.reload()
+        settle(page)
+        assert page.evaluate("GATES.corrections") == [["b", "CD3", 500, False]]
+        gates = gpu_restore.normalize(tables, out, gates=save(page, tmp_path), report=False).gates
+    assert gates == [["a", "CD3", 700, False], ["b", "CD3", 500, False]]
+
+
+def test_automatic_takes_one_sample_out_of_a_carried_gate(browser, tmp_path):
+    results = normalize(tmp_path / "out", [(SAMPLES[0], "PanCK", 900, True)])
+    with report(results, browser) as page:
+        choose(page, results, SAMPLES[1], "PanCK")
+        page.click("#reset")
+        assert page.text_content("#reset") == "As the others"
+        status = by_square(normalize(tmp_path / "out", save(page, tmp_path)), "status")
+    assert [status[sample, "PanCK"] for sample in SAMPLES[:3]] == ["manual", "paired", "carried"]
 
 
 def test_a_gate_of_the_run_can_be_made_automatic(results, browser, tmp_path):

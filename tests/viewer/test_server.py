@@ -19,8 +19,8 @@ from skimage.transform import downscale_local_mean
 import gpu_restore
 from gpu_restore import InputError
 from gpu_restore.io.images import open_image
+from gpu_restore.pipeline.corrections.kept import waiting_gates
 from gpu_restore.simulation.cohort import cohort_slide
-from gpu_restore.viewer.corrections import Corrections
 from gpu_restore.viewer.pixels import AbandonedError, Pixels, Tile, as_long_as
 from gpu_restore.viewer.server import serving
 from tests.report.helpers import table
@@ -119,33 +119,10 @@ def test_applying_gives_what_the_command_gives_and_needs_no_input(tmp_path):
     for part in (lambda r: r.thresholds, lambda r: r.normalized(), lambda r: r.cell_types()):
         pd.testing.assert_frame_equal(part(ours), part(theirs))
     assert "1.234" in (ours.path / "report.html").read_text(encoding="utf-8")
-    assert not Corrections(ours).pending() and not list(ours.path.glob("gates-earlier*"))
+    assert not waiting_gates(ours) and not list(ours.path.glob("gates-earlier*"))
 
 
-def test_corrections_and_a_later_runs_gates_are_both_kept(tmp_path):
-    tables, out = {"a": table(0), "b": table(1)}, tmp_path / "out"
-    first = gpu_restore.normalize(tables, out, gates={"a": {"CD3": 400}}, **QUICK)
-    Corrections(first).make([["a", "CD3", None, False]])
-    assert Corrections(first).pending() == [("a", "CD3", None, False)]
-    Corrections(first).make([["a", "CD45", 500, False], ["b", "CD45", 600, False]])
-    later = gpu_restore.normalize(tables, out, gates={"a": {"CD3": 400, "CD45": 550}}, **QUICK)
-    assert Corrections(later).wanted() == [("a", "CD45", 550, False), ("b", "CD45", 600, False)]
-    fewer = gpu_restore.normalize(
-        {"a": tables["a"]}, out, gates={"a": {"CD3": 400, "CD45": 550}}, **QUICK
-    )
-    assert [gate.sample for gate in Corrections(fewer).wanted()] == ["a"]
-
-
-def test_a_correction_waits_while_its_marker_is_left_out(tmp_path):
-    cells, out = {"a": table(0)}, tmp_path / "out"
-    Corrections(gpu_restore.normalize(cells, out, **QUICK)).make([["a", "CD3", 500, False]])
-    without = Corrections(gpu_restore.normalize(cells, out, exclude="CD3", **QUICK))
-    without.make([["a", "CD45", 600, False]])
-    assert without.wanted() == [("a", "CD45", 600, False)]
-    assert len(Corrections(gpu_restore.normalize(cells, out, **QUICK)).wanted()) == 2
-
-
-@pytest.mark.parametrize("folder", ["tests/format_1", "tests/format_2/out"])
+@pytest.mark.parametrize("folder", ["tests/format_1", "tests/format_2/out", "tests/format_3"])
 def test_an_earlier_releases_results_can_be_corrected_but_not_applied(tmp_path, folder):
     results = gpu_restore.Results(shutil.copytree(folder, tmp_path / "out"))
     with serving(results) as address:
@@ -154,7 +131,7 @@ def test_an_earlier_releases_results_can_be_corrected_but_not_applied(tmp_path, 
         gate = [next(iter(results.samples)), results.markers[0], 5, False]
         assert ask(address, "corrections", [gate])[0] == 200
         status, why = ask(address, "apply", [])
-    assert status == 409 and b"--gates" in why
+    assert status == 409 and b"command again" in why
 
 
 def test_cells_without_thresholds_are_refused():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.folder import atomic_anywhere, read_info, write_json
-from gpu_restore.io.layout import RESERVED
+from gpu_restore.io.layout import GATES, RESERVED
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.results import ResultsFolder
 
@@ -40,7 +40,7 @@ def _check(results: ResultsFolder, out: Path, to: str, is_folder: bool) -> None:
         if used.is_relative_to(out) or out.is_relative_to(used):
             raise InputError(f"Writing {out} would change {used}, an input; name another path.")
     for path in (out, *out.parents):
-        if path.name in RESERVED and _is_results(path.parent):
+        if path.name in (*RESERVED, GATES) and _is_results(path.parent):
             raise InputError(f"{out} is part of the results in {path.parent}; name another path.")
     if not out.exists():
         return

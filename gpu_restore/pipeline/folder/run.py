@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from gpu_restore.errors import InputWarning
-from gpu_restore.io.folder import TemporaryFolder, claim, remove, scratch, write_info, write_json
-from gpu_restore.io.layout import RESERVED, RULES
+from gpu_restore.io.folder import TemporaryFolder, claim, scratch
+from gpu_restore.io.layout import REPORT, RESERVED, RULES
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.records import (
     FailedSlide,
@@ -21,16 +21,19 @@ from gpu_restore.io.records import (
     finished,
     read_outcomes,
 )
-from gpu_restore.io.results import JustMeasured, ResultsFolder
+from gpu_restore.io.results import NextResults, ResultsFolder
 from gpu_restore.names import matches, some
+from gpu_restore.pipeline.corrections.kept import Corrections
 from gpu_restore.pipeline.execution.chores import Chores
 from gpu_restore.pipeline.execution.processes import Processes
+from gpu_restore.pipeline.execution.progress import timed
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.folder.describe import FILE_SETTINGS, describe_run
 from gpu_restore.pipeline.folder.store import Store
 from gpu_restore.pipeline.inputs import is_path, refuse_overwriting
 from gpu_restore.pipeline.understood import Described, understood
+from gpu_restore.report.page import is_whole_page
 
 Metadata = dict[str, dict[str, str]]  # columns of text, by the name of a slide or a sample
 
@@ -55,6 +58,7 @@ class Run:
     arguments: Mapping[str, Any]
     slides: Sequence[Input]
     metadata: Metadata  # as the option gave it
+    corrections: Corrections
     store: Store
     work: Path
     runner: Runner
@@ -65,13 +69,14 @@ class Run:
     timings: dict[str, float] = field(default_factory=dict)
 
     def finish(
-        self, outcomes: Outcomes, normalization: Normalization | None = None
+        self, outcomes: Outcomes, normalization: Normalization | None = None, report: bool = False
     ) -> ResultsFolder:
-        """Write `run.json`, tell the user what deserves a look, and open the results."""
+        """Put the new results in place of the old, and tell the user what deserves a look."""
         store = self.store
+        store.use(finished(outcomes))
         if normalization is None:
-            if store.changed or _panels(outcomes) != _panels(read_outcomes(store.previous)):
-                store.replace_cohort(None)
+            if store.has_new_slides or _panels(outcomes) != _panels(read_outcomes(store.previous)):
+                store.replace_cohort()
             else:  # the cells are as they were, so what was derived from them still holds
                 normalization = store.normalization
         metadata, unmatched = self._metadata(outcomes)
@@ -79,30 +84,30 @@ class Run:
             outcomes = outcomes | {r.name: _screened(r, normalization) for r in finished(outcomes)}
             if normalization is not store.normalization or metadata != store.previous["metadata"]:
                 normalization = store.add_metadata(normalization, metadata)
-        if store.changed:
-            remove(store.out / "report.html")
-        store.keep_dropped_gates(normalization)
         others = store.others(list(outcomes))
-        write_info(
-            store.out,
-            "results",
+        info = {
             **describe_run(self.command, self.arguments, self.runner),
-            timings=self._timings(),
-            slides={name: outcome.to_json() for name, outcome in outcomes.items()},
-            other_slides=others,
-            metadata=metadata,
+            "slides": {name: outcome.to_json() for name, outcome in outcomes.items()},
+            "other_slides": others,
+            "metadata": metadata,
             **({"normalization": normalization.to_json()} if normalization else {}),
-        )
+        }
+        images = {s.name: s.held_image for s in self.slides if s.held_image is not None}
+        if store.swap:
+            store.swap.drop(store.out / REPORT)
+        if report and (store.swap or not is_whole_page(store.out / REPORT)):
+            from gpu_restore.pipeline.report.write import write_report
+
+            store.swap.put(REPORT)
+            runner = self.runner if images else self.processes.runner_for(finished(outcomes))
+            with timed(self.timings, "report"):
+                is_checked = self.command != "normalize"
+                write_report(NextResults(store.swap, info, images, is_checked), runner)
+        self.corrections.save(store.out, outcomes.keys() - {r.name for r in finished(outcomes)})
+        store.swap.commit("results", **info, timings=self._timings())
         for note in self._notes(outcomes, unmatched, others):
             warnings.warn(note, InputWarning, stacklevel=1)
-        images = {s.name: s.held_image for s in self.slides if s.held_image is not None}
-        kind = ResultsFolder if self.command == "normalize" else JustMeasured
-        return kind(store.out, images, keep=self.temporary)
-
-    def add_time(self, folder: ResultsFolder) -> None:
-        """Count what was done after `finish`, so that the time told is the time waited."""
-        folder.info["timings"] = self._timings()
-        write_json(folder.info, folder.path / "run.json")
+        return ResultsFolder(store.out, images, keep=self.temporary)
 
     def _timings(self) -> dict[str, float]:
         return {**self.timings, "total": round(time.perf_counter() - self.started, 4)}
@@ -113,6 +118,7 @@ class Run:
             if isinstance(outcome, FailedSlide):
                 yield f"{name} failed: {outcome.error}"
         yield from self.store.kept
+        yield from self.corrections.notes
         if unmatched:
             yield f"--metadata names samples that this run lacks: {some(unmatched)}."
         if others:
@@ -139,7 +145,11 @@ class Run:
 
 @contextmanager
 def open_run(
-    command: str, arguments: Mapping[str, Any], slides: Sequence[Input], started: float
+    command: str,
+    arguments: Mapping[str, Any],
+    slides: Sequence[Input],
+    corrections: Corrections,
+    started: float,
 ) -> Iterator[Run]:
     """`arguments` are those of the command's function, by their keywords."""
     metadata = _read_metadata(arguments["metadata"])
@@ -167,7 +177,8 @@ def open_run(
             arguments,
             slides,
             metadata,
-            Store(out, [RULES] * is_own),
+            corrections,
+            Store(out, work, [RULES] * is_own),
             work,
             runner,
             processes,

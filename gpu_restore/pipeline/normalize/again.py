@@ -1,25 +1,24 @@
 """Other gates for a finished folder, with every other choice as it was. No input is needed."""
 
-from pathlib import Path
-
 from gpu_restore import __version__
 from gpu_restore.errors import InputError
-from gpu_restore.io.folder import claim, scratch, write_info
-from gpu_restore.io.layout import RULES
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.folder import claim, scratch
+from gpu_restore.io.layout import GATES, REPORT
+from gpu_restore.io.results import NextResults, ResultsFolder
 from gpu_restore.phenotype.cell_types import Naming
+from gpu_restore.pipeline.corrections.gates import Gates
+from gpu_restore.pipeline.corrections.kept import Corrections
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.folder.store import Store
 from gpu_restore.pipeline.normalize.choices import Choices
 from gpu_restore.pipeline.normalize.cohort import normalize_cohort
-from gpu_restore.pipeline.normalize.gates import Gate, Gates
 from gpu_restore.pipeline.normalize.screen import Cleaning
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.restore import Settings
 
 
-def apply_gates(given: ResultsFolder, gates: list[Gate], source: Path) -> list[str]:
-    """Returns what the user should know. `source` is a file that holds the gates."""
+def apply_gates(given: ResultsFolder) -> list[str]:
+    """Use the gates that the folder has saved. Returns what the user should know."""
     # A folder from a GPU node may be looked at on a machine without one.
     backend = "numpy" if given.info["backend"] == "numpy" else "auto"
     with (
@@ -28,29 +27,28 @@ def apply_gates(given: ResultsFolder, gates: list[Gate], source: Path) -> list[s
         open_runner(backend, local=True) as runner,
     ):
         # Opened again, now that no run can change it.
-        results, store = ResultsFolder(out), Store(out, [RULES])
-        info, how = results.info, results.normalization
+        results, store = ResultsFolder(out), Store(out, work)
+        info, how, panels = results.info, results.normalization, results.panels
         if how.release != __version__:
             raise InputError(
-                "These results are of another release, whose thresholds may differ; give the "
-                f"run's command again with --gates {source}."
+                "These results are of another release, whose thresholds may differ. The "
+                "corrections are saved: give the run's command again to apply them."
             )
+        gates = Corrections(out).gates.respelt(panels).within(panels)
         choices = Choices(
             Settings(method=how.method, rule=how.rule),
             how.scope,
             how.clusters,
             how.pairs,
-            Gates(str(source), gates),
+            Gates(list(gates.values()), where=GATES),
             Naming(results.cell_type_rules),
             Cleaning(how.levelling, how.keep_artefacts),
         )
-        found = normalize_cohort(results.outcomes, choices, store, work, runner, False)
-        if store.changed:
-            found = store.add_metadata(found, info["metadata"])
-            settings = info["settings"] | {"gates": str(source)}
-            info.update(settings=settings, normalization=found.to_json())
-            write_info(out, **info)
-            store.forget_earlier_gates()
-            if settings.get("report", True):
-                write_report(ResultsFolder(out, given.held_images), runner)
+        found = normalize_cohort(results.outcomes, choices, store, runner, False)
+        if store.swap:
+            info["normalization"] = store.add_metadata(found, info["metadata"]).to_json()
+            if info["settings"].get("report", True):
+                store.swap.put(REPORT)
+                write_report(NextResults(store.swap, info, given.held_images, False), runner)
+            store.swap.commit(**info)
     return store.kept

@@ -10,8 +10,9 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.user_sheets import read_gates, read_pairs, read_rules
 from gpu_restore.phenotype.built_in import built_in_rules
 from gpu_restore.phenotype.cell_types import Naming
+from gpu_restore.pipeline.corrections.gates import Gate, Gates
+from gpu_restore.pipeline.corrections.kept import Corrections
 from gpu_restore.pipeline.inputs import is_path
-from gpu_restore.pipeline.normalize.gates import Gate, Gates
 from gpu_restore.pipeline.normalize.screen import Cleaning
 from gpu_restore.restore import Settings
 
@@ -47,6 +48,7 @@ def read_choices(
     scope: str,
     levelling: bool,
     keep_artefacts: bool,
+    corrections: Corrections | None = None,
 ) -> Choices:
     by_slide = [[c.name for c in panel if c.marker] for panel in panels]
     markers = list(dict.fromkeys(marker for own in by_slide for marker in own))
@@ -56,17 +58,27 @@ def read_choices(
         raise InputError(f"There is no scope {scope!r}; choose from {', '.join(SCOPES)}.")
     clusters = 0 if clusters is None else clusters
     check_clusters(clusters)
-    rows = [] if gates is None else read_gates(gates, markers).itertuples(index=False)
-    in_all = set(markers).intersection(*by_slide)
-    rules = (
-        built_in_rules(markers, in_all) if cell_types is None else read_rules(cell_types, markers)
-    )
+    given = Gates([]) if gates is None else _read_gates(gates, markers)
+    rules = None if cell_types is None else read_rules(cell_types, markers)
+    if corrections:
+        rules = corrections.with_rules(rules, cell_types, markers)
+    if rules is None:
+        rules = built_in_rules(markers, set(markers).intersection(*by_slide))
     return Choices(
         Settings(method=method, rule=rule),
         scope,
         int(clusters),
         {} if pairs is None else read_pairs(pairs, markers),
-        Gates(str(gates) if is_path(gates) else "gates", [Gate(*row) for row in rows]),
+        given,
         Naming(rules),
         Cleaning(bool(levelling), bool(keep_artefacts)),
     )
+
+
+def _read_gates(source: Any, markers: list[str]) -> Gates:
+    table = read_gates(source, markers)
+    rows = [Gate(*row[:4]) for row in table.itertuples(index=False)]
+    repeated = (
+        g.place for g, same in zip(rows, table.get("is_repeated", ()), strict=False) if same
+    )
+    return Gates(rows, source, str(source) if is_path(source) else "gates", frozenset(repeated))

@@ -11,16 +11,16 @@ from gpu_restore.backends import Backend
 from gpu_restore.io.cell_files import is_whole, write_table
 from gpu_restore.io.layout import COHORT_SHEETS, RULES, slide_path
 from gpu_restore.io.paths import checksum
-from gpu_restore.io.records import Normalization, Outcomes, Screening, finished
+from gpu_restore.io.records import Normalization, Outcomes, Screening, finished, panels_of
 from gpu_restore.io.sheets import write_sheet
 from gpu_restore.phenotype.clusters import Model, fit_clusters, numbering_by_size
+from gpu_restore.pipeline.corrections.gates import Gates
 from gpu_restore.pipeline.execution.progress import bar
 from gpu_restore.pipeline.execution.runner import Runner
 from gpu_restore.pipeline.execution.workspace import OnDisk
 from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.normalize.choices import Choices
 from gpu_restore.pipeline.normalize.divide import Divided, divide
-from gpu_restore.pipeline.normalize.gates import Gates
 from gpu_restore.pipeline.normalize.screen import write_outlines
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
 from gpu_restore.pipeline.normalize.study import composition, study_tables
@@ -32,17 +32,22 @@ def check_samples(outcomes: Outcomes, choices: Choices) -> Gates:
     """Refuse samples that share a name and gates that fit none; return the gates."""
     records = finished(outcomes)
     require_distinct(sample for record in records for sample in record.samples)
-    panels = {sample: record.markers for record in records for sample in record.samples}
-    return choices.gates.named(panels, list(outcomes.keys() - {record.name for record in records}))
+    return choices.gates.named(
+        panels_of(outcomes), list(outcomes.keys() - {record.name for record in records})
+    )
 
 
 def normalize_cohort(
-    outcomes: Outcomes, choices: Choices, store: Store, work: Path, runner: Runner, progress: bool
+    outcomes: Outcomes, choices: Choices, store: Store, runner: Runner, progress: bool
 ) -> Normalization:
-    """Bring the cohort's outputs up to date, and describe them."""
-    gates, workspace = check_samples(outcomes, choices), OnDisk(work)
+    """Make the cohort's outputs unless they are up to date, and describe them.
+
+    The gates of `choices` are the ones to use, under the samples' own names.
+    """
+    gates, work = choices.gates, store.swap.work
+    workspace = OnDisk(work)
     slides = [
-        SlideCells.open(number, record, slide_path(store.out, "cells", record.name), workspace)
+        SlideCells.open(number, record, store.path(record, "cells"), workspace)
         for number, record in enumerate(finished(outcomes))
     ]
     sizes_of_pixels = [record.pixel_size for record in finished(outcomes)]
@@ -82,7 +87,7 @@ def normalize_cohort(
     }
     for name, table in sheets.items():
         write_sheet(table, work / name)
-    store.replace_cohort(work)
+    store.replace_cohort()
     return Normalization(
         **asdict(choices.settings),
         scope=choices.scope,
@@ -94,7 +99,7 @@ def normalize_cohort(
         kmeans=model.engine,
         compartments={s.slide: {m: s.compartments[m] for m in s.markers} for s in slides},
         slides={slide.slide: found for slide, found in zip(slides, screened, strict=True)},
-        checksums={name: checksum(store.out / name) for name in COHORT_SHEETS},
+        checksums={name: checksum(work / name) for name in COHORT_SHEETS},
         key=key,
     )
 
@@ -104,7 +109,14 @@ def _key(
 ) -> str:
     """A hash of everything that the cohort's outputs depend on."""
     rules = choices.naming.rules.to_dict("list")
-    how = choices.settings, choices.scope, choices.clusters, choices.pairs, gates.rows, rules
+    how = (
+        choices.settings,
+        choices.scope,
+        choices.clusters,
+        choices.pairs,
+        sorted(gates.rows),
+        rules,
+    )
     return make_key(
         [(s.slide, s.key, s.channels) for s in slides], about, how, choices.cleaning, backend.name
     )

@@ -20,10 +20,11 @@ from gpu_restore.io.records import FailedSlide, FromTable, Outcomes, SlideRecord
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.io.tables import Table, open_table
 from gpu_restore.limits import SAMPLES, require_at_most
+from gpu_restore.pipeline.corrections.kept import Corrections
 from gpu_restore.pipeline.execution.attempts import attempt
 from gpu_restore.pipeline.execution.progress import bar
 from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.folder.store import Store, make_key
+from gpu_restore.pipeline.folder.store import Store, earlier_names, make_key
 from gpu_restore.pipeline.inputs import check_pixel_size, is_path, join_panels, listed, name_slides
 from gpu_restore.pipeline.sampling import Sampling, sample_name, write_cells
 from gpu_restore.threads import each
@@ -76,34 +77,39 @@ def open_tables(
     layer: str | None,
     sampling: Sampling,
     pixel_size: float | None = None,
+    out: Path | None = None,
+    corrections: Corrections | None = None,
 ) -> list[TableSlide]:
     check_pixel_size(pixel_size)
     folder = _as_results(tables)
     if folder:
         tables = {name: folder.table_path("cells", name) for name in folder.slides}
     sources, given = listed(tables)
-    names = name_slides(sources, given)
+    names = name_slides(sources, given, earlier_names(out))
     if len(names) > 1 and (sampling.regions or sampling.ignored):
         raise InputError(f"Regions belong to one slide, and {len(names)} tables were given.")
     opened = [open_table(source, sample_column, markers, exclude, layer) for source in sources]
     panels = join_panels([table.channels for table in opened], exclude)
     slides = []
     for name, source, table, panel in zip(names, sources, opened, panels, strict=True):
-        own = sampling
-        if table.micrometres and (sampling.regions or sampling.ignored):
+        own, file = sampling, local_path(source).resolve() if is_path(source) else None
+        if corrections and not (out and file == slide_path(out, "cells", name).resolve()):
+            own = corrections.with_regions(name, sampling)
+        elif corrections:  # the table has its ignored cells marked already
+            corrections.require_regions_kept(name)
+        if table.micrometres and (own.regions or own.ignored):
             if not pixel_size:
                 raise InputError(
                     f"{table.source} has positions in micrometres, and regions are in pixels; "
                     "give --pixel-size, or export the table in pixels."
                 )
-            own = replace(sampling, unit=1 / pixel_size)
+            own = replace(own, unit=1 / pixel_size)
         fingerprint = table.fingerprint()
         key = make_key(fingerprint, sample_column, panel, own.identity(), pixel_size)
-        file = local_path(source).resolve() if is_path(source) else None
         slide = TableSlide(
             name, table, panel, own, key, file, pixel_size=pixel_size, fingerprint=fingerprint
         )
-        is_resampled = bool(sample_column or sampling.needs_centroids)
+        is_resampled = bool(sample_column or own.needs_centroids)
         slides.append(_from_results(slide, folder, is_resampled) if folder else slide)
     return slides
 
@@ -153,16 +159,30 @@ def read_tables(
         raise InputError(first.error)
     ours = {s.name for s in slides if s.measured_in or s.is_stored_in(store.out)}
     tables = {r.name: r.table for r in finished(outcomes) if r.table and r.name not in ours}
-    clashes = sharing_samples({name: table.own_samples for name, table in tables.items()})
+    # The slides of the last results come first, so that they are the ones to keep their names.
+    in_order = [name for name in {**store.previous.get("slides", {}), **tables} if name in tables]
+    earlier = {n: r.table.prefixed for n in in_order if (r := store.saved(n)) and r.table}
+    clashes = sharing_samples({n: table.own_samples for n, table in tables.items()}, earlier)
     wrong = [s for s in slides if s.name in tables and tables[s.name].prefixed != clashes[s.name]]
     read([replace(slide, prefixed=clashes[slide.name]) for slide in wrong])
     return {slide.name: outcomes[slide.name] for slide in slides}
 
 
-def sharing_samples(samples: Mapping[str, Sequence[str]]) -> dict[str, bool]:
-    """Samples of the same name in two tables were stained apart, so they must be kept apart."""
+def sharing_samples(
+    samples: Mapping[str, Sequence[str]], earlier: Mapping[str, bool]
+) -> dict[str, bool]:
+    """Which tables put their name before their samples', since another has samples so named.
+
+    Those were stained apart, so they must be kept apart. A table does as it did `earlier`, if it
+    can, because gates go by the samples' names.
+    """
     uses = Counter(sample for own in samples.values() for sample in own)
-    return {slide: any(uses[sample] > 1 for sample in own) for slide, own in samples.items()}
+    found = {slide: any(uses[sample] > 1 for sample in own) for slide, own in samples.items()}
+    taken: set[str] = set()
+    for slide, was_prefixed in earlier.items():
+        found[slide] = was_prefixed or not taken.isdisjoint(samples[slide])
+        taken.update(() if found[slide] else samples[slide])
+    return found
 
 
 def prefix_samples(batch: Batch, slide: str) -> None:
@@ -182,7 +202,7 @@ def keep_tables(outcomes: Outcomes, store: Store, work: Path) -> Outcomes:
 
 def _known(slide: TableSlide, store: Store, work: Path) -> SlideRecord | None:
     """The record of a slide whose table need not be read."""
-    saved = store.saved(slide.name)
+    saved = store.saved(slide.name, may_wait=False)
     if slide.is_stored_in(store.out):
         if not saved and slide.measured_in:  # its resume record is lost, but `run.json` has it too
             saved = slide.measured_in.record(slide.name)
@@ -205,7 +225,7 @@ def _known(slide: TableSlide, store: Store, work: Path) -> SlideRecord | None:
         )
     if slide.measured_in:
         return _copy(slide, slide.measured_in, store.out, work)
-    if saved and saved.table and saved.table.input_key == slide.key:
+    if saved := store.saved(slide.name, lambda r: r.table and r.table.input_key == slide.key):
         return replace(saved, source=public(slide.table.source), reused=True)
     return None
 

@@ -11,10 +11,10 @@ import pandas as pd
 from gpu_restore.backends import Backend
 from gpu_restore.io.folder import write_json
 from gpu_restore.io.records import Screening
+from gpu_restore.pipeline.corrections.gates import Gates
 from gpu_restore.pipeline.execution.progress import Advance
 from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.normalize.choices import Choices
-from gpu_restore.pipeline.normalize.gates import Gates
 from gpu_restore.pipeline.normalize.screen import Screen
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
 from gpu_restore.restore import (

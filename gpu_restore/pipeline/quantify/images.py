@@ -1,7 +1,7 @@
 """Open and check every image of a cohort before any work starts."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -94,7 +94,9 @@ class Slide:
                 raise InputError(f"{image.source} changed while it was read; run again.")
 
 
-def open_slides(images: Any, options: SlideOptions) -> list[Slide]:
+def open_slides(
+    images: Any, options: SlideOptions, earlier_names: Mapping[str, str] | None = None
+) -> list[Slide]:
     check_pixel_size(options.pixel_size)
     rows = [each for row in _rows(images) for each in _by_acquisition(row)]
     for option in _ONE_SLIDE:
@@ -103,7 +105,9 @@ def open_slides(images: Any, options: SlideOptions) -> list[Slide]:
                 f"--{option.replace('_', '-')} belongs to one slide, and {len(rows)} were given; "
                 f"list them in a sample sheet with a `{option}` column."
             )
-    names = name_slides([row["image"] for row in rows], [row.get("sample") for row in rows])
+    names = name_slides(
+        [row["image"] for row in rows], [row.get("sample") for row in rows], earlier_names
+    )
     slides = [_open(name, row, options) for name, row in zip(names, rows, strict=True)]
     require_distinct(s for slide in slides for s in slide.sampling.known_samples(slide.name))
     panels = join_panels([slide.channels for slide in slides], options.exclude)

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from gpu_restore.channel import Channel, renamed_columns
 from gpu_restore.io.cell_files import Batch, read_batches
-from gpu_restore.io.layout import slide_path
-from gpu_restore.io.paths import public, relative_source, size_of
+from gpu_restore.io.paths import public, relative_source
 from gpu_restore.io.records import FromImage, SlideRecord
 from gpu_restore.io.results import counted
 from gpu_restore.pipeline.folder.store import make_key
@@ -18,16 +17,9 @@ from gpu_restore.pipeline.quantify.register import shift_notes
 from gpu_restore.pipeline.quantify.segmentation import Segmentation
 
 
-def describe_input(
-    slide: Slide, how: Segmentation, out: Path, earlier: FromImage | None
-) -> tuple[FromImage, bool]:
-    """What is known of a slide before it is measured, and whether `earlier` still holds.
-
-    If it does, the description keeps what the earlier measuring found.
-    """
-    key, labels = _measure_key(slide, how), slide_path(out, "labels", slide.name)
-    holds = bool(earlier and earlier.measure_key == key and size_of(labels) >= earlier.label_bytes)
-    start = earlier if earlier and holds else FromImage(fingerprint="", shape=(), pixel_size=None)
+def describe_input(slide: Slide, key: str, out: Path, earlier: FromImage | None) -> FromImage:
+    """What is known of a slide before it is measured, with what an `earlier` measuring found."""
+    start = earlier or FromImage(fingerprint="", shape=(), pixel_size=None)
     return replace(
         start,
         fingerprint=slide.fingerprints[0],
@@ -39,10 +31,10 @@ def describe_input(
         mask=public(slide.mask.source) if slide.mask else None,
         nuclear_mask=public(slide.nuclear_mask.source) if slide.nuclear_mask else None,
         measure_key=key,
-    ), holds
+    )
 
 
-def _measure_key(slide: Slide, how: Segmentation) -> str:
+def measure_key(slide: Slide, how: Segmentation) -> str:
     """Everything that the labels and the means depend on. Tile, workers and backend do not."""
     cells = None
     if not slide.mask:

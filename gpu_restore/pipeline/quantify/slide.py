@@ -33,7 +33,12 @@ from gpu_restore.pipeline.quantify.label import LabelPass, nuclear_plane
 from gpu_restore.pipeline.quantify.matching import MatchPass
 from gpu_restore.pipeline.quantify.measure import Measured, MeasurePass, Rows, hot_pixels_in
 from gpu_restore.pipeline.quantify.register import find_shifts
-from gpu_restore.pipeline.quantify.resume import RenamedRows, describe_input, slide_notes
+from gpu_restore.pipeline.quantify.resume import (
+    RenamedRows,
+    describe_input,
+    measure_key,
+    slide_notes,
+)
 from gpu_restore.pipeline.quantify.segmentation import Segmentation
 from gpu_restore.pipeline.sampling import Written, write_cells
 from gpu_restore.threads import allowing
@@ -59,17 +64,23 @@ def _update(
 ) -> SlideRecord:
     """Redo only what has changed. A slide that is `small` goes to a worker process whole."""
     store, source = run.store, public(slide.image.source)
-    store.bring_back(slide.name)
-    saved = store.saved(slide.name)
-    image, still_measured = describe_input(slide, how, store.out, saved.image if saved else None)
+    key = measure_key(slide, how)
+
+    def holds(record: SlideRecord) -> bool:
+        earlier, labels = record.image, store.path(record, "labels")
+        return bool(
+            earlier and earlier.measure_key == key and size_of(labels) >= earlier.label_bytes
+        )
+
+    saved = store.saved(slide.name, holds)
+    image = describe_input(slide, key, store.out, saved.image if saved else None)
     table_key = make_key(image.measure_key, slide.channels, slide.sampling.identity())
-    if saved and still_measured and saved.table_key == table_key:
+    if saved and saved.table_key == table_key:
         advance(1)
         return replace(store.amend(replace(saved, source=source, image=image)), reused=True)
     with scratch(store.out, run.chores) as work:
-        if saved and still_measured:
-            stored = slide_path(store.out, "cells", slide.name)
-            rows = RenamedRows(stored, saved.channels, slide.channels)
+        if saved:
+            rows = RenamedRows(store.path(saved, "cells"), saved.channels, slide.channels)
             written = run.runner.call(
                 write_cells, rows, slide.name, slide.channels, slide.sampling, work
             )
@@ -90,9 +101,8 @@ def _update(
             image=image,
         )
         record = replace(record, notes=slide_notes(record, image) + written.notes)
-        return replace(
-            store.replace(record, work, keep_labels=still_measured), reused=still_measured
-        )
+        labels = store.path(saved, "labels") if saved else None
+        return replace(store.replace(record, work, labels), reused=bool(saved))
 
 
 def _measure(

@@ -12,11 +12,12 @@ import pandas as pd
 
 from gpu_restore.io.called import type_names
 from gpu_restore.io.folder import atomic
+from gpu_restore.io.layout import REPORT
+from gpu_restore.io.records import SlideRecord
 from gpu_restore.io.results import ResultsFolder
 from gpu_restore.io.sheets import guard, read_written
 from gpu_restore.phenotype.cell_types import AMBIGUOUS, UNKNOWN
 from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.folder.store import make_key
 from gpu_restore.pipeline.report.gather import Gathered, SampleRows, gather
 from gpu_restore.pipeline.report.pictures import add_pictures
 from gpu_restore.report import attention, embedding, evaluation, phenotypes
@@ -38,8 +39,7 @@ def write_report(results: ResultsFolder, runner: Runner) -> Path:
     else:
         part = attention.attention_section(_slide_findings(results), [], [])
         text = page(_title(results), "No sample has thresholds.", [part])
-    path = results.path / "report.html"
-    with atomic(path) as temporary:
+    with atomic(path := results.file(results.path / REPORT)) as temporary:
         temporary.write_bytes(text.encode())
     return path
 
@@ -79,7 +79,7 @@ def _whole_page(results: ResultsFolder, runner: Runner) -> str:
         *([tissue_section()] if maps else []),
         *cohort_sections,
         *_embedding(results, slides, runner),
-        *_evaluation(results.path / "evaluation"),
+        *_evaluation(results),
     ]
     keys = {"types": types, "clusters": names}
     data = {
@@ -87,8 +87,8 @@ def _whole_page(results: ResultsFolder, runner: Runner) -> str:
         "samples": rows,
         "maps": maps,
         "keys": {kind: list(zip(own, colours_of(own), strict=True)) for kind, own in keys.items()},
-        # Corrections that wait in a browser belong to these cells, whatever gates they have now.
-        "cellsKey": make_key([results.record(slide).table_key for slide in results.slides]),
+        # Corrections that wait in a browser belong to a sample's input, whatever else is added.
+        "inputs": [_input_key(results.record(slide)) for slide in results.samples.values()],
         "sheetNames": _for_sheets([*samples, *markers, *(gate[0] for gate in results.gates)]),
     }
 
@@ -208,12 +208,17 @@ def _embedding(results: ResultsFolder, slides: list[Gathered], runner: Runner) -
     ]
 
 
-def _evaluation(folder: Path) -> list[Html]:
-    if not (folder / "summary.csv").exists():
+def _evaluation(results: ResultsFolder) -> list[Html]:
+    folder = results.path / "evaluation"
+    if not results.file(folder / "summary.csv").exists():
         return []
     paths = {name: folder / f"{name}.csv" for name in evaluation.TABLES}
     tables = {n: read_written(path, evaluation.TEXT) for n, path in paths.items() if path.exists()}
     return [evaluation.evaluation_section(tables)]
+
+
+def _input_key(record: SlideRecord) -> str:
+    return record.image.fingerprint[-12:] if record.image else record.table_key[:12]
 
 
 def _for_sheets(names: list[str]) -> list[tuple[str, str]]:

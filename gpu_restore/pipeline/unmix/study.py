@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputWarning
-from gpu_restore.io.folder import TemporaryFolder, claim, publish, remove, scratch, write_info
+from gpu_restore.io.folder import TemporaryFolder, claim, scratch
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.records import FailedSlide
 from gpu_restore.io.results import counted
 from gpu_restore.io.sheets import write_sheet
+from gpu_restore.io.swap import Swap
 from gpu_restore.names import some
 from gpu_restore.pipeline.execution.progress import timed
 from gpu_restore.pipeline.execution.workers import open_runner
@@ -77,14 +78,13 @@ def unmix_study(study: Study, arguments: Mapping[str, Any]) -> Unmixing:
         notes = _notes(study, tables, scans, failed)
         with timed(timings, "write"):
             _write(study, tables, notes, work)
-        write_info(folder, "unmixing", state="running")
+        swap = Swap(folder, work)
         for name in _OUTPUTS:
             if (work / name).exists():
-                publish(work / name, folder / name)
+                swap.put(name)
             else:
-                remove(folder / name)
-        write_info(
-            folder,
+                swap.drop(folder / name)
+        swap.commit(
             "unmixing",
             **describe_run("unmix", arguments, tasks),
             timings=timings,

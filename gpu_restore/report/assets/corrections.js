@@ -7,15 +7,20 @@ function gatesFile() {
   const name = (text) => quoted(spelt.get(text) ?? text);
   // In some locales 1.234 is over a thousand; 1.2340 can be read in only one way.
   const clear = (number) => String(number).replace(/^\d{1,3}\.\d{3}$/, "$&0");
-  const rows = GATES.rows.map(
-    ([sample, marker, level, carry]) =>
-      `${name(sample)},${name(marker)},${clear(level)},${carry ? "yes" : ""}\r\n`,
-  );
-  return `sample,marker,threshold,carry\r\n${rows.join("")}`;
+  // A folder may have been corrected since this page was made, so the file says which of its gates
+  // only repeat those that were in force.
+  const corrected = byGate(GATES.corrections);
+  const rows = [...byGate([...DATA.gates, ...GATES.corrections]).values()].map((row) => {
+    const [sample, marker, level, carry] = row;
+    const inForce = DATA.gates.length ? [corrected.has(gateKey(row)) ? "" : clear(level)] : [];
+    return [name(sample), name(marker), clear(level), carry ? "yes" : "", ...inForce].join();
+  });
+  const header = `sample,marker,threshold,carry${DATA.gates.length ? ",in_force" : ""}`;
+  return [header, ...rows, ""].join("\r\n");
 }
 
 function keepCorrections() {
-  const key = `gpu_restore ${location.pathname} ${DATA.cellsKey}`;
+  const key = `gpu_restore ${location.pathname}`;
   let isKept = true;
   const withStorage = (act) => {
     try {
@@ -24,21 +29,24 @@ function keepCorrections() {
       isKept = false; // it is switched off, or full
     }
   };
-  const stored = (storage, name) => JSON.parse(storage.getItem(name) ?? "[]");
-  // A correction that was saved is over once a run has brought any other gate for its square:
-  // it was used then, or the user has thought better of it.
+  // Each correction is stored with its sample's input and the gate that it replaced. It is over
+  // once the results have another gate there, unless that is an older one saved from this page.
   const used = byGate(DATA.gates);
-  const usedFor = (row) => JSON.stringify(used.get(gateKey(row)) ?? null);
+  const inputs = new Map(DATA.samples.map(({ name }, i) => [name, DATA.inputs[i]])).set("", "");
+  const about = (row, gate = used.get(gateKey(row))) => JSON.stringify([inputs.get(row[0]), gate]);
+  const isHere = ([sample, marker]) => inputs.has(sample) && DATA.markers.includes(marker);
+  const stored = (storage, name = key) => JSON.parse(storage.getItem(name) ?? "[]");
   const load = () =>
     withStorage((storage) => {
-      const saved = new Map(stored(storage, `${key} saved`));
-      const then = (row) => saved.get(JSON.stringify(row)) ?? usedFor(row);
-      const waits = (row) => !used.has(gateKey(row)) || then(row) === usedFor(row);
-      GATES.restore(stored(storage, key).filter(waits));
-      const waiting = new Set(GATES.corrections.map((row) => JSON.stringify(row)));
-      storage.setItem(`${key} saved`, JSON.stringify([...saved].filter(([row]) => waiting.has(row))));
+      const saved = stored(storage, `${key} saved`);
+      const waiting = stored(storage).filter(([row, then]) => isHere(row) && [then, ...saved].includes(about(row)));
+      GATES.restore(waiting.map(([row]) => row));
     });
-  const store = () => withStorage((storage) => storage.setItem(key, JSON.stringify(GATES.corrections)));
+  const store = () =>
+    withStorage((storage) => {
+      const elsewhere = stored(storage).filter(([row]) => !isHere(row));
+      storage.setItem(key, JSON.stringify([...elsewhere, ...GATES.corrections.map((row) => [row, about(row)])]));
+    });
 
   const show = () => {
     const [gates, corrections] = [GATES.rows.length, GATES.corrections.length];
@@ -57,7 +65,7 @@ function keepCorrections() {
     // The byte order mark makes spreadsheets read names as UTF-8.
     const href = URL.createObjectURL(new Blob(["\ufeff", gatesFile()], { type: "text/csv" }));
     element("a", { href, download: "gates.csv" }).click();
-    const saved = GATES.corrections.map((row) => [JSON.stringify(row), usedFor(row)]);
+    const saved = GATES.corrections.map((row) => about(row, row));
     withStorage((storage) => storage.setItem(`${key} saved`, JSON.stringify(saved)));
     // A page is not told whether its download was allowed.
     tell("Look for gates.csv in your downloads, and give the same command again with --gates gates.csv.");

@@ -1,7 +1,9 @@
 // The gates: those that the run used, and the corrections since. A gate is a row of sample ("" for
-// every sample), marker, threshold and carry. A correction with no threshold takes a gate away.
+// every sample), marker, threshold and carry. In place of a threshold, AUTOMATIC keeps one sample
+// from a gate that its marker shares, and REMOVED in a correction takes a gate away.
 "use strict";
 
+const [AUTOMATIC, REMOVED] = ["automatic", "removed"];
 const gateKey = ([sample, marker]) => JSON.stringify([sample, marker]);
 const byGate = (rows) => new Map(rows.map((row) => [gateKey(row), row]));
 
@@ -18,10 +20,10 @@ class Gates extends EventTarget {
   restore(corrections) {
     const isNew = (row) => {
       const used = this.#used.get(gateKey(row));
-      return used ? used[2] !== row[2] || used[3] !== row[3] : row[2] !== null;
+      return used ? used[2] !== row[2] || used[3] !== row[3] : row[2] !== REMOVED;
     };
     this.corrections = [...byGate(corrections).values()].filter(isNew);
-    this.rows = [...byGate([...DATA.gates, ...this.corrections]).values()].filter((row) => row[2]);
+    this.rows = [...byGate([...DATA.gates, ...this.corrections]).values()].filter((row) => row[2] !== REMOVED);
     this.now = byGate(this.rows);
     this.correctedMarkers = new Set(this.corrections.map((row) => row[1]));
     this.#multiples.clear();
@@ -30,13 +32,13 @@ class Gates extends EventTarget {
 
   correct(rows) {
     // A marker that is carried can no longer have one gate for every sample.
-    const all = [...rows, ...rows.filter((row) => row[3]).map((row) => ["", row[1], null, false])];
+    const all = [...rows, ...rows.filter((row) => row[3]).map((row) => ["", row[1], REMOVED, false])];
     this.restore([...this.corrections, ...all]);
     this.dispatchEvent(new CustomEvent("correct", { detail: all }));
   }
 
   discard() {
-    const asUsed = (row) => this.#used.get(gateKey(row)) ?? [row[0], row[1], null, false];
+    const asUsed = (row) => this.#used.get(gateKey(row)) ?? [row[0], row[1], REMOVED, false];
     this.correct(this.corrections.map(asUsed));
   }
 
@@ -47,16 +49,18 @@ class Gates extends EventTarget {
   // A square's threshold and status, as the next run will make them.
   decide(square) {
     const gate = this.own(square) ?? this.now.get(gateKey(["", square.marker]));
+    if (gate?.[2] === AUTOMATIC) return [square.automatic, "automatic"];
     if (gate) return [gate[2], "manual"];
     const carried = this.#multiple(square) * square.unit;
     return carried ? [carried, "carried"] : [square.automatic, "automatic"];
   }
 
-  // Takes away whichever gate decides a square.
-  makeAutomatic(square) {
-    const gate = this.own(square) ?? this.now.get(gateKey(["", square.marker]));
-    const carriers = this.rows.filter((row) => row[3] && row[1] === square.marker);
-    this.correct(gate ? [[gate[0], gate[1], null, false]] : carriers.map((row) => row.with(3, false)));
+  // Changes this square alone. Pressed again, it gives the square back to its marker's shared gate.
+  toggleAutomatic(square) {
+    const { sample, marker } = square;
+    const isShared = this.rows.some((row) => row[1] === marker && row[0] !== sample.name && (row[3] || !row[0]));
+    const word = isShared && this.own(square)?.[2] !== AUTOMATIC ? AUTOMATIC : REMOVED;
+    this.correct([[sample.name, marker, word, false]]);
   }
 
   // A carried gate is the same multiple of every sample's unit: the geometric mean of several.

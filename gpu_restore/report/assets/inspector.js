@@ -30,7 +30,7 @@ class Inspector {
 
     byId("next").onclick = () => this.step(1);
     byId("previous").onclick = () => this.step(-1);
-    byId("reset").onclick = () => GATES.makeAutomatic(this.chosen);
+    byId("reset").onclick = () => GATES.toggleAutomatic(this.chosen);
     byId("carry").onchange = ({ target }) => GATES.correct([GATES.own(this.chosen).with(3, target.checked)]);
     byId("discard").onclick = () => confirm("Discard all corrections?") && GATES.discard();
     GATES.addEventListener("change", () => this.chosen && this.#showLevel());
@@ -89,7 +89,7 @@ class Inspector {
       const [level, { sample, marker }] = [typedNumber(field.value), this.chosen];
       const isValid = level > 0 && level < Infinity;
       const carry = isValid && Boolean(this.#beforeTyping?.[3]);
-      const row = [sample.name, marker, isValid ? level : null, carry];
+      const row = [sample.name, marker, isValid ? level : REMOVED, carry];
       this.#typing = true;
       GATES.correct([isValid ? row : (this.#beforeTyping ?? row)]);
       this.#typing = false;
@@ -102,12 +102,14 @@ class Inspector {
   #showLevel() {
     const square = this.chosen;
     const { level, state, kind, compartment } = square;
-    const [field, gate] = [byId("threshold"), GATES.own(square)];
+    const isKeptAutomatic = GATES.own(square)?.[2] === AUTOMATIC;
+    const [field, gate] = [byId("threshold"), isKeptAutomatic ? undefined : GATES.own(square)];
     if (!this.#typing) field.value = level === null ? "" : shortNumber(level, gate ? 12 : 5);
     field.disabled = !compartment;
     field.ariaInvalid = false;
     const isByHand = ["manual", "carried"].includes(state);
-    byId("reset").disabled = !isByHand;
+    byId("reset").disabled = !isByHand && !isKeptAutomatic;
+    byId("reset").textContent = isKeptAutomatic ? "As the others" : "Automatic";
     // Only a gate can be carried, and only from a sample with a background of its own.
     byId("carry").disabled = !gate || !square.unit;
     byId("carry").checked = Boolean(gate?.[3]);

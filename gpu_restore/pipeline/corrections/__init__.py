@@ -1,0 +1,1 @@
+"""The gates, rules and ignored regions that a results folder keeps from command to command."""
