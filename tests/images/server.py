@@ -1,5 +1,6 @@
 """A web server on loopback for a folder, with the faults that real ones have."""
 
+import re
 import threading
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +18,10 @@ class Handler(SimpleHTTPRequestHandler):
         server.authorized |= "Authorization" in self.headers
         if not self.path.endswith(server.query):
             return self.send_error(403)
+        server.asked.append(self.path)
+        for pattern, status in server.refused.items():
+            if re.search(pattern, self.path):
+                return self.send_error(status)
         if not file.is_file():
             return self.send_error(server.absent)
         if server.failing and "/c/" in self.path:
@@ -57,10 +62,13 @@ class Server(ThreadingHTTPServer):
 
 @contextmanager
 def serving(folder):
-    """`once` lists faults that each spoil one chunk's answer: busy, cut or stalled."""
+    """`once` lists faults that each spoil one chunk's answer: busy, cut or stalled.
+
+    `refused` has the status for the paths that match each pattern.
+    """
     with Server(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
         server.url, server.once = f"http://127.0.0.1:{server.server_port}", []
-        server.closing = threading.Event()
+        server.closing, server.refused, server.asked = threading.Event(), {}, []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

@@ -238,3 +238,15 @@ def test_files_are_listed_as_os_walk_does(tmp_path):
         folders.sort()
         walked.append((folder, sorted(names)))
     assert [(f, [name for name, _ in own]) for f, own in files_below(str(tmp_path))] == walked
+
+
+@pytest.mark.parametrize("shards", [None, (1, 64, 64)])
+@pytest.mark.parametrize("fault", ["empty", "cut", "link"])
+def test_a_chunk_that_is_there_in_part_is_not_absent(tmp_path, shards, fault):
+    path = write_ome_zarr(tmp_path / 'M\u00fcller "1".zarr', pixels(), shards=shards)
+    cut(chunk := path / "full/c/1/0/0", 0.5 * (fault == "cut"))
+    if fault == "link":
+        chunk.unlink()
+        chunk.symlink_to("gone")
+    with pytest.raises(InputError, match="link to nothing" if fault == "link" else "is damaged"):
+        whole(open_image(path))

@@ -129,3 +129,16 @@ def test_it_runs_where_nothing_can_be_cached(tmp_path):
     assert (
         subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=homeless) == b"3\n"
     )
+
+
+@pytest.mark.parametrize("lost", ["0/c/1/0/0", "0/c/1"])
+def test_a_link_to_chunks_that_were_never_fetched_is_not_blank_glass(tmp_path, lost):
+    path = write_zarr(tmp_path / "a.zarr", PIXELS, NAMES)
+    (path / lost).rename(tmp_path / "elsewhere")
+    (path / lost).symlink_to(tmp_path / "elsewhere")
+    assert_planted(run(path))
+    (tmp_path / "elsewhere").rename(tmp_path / "gone")
+    with pytest.warns(InputWarning, match=f"{lost} is a link to nothing"):
+        assert list(run(path, tmp_path / "out").failed) == ["a"]
+    with pytest.raises(InputError, match=f"{lost} is a link to nothing"):
+        gpu_restore.measure(path, CELLS, backend="numpy")

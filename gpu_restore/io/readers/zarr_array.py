@@ -1,5 +1,6 @@
 """One Zarr array of either version as an image, in a folder or behind a URL."""
 
+import ast
 import copy
 import hashlib
 import itertools
@@ -21,20 +22,20 @@ from gpu_restore.io.readers.chunked import Chunked, context, undecodable
 from gpu_restore.io.readers.image import FINGERPRINT_PREFIX, damaged
 from gpu_restore.window import Window
 
-# A bucket that may not be listed answers 403, not 404, for a file that it lacks.
-_FORBIDDEN = "PERMISSION_DENIED"
 _UNSEEN, _STORED, _ABSENT = range(3)
 
 
 class Node:
     """A group or an array. A missing file is None; any other failure raises."""
 
-    def __init__(self, place: str) -> None:
+    def __init__(self, place: str, root: "Node | None" = None) -> None:
         self.remote = "://" in place
         # A signed URL's query goes after every key. Neither it nor a password is ever shown.
         base, mark, query = place.partition("?") if self.remote else (place, "", "")
         self.base, self._query = base.rstrip("/"), mark + query
         self.name = public(self.base) if self.remote else self.base
+        self._root = root or self
+        self._forbids_absent: dict[str, bool] = {}  # by how the name starts
 
     @property
     def kvstore(self) -> str | dict[str, str]:
@@ -55,16 +56,36 @@ class Node:
     def child(self, name: str) -> "Node":
         if ".." in name.split("/"):
             raise InputError(f"{self.name}: its metadata points outside it, to {name!r}.")
-        return Node(f"{self.base}/{name.strip('/')}{self._query}")
+        return Node(f"{self.base}/{name.strip('/')}{self._query}", self._root)
 
     def read(self, key: str) -> bytes | None:
         try:
-            found = ts.KvStore.open(self.kvstore, context=context()).result().read(key).result()
+            return self._fetch(key)
         except ValueError as error:
-            if self.remote and str(error).startswith(_FORBIDDEN):
+            if self.means_absent(error, key):
                 return None
             raise self.unreachable(error) from None
+
+    def _fetch(self, key: str) -> bytes | None:
+        found = ts.KvStore.open(self.kvstore, context=context()).result().read(key).result()
         return found.value if found.state == "value" else None
+
+    def means_absent(self, error: Exception, key: str = "") -> bool:
+        """Whether this is how the store answers for a file that it lacks.
+
+        A bucket that may not be listed answers 403, and many servers do for names with a dot
+        first. To tell that from a file that is denied, ask once for such a name that cannot exist.
+        """
+        if _status(error) != 403:
+            return _status(error) is None and str(error).startswith("NOT_FOUND")
+        known, start = self._root._forbids_absent, "." * key.startswith(".")
+        if start not in known:
+            try:
+                self._root._fetch(start + uuid.uuid4().hex)
+                known[start] = False
+            except ValueError as answer:
+                known[start] = _status(answer) == 403
+        return known[start]
 
     def json(self, key: str) -> dict[str, Any] | None:
         try:
@@ -77,11 +98,26 @@ class Node:
     def unreachable(self, error: Exception) -> InputError:
         if not self.remote:
             return InputError(f"{self.name} cannot be read: {cause_of(error)}.")
-        status = re.search(r"HTTP code (\d+)", str(error))
+        status = _status(error)
         return InputError(
-            f"{self.name} cannot be fetched: {f'HTTP {status[1]}' if status else cause_of(error)}. "
+            f"{self.name} cannot be fetched: {f'HTTP {status}' if status else cause_of(error)}. "
             "Check the address, or copy the image here."
         )
+
+
+def _status(error: Exception) -> int | None:
+    """The HTTP status in TensorStore's message. Its own codes lump 401 with 403, 410 with 404."""
+    found = re.search(r"\[(?:HTTP code |http_response_code=')(\d+)", str(error))
+    return int(found[1]) if found else None
+
+
+def _refuse_broken_link(error: Exception) -> None:
+    """TensorStore calls a chunk absent if its link leads nowhere, as to a disk that is gone."""
+    if quoted := re.search(r'local file (".*") is missing', str(error)):
+        chunk = Path(os.fsdecode(ast.literal_eval(f"b{quoted[1]}")))
+        nearest = next(filter(os.path.lexists, (chunk, *chunk.parents)))
+        if not nearest.exists():
+            raise InputError(f"{nearest} is a link to nothing; bring back what it points to.")
 
 
 def cause_of(error: Exception) -> str:
@@ -139,11 +175,10 @@ class ZarrImage(Chunked):
             seen[groups, rows.start : rows.stop, columns.start : columns.stop] = _STORED
             return True
         except ValueError as error:
-            if not str(error).startswith(
-                ("NOT_FOUND", _FORBIDDEN) if self.node.remote else "NOT_FOUND"
-            ):
+            if not self.node.means_absent(error):
                 raise
             if len(groups) == len(rows) == len(columns) == 1:
+                _refuse_broken_link(error)
                 out[list(wanted)] = self.fill
                 seen[groups[0], rows[0], columns[0]] = _ABSENT
                 return False
@@ -182,10 +217,13 @@ class ZarrImage(Chunked):
                 corner = area.clip(Window(area.y0, area.y0 + 256, area.x0, area.x0 + 256))
                 digest.update(now.read([group * self.grid[0]], corner).tobytes())
         else:
-            for folder, files in files_below(self.node.base):
-                inside = folder.removeprefix(self.node.base)
-                listed = [(inside, name, s.st_size, s.st_mtime_ns) for name, s in files]
-                digest.update("".join(map(repr, listed)).encode())
+            try:
+                for folder, files in files_below(self.node.base):
+                    inside = folder.removeprefix(self.node.base)
+                    listed = [(inside, name, s.st_size, s.st_mtime_ns) for name, s in files]
+                    digest.update("".join(map(repr, listed)).encode())
+            except OSError as error:
+                raise InputError(f"{self.source} cannot be read: {error}") from error
         return FINGERPRINT_PREFIX + digest.hexdigest()
 
     def _spans(self, window: Window) -> tuple[range, range]:
