@@ -1,5 +1,6 @@
 import logging
 
+import imagecodecs
 import numpy as np
 import psutil
 import pytest
@@ -184,6 +185,98 @@ def test_a_tile_that_does_not_decode(path, compression):
         whole(open_image(path))
 
 
+def retag(path, name, change, number=1):
+    """Change one offset or byte count of the second page."""
+    with tifffile.TiffFile(path, mode="r+b") as file:
+        page = file.pages[1]
+        tag = page.tags[("Tile" if page.is_tiled else "Strip") + name]
+        values = list(tag.value)
+        number = min(number, len(values) - 1)
+        values[number] = change(values[number])
+        tag.overwrite(values)
+
+
+LAYOUTS = {"tiles": {"tile": (32, 32)}, "strips": {"rowsperstrip": 16}, "one strip": {}}
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, "a page for each row"])
+@pytest.mark.parametrize("compression", [None, "lzw", "packbits", "zlib", "zstd", "lzma", "jpeg"])
+def test_a_short_strip_or_tile_is_not_padded(path, monkeypatch, layout, compression):
+    monkeypatch.setattr(logging.getLogger("tifffile"), "disabled", True)
+    data = pixels((5, 70, 90), "uint8")
+    stored = data if layout in LAYOUTS else data.transpose(1, 2, 0)
+    options = {"compression": compression, "metadata": {"axes": "CYX" if stored is data else "YXC"}}
+    tifffile.imwrite(path, stored, **options, **LAYOUTS.get(layout, {}))
+    expected = tifffile.imread(path)
+    assert_reads(open_image(path), expected if stored is data else expected.transpose(2, 0, 1))
+    retag(path, "ByteCounts", lambda count: count * 3 // 4)
+    try:
+        found = whole(open_image(path))
+    except InputError as error:
+        assert "a.tif is damaged" in str(error)
+    else:  # one block of pixels, which the first page describes and which is all there
+        assert compression is None and layout != "tiles"
+        np.testing.assert_array_equal(found, data)
+
+
+def test_one_short_uncompressed_strip(path):
+    tifffile.imwrite(path, pixels()[0])
+    with tifffile.TiffFile(path, mode="r+b") as file:
+        file.pages[0].tags["StripByteCounts"].overwrite(9000)
+    with pytest.raises(InputError, match="shorter than its pixels"):
+        open_image(path)
+
+
+@pytest.mark.parametrize("compression", ["lzw", "packbits", "zlib", "zstd"])
+@pytest.mark.parametrize("size", [32 * 32, 32 * 20, 20 * 20, 32 * 19, 1])
+def test_a_sound_stream_of_too_few_pixels(path, compression, size):
+    """A tile at the edge may lack what lies beyond the image, and nothing else."""
+    encode = getattr(imagecodecs, f"{compression}_encode")
+    options = {"shape": (20, 20), "dtype": "uint8", "tile": (32, 32), "compression": compression}
+    tifffile.imwrite(path, iter([encode(b"\7" * size)]), **options)
+    if size in (32 * 19, 1):
+        with pytest.raises(InputError, match=f"{size} bytes where 640 belong"):
+            whole(open_image(path))
+    else:
+        assert (whole(open_image(path)) == 7).all()
+
+
+@pytest.mark.parametrize("layout", ["tiles", "strips"])
+@pytest.mark.parametrize("name", ["Offsets", "ByteCounts"])
+@pytest.mark.parametrize("number", [0, 1, 99])
+def test_a_tile_with_half_its_address_is_not_blank(path, layout, name, number):
+    tifffile.imwrite(path, pixels(), compression="zlib", **GREY, **LAYOUTS[layout])
+    retag(path, name, lambda _: 0, number)
+    with pytest.raises(InputError, match="lost its offset or its byte count"):
+        open_image(path)
+
+
+def test_a_blank_tile_may_start_where_the_next_one_does(path):
+    data = pixels()
+    tifffile.imwrite(path, data, compression="zlib", tile=(32, 32), **GREY)
+    with tifffile.TiffFile(path) as file:
+        following = file.pages[1].dataoffsets[2]
+    retag(path, "Offsets", lambda _: following)
+    retag(path, "ByteCounts", lambda _: 0)
+    data[1, :32, 32:64] = 0
+    assert_reads(open_image(path), data)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("float32", {"compression": "lzw", "predictor": True}),
+        ("uint16", {"compression": "lzw", "predictor": True, "byteorder": ">"}),
+        ("uint16", {"bitspersample": 12}),
+        ("bool", {"compression": "packbits"}),
+    ],
+)
+def test_predictors_and_packed_bits(path, dtype, options):
+    data = (pixels((3, 70, 91)) % 7).astype(dtype)
+    tifffile.imwrite(path, data, rowsperstrip=16, **GREY, **options)
+    assert_reads(open_image(path), data)
+
+
 @compressed_or_not
 def test_a_file_cut_after_opening(path, compression):
     tifffile.imwrite(path, pixels(), compression=compression, **GREY)
@@ -248,6 +341,9 @@ def test_one_ome_tiff_in_several_files(tmp_path, compression):
     for source in (tmp_path / "1.ome.tif", tmp_path):
         assert_reads(open_image(source), pixels())
         assert open_image(source).channels == NAMES
+    cut(tmp_path / "2.ome.tif", 0.5)
+    with pytest.raises(InputError, match="damaged"):
+        open_image(tmp_path / "0.ome.tif")
     (tmp_path / "2.ome.tif").unlink()
     with pytest.raises(InputError, match="declares 3 planes and holds 2"):
         open_image(tmp_path / "0.ome.tif")

@@ -11,8 +11,8 @@ from skimage import measure
 
 import gpu_restore
 from gpu_restore import InputError, InputWarning
-from gpu_restore.io.images import open_image
-from tests.images.helpers import whole, write_ome_zarr
+from gpu_restore.io.images import open_image, open_mask
+from tests.images.helpers import cut, whole, write_ome_zarr
 from tests.inputs.planted import NAMES, assert_planted, run, slide, write_tiff
 
 PIXELS, CELLS, NUCLEI = slide()
@@ -109,6 +109,11 @@ def test_an_imc_text_file(tmp_path):
     assert_planted(run(tmp_path / "ROI_1.txt"), names[1:])
     with pytest.raises(InputError, match="an IMC image"):
         gpu_restore.normalize(tmp_path / "ROI_1.txt")
+    text = (tmp_path / "ROI_1.txt").read_text()
+    for end in (len(text) // 2, text.rindex("\t"), text.rindex("\n", 0, -1)):
+        (tmp_path / "ROI_1.txt").write_text(text[:end])
+        with pytest.raises(InputError, match="is damaged"):
+            open_image(tmp_path / "ROI_1.txt")
 
 
 def test_each_acquisition_of_an_mcd_file_is_a_slide(tmp_path):
@@ -266,3 +271,12 @@ def test_the_pixel_size_can_be_given(tmp_path):
     assert results.image("a").pixel_size == results.labels("a").pixel_size == pytest.approx(0.8)
     with pytest.raises(InputError, match="`pixel_size` is"):
         run(path, pixel_size=0)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.npy"])
+@pytest.mark.parametrize("share", [0.001, 0.5, 0.95])
+def test_a_mask_that_is_cut_short(tmp_path, name, share):
+    MASKS[name](tmp_path / name)
+    cut(tmp_path / name, share)
+    with pytest.raises(InputError, match="is damaged"):
+        whole(open_mask(tmp_path / name, CELLS.shape))

@@ -55,10 +55,12 @@ def open_imc_text(path: Path) -> Image:
 
     try:
         with TXTFile(path) as file:
-            names, shape = _names(file), file.read_acquisition().shape
+            names, pixels = _names(file), file.read_acquisition()
+        if np.isnan(pixels[-1, -1, -1]):
+            raise ValueError("its last line is cut short")
     except _ERRORS as error:
         raise damaged(str(path), error) from None
-    image = Whole(str(path), path, shape, np.float32, partial(_read_text, path))
+    image = Whole(str(path), path, pixels.shape, np.float32, partial(_read_text, path))
     image.describe(names, None)
     return image
 

@@ -1,5 +1,6 @@
 """Formats that only masks come in: PNG, NumPy's `.npy`, and QuPath's cells as GeoJSON."""
 
+import re
 import struct
 from functools import lru_cache, partial
 from pathlib import Path
@@ -36,7 +37,9 @@ def open_png(path: Path) -> Image:
 def open_npy(path: Path) -> Image:
     try:
         array = np.load(path, mmap_mode="r")
-    except (ValueError, EOFError):
+    except (ValueError, EOFError) as error:
+        if not re.search("pickle|Python objects", str(error)):
+            raise damaged(str(path), f"it is cut short ({error})") from None
         raise InputError(
             f"{path} is no plain array of labels. Cellpose's _seg.npy is a pickle, which is not "
             "safe to open; give the PNG or TIFF of its masks."

@@ -60,6 +60,13 @@ def _check_extent(source: str, page: Any) -> None:
         raise damaged(source, "a page has no pixels")
     if (starts + lengths).max() > page.parent.filehandle.size:
         raise damaged(source, _CUT_SHORT)
+    # A sparse TIFF's blank tile has no length, and starts at 0 or where another tile does.
+    if (halved := (starts == 0) != (lengths == 0)).any():
+        places, counts = np.unique(starts, return_counts=True)
+        if lengths[halved].any() or np.isin(starts[halved], places[counts == 1]).any():
+            raise damaged(source, "a strip or tile has lost its offset or its byte count")
+    if page.keyframe.is_final and lengths.sum() < page.keyframe.nbytes:
+        raise damaged(source, "a page is shorter than its pixels")
 
 
 def check_page(source: str, page: Any) -> None:

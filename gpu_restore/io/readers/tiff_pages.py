@@ -1,10 +1,12 @@
 """The pixels of TIFF pages. tifffile decodes each strip or tile; no file stays open."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import tensorstore as ts
 import tifffile
@@ -19,6 +21,9 @@ from gpu_restore.window import Window, tiles
 
 # Arrow's names for the compressions that it can decode bit by bit, by TIFF's code.
 _STREAMED = {1: None, 8: "gzip", 32946: "gzip", 50000: "zstd"}
+# Those that hold plain bytes, with no shape of their own: also LZW, PackBits and LZMA.
+_OF_BYTES = {*_STREAMED, 5, 32773, 34925, 34926, 50013}
+_JPEG, _JPEG_END = {7, 33007, 34892}, b"\xff\xd9"
 PIECE = 8 << 20  # bytes held at a time while it does
 
 
@@ -32,25 +37,15 @@ class Page(Chunked):
         super().__init__(source, shape, page.dtype, (together, rows, columns))
         self.path, self.offset = Path(page.parent.filehandle.path), page.offset
         # A sparse TIFF leaves out its blank tiles.
-        self._blank = frozenset(
-            np.flatnonzero(np.multiply(page.dataoffsets, page.databytecounts) == 0).tolist()
-        )
+        self._blank = frozenset(np.flatnonzero(np.equal(page.databytecounts, 0)).tolist())
 
     def open(self, settings: ts.Context) -> ts.TensorStore:
-        return _by_chunk(
-            self, partial(self._decode_chunk, _load_page(self.path, self.offset)), settings
-        )
+        decoder = _Decoder(self.path, self.offset)
+        return _by_chunk(self, partial(self._decode_chunk, decoder), settings)
 
-    def _decode_chunk(self, page: Any, corner: tuple[int, ...]) -> np.ndarray | None:
-        if (number := self._number(*corner)) in self._blank:
-            return None
-        with self.path.open("rb") as file:
-            file.seek(page.dataoffsets[number])
-            data = file.read(page.databytecounts[number])
-        if len(data) < page.databytecounts[number]:
-            raise ValueError("the file ends before it")
-        pixels = page.decode(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
-        return pixels[0][0].transpose(2, 0, 1)
+    def _decode_chunk(self, decoder: "_Decoder", corner: tuple[int, ...]) -> np.ndarray | None:
+        number = self._number(*corner)
+        return None if number in self._blank else decoder.chunk(number).transpose(2, 0, 1)
 
     def _number(self, channel: int, y: int, x: int) -> int:
         """Of the strip or tile that holds a pixel."""
@@ -68,10 +63,8 @@ class Page(Chunked):
     def decoding(self, channels: range, area: Window) -> Decoding:
         if not self.huge:
             return super().decoding(channels, area)
-        page, number = (
-            _load_page(self.path, self.offset),
-            self._number(channels[0], area.y0, area.x0),
-        )
+        page = _Decoder(self.path, self.offset).page
+        number = self._number(channels[0], area.y0, area.x0)
         whole_bytes = page.bitspersample == 8 * self.dtype.itemsize and page.fillorder == 1
         simple = page.predictor == 1 or (page.predictor == 2 and self.dtype.kind in "ui")
         if (
@@ -113,24 +106,73 @@ class RowPages(Chunked):
         return _by_chunk(self, self._decode_row, settings)
 
     def _decode_row(self, corner: tuple[int, ...]) -> np.ndarray:
-        with quietly(), tifffile.TiffFile(self.path) as file:
-            pixels = _page_at(file, int(self.offsets[corner[1]])).asarray(maxworkers=1)
+        pixels = _Decoder(self.path, int(self.offsets[corner[1]])).whole()
         return pixels.reshape(1, self.shape[1], -1).transpose(2, 0, 1)
 
     def fingerprint(self) -> str:
         return file_fingerprint(self.path)
 
 
+class _Decoder:
+    """Decodes a page's strips or tiles, and refuses short ones.
+
+    tifffile and the JPEG library would make up the pixels that these lack. So the bytes are
+    decompressed and counted here, and tifffile gets them as those of an uncompressed page.
+    """
+
+    def __init__(self, path: Path, offset: int) -> None:
+        with quietly(), tifffile.TiffFile(path) as file:
+            self.path, self.page, plain = path, _page_at(file, offset), _page_at(file, offset)
+            if plain.compression in _OF_BYTES:
+                plain.compression, plain.fillorder = 1, 1
+            self._decode = plain.decode  # made now, while the file is open
+
+    def chunk(self, number: int) -> np.ndarray:
+        """As (rows, columns, samples)."""
+        page = self.page
+        with self.path.open("rb") as file:
+            file.seek(page.dataoffsets[number])
+            data = file.read(page.databytecounts[number])
+        if len(data) < page.databytecounts[number]:
+            raise ValueError("the file ends before it")
+        if page.compression in _OF_BYTES:
+            data = self._decompress(data, number)
+        elif page.compression in _JPEG and not page.jpegheader and data.rfind(_JPEG_END) < 0:
+            raise ValueError("its JPEG ends early")
+        pixels = self._decode(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
+        return pixels[0][0]
+
+    def _decompress(self, data: Any, number: int) -> bytes:
+        page, (_, _, height, width, samples) = self.page, self.page.shaped
+        _, (_, _, y, x, _), (_, rows, columns, _) = self._decode(None, number)
+        if page.fillorder == 2:
+            data = imagecodecs.bitorder_decode(data)
+        if page.compression != 1:
+            room = math.prod(page.chunks) * page.dtype.itemsize
+            data = tifffile.TIFF.DECOMPRESSORS[page.compression](data, out=room)
+        # A tile at the image's edge may be stored without the rows or columns beyond it.
+        bits = page.bitspersample
+        bits = sum(bits) if isinstance(bits, tuple) else bits * samples  # of one pixel
+        size, cropped = (
+            min(rows, height - y) * -(-across * bits // 8)
+            for across in (columns, min(columns, width - x))
+        )
+        if len(data) < size and len(data) != cropped:
+            raise ValueError(f"{len(data)} bytes where {size} belong")
+        return data
+
+    def whole(self) -> np.ndarray:
+        pixels = np.zeros(self.page.shaped, self.page.dtype)
+        for number in np.flatnonzero(self.page.databytecounts).tolist():
+            _, (plane, _, y, x, _), (_, rows, columns, _) = self._decode(None, number)
+            part = pixels[plane, 0, y : y + rows, x : x + columns]
+            part[...] = self.chunk(number)[: part.shape[0], : part.shape[1]]
+        return pixels
+
+
 def _page_at(file: Any, offset: int) -> Any:
     file.filehandle.seek(offset)
     return tifffile.TiffPage(file, index=0)
-
-
-def _load_page(path: Path, offset: int) -> Any:
-    with quietly(), tifffile.TiffFile(path) as file:
-        page = _page_at(file, offset)
-        page.decode  # noqa: B018 (made now, while the file is open)
-        return page
 
 
 def _by_chunk(
