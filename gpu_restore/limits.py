@@ -12,6 +12,8 @@ CHUNK_BYTES = 8 << 30  # of one that must be whole in memory
 COLUMNS = 50_000
 SAMPLES = 20_000
 LINE_BYTES = 4 << 20
+PIXEL_SIZES = (0.01, 20.0)  # the finest and the coarsest of any microscope, in micrometres
+NO_DATA = 1e20  # no instrument measures this much; programs fill gaps with 1e20 to 3.4e38 and more
 
 
 def require_at_most(count: int, limit: int, what: str, where: object) -> None:

@@ -1,3 +1,5 @@
+import re
+
 import dask.array
 import numpy as np
 import pandas as pd
@@ -140,3 +142,17 @@ def test_means_over_informs_mask_are_its_own(data):
     theirs = table.filter(regex=r"^Nucleus DAPI.* Mean").iloc[:, 0]
     ours = ndimage.mean(whole(image)[image.channels.index("DAPI")], mask, table["Cell ID"])
     np.testing.assert_allclose(ours, theirs, atol=0.00051)  # inForm keeps three decimals
+
+
+@pytest.mark.parametrize("size", [1e-6, 0.005, 0.01, 0.325, 20.0, 25.0, 10_000.0])
+def test_only_a_microscope_s_pixel_size_is_believed(tmp_path, size):
+    plane, per_micrometre = pixels()[0], (1 / size, 1 / size)
+    tifffile.imwrite(tmp_path / "a.ome.tif", plane, metadata={"PhysicalSizeX": size})
+    options = {"imagej": True, "metadata": {"unit": "um"}}
+    tifffile.imwrite(tmp_path / "imagej.tif", plane, resolution=per_micrometre, **options)
+    tifffile.imwrite(tmp_path / "plain.tif", plane, resolution=per_micrometre, resolutionunit=5)
+    described = write_ome_zarr(tmp_path / "a.zarr", pixels()) / "zarr.json"
+    described.write_text(re.sub(r'(?<!")0\.5', str(size), described.read_text()))
+    for path in tmp_path.iterdir():
+        expected = pytest.approx(size) if 0.01 <= size <= 20 else None
+        assert open_image(path).pixel_size == expected, path

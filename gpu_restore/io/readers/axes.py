@@ -93,7 +93,4 @@ def guess_letters(shape: Sequence[int]) -> str:
 def micrometres(size: float | str | None, unit: str | None) -> float | None:
     """A pixel's width; unknown without a real unit, since writers put 1.0 for 'not set'."""
     scale = _MICROMETRES.get(str(unit).lower())
-    if size is None or scale is None:
-        return None
-    width = float(size) * scale
-    return width if math.isfinite(width) and width > 0 else None
+    return None if size is None or scale is None else float(size) * scale

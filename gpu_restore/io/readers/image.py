@@ -62,7 +62,9 @@ class Image(ABC):
 
     def describe(self, names: Sequence[str | None], pixel_size: float | None) -> None:
         """Take the file's own names, unless it has too few or too many to match by position."""
-        self.pixel_size = pixel_size
+        # Other sizes are a writer's default or a printer's resolution, such as 1 cm or 72 dpi.
+        finest, coarsest = limits.PIXEL_SIZES
+        self.pixel_size = pixel_size if pixel_size and finest <= pixel_size <= coarsest else None
         if len(names) == len(self.channels):
             own = ["" if name is None else str(name).strip() for name in names]
             self.channels = [a or b for a, b in zip(own, self.channels, strict=True)]

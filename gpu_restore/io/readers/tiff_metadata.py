@@ -11,8 +11,6 @@ from gpu_restore.io.readers.axes import micrometres
 from gpu_restore.io.readers.tiff_checks import quietly
 from gpu_restore.limits import PLANES, require_at_most
 
-# Page layout programs and defaults give 72 to 1200 dpi, which says nothing about a microscope.
-_COARSEST = 20.0  # micrometres
 _UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 
 
@@ -82,11 +80,7 @@ def describe(file: Any, chosen: list[Any], number: int = 0) -> Description:
         names = []
     size = micrometres(_pixel_width(first), _UNITS.get(first.resolutionunit))
     declared = math.prod(file.shaped_metadata[0]["shape"]) if file.shaped_metadata else 0
-    return Description(
-        names,
-        size if size and size < _COARSEST else None,
-        declared // (first.imagelength * first.imagewidth) or None,
-    )
+    return Description(names, size, declared // (first.imagelength * first.imagewidth) or None)
 
 
 def _ome(pixels: ElementTree.Element) -> Description:
