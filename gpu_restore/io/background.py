@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_restore.channel import Channel
 from gpu_restore.io.despiked import Despiked
-from gpu_restore.io.readers.image import Image
+from gpu_restore.io.readers.image import Image, without_fill
 from gpu_restore.window import Window
 
 _BAND = 1 << 15  # pixels at a time, so that the float copy stays in the processor's cache
@@ -57,7 +57,9 @@ class Subtracted(Image):
         for slot, channel in wanted.items():
             if slot not in unread:
                 out[slot] = planes[channel]
-            elif channel in backgrounds:
+                continue
+            out[slot] = without_fill(out[slot])  # or a fill would be clipped to 0
+            if channel in backgrounds:
                 planes[channel] = out[slot].copy()
         for slot, channel in wanted.items():
             if channel in self.rules:

@@ -4,6 +4,7 @@ import json
 
 import imagecodecs
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 import zarr
@@ -11,6 +12,7 @@ from skimage import measure
 
 import gpu_restore
 from gpu_restore import InputError, InputWarning
+from gpu_restore.host import on_host
 from gpu_restore.io.images import open_image, open_mask
 from tests.images.helpers import cut, whole, write_ome_zarr
 from tests.inputs.planted import NAMES, assert_planted, run, slide, write_tiff
@@ -280,3 +282,39 @@ def test_a_mask_that_is_cut_short(tmp_path, name, share):
     cut(tmp_path / name, share)
     with pytest.raises(InputError, match="is damaged"):
         whole(open_mask(tmp_path / name, CELLS.shape))
+
+
+def with_strip(value, dtype="float32"):
+    pixels = PIXELS.astype(dtype)
+    pixels[:, :40] = value  # over two rows of cells, and half of the third
+    return pixels
+
+
+@pytest.mark.parametrize(
+    ("fill", "dtype"), [(3e38, "f4"), (-3e38, "f4"), (1e20, "f4"), (np.inf, "f4"), (-1.7e308, "f8")]
+)
+def test_a_no_data_fill_is_missing(tmp_path, fill, dtype):
+    expected = run(with_strip(np.nan, dtype), markers=NAMES).cells().drop(columns="Sample")
+    assert 9 * 12 <= len(expected) <= 10 * 12
+    path = write_tiff(tmp_path / "a.ome.tif", with_strip(fill, dtype), compression="zlib")
+    assert run(path).cells().drop(columns="Sample").equals(expected)
+    np.testing.assert_array_equal(whole(open_image(path)), with_strip(np.nan, dtype))
+
+
+@pytest.mark.parametrize("fill", [3e38, -3e38])
+@pytest.mark.parametrize("background", ["", "CD20"])
+def test_a_no_data_fill_in_an_array(backend, fill, background):
+    markers = pd.DataFrame({"marker": NAMES, "background": ["", background, "", ""], "exposure": 1})
+    found = []
+    for value in (np.nan, fill):
+        image, options = backend.device.to_device(with_strip(value)), {"backend": backend.name}
+        labels, _ = gpu_restore.segment(image, markers=NAMES, **options)
+        means = gpu_restore.measure(image, CELLS, markers=markers, **options)
+        found.append((on_host(labels), means))
+        np.testing.assert_array_equal(
+            on_host(image), with_strip(value)
+        )  # the caller's is as it was
+    (labels, means), (with_fill, means_with_fill) = found
+    assert labels.max() >= 9 * 12 and means["CD3"].isna().sum() == 2 * 12
+    np.testing.assert_array_equal(with_fill, labels)
+    pd.testing.assert_frame_equal(means_with_fill, means)

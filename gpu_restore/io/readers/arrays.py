@@ -9,7 +9,7 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError
 from gpu_restore.host import is_cupy, on_host, wait_for
 from gpu_restore.io.readers.axes import find_axes, guess_letters
-from gpu_restore.io.readers.image import DECODE_ERRORS, Image, damaged
+from gpu_restore.io.readers.image import DECODE_ERRORS, Image, damaged, without_fill
 from gpu_restore.window import Window
 
 IN_MEMORY = "the array"  # stands where a file has its path
@@ -41,8 +41,8 @@ class ArrayImage(Image):
             return self.read(channels, window)
         planes = self.axes.view(self.array)[:, *window.slices]
         if list(channels) == list(range(channels[0], channels[-1] + 1)):
-            return planes[channels[0] : channels[-1] + 1]
-        return np.stack([planes[channel] for channel in channels])  # NumPy hands this to CuPy
+            return without_fill(planes[channels[0] : channels[-1] + 1])
+        return without_fill(np.stack([planes[c] for c in channels]))  # NumPy hands this to CuPy
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         depth = self.chunks[0]

@@ -85,6 +85,7 @@ class Image(ABC):
             raise ValueError(f"out has shape {out.shape}, not {shape}")
         if out.size:
             self.copy(dict(enumerate(map(int, channels))), window, out)
+            out[...] = without_fill(out)  # NumPy copies nothing onto itself
         return out
 
     def read_in_place(self, channels: Sequence[int], window: Window) -> Array:
@@ -109,6 +110,15 @@ class Image(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """A short text that changes when the stored data does."""
+
+
+def without_fill(values: Array) -> Array:
+    """NaN in place of infinities and no-data fills, or the same array if it has none."""
+    if values.dtype.kind != "f" or values.dtype.itemsize < 4 or not values.size:
+        return values
+    if values.max() < limits.NO_DATA and values.min() > -limits.NO_DATA:
+        return values
+    return np.where(np.abs(values) < limits.NO_DATA, values, np.nan)  # NumPy hands CuPy's to it
 
 
 def damaged(source: str, cause: object) -> InputError:

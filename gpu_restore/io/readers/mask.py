@@ -46,8 +46,9 @@ class Mask(Image):
             ids = values.astype(self.dtype)
         wrong = values < 0 if values.dtype.kind == "i" else ids != values
         if wrong.any():
+            value = str(values[wrong][0].item()).replace("nan", "a no-data fill or nan")
             raise InputError(
-                f"{self.source} holds {values[wrong][0].item()}, which is no cell id; "
+                f"{self.source} holds {value}, which is no cell id; "
                 "give a mask of whole numbers, with 0 outside the cells."
             )
         return ids

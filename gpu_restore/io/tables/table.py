@@ -18,6 +18,7 @@ from gpu_restore.io.cell_files import is_rising
 from gpu_restore.io.markers import read_markers
 from gpu_restore.io.panel import without
 from gpu_restore.io.paths import local_path
+from gpu_restore.io.readers.image import without_fill
 from gpu_restore.io.sheets import as_text
 from gpu_restore.io.tables.bookkeeping import GROUP_NAMES
 from gpu_restore.io.tables.frames import FrameSource, ParquetSource, dense
@@ -97,11 +98,11 @@ class Table:
         if (samples := self._samples(columns)) is not None:
             result["Sample"] = samples
         intensities = [columns[index].to_numpy() for index in layout.intensities.values()]
-        result |= zip(layout.intensities, each(_finite, intensities, count), strict=True)
+        result |= zip(layout.intensities, each(without_fill, intensities, count), strict=True)
         _blank_absent_compartments(result, self.channels)
         for name, sides in (("X_centroid", layout.x), ("Y_centroid", layout.y)):
             if sides:
-                result[name] = np.mean([columns[i].to_numpy() for i in sides], axis=0)
+                result[name] = np.mean([without_fill(columns[i].to_numpy()) for i in sides], axis=0)
 
         used = {*texts, *layout.intensities.values()}
         used |= {i for i in (*layout.x, *layout.y) if key(names[i])[1:] == "centroid"}
@@ -273,8 +274,3 @@ def _text(column: pd.Series) -> pa.Array | pa.ChunkedArray:
     if pd.api.types.infer_dtype(column) != "string":
         return pa.array([as_text(value) for value in column], pa.string())
     return pa.array(column).fill_null("")
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    infinite = np.isinf(values)
-    return np.where(infinite, np.nan, values) if infinite.any() else values

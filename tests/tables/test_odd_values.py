@@ -1,0 +1,46 @@
+"""Values that stand for none, and names that only look alike, in every kind of table."""
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpu_restore.io.tables import open_table
+
+
+def saved(suffix, write, **options):
+    def save(frame, folder):
+        getattr(frame, write)(folder / f"a.{suffix}", index=False, **options)
+        return folder / f"a.{suffix}"
+
+    return save
+
+
+def annotated(frame, folder):
+    frame = frame.rename(index=lambda row: str(row + 1))
+    return anndata.AnnData(frame[["CD3", "CD20"]], frame.drop(columns=["CD3", "CD20"]))
+
+
+KINDS = {
+    "text": saved("csv", "to_csv"),
+    "workbook": saved("xlsx", "to_excel"),
+    "Parquet": saved("parquet", "to_parquet"),
+    "DataFrame": lambda frame, folder: frame,
+    "AnnData": annotated,
+}
+every_kind = pytest.mark.parametrize("save", KINDS.values(), ids=KINDS)
+
+
+def cells(**columns):
+    values = {"CD3": [1.5, 2.5, 3.5], "CD20": [4.5, 5.5, 6.5], "x": [1.0, 2, 3], "y": [4.0, 5, 6]}
+    return pd.DataFrame(values | columns)
+
+
+@every_kind
+@pytest.mark.parametrize("fill", [3e38, -3.4028235e38, 1e30])
+def test_a_no_data_fill_is_missing(tmp_path, save, fill):
+    frame = cells(CD3=[1.5, fill, 1e12], x=[fill, 2, 3])
+    table = open_table(save(frame, tmp_path))
+    assert [channel.name for channel in table.channels] == ["CD3", "CD20"]
+    np.testing.assert_array_equal(table.read()["CD3"], [1.5, np.nan, 1e12])
+    np.testing.assert_array_equal(table.read()["X_centroid"], [np.nan, 2, 3])
