@@ -13,6 +13,13 @@ from gpu_restore.errors import InputError
 MISSING = frozenset(
     ["", "na", "n/a", "nan", "-nan", "<na>", "null", "none", "#n/a", "#nv", "#div/0!", "#num!"]
 )
+# What a spreadsheet shows for a formula that failed, in any language.
+_ERROR = re.compile(
+    r"#[\u00a1\u00bf]?[^\W\d][\w/. ]*[!?]"  # as #DIV/0!, #NAME? and #WERT!
+    r"|#([^\W\d]/[^\W\d]|NV|YOK|HI.NYZIK|NEN._K_DISPOZICI|NEDOSTUPN.|GETTING_DATA)"  # as #N/A
+    r"|#{3,}|(Err|Fehler) ?:\d{3}",  # a column that is too narrow; LibreOffice's own
+    re.I,
+)
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+([.,])?\d*|([.,])\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?", re.A)
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.A)  # 1,234: one and a bit, or a thousand?
@@ -21,7 +28,11 @@ _CODE = re.compile(r"0\d|\d{16,}$")  # digits that a float would not keep
 
 
 def is_missing(text: str) -> bool:
-    return text.lower() in MISSING
+    return text.lower() in MISSING or is_error(text)
+
+
+def is_error(text: str) -> bool:
+    return bool(_ERROR.fullmatch(text))
 
 
 def is_number(text: str) -> bool:

@@ -24,7 +24,7 @@ from gpu_restore.io.delimited import (
     unreadable,
 )
 from gpu_restore.io.folder import atomic
-from gpu_restore.io.numerals import Notation, is_missing
+from gpu_restore.io.numerals import Notation, is_error, is_missing
 from gpu_restore.io.paths import local_path
 from gpu_restore.names import key
 
@@ -41,7 +41,8 @@ class Sheet:
     where: str
     frame: pd.DataFrame  # text, "" where blank; the index is the line number
     notation: Notation
-    unit: str = "line"
+    unit: str
+    errors: Mapping[tuple[int, int], str]  # such as #REF!, by line and column; blank in `frame`
 
     def __contains__(self, column: str) -> bool:
         return column in self.frame.columns
@@ -50,7 +51,13 @@ class Sheet:
         return f"{self.where}, {self.unit} {line}"
 
     def text(self, column: str) -> pd.Series:
-        """All blank for a column that the sheet lacks."""
+        """All blank for a column that the sheet lacks. A failed formula is refused."""
+        for (line, place), error in self.errors.items():
+            if self.frame.columns[place] == column and line in self.frame.index:
+                raise InputError(
+                    f"{self.at(line)}: {column} holds the spreadsheet error {error}; "
+                    "correct its formula, or type the value."
+                )
         return self.frame[column] if column in self else pd.Series("", self.frame.index)
 
     def filled(self, column: str) -> pd.Series:
@@ -125,8 +132,15 @@ def read_sheet(
     # Files that were joined end to end repeat their header.
     body = [row for row in body if row.cells != header.cells or len(names) == 1]
     frame = _frame(names, body, f"{where}, {unit}", header.line)
-    notation = Notation.of(frame.to_numpy().ravel(), separator)
-    return Sheet(where, frame, notation, unit)
+    cells = frame.to_numpy()
+    failed = np.vectorize(is_error, [bool])(cells)
+    errors = {(frame.index[row], place): cells[row, place] for row, place in np.argwhere(failed)}
+    sheet = Sheet(
+        where, frame.mask(failed, ""), Notation.of(cells.ravel(), separator), unit, errors
+    )
+    for column in optional:  # in `frame`, a failed path would pass for one that was left out
+        sheet.text(column)
+    return sheet
 
 
 def _from_file(path: Path, find_header: FindHeader) -> Text | None:

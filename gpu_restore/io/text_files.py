@@ -49,13 +49,13 @@ def not_text(path: Path) -> InputError:
 
 
 def _as_csv(path: Path) -> str:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, CellError
 
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {
                 name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
+                    skip_empty_area=False, preserve_errors=True
                 )
                 for name in book.sheet_names
             }
@@ -66,10 +66,13 @@ def _as_csv(path: Path) -> str:
         raise InputError(
             f"{path} has the sheets {', '.join(filled)}; save the one to read as its own file."
         )
+
+    def shown(cell: object) -> object:
+        if isinstance(cell, CellError):
+            return cell.value
+        # A workbook keeps every number as a float, so sample 7 would become 7.0.
+        return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
     text = io.StringIO()
-    # A workbook keeps every number as a float, so sample 7 would become 7.0.
-    for row in sheets[filled[0]] if filled else ():
-        csv.writer(text).writerow(
-            int(v) if isinstance(v, float) and v.is_integer() else v for v in row
-        )
+    csv.writer(text).writerows(map(shown, row) for name in filled for row in sheets[name])
     return text.getvalue()

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gpu_restore.errors import InputWarning
 from gpu_restore.io.tables import open_table
 
 
@@ -44,3 +45,15 @@ def test_a_no_data_fill_is_missing(tmp_path, save, fill):
     assert [channel.name for channel in table.channels] == ["CD3", "CD20"]
     np.testing.assert_array_equal(table.read()["CD3"], [1.5, np.nan, 1e12])
     np.testing.assert_array_equal(table.read()["X_centroid"], [np.nan, 2, 3])
+
+
+@pytest.mark.parametrize("kind", ["text", "workbook"])
+@pytest.mark.parametrize("error", ["#N/A", "#REF!", "#VALUE!"])
+def test_a_spreadsheet_error_in_a_table_is_missing(tmp_path, kind, error):
+    frame = cells(CD3=[1.5, error, 3.5], Sample=["a", "a", error], note=[error, "b", "c"])
+    frame = frame.astype(object).reindex(range(4), fill_value=error)  # a formula filled too far
+    with pytest.warns(InputWarning, match="line 4: the sample is blank"):
+        found = open_table(KINDS[kind](frame, tmp_path)).read()
+    np.testing.assert_array_equal(found["CD3"], [1.5, np.nan, 3.5])
+    assert found["Sample"].isna().tolist() == [False, False, True]
+    assert found["note"].isna().tolist() == [True, False, False]

@@ -54,7 +54,7 @@ def test_categories_are_guarded_and_an_empty_frame_keeps_its_columns(tmp_path):
         (",", ['"1,234"', '"2,345.5"'], [1234, 2345.5]),
         (";", ["1 234,5", "1\xa0234", "1'234.5"], [1234.5, 1234, 1234.5]),
         (";", ["1,5E+03", "−2", "１２"], [1500, -2, 12]),
-        (",", ["#N/A", "NaN", ".5"], [np.nan, np.nan, 0.5]),
+        (",", ["NA", "NaN", ".5"], [np.nan, np.nan, 0.5]),
     ],
 )
 def test_numbers(write, separator, texts, expected):

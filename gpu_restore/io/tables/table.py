@@ -16,6 +16,7 @@ from gpu_restore.channel import SUFFIXES, Channel, noted_channels
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.cell_files import is_rising
 from gpu_restore.io.markers import read_markers
+from gpu_restore.io.numerals import is_error
 from gpu_restore.io.panel import without
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.readers.image import without_fill
@@ -251,7 +252,8 @@ def _open(source: Any, layer: str | None) -> Source:
 
 def _categories(column: pd.Series) -> pd.Categorical:
     codes, levels = pd.factorize(column)
-    return pd.Categorical([as_text(level) or None for level in levels] + [None])[codes]
+    names = map(as_text, levels)
+    return pd.Categorical([None if is_error(n) else n or None for n in names] + [None])[codes]
 
 
 def _blank_absent_compartments(columns: dict[str, Any], channels: Sequence[Channel]) -> None:

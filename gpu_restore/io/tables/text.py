@@ -12,7 +12,7 @@ from pyarrow import csv
 from gpu_restore.errors import InputError
 from gpu_restore.io import delimited, text_files
 from gpu_restore.io.delimited import Row
-from gpu_restore.io.numerals import MISSING, Notation, is_missing, is_number
+from gpu_restore.io.numerals import MISSING, Notation, is_error, is_missing, is_number
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.readers.imc import IMC_HEADER
 from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
@@ -133,7 +133,7 @@ class TextSource:
         texts, codes = _levels(column)
         if (values := self.notation.typed(texts)) is not None:
             return values[codes]
-        return pd.Categorical([text or None for text in texts])[codes]
+        return pd.Categorical([None if is_error(text) else text or None for text in texts])[codes]
 
     def _read_quickly(self, types: Mapping[int, pa.DataType]) -> pa.Table | None:
         """On all cores and straight to floats; None for a file with anything unusual in it."""
@@ -267,7 +267,7 @@ def _cell_rows(table: pa.Table) -> np.ndarray:
             filled |= column.is_valid().to_numpy()
         else:
             texts, codes = _levels(column)
-            filled |= np.array([bool(text) for text in texts])[codes]
+            filled |= np.array([bool(text) and not is_error(text) for text in texts])[codes]
     for row in np.flatnonzero(filled)[::-1]:
         if str(table.column(0)[row]).strip(" :").lower() not in _SUMMARY:
             break
