@@ -28,10 +28,11 @@ def head(path: Path, lines: int) -> tuple[list[str], str]:
 
     with io.BufferedReader(open_bytes(path)) as file:
         sample = file.read(_SAMPLE_BYTES)
-        sample = (
-            sample[: sample.rfind(b"\n") // 2 * 2] if file.read(1) else sample
-        )  # whole characters
-    text = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1).best()
+        if file.read(1):  # end on a whole character, in one byte each or in two
+            sample = sample[: (sample.rfind(b"\n") + 1) // 2 * 2]
+    fits = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1)
+    # Not the likeliest: UTF-8 with an invisible character in it looks likelier as Windows-1252.
+    text = min(fits, key=lambda fit: _ENCODINGS.index(fit.encoding), default=None)
     if text is None or "\0" in str(text):
         raise not_text(path)
     with io.TextIOWrapper(open_bytes(path), text.encoding, newline="") as file:
