@@ -13,6 +13,12 @@ from gpu_restore.io.numerals import is_number
 from gpu_restore.io.text_files import head, not_text
 
 SEPARATORS = ",\t;|"
+# Pasted text brings these along: a soft hyphen, spaces of no width, marks of writing direction.
+INVISIBLE = (
+    "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff"
+)
+# Dropped from a value's ends only, since inside a word some scripts need the last two, the joiners.
+PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + INVISIBLE + "\u200c\u200d"
 
 
 class Row(NamedTuple):
@@ -78,7 +84,7 @@ def split(lines: Iterable[str], separator: str, path: Path) -> list[Row]:
     """The rows that are not empty, without stray spaces."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        rows = [Row(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        rows = [Row(reader.line_num, [cell.strip(PADDING) for cell in row]) for row in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}; is a quote open?") from None
     return [row for row in rows if any(row.cells)]

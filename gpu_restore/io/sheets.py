@@ -15,6 +15,7 @@ from pyarrow import csv
 from gpu_restore.channel_names import parse
 from gpu_restore.errors import InputError
 from gpu_restore.io.delimited import (
+    PADDING,
     FindHeader,
     Row,
     Text,
@@ -171,7 +172,7 @@ def as_text(value: Any) -> str:
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return str(value).strip()
+    return str(value).strip(PADDING)
 
 
 def _respell(names: list[str], spelling: Mapping[str, str]) -> list[str]:

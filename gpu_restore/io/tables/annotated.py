@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.delimited import check_file, unreadable
+from gpu_restore.io.delimited import PADDING, check_file, unreadable
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.tables.bookkeeping import find_column
 from gpu_restore.io.tables.frames import FrameSource, dense
@@ -26,7 +26,7 @@ class AnnDataSource:
         self.where = str(source) if isinstance(source, Path) else "The AnnData"
         with self._open() as data:
             self._matrix(data)
-            self.variables = [str(name).strip() for name in data.var_names]
+            self.variables = [str(name).strip(PADDING) for name in data.var_names]
             self.names = self.variables + FrameSource(_annotations(data)).names
 
     @contextmanager

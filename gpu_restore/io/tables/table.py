@@ -1,5 +1,6 @@
 """Open any cell table, and read it in our layout."""
 
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 from gpu_restore.channel import SUFFIXES, Channel, noted_channels
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.cell_files import is_rising
+from gpu_restore.io.delimited import INVISIBLE
 from gpu_restore.io.markers import read_markers
 from gpu_restore.io.numerals import is_error
 from gpu_restore.io.panel import without
@@ -252,8 +254,14 @@ def _open(source: Any, layer: str | None) -> Source:
 
 def _categories(column: pd.Series) -> pd.Categorical:
     codes, levels = pd.factorize(column)
-    names = map(as_text, levels)
-    return pd.Categorical([None if is_error(n) else n or None for n in names] + [None])[codes]
+    return pd.Categorical([*map(_sample_name, levels), None])[codes]
+
+
+def _sample_name(value: Any) -> str | None:
+    """Names that look the same are one sample, however their spaces and accents are coded."""
+    text = as_text(value).translate(dict.fromkeys(map(ord, INVISIBLE)))
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    return None if not text or is_error(text) else text
 
 
 def _blank_absent_compartments(columns: dict[str, Any], channels: Sequence[Channel]) -> None:

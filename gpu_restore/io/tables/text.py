@@ -11,7 +11,7 @@ from pyarrow import csv
 
 from gpu_restore.errors import InputError
 from gpu_restore.io import delimited, text_files
-from gpu_restore.io.delimited import Row
+from gpu_restore.io.delimited import PADDING, Row
 from gpu_restore.io.numerals import MISSING, Notation, is_error, is_missing, is_number
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.readers.imc import IMC_HEADER
@@ -97,7 +97,7 @@ class TextSource:
             elif i in numbers:
                 values = self._numbers(column, i, lines)
             elif i in texts:
-                values = pd.arrays.ArrowExtensionArray(pc.utf8_trim_whitespace(column))
+                values = pd.arrays.ArrowExtensionArray(pc.utf8_trim(column, PADDING))
             elif i not in floats or (values := self._cast(column)) is None:
                 values = self._carried(column)
             result[i] = pd.Series(values, lines, copy=False)
@@ -254,7 +254,7 @@ def _levels(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
         return [], np.empty(0, np.int32)
     encoded = pc.dictionary_encode(column).combine_chunks()
     codes, used = pd.factorize(encoded.indices.to_numpy())
-    return [text.strip() for text in encoded.dictionary.take(used).to_pylist()], codes
+    return [text.strip(PADDING) for text in encoded.dictionary.take(used).to_pylist()], codes
 
 
 def _cell_rows(table: pa.Table) -> np.ndarray:
