@@ -28,10 +28,11 @@ def head(path: Path, lines: int) -> tuple[list[str], str]:
 
     with io.BufferedReader(open_bytes(path)) as file:
         sample = file.read(_SAMPLE_BYTES)
-        sample = (
-            sample[: sample.rfind(b"\n") // 2 * 2] if file.read(1) else sample
-        )  # whole characters
-    text = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1).best()
+        if file.read(1):  # end on a whole character, in one byte each or in two
+            sample = sample[: (sample.rfind(b"\n") + 1) // 2 * 2]
+    fits = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1)
+    # Not the likeliest: UTF-8 with an invisible character in it looks likelier as Windows-1252.
+    text = min(fits, key=lambda fit: _ENCODINGS.index(fit.encoding), default=None)
     if text is None or "\0" in str(text):
         raise not_text(path)
     with io.TextIOWrapper(open_bytes(path), text.encoding, newline="") as file:
@@ -49,13 +50,13 @@ def not_text(path: Path) -> InputError:
 
 
 def _as_csv(path: Path) -> str:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, CellError
 
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {
                 name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
+                    skip_empty_area=False, preserve_errors=True
                 )
                 for name in book.sheet_names
             }
@@ -66,10 +67,13 @@ def _as_csv(path: Path) -> str:
         raise InputError(
             f"{path} has the sheets {', '.join(filled)}; save the one to read as its own file."
         )
+
+    def shown(cell: object) -> object:
+        if isinstance(cell, CellError):
+            return cell.value
+        # A workbook keeps every number as a float, so sample 7 would become 7.0.
+        return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
     text = io.StringIO()
-    # A workbook keeps every number as a float, so sample 7 would become 7.0.
-    for row in sheets[filled[0]] if filled else ():
-        csv.writer(text).writerow(
-            int(v) if isinstance(v, float) and v.is_integer() else v for v in row
-        )
+    csv.writer(text).writerows(map(shown, row) for name in filled for row in sheets[name])
     return text.getvalue()

@@ -62,7 +62,9 @@ class Image(ABC):
 
     def describe(self, names: Sequence[str | None], pixel_size: float | None) -> None:
         """Take the file's own names, unless it has too few or too many to match by position."""
-        self.pixel_size = pixel_size
+        # Other sizes are a writer's default or a printer's resolution, such as 1 cm or 72 dpi.
+        finest, coarsest = limits.PIXEL_SIZES
+        self.pixel_size = pixel_size if pixel_size and finest <= pixel_size <= coarsest else None
         if len(names) == len(self.channels):
             own = ["" if name is None else str(name).strip() for name in names]
             self.channels = [a or b for a, b in zip(own, self.channels, strict=True)]
@@ -83,6 +85,7 @@ class Image(ABC):
             raise ValueError(f"out has shape {out.shape}, not {shape}")
         if out.size:
             self.copy(dict(enumerate(map(int, channels))), window, out)
+            out[...] = without_fill(out)  # NumPy copies nothing onto itself
         return out
 
     def read_in_place(self, channels: Sequence[int], window: Window) -> Array:
@@ -107,6 +110,15 @@ class Image(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """A short text that changes when the stored data does."""
+
+
+def without_fill(values: Array) -> Array:
+    """NaN in place of infinities and no-data fills, or the same array if it has none."""
+    if values.dtype.kind != "f" or values.dtype.itemsize < 4 or not values.size:
+        return values
+    if values.max() < limits.NO_DATA and values.min() > -limits.NO_DATA:
+        return values
+    return np.where(np.abs(values) < limits.NO_DATA, values, np.nan)  # NumPy hands CuPy's to it
 
 
 def damaged(source: str, cause: object) -> InputError:
