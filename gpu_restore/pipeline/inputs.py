@@ -17,7 +17,7 @@ from gpu_restore.io.panel import join_channel_names
 from gpu_restore.io.paths import local_path, public
 from gpu_restore.io.readers.imc import is_imc_text
 from gpu_restore.io.text_files import WORKBOOKS
-from gpu_restore.limits import SAMPLES, require_at_most
+from gpu_restore.limits import PIXEL_SIZES, SAMPLES, require_at_most
 from gpu_restore.names import lookup
 
 
@@ -30,7 +30,7 @@ def as_names(names: str | Sequence[str] | None) -> list[str]:
 
 
 def check_pixel_size(size: float | None) -> None:
-    least, most = 0.01, 20.0
+    least, most = PIXEL_SIZES
     if size is not None and not (isinstance(size, Real) and least <= size <= most):
         raise InputError(
             f"--pixel-size is a pixel's width in \u00b5m, from {least:g} to {most:g}, not {size!r}."

@@ -117,6 +117,11 @@ def test_a_refused_gate_is_not_kept(run, out):
     assert run().gates == [] and not (out / "viewer-gates.csv").exists()
 
 
+def test_a_spreadsheets_error_is_no_blank_gate(run, tmp_path):
+    with pytest.raises(InputError, match=r"line 3.*#DIV/0!"):
+        run(gates=write(tmp_path / "g.csv", "a,CD3,automatic", "b,CD3,#DIV/0!"))
+
+
 def test_a_gate_follows_its_markers_new_spelling(run, out):
     run("a", gates={"a": {"CD3": 400}})
     tables = {"new": small_table(0).rename(columns={"CD3": "cd3"}), "a": small_table(1)}

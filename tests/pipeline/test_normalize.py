@@ -192,3 +192,15 @@ def test_each_core_of_an_array_is_a_sample(tmp_path):
     with pytest.raises(InputError, match="unknown sample 't_H8'"):
         gpu_restore.run(image, tmp_path / "out", tma=True, gates=gates)
     assert gpu_restore.Results(tmp_path / "out").samples == results.samples
+
+
+def test_nonsense_is_named():
+    with pytest.raises(gpu_restore.InputError, match=r"from 0\.01 to 20, not 10000"):
+        gpu_restore.normalize(small_table(0), pixel_size=10_000)
+    few = gpu_restore.normalize(small_table(0, 30), report=False)
+    assert "Why they failed: too few cells: 30" in few.summary()
+
+
+def test_an_array_without_cores_has_no_samples():
+    cells = small_table(0, 30).assign(X_centroid=range(30), Y_centroid=range(30))
+    assert gpu_restore.normalize(cells, tma=True, report=False).samples == {}

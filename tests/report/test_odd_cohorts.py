@@ -9,7 +9,7 @@ import gpu_restore
 from gpu_restore.io.user_sheets import read_gates
 from gpu_restore.simulation.cohort import cohort_slide
 from tests.report.browser import draw_everything, open_page
-from tests.report.helpers import choose, report, save, shown_share, table
+from tests.report.helpers import choose, report, shown_share, table
 
 
 def headings(page):
