@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 NAMES = (
-    *("segmentation", "platforms", "thresholds", "artefacts", "biology", "cell_types", "paper"),
+    *("segmentation", "platforms", "steadiness", "thresholds", "artefacts", "biology"),
+    *("cell_types", "paper"),
     *("speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
     *("unmixing", "kills", "kernel_budget"),
 )

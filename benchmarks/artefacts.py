@@ -139,7 +139,7 @@ def measure(data: Path | None) -> dict:
     if data is None:
         return {"skipped": "GPU_RESTORE_DATA is not set"}
     warnings.simplefilter("ignore", gpu_restore.InputWarning)
-    sets = read_sets(data)
+    sets = read_sets(data, "labelled-cells")
     images = {
         "codex-lymphoid": (data / "codex-lymphoid/image.tiff", data / "codex-lymphoid/markers.csv"),
         "codex-tile": (data / "codex-tile/tile.ome.zarr", None),

@@ -104,7 +104,7 @@ def measure(data: Path | None) -> dict:
     if data is None:
         return {"skipped": "GPU_RESTORE_DATA is not set"}
     warnings.simplefilter("ignore", gpu_restore.InputWarning)
-    tables = {n: t for each in read_sets(data, "labelled-*") for n, t in each.tables.items()}
+    tables = {n: t for each in read_sets(data) for n, t in each.tables.items()}
     cut = {name: list(panels(table, 20)) for name, table in tables.items()}
     with_dna = [panel for own in cut.values() for panel in own[:5] if panel[1]]
     clean = gpu_restore.quantify(data / "codex-tile/tile.ome.zarr")

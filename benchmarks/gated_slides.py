@@ -59,7 +59,7 @@ def read_slides(data: Path) -> list[GatedSlide]:
                 name,
                 markers,
                 values,
-                values[~lost_cells(table.to_numpy(), channels)],
+                values[~lost_cells(table.to_numpy(), channels).lost],
                 dict(zip(own["marker"], own["threshold"], strict=True)),
                 pairs.to_dict(),
             )

@@ -9,15 +9,13 @@ import numpy as np
 import pandas as pd
 
 import gpu_restore
+from gpu_restore.api.table_steps import _load
 from gpu_restore.names import key
+from gpu_restore.pipeline.normalize.screen import Cleaning, Screen
 from gpu_restore.restore import Sample
 
-PLATFORMS = {
-    "CyCIF": ["gated-cycif", "cycif-lymphoid"],
-    "Vectra": ["halo-tma-b", "vectra-phenoptr-a", "vectra-prostate"],
-    "IMC": ["imc-breast"],
-    "MIBI": ["mibi-tnbc"],
-}
+# One of each platform. They were first scored when the design was final.
+PUT_ASIDE = ("cycif-lymphoid", "vectra-phenoptr-a", "imc-pancreas", "mibi-tb")
 _ABSENT = 0.002  # in the HALO cores, a marker on a smaller share of the cells is absent
 
 
@@ -28,11 +26,17 @@ class Case:
     values: np.ndarray
     truth: np.ndarray  # 1, 0, or NaN for a cell without a label
     ceiling: float  # the F1 of the best single threshold
+    best: float  # that threshold
 
     def row(self, thresholds: pd.DataFrame) -> pd.Series:
         """A cohort spells a marker one way, so FoxP3 may have become FOXP3."""
         own = thresholds[thresholds["sample"] == self.sample]
         return own[own["marker"].map(key) == key(self.marker)].iloc[0]
+
+    def shares(self, threshold: float) -> tuple[float, float]:
+        """Of the labelled cells: those above a threshold, and the positive ones."""
+        labelled = ~np.isnan(self.truth)
+        return np.mean(self.values[labelled] > threshold), self.truth[labelled].mean()
 
     def f1(self, threshold: float) -> float:
         labelled = ~np.isnan(self.truth)
@@ -46,6 +50,7 @@ class LabelledSet:
     tables: dict[str, pd.DataFrame]  # as a user would give them, by slide
     cases: list[Case]
     absent: list[Case]
+    counted: list[Case]  # all with over 50 labelled cells, of the markers that are scored
 
     def normalize(self, **options: object) -> gpu_restore.Results:
         with warnings.catch_warnings(action="ignore", category=gpu_restore.InputWarning):
@@ -53,13 +58,8 @@ class LabelledSet:
 
     def samples(self) -> list[Sample]:
         """The cells and markers that a run judges, for trying the estimator without the run."""
-        results, found = self.normalize(clusters=1), []
-        for sample, slide in results.samples.items():
-            cells = results.normalized(slide, ["Sample", "Excluded"])
-            usable = results.raw(slide)[(cells["Sample"] == sample) & (cells["Excluded"] == "")]
-            usable = usable.dropna(axis=1, how="all")
-            found.append(Sample(sample, list(usable), usable.to_numpy()))
-        return found
+        slides, _ = _load(self.tables, None, None, ())
+        return [sample for slide in slides for sample in Screen(slide, Cleaning()).usable()]
 
     def agreement(self, score: Callable[[Case], float]) -> float:
         """The mean over cases; of the gated slides, which differ much in their number, by slide."""
@@ -70,23 +70,26 @@ class LabelledSet:
         return self.agreement(lambda case: case.f1(case.row(thresholds)["threshold"]))
 
 
-def read_sets(data: Path, pattern: str = "labelled-cells") -> list[LabelledSet]:
+def read_sets(data: Path, pattern: str = "labelled-*") -> list[LabelledSet]:
     folders = sorted(path for path in data.glob(f"{pattern}/*") if path.is_dir())
     return [_gated(data / "gated-cycif"), *map(read_set, folders)]
 
 
 def read_set(folder: Path) -> LabelledSet:
     cells, truth = (pd.read_csv(folder / f"{name}.csv.gz") for name in ("cells", "truth"))
-    cases, absent = [], []
-    for row in pd.read_csv(folder / "cases.csv").itertuples():
+    cases, absent, counted, rows = [], [], [], pd.read_csv(folder / "cases.csv")
+    for row in rows.itertuples():
         own = cells["Sample"] == row.sample
         labels = truth.reindex(columns=[row.marker])[row.marker][own].to_numpy(float)
-        case = Case(row.sample, row.marker, cells[row.marker][own].to_numpy(), labels, row.ceiling)
+        values = cells[row.marker][own].to_numpy()
+        case = Case(row.sample, row.marker, values, labels, row.ceiling, row.best_threshold)
+        if row.labelled > 50 and rows["scored"][rows["marker"] == row.marker].any():
+            counted.append(case)
         if row.scored:
             cases.append(case)
         elif folder.name.startswith("halo") and row.positives < _ABSENT * row.labelled:
             absent.append(case)
-    return LabelledSet(folder.name, {folder.name: cells}, cases, absent)
+    return LabelledSet(folder.name, {folder.name: cells}, cases, absent, counted)
 
 
 def _gated(folder: Path) -> LabelledSet:
@@ -95,5 +98,7 @@ def _gated(folder: Path) -> LabelledSet:
     cases = []
     for row in gates.itertuples():
         values = tables[row.sample][row.marker].to_numpy()
-        cases.append(Case(row.sample, row.marker, values, 1.0 * (values > row.threshold), 1.0))
-    return LabelledSet(folder.name, tables, cases, [])
+        cases.append(
+            Case(row.sample, row.marker, values, 1.0 * (values > row.threshold), 1.0, row.threshold)
+        )
+    return LabelledSet(folder.name, tables, cases, [], [])

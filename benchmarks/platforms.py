@@ -1,8 +1,7 @@
-"""Thresholds against real labelled cells of four platforms: agreement, doubt and steadiness."""
+"""Thresholds against real labelled cells of every platform: agreement, doubt and ablations."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import permutations, product
 from pathlib import Path
 from unittest import mock
 
@@ -11,12 +10,19 @@ import pandas as pd
 
 import gpu_restore
 from benchmarks.common import main
-from benchmarks.labelled_cells import PLATFORMS, Case, LabelledSet, read_sets
+from benchmarks.labelled_cells import PUT_ASIDE, LabelledSet, read_sets
 from benchmarks.threshold_baselines import THRESHOLDS
 from gpu_restore.backends import get_backend
-from gpu_restore.lineages import recognize
 from gpu_restore.names import key
-from gpu_restore.restore import METHODS, RULES, Sample, Settings, estimate, find_thresholds, gate
+from gpu_restore.restore import (
+    METHODS,
+    RULES,
+    Sample,
+    Settings,
+    estimate,
+    evidence,
+    find_thresholds,
+)
 from gpu_restore.restore.partners import Partners
 
 Judged = list[tuple[LabelledSet, list[Sample]]]
@@ -27,9 +33,10 @@ def ours(samples: list[Sample], **settings: str) -> pd.DataFrame:
 
 
 def by_set(scores: dict[str, float]) -> dict[str, float]:
-    return {
-        name: round(x, 3) for name, x in {"mean": np.mean([*scores.values()]), **scores}.items()
-    }
+    means = {"mean": np.mean([*scores.values()])}
+    if aside := [score for name, score in scores.items() if name in PUT_ASIDE]:
+        means["put_aside"] = np.mean(aside)
+    return {name: round(x, 3) for name, x in (means | scores).items()}
 
 
 def scored(judged: Judged, find: Callable[[list[Sample]], pd.DataFrame] = ours) -> dict[str, float]:
@@ -73,8 +80,14 @@ def ablations(judged: Judged) -> dict:
         **{m: scored(judged, lambda samples, m=m: ours(samples, method=m)) for m in METHODS[1:]},
         **{r: scored(judged, lambda samples, r=r: ours(samples, rule=r)) for r in RULES[1:]},
     }
-    with mock.patch.object(
-        estimate, "choose_partners", lambda seen, _: [Partners([], [], [], [])] * len(seen.markers)
+    figures["without_neighbours"] = scored(judged, lambda s: ours([replace(x, xy=None) for x in s]))
+    with (
+        mock.patch.object(
+            estimate, "choose_partners", lambda s, *_: [Partners([], [], False)] * len(s.names)
+        ),
+        mock.patch.object(
+            evidence, "relations", lambda names: np.zeros((3, len(names), len(names)), bool)
+        ),
     ):
         figures["without_partners"] = scored(judged)
     # A split on the marker's own axis leaves all of a partner's cells in the control.
@@ -86,89 +99,24 @@ def ablations(judged: Judged) -> dict:
     return figures
 
 
-def leave_one_platform_out(judged: Judged) -> dict:
-    """Fit the three fitted constants on three platforms, and score the fourth."""
-    grid = list(
-        product([0.0, 0.06, 0.12, 0.24], [4.0, 5.0, 6.0, 7.0, 8.0], [0.2, 0.24, 0.28, 0.32, 0.36])
-    )
-    rows = []
-    for fold, spreads, spill in grid:
-        with mock.patch.multiple(gate, FOLD=fold, SPREADS=spreads, SPILL=spill):
-            rows.append(scored(judged))
-    table, scores, constants = pd.DataFrame(rows).drop(columns="mean"), {}, {}
-    for platform, names in PLATFORMS.items():
-        best = table.drop(columns=names).mean(axis=1).idxmax()
-        scores |= table.loc[best, names].to_dict()
-        constants[platform] = grid[best]
-    return {**by_set(scores), "fold_spreads_spill": constants}
-
-
 def flags(sets: list[LabelledSet], tables: list[pd.DataFrame]) -> dict:
     """A case is bad under half of its ceiling, and good within 0.8 of it."""
     rows, absent = [], []
     for each, table in zip(sets, tables, strict=True):
         for case in each.cases:
             row = case.row(table)
-            rows.append((case.f1(row["threshold"]) / case.ceiling, row["uncertain"]))
+            rows.append((each.name, case.f1(row["threshold"]) / case.ceiling, row["uncertain"]))
         absent += [np.mean(c.values > c.row(table)["threshold"]) for c in each.absent]
-    quality, flagged = map(np.array, zip(*rows, strict=True))
+    names, quality, flagged = map(np.array, zip(*rows, strict=True))
+    bad = pd.Series(quality < 0.5).groupby(names).mean().drop("gated-cycif")
     return {
+        "share_bad": round(bad.mean(), 3),
         "bad_flagged": [int(flagged[quality < 0.5].sum()), int((quality < 0.5).sum())],
         "good_flagged": [int(flagged[quality >= 0.8].sum()), int((quality >= 0.8).sum())],
         "absent_over_1_percent": [int(np.sum(np.array(absent) > 0.01)), len(absent)],
+        "absent_most_called": round(max(absent), 3),
         "share_of_all_thresholds_flagged": round(pd.concat(tables)["uncertain"].mean(), 3),
     }
-
-
-def planted_gains(judged: Judged) -> dict:
-    """Every marker of every sample gets a gain of its own, with a twofold standard deviation."""
-    rng = np.random.default_rng(0)
-
-    def find(samples: list[Sample]) -> pd.DataFrame:
-        gains = [2 ** rng.normal(size=len(sample.markers)) for sample in samples]
-        found = ours([replace(s, values=s.values * g) for s, g in zip(samples, gains, strict=True)])
-        return found.assign(threshold=found["threshold"] / np.concatenate(gains))
-
-    return scored(judged, find)
-
-
-def carried(judged: Judged) -> dict:
-    """One sample's best threshold is carried to each of the others."""
-    figures = {}
-    for each, samples in judged:
-        found, scores = ours(samples), []
-        rows = [(case, case.row(found), _best(case)) for case in each.cases]
-        for (source, here, best), (target, there, _) in permutations(rows, 2):
-            if source.marker == target.marker:
-                tried = there["threshold"], best * there["unit"] / here["unit"], best
-                scores.append([target.f1(threshold) for threshold in tried])
-        if scores:
-            figures[each.name] = dict(
-                zip(
-                    ("automatic", "carried", "copied"),
-                    np.mean(scores, axis=0).round(3),
-                    strict=True,
-                )
-            )
-    return figures
-
-
-def _best(case: Case) -> float:
-    tried = np.unique(case.values[case.values > 0])
-    ranks = np.unique(len(tried) - np.geomspace(1, len(tried), 400).astype(int))
-    return max(tried[ranks], key=case.f1)
-
-
-def quadrants(lymphoid: LabelledSet) -> dict[str, float]:
-    """The share of each lineage marker's calls that change when the core is cut into four."""
-    (cells,) = lymphoid.tables.values()
-    centroids = cells[["X_centroid", "Y_centroid"]]
-    quadrant = (centroids > centroids.median()).to_numpy() @ [1, 2]
-    cut = replace(lymphoid, tables={"cut": cells.assign(Sample=[f"q{i}" for i in quadrant])})
-    whole, parts = lymphoid.normalize(), cut.normalize()
-    markers = [m for m in whole.markers if (known := recognize(m)) and known.defines_control]
-    changed = (whole.normalized()[markers] > 1) != (parts.normalized()[markers] > 1)
-    return changed.mean().round(3).to_dict()
 
 
 def rings(data: Path) -> dict[str, list[float]]:
@@ -192,12 +140,8 @@ def measure(data: Path | None) -> dict:
         "ours": by_set({s.name: s.agreement_of(t) for s, t in zip(sets, tables, strict=True)}),
         **baselines(judged),
         "flags": flags(sets, tables),
-        "quadrants": quadrants(next(each for each in sets if each.name == "cycif-lymphoid")),
         "rings": rings(data),
         **ablations(judged),
-        "planted_gains": planted_gains(judged),
-        "carried": carried(judged),
-        "each_platform_left_out": leave_one_platform_out(judged),
     }
 
 

@@ -6,6 +6,12 @@ import numpy as np
 def otsu(values: np.ndarray) -> float:
     from skimage.filters import threshold_otsu
 
+    return float(threshold_otsu(values[np.isfinite(values)]))
+
+
+def otsu_on_logs(values: np.ndarray) -> float:
+    from skimage.filters import threshold_otsu
+
     return float(np.expm1(threshold_otsu(_logs(values))))
 
 
@@ -75,7 +81,12 @@ def combat(source: np.ndarray, target: np.ndarray, marker: int, value: float) ->
     return float(np.expm1((score * new_spread + new_shift) * unit[marker] + centre[marker]))
 
 
-THRESHOLDS = {"otsu": otsu, "triangle": triangle, "gaussian_mixture": gaussian_mixture}
+THRESHOLDS = {
+    "otsu": otsu,
+    "otsu_on_log1p": otsu_on_logs,
+    "triangle": triangle,
+    "gaussian_mixture": gaussian_mixture,
+}
 NORMALIZATIONS = {
     "mean_division": mean_division,
     "quantile_normalization": quantile_normalization,

@@ -11,8 +11,8 @@ from gpu_restore.channel import SUFFIXES, Channel
 from gpu_restore.channel_names import parse
 from gpu_restore.names import key
 
-_TABLES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-_ANY = frozenset(cells for group in _TABLES["lineages"] for cells in group["cells"])
+TABLES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+_ANY = frozenset(cells for group in TABLES["lineages"] for cells in group["cells"])
 
 
 class Known(NamedTuple):
@@ -21,9 +21,9 @@ class Known(NamedTuple):
     defines_control: bool
 
 
-_KNOWN = {
+KNOWN = {
     spelling: Known(spellings.split("|")[0], frozenset(group["cells"]), kind == "controls")
-    for group in [*_TABLES["lineages"], {"cells": _ANY, "others": _TABLES["states"]}]
+    for group in [*TABLES["lineages"], {"cells": _ANY, "others": TABLES["states"]}]
     for kind in ("controls", "others")
     for spellings in group.get(kind, ())
     for spelling in spellings.split("|")
@@ -44,7 +44,7 @@ def _spellings(name: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def recognize(name: str) -> Known | None:
-    return next((_KNOWN[text] for text in _spellings(name) if text in _KNOWN), None)
+    return next((KNOWN[text] for text in _spellings(name) if text in KNOWN), None)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -61,7 +61,29 @@ def exclusive(marker: str, partner: str) -> bool | None:
 def implies(subset: str, marker: str) -> bool:
     """Whether cells that express `subset` are known to be a positive control for `marker`."""
     first, second = recognize(subset), recognize(marker)
-    return bool(first and second and first.name in _TABLES["subsets"].get(second.name, ()))
+    return bool(first and second and first.name in TABLES["subsets"].get(second.name, ()))
+
+
+class Habits(NamedTuple):
+    """What a marker's name says of its stain. Of an unknown name, nothing."""
+
+    is_known: bool = False
+    is_state: bool = False  # any lineage can have it
+    is_nuclear: bool = False
+    is_parenchymal: bool = False  # of whole nests, whose cells have very different amounts
+    has_strands: bool = False  # its cells reach far between the others
+    usual_share: float = 0.1
+
+
+@lru_cache(maxsize=4096)
+def habits_of(name: str) -> Habits:
+    if not (known := recognize(name)):
+        return Habits()
+    shares, cells = TABLES["usual_shares"], known.lineages
+    of_lineages = sum(shares[lineage] for lineage in cells) * (1 if known.defines_control else 0.4)
+    usual = shares.get(known.name, shares["states"] if cells == _ANY else of_lineages)
+    kinds = cells <= set(TABLES["parenchyma"]), cells <= set(TABLES["with_strands"])
+    return Habits(True, cells == _ANY, known.name in TABLES["nuclear"], *kinds, usual)
 
 
 def compartment_of(channel: Channel, available: Collection[str]) -> str:
@@ -71,7 +93,7 @@ def compartment_of(channel: Channel, available: Collection[str]) -> str:
     """
     known = recognize(channel.name)
     names = [known.name] if known else _spellings(channel.name)
-    if any(name in _TABLES["nuclear"] for name in names):
+    if any(name in TABLES["nuclear"] for name in names):
         order = ["nucleus", "cell", "ring", "membrane"]
     else:
         order = ["cell", "ring", "membrane", "nucleus"]

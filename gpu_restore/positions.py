@@ -1,8 +1,15 @@
 """What follows from where a sample's cells lie."""
 
 import numpy as np
+from numba import njit
+
+from gpu_restore.compiled import CAN_CACHE
+from gpu_restore.threads import blocks, each
 
 _LARGEST_MAP = 4096  # squares along a side
+_FARTHEST = 6.0  # squares of three cells, beyond which a cell is no neighbour
+_BLOCK = 1 << 16
+_MOST_TRIED = 1000  # in a column of squares, lest cells that are piled on one place take hours
 
 
 def is_placed(xy: np.ndarray) -> np.ndarray:
@@ -38,6 +45,85 @@ def squares_of(xy: np.ndarray, cells: float) -> tuple[np.ndarray, np.ndarray, fl
     filled = np.count_nonzero(np.bincount(row * (column.max() + 1) + column))
     side = max(coarse * np.sqrt(filled * cells / len(xy)), extent.max() / _LARGEST_MAP)
     return ((xy - corner) / side).astype(np.intp), corner, side
+
+
+def nearest(
+    xy: np.ndarray, rows: np.ndarray, count: int, reach: float = np.inf
+) -> np.ndarray | None:
+    """The rows of so many nearest cells of each of `rows`; its own row for any that it lacks.
+
+    Only cells within `reach`, and within some dozen cells' widths, count. None if hardly a cell
+    has a place of its own.
+    """
+    placed = np.flatnonzero(is_placed(xy))
+    if len(placed) <= count or not np.ptp(places := xy.take(placed, axis=0), axis=0).any():
+        return None
+    squares, corner, side = squares_of(places, 3)
+    shape = squares.max(axis=0) + 1
+    numbers = squares[:, 0] * shape[1] + squares[:, 1]
+    starts = np.cumsum(np.bincount(numbers + 1, minlength=shape.prod() + 1))
+    order, near = _by_square(numbers, starts), np.repeat(rows[:, None], count, axis=1)
+    grid = (places[order] - corner) / side, placed[order], starts, shape
+
+    def look_up(some: slice) -> None:
+        asked = (xy[rows[some]] - corner) / side
+        _find_nearest(asked, rows[some], *grid, min(reach / side, _FARTHEST), near[some])
+
+    each(look_up, blocks(len(rows), _BLOCK), _BLOCK)
+    return near
+
+
+@njit(nogil=True, cache=CAN_CACHE)
+def _by_square(numbers: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    order, free = np.empty(len(numbers), np.intp), starts.copy()
+    for cell, number in enumerate(numbers):
+        order[free[number]] = cell
+        free[number] += 1
+    return order
+
+
+@njit(nogil=True, cache=CAN_CACHE)
+def _find_nearest(
+    asked: np.ndarray,
+    rows: np.ndarray,
+    places: np.ndarray,
+    row_of: np.ndarray,
+    starts: np.ndarray,
+    shape: np.ndarray,
+    reach: float,
+    near: np.ndarray,
+) -> None:
+    """Look in ever more squares round each cell, until no nearer cell can lie beyond them."""
+    best = np.empty(near.shape[1])
+    for cell in range(len(rows)):
+        x, y = asked[cell]
+        for rings in range(1, int(reach) + 2 if np.isfinite(x + y) else 0):
+            best[:], near[cell] = reach**2, rows[cell]
+            low, high = max(int(y) - rings, 0), min(int(y) + rings + 1, shape[1])
+            for column in range(max(int(x) - rings, 0), min(int(x) + rings + 1, shape[0])):
+                first, end = starts[column * shape[1] + low], starts[column * shape[1] + high]
+                for other in range(first, min(end, first + _MOST_TRIED)):
+                    distance = (places[other, 0] - x) ** 2 + (places[other, 1] - y) ** 2
+                    if distance < best[-1] and row_of[other] != rows[cell]:
+                        k = len(best) - 1
+                        while k and distance < best[k - 1]:
+                            best[k], near[cell, k] = best[k - 1], near[cell, k - 1]
+                            k -= 1
+                        best[k], near[cell, k] = distance, row_of[other]
+            if best[-1] <= rings**2:
+                break
+
+
+def glass_around(xy: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The share of glass within five cells' widths of each of `rows`: 0.5 on a straight rim."""
+    from scipy import ndimage
+
+    squares, corner, side = squares_of(xy.compress(is_placed(xy), axis=0), 4)
+    filled = np.zeros(squares.max(axis=0) + 1, np.float32)
+    filled[tuple(squares.T)] = 1
+    tissue = ndimage.uniform_filter(filled, 5, mode="constant")
+    places = np.nan_to_num((xy[rows] - corner) / side - 0.5, posinf=0, neginf=0).T
+    return 1 - ndimage.map_coordinates(tissue, places, order=1, mode="nearest")
 
 
 def tissue_area(xy: np.ndarray) -> float:

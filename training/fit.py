@@ -33,7 +33,7 @@ def fit(network: torch.nn.Module, batches: Batches, loss: Loss, steps: int) -> I
         with torch.no_grad():
             for weights, speed in zip(inner, speeds, strict=True):
                 speed.lerp_(weights.grad, 1 - MOMENTUM)
-                change = _orthogonal(weights.grad.lerp(speed, MOMENTUM).flatten(1))
+                change = orthogonal(weights.grad.lerp(speed, MOMENTUM).flatten(1))
                 weights.mul_(1 - RATE * pace * DECAY).sub_(RATE * pace * change.view(weights.shape))
         recent += (error.item() - recent) / min(step, 200)
         if step % 1000 == 0 or step == steps:
@@ -44,10 +44,10 @@ def fit(network: torch.nn.Module, batches: Batches, loss: Loss, steps: int) -> I
         yield step
 
 
-def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
+def orthogonal(matrix: torch.Tensor) -> torch.Tensor:
     """The matrix with all its singular values near 1, by Newton-Schulz steps."""
     if len(matrix) > matrix.shape[1]:
-        return _orthogonal(matrix.T).T.contiguous()
+        return orthogonal(matrix.T).T.contiguous()
     matrix = matrix / (matrix.norm() + 1e-12)
     for _ in range(5):
         square = matrix @ matrix.T

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from gpu_restore.api.origin import remember
+from gpu_restore.calls import IMPOSSIBLE
 from gpu_restore.io.lazy import LazyImage
 from gpu_restore.io.records import finished
 from gpu_restore.io.results import ResultsFolder, counted, is_edited
@@ -155,6 +156,9 @@ class Results(ResultsFolder):
             lines.append(f"Thresholds: {', '.join(statuses)}; {len(self.uncertain)} uncertain")
             if len(why := table["note"][status == "failed"].value_counts()):
                 lines.append(f"Why they failed: {some(list(why.index), 2)}")
+            said = table["note"].str.extract(f"{IMPOSSIBLE}([^;]+)")[0].dropna()
+            if impossible := [*dict.fromkeys(table["sample"][said.index] + ": " + said)]:
+                lines.append(f"Impossible, so a threshold is wrong: {some(impossible, 2)}")
             if len(self.cell_type_rules):
                 sizes = self.cell_types().groupby("cell_type")["cells"].sum().sort_values()[::-1]
                 shares = (sizes[sizes > 0] / sizes.sum()).items()

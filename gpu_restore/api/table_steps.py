@@ -110,7 +110,7 @@ def find_thresholds(
     named_gates = check_samples(outcomes, choices)
     with open_runner(backend, workers, local=True) as runner:
         cohort, screened, (thresholds, _, _) = gate_cohort(
-            Cohort(slides, runner), choices, named_gates, None, ignore
+            Cohort(slides, runner), choices, named_gates, ignore
         )
         for slide, screening in zip(slides, screened, strict=True):
             for note in screening.warnings:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from gpu_restore.calls import is_positive
-from gpu_restore.positions import is_placed, some_cells
+from gpu_restore.positions import is_placed, nearest, some_cells
 from gpu_restore.restore.curves import ramp
-from gpu_restore.threads import blocks, each
+from gpu_restore.threads import blocks
 
 _NEIGHBOURS = 6
 _TOUCHING = 1.9  # times the usual distance to the nearest cell
@@ -59,19 +59,11 @@ def strength_of(
 
 def touching(xy: np.ndarray | None) -> np.ndarray | None:
     """Neighbours by cells: the rows of those that each touches; its own for any that it lacks."""
-    if xy is None or len(placed := np.flatnonzero(is_placed(xy))) < _FEW:
+    if xy is None or np.count_nonzero(is_placed(xy)) < _FEW:
         return None
-    from scipy.spatial import KDTree
-
-    tree = KDTree(xy.take(placed, axis=0), balanced_tree=False, compact_nodes=False)
-    reach = _TOUCHING * np.median(tree.query(xy[some_cells(xy, _SOME)], [2])[0])
-    near = np.repeat(np.arange(len(xy), dtype=np.uint32)[None], _NEIGHBOURS, axis=0)
-
-    def look_up(some: slice) -> None:
-        own = tree.indices[some]  # in the tree's order, so that they lie together in the cache
-        found = tree.query(tree.data[own], range(2, _NEIGHBOURS + 2), distance_upper_bound=reach)[1]
-        cells, ranks = np.nonzero(found < len(placed))
-        near[ranks, placed[own[cells]]] = placed[found[cells, ranks]]
-
-    each(look_up, blocks(len(placed), _BLOCK), _BLOCK)
-    return near
+    asked = some_cells(xy, _SOME)
+    if (closest := nearest(xy, asked, 1)) is None:
+        return None
+    reach = _TOUCHING * np.median(np.hypot(*(xy[closest[:, 0]] - xy[asked]).T))
+    near = nearest(xy, np.arange(len(xy), dtype=np.uint32), _NEIGHBOURS, reach)
+    return None if near is None else near.T

@@ -9,7 +9,6 @@ from numba import njit
 
 from gpu_restore.compiled import CAN_CACHE
 from gpu_restore.report.packing import raster
-from gpu_restore.restore.ranked import Ranked
 
 # Only the sorted values at a few hundred ranks are stored. Neighbouring ranks are at most 1/320 of
 # the cells apart. Towards the bright end a gap holds at most a quarter of the cells above it, so
@@ -41,11 +40,12 @@ class Distribution:
 
     @classmethod
     def of(cls, values: np.ndarray, threshold: float) -> "Distribution | None":
-        ranked = Ranked(values)
-        if not ranked.count:
+        ordered = np.sort(values)
+        ordered = ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
+        if not len(ordered):
             return None
-        ranks = kept_ranks(ranked.count)
-        kept = ranked.at(ranks)[0]
+        ranks = kept_ranks(len(ordered))
+        kept = ordered[ranks].astype(float)
         if np.isfinite(threshold):
             anchor = threshold
         else:
@@ -53,11 +53,11 @@ class Distribution:
         cofactor = float(f"{anchor / 5:.3g}")
         quantiles = np.arcsinh(kept / cofactor)
         # A few stray cells must not squeeze the rest into a corner.
-        ends = np.interp(np.array([0.002, 0.9998]) * (ranked.count - 1), ranks, quantiles)
+        ends = np.interp(np.array([0.002, 0.9998]) * (len(ordered) - 1), ranks, quantiles)
         shown = [*ends, np.arcsinh(anchor / cofactor)]
         margin = 0.05 * np.ptp(shown) or 1.0
         low, high = (round(float(end), 5) for end in (min(shown) - margin, max(shown) + margin))
-        return cls(Axis(cofactor, low, max(high, low + 1e-4)), ranked.count, quantiles)
+        return cls(Axis(cofactor, low, max(high, low + 1e-4)), len(ordered), quantiles)
 
     def content(self) -> dict[str, Any]:
         """The quantiles as small whole steps, finer where the values crowd together."""

@@ -1,39 +1,32 @@
-"""Let the samples of a cohort inform each other.
+"""Fit each marker for the whole cohort, and let a sample depart from that by one gain.
 
-Each sample is divided by its gain, marker by marker, and all are judged as one. That threshold,
-times a sample's gain, is what the cohort expects of the sample. It counts only as far as the
-sample's own cells leave the matter open. Arrays here are samples by markers.
+A true gain moves a sample's background and its signal together; a cold sample, or another
+background, moves only one. A network weighs those readings. The samples' scores are then pooled on
+that common scale, and a second network sets each sample's own cells against the pool.
+
+Arrays are samples by markers, of type ESTIMATE or of logarithms.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.restore.curves import interpolate, ramp
-from gpu_restore.restore.estimate import LADDER
-from gpu_restore.restore.gate import SPILL
+from gpu_restore.restore import network
+from gpu_restore.restore.curves import interpolate
+from gpu_restore.restore.estimate import own_scores
+from gpu_restore.restore.evidence import BACKGROUND_FEATURES, CANDIDATES, ON_FLOOR, OTSU
 
+X = dict(mix=1, otsu=0.2, w=1, p=2, k=6)
 MIN_CELLS = 100  # a smaller sample takes its thresholds from the cohort
-_REACH = 1.3  # the cohort moves a sound threshold by at most this factor, measured from the level
+DECIDED = ("threshold", "lower", "upper", "share", *network.Scores._fields, "background")
+_AXIS = np.sinh(np.linspace(-2.8, 2.8, 160))[None]  # on which scores are pooled; finest near 0
 
 
-class Gains(NamedTuple):
-    """Natural logarithms of a sample's brightness over the cohort's."""
-
-    marker: np.ndarray
-    panel: np.ndarray  # a column: the median over the sample's markers
-    variance: float  # of the markers' gains about their panel's
-
-    def given(self, error: np.ndarray) -> np.ndarray:
-        """Shrink each marker's gain towards the panel's: the further, the larger its `error`."""
-        return self.panel + (self.marker - self.panel) * self.variance / (self.variance + error**2)
-
-
-class Shared(NamedTuple):
-    threshold: np.ndarray
-    background: np.ndarray
-    unit: np.ndarray  # a gate that is carried to other samples is a multiple of this
-    borrowed: np.ndarray  # 0 to 1: how far the cohort's reading has replaced the sample's own
+class Readings(NamedTuple):
+    values: np.ndarray  # along the last axis: what each sign says of the gain
+    features: np.ndarray
+    telling: np.ndarray  # from 0 to 1: whether a sample has both negative and positive cells
+    usual: np.ndarray  # each marker's threshold, for a gain of 1
 
 
 def is_sound(own: np.ndarray) -> np.ndarray:
@@ -41,130 +34,131 @@ def is_sound(own: np.ndarray) -> np.ndarray:
     return (own["cells"] >= MIN_CELLS) & np.isfinite(own["threshold"])
 
 
-def cells_above(own: np.ndarray, threshold: np.ndarray) -> np.ndarray:
-    """About how many cells another threshold would call."""
-    multiple = (threshold - own["level"]) / (own["threshold"] - own["level"])
-    steps = np.log(multiple.clip(1e-9)).reshape(-1, 1)
-    above = own["above"].reshape(len(steps), len(LADDER))
-    return interpolate(steps, np.broadcast_to(LADDER, above.shape), above).reshape(own.shape)
+def decide(own: np.ndarray, slides: np.ndarray, is_published: bool) -> np.ndarray:
+    """Each sample's numbers of DECIDED; NaN where it can have no threshold."""
+    found, sound = np.full(own.shape, np.nan, [(name, float) for name in DECIDED]), is_sound(own)
+    if not sound.any():
+        return found
+    readings = read_gains(own, slides)
+    gains = find_gains(readings)
+    for marker in np.flatnonzero(sound.any(axis=0)).tolist():
+        rows, features, usual = pooled_features(own, readings, gains, marker)
+        ours, column, is_own = own[:, marker], found[:, marker], sound[:, marker]
+        gain = np.exp(gains[:, marker])
+        chosen = _choose(ours[rows], features, usual * gain[rows, None])
+        for name, values in zip(DECIDED[:-1], chosen, strict=True):
+            column[name][rows] = values[:, 0]
+        if is_published:
+            column["threshold"] = ours["published"]
+            usual = np.median((ours["published"] / gain)[is_own])
+        column["threshold"] = np.where(is_own, column["threshold"], usual * gain)
+        column["background"] = np.median((ours["background"] / gain)[is_own]) * gain
+        column["lower"] = np.fmin(column["lower"], column["threshold"])
+        column["upper"] = np.fmax(column["upper"], column["threshold"])
+        # Where negative cells are zeros, zero in every cell is an ordinary negative sample.
+        is_negative = (np.median(ours["shape"][rows, 0, ON_FLOOR]) > 0.7) & (ours["highest"] == 0)
+        is_told = (ours["cells"] > 0) & ((ours["cells"] < MIN_CELLS) | is_negative)
+        column[~(is_own | is_told)] = np.nan
+    return found
 
 
-def find_gains(own: np.ndarray) -> Gains:
-    """Estimate how bright each sample is in each marker, relative to the cohort.
-
-    The gain is read from the dimmest cells: brighter staining raises them, but a different mix of
-    cell types does not.
-
-    Where the background starts at zero they say little, and the gain is that of the signal, or,
-    with hardly a positive cell, that of the sample's other markers.
-    """
-    sound, present, crowded = is_sound(own), _present(own), _crowded(own)
-    weights = sound * (present * (1 - crowded) + 0.01)
-
-    def over_cohort(values: np.ndarray) -> np.ndarray:
-        logs = np.log(np.where(np.isfinite(own["threshold"]) & (values > 0), values, np.nan))
-        return logs - _mean(logs, weights)
-
-    dim, signal = over_cohort(own["dim"]), over_cohort(own["signal"])
-    from_signal = _starts_at_zero(own)
-    read = dim + from_signal * np.nan_to_num(signal - dim)
-    trust = np.where(np.isnan(read), 0, 1 - from_signal * (1 - present))
-    panel = _median(np.where(trust > 0.5, read, np.nan))[:, None]
-    # A marker that is dim from end to end may be weakly stained, whatever the others are.
-    unread = np.where(sound, np.fmin(panel, dim + np.log(3)), panel)
-    gaps = np.where(sound & (trust > 0.5), np.abs(read - panel), np.nan)
-    variance = float(1.48 * _median(gaps.ravel())) ** 2 + 1e-6
-    gains = Gains(trust * np.nan_to_num(read) + (1 - trust) * unread, panel, variance)
-    error = np.where(sound, 0.3 * crowded, own["cells"].clip(1) ** -0.5)
-    return gains._replace(marker=gains.given(error))
+def _choose(own: np.ndarray, features: np.ndarray, expected: np.ndarray) -> list[np.ndarray]:
+    """One marker's thresholds and their intervals, and at each the called share and the scores."""
+    candidates, scores, prior = own["candidates"], network.chance(own["scores"]), np.ones(1)
+    scores[..., 0] = own_scores(own)
+    if len(own) > 1:
+        scores = (
+            X["mix"] * network.chance(network.score("cohort", features)) + (1 - X["mix"]) * scores
+        )
+        # Where a sample's own cells leave the threshold open, it stays near the cohort's.
+        prior = (1 + (np.log((candidates / expected).clip(1e-300)) / X["w"]) ** 2) ** -X["p"]
+    otsu = own["shape"][..., OTSU].astype(float)
+    otsu = (otsu / otsu.max(axis=1, keepdims=True).clip(1e-9)) ** 3
+    of_best = (1 - X["otsu"]) * scores[..., 0] + X["otsu"] * otsu
+    weights = network.preference(of_best, candidates, X["k"]) * prior
+    place = weights @ np.arange(CANDIDATES)[:, None] / weights.sum(axis=1, keepdims=True)
+    plausible = network.preference(of_best, candidates, 3) * prior
+    ends = np.array([0.05, 0.95]) * plausible.sum(axis=1, keepdims=True)
+    ends = interpolate(ends, plausible.cumsum(axis=1) - plausible / 2, np.arange(CANDIDATES)[None])
+    ends = ends.clip((candidates <= 0).sum(axis=1, keepdims=True))
+    found = np.hsplit(network.value_at(np.hstack([place, ends]), candidates), 3)
+    return found + [network.value_at(place, x) for x in (own["called"], *scores.transpose(2, 0, 1))]
 
 
-def share(own: np.ndarray, gains: Gains, pooled: np.ndarray, nudge: bool) -> Shared:
-    """Each sample's final threshold and background, from its `own` estimates and the cohort's.
-
-    `pooled` has the estimates from the cells of all sound samples, each divided by its gain.
-
-    Without `nudge`, samples that have a threshold of their own keep it as it is.
-    """
-    sound, level, threshold = is_sound(own), own["level"], own["threshold"]
-    informed = (sound.sum(axis=0) > sound) & np.isfinite(pooled["threshold"]) & (nudge | ~sound)
-    gain, panel, span = np.exp(gains.marker), np.exp(gains.panel), threshold - level
-    absent, open_to_change = 1 - _present(own), 1 - _in_valley(own)
-
-    # A few bright cells may be spill-over or the background's tail, so their signal must reach a
-    # third of the cohort's. A threshold in a valley stays where it is.
-    expected, reach = (
-        (pooled["threshold"] * gain - level) / span,
-        _REACH ** (1 - _starts_at_zero(own)),
-    )
-    least = (SPILL * pooled["signal"] * gain / 3 / span).clip(1e-9)
-    change = expected.clip(1 / reach, reach)
-    moved = level + span * (change * np.maximum(least / change, 1) ** absent) ** open_to_change
-    moved = np.where(informed & (moved > 0), moved, threshold)
-
-    # With few negative cells, positive ones pass for a wide background. It then reaches as high as
-    # the cohort's positive cells.
-    top = (level + own["signal"]) / (pooled["level"] + pooled["signal"])
-    mistaken = _crowded(own) * ramp(top / gain, 0.5, 0.8) * ramp(expected, 1, 0.7) * open_to_change
-    # `pure`: every cell of the sample seems positive, so it has no partner's cells either. Its
-    # gain was then read from positive cells, and is moved towards that of its other markers.
-    pure = absent * ramp(level / (pooled["threshold"] * panel), 1, 1.5) * ramp(top / panel, 3, 2)
-    pure *= ramp(own["unconfirmed"], 0.8, 1) * ramp(pooled["unconfirmed"], 0.5, 0.2)
-    gain = np.exp(gains.given(2 * np.nan_to_num(pure)))
-    # Where negative cells are zeros, zero in every cell is an ordinary negative sample.
-    all_zero = (own["dim"] == 0) & (pooled["at_floor"] > 0.5)
-    lacking = (own["cells"] > 0) & (all_zero | (own["cells"] < MIN_CELLS))
-    borrowed = informed * np.where(sound, np.nan_to_num(np.maximum(mistaken, pure)), lacking)
-
-    def blend(ours: np.ndarray, name: str, weight: np.ndarray) -> np.ndarray:
-        return np.where(sound, ours, np.nan) ** (1 - weight) * (pooled[name] * gain) ** weight
-
-    # A handful of cells above zero give a poor scale.
-    no_scale = np.maximum(borrowed, informed * sound * absent * np.nan_to_num(own["at_floor"]))
-    threshold, background = (
-        blend(moved, "threshold", borrowed),
-        blend(own["background"], "background", no_scale),
-    )
-    # The unit for carried gates is the background. Where the background starts at zero it is the
-    # threshold instead, which then tracks the sample's brightness better.
-    unit = background * (threshold / background) ** ramp(_starts_at_zero(own), 0.05, 0.3)
-    return Shared(threshold, background, unit, borrowed)
+def read_gains(own: np.ndarray, slides: np.ndarray) -> Readings:
+    """`slides` numbers each sample's."""
+    has = np.isfinite(own["threshold"])
+    of_best = np.nan_to_num(own_scores(own))
+    weights = network.preference(of_best, np.nan_to_num(own["candidates"], nan=1))
+    share, sure = ((weights * np.nan_to_num(x)).sum(axis=-1) for x in (own["called"], of_best))
+    fewer = np.minimum(share, 1 - share).clip(0) * own["cells"]
+    telling = has * (fewer / (fewer + 10 + 0.003 * own["cells"]) * sure**2 + 1e-3)
+    logs = [np.log(np.where(has, own[name], 1)) for name in ("background", "threshold", "signal")]
+    signs = [has * (each - _mean(each, telling, 0)) for each in logs]
+    # The same signs in the sample's other markers, and in its slide's other samples.
+    in_panel = _of_other_markers(signs[0], has), _of_other_markers(signs[1], telling)
+    same = slides[:, None] == np.unique(slides)
+    totals = [same @ (same.T @ x) - x for x in (telling * signs[1], telling)]
+    values = [np.zeros(own.shape), *signs, *in_panel, totals[0] / (totals[1] + 0.3)]
+    spreads = [np.sqrt(_mean(sign**2, telling, 0)) for sign in signs]
+    together = _mean(signs[0] * signs[2], telling, 0) / (spreads[0] * spreads[2] + 0.02)
+    of_marker = [*np.log(np.add(spreads, 0.05)), 2 * together]
+    about = [*of_marker, np.log1p(telling.sum(axis=0, keepdims=True) - telling)]
+    about += [_mean(each, telling, None) for each in of_marker]
+    # How far below the cohort's brightest cells a sample's are: in a cold one, very far.
+    brightest = np.log(_mean(np.exp(signs[2]), telling, 0).clip(1e-9))
+    about += [np.arcsinh(signs[2] - brightest), np.arcsinh(signs[1] - brightest), brightest]
+    shape = np.nan_to_num(own["shape"][..., 0, BACKGROUND_FEATURES].astype(float))
+    features = [
+        *np.arcsinh(values[1:]),
+        *(np.arcsinh(3 * np.abs(signs[a] - signs[b])) for a, b in ((0, 1), (0, 2), (1, 2))),
+        *(has, 2 * telling, 2 * share, sure, np.log1p(own["cells"]) / 3 - 2, *about),
+        *(np.log1p(totals[1].clip(0)), np.log1p(has.sum(axis=1, keepdims=True)), np.log(len(own))),
+        *(has * (logs[1] - logs[0]) / 2, _mean(logs[1] - logs[0], telling, 0) / 2),
+        *(*np.moveaxis(shape, -1, 0), *(_mean(x, telling, 0) for x in np.moveaxis(shape, -1, 0))),
+    ]
+    stacked = np.stack(np.broadcast_arrays(*features), axis=-1).clip(-5, 5).astype(np.float32)
+    return Readings(np.stack(values, axis=-1), stacked, telling, _mean(logs[1], telling, 0)[0])
 
 
-def _present(own: np.ndarray) -> np.ndarray:
-    """From 0 to 1, whether enough cells are called to show the signal."""
-    return np.nan_to_num(ramp(own["above"][..., len(LADDER) // 2] / own["cells"], 0.02, 0.1))
+def find_gains(readings: Readings) -> np.ndarray:
+    return (network.gain_weights(readings.features) * readings.values).sum(axis=-1)
 
 
-def _in_valley(own: np.ndarray) -> np.ndarray:
-    """From 0 to 1, whether the cells that are called lie well clear of the threshold."""
-    lower, called, upper = (own["above"][..., len(LADDER) // 2 + step] for step in (-1, 0, 1))
-    return ramp((lower - upper + 1) / (called + 1), 0.15, 0.05)
+def pooled_features(
+    own: np.ndarray, readings: Readings, gains: np.ndarray, marker: int
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The samples with estimates of a marker, the network's features, and the usual threshold."""
+    (rows,) = np.nonzero(np.isfinite(own["threshold"][:, marker]))
+    own, gains = own[rows, marker], gains[rows, marker, None]
+    telling = readings.telling[rows, marker, None]
+    logs = np.log((own["candidates"] / np.exp(readings.usual[marker])).clip(1e-9))
+    curves = own_scores(own), own["called"]
+    others, found = telling.sum() - telling, []
+    # As measured, by each sample's background, and last by its gain.
+    for shift in (0 * gains, readings.values[rows, marker, 1:2], gains):
+        of_best, called = (interpolate(_AXIS, logs - shift, curve) for curve in curves)
+        pooled = (telling * of_best).sum(axis=0, keepdims=True)
+        called = (called.sum(axis=0) - called) / max(1, len(rows) - 1)
+        of_others = (pooled - telling * of_best) / (others + 0.1)
+        for curve in of_others, np.log((called + 1e-4) / (1.0001 - called)) / 12:
+            found.append(3 * interpolate(logs - shift, _AXIS, curve))
+        middle = network.preference(pooled / telling.sum(), np.ones(1)) @ _AXIS.T
+        found.append(np.arcsinh(3 * (logs - shift - middle)) / 2)
+    bright = np.log(_mean(own["signal"][:, None], telling, 0)) - readings.usual[marker]
+    found.append(np.arcsinh(logs - bright))
+    of_gain = readings.features[rows, marker, None].repeat(CANDIDATES, axis=1)
+    features = [own["shape"], own["scores"] / 3, own["plain"][..., None] / 3]
+    features += [np.stack(found, axis=-1), of_gain]
+    threshold = float(np.exp(readings.usual[marker] + middle.item()))
+    return rows, np.concatenate(features, axis=-1, dtype=np.float32).clip(-5, 5), threshold
 
 
-def _starts_at_zero(own: np.ndarray) -> np.ndarray:
-    """For each marker, from 0 to 1, whether its background starts at zero in the whole cohort.
-
-    The fourth power asks nearly all samples to agree, because a sample with few negative cells
-    (see `_crowded`) can look that way too.
-    """
-    return _mean(own["near_floor"], is_sound(own)) ** 4
+def _mean(values: np.ndarray, weights: np.ndarray, axis: int | None) -> np.ndarray:
+    total = weights.sum(axis=axis, keepdims=True)
+    return (weights * values).sum(axis=axis, keepdims=True) / total.clip(1e-9)
 
 
-def _crowded(own: np.ndarray) -> np.ndarray:
-    """From 0 to 1, whether the background is wide here, though narrow in other samples."""
-    return np.nan_to_num(
-        ramp(own["near_floor"] - _starts_at_zero(own), 0.5, 0.9) * (1 - own["at_floor"])
-    )
-
-
-def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Over the samples whose value is not NaN; 0 if there are none."""
-    return np.nansum(weights * values, axis=0) / (weights * np.isfinite(values)).sum(axis=0).clip(
-        1e-9
-    )
-
-
-def _median(values: np.ndarray) -> np.ndarray:
-    """Along the last axis, of the values that are not NaN; 0 if there are none."""
-    return np.ma.filled(np.ma.median(np.ma.masked_invalid(values), axis=-1), 0)
+def _of_other_markers(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    sums = [x.sum(axis=1, keepdims=True) - x for x in (weights * values, 1.0 * weights)]
+    return sums[0] / (sums[1] + 0.05)

@@ -1,21 +1,18 @@
-"""A marker's values as a short cumulative curve, so that later steps cost the same for any sample.
+"""Markers' values as short cumulative curves, a row for each, and the background that they show."""
 
-Everything here and in the steps that follow works on many markers at once, a row for each.
-"""
-
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
 from gpu_restore.compiled import CAN_CACHE
-from gpu_restore.restore.ranked import Ranked
 
-TINY = 1e-150  # the least value of a denominator, so that nothing is divided by zero
-FEW = 20  # a group of this many cells counts for about half as much as a large one
 # The ranks at which a curve is kept. They crowd towards both ends, where rare cells are.
 _RANKS = (1 + np.sin(np.pi / 2 * np.linspace(-1, 1, 192))) / 2
+# A candidate peak at rank p is the middle of a population that holds the dimmest 2p of the cells.
+_PEAK_RANKS = np.geomspace(0.02, 0.55, 32)
+_ONE_SD = 0.683  # the share of a normal population within one standard deviation of its middle
+FEW = 20  # a group of this many cells counts for about half as much as a large one
 
 
 class Curves(NamedTuple):
@@ -25,55 +22,54 @@ class Curves(NamedTuple):
     below: np.ndarray  # the number of cells at or below each value
 
     @staticmethod
-    def join(parts: list["Curves"]) -> "Curves":
-        none = Curves(*np.empty((2, 0, len(_RANKS))))
-        return Curves(*map(np.concatenate, zip(none, *parts, strict=True)))
+    def of(columns: np.ndarray) -> "Curves":
+        """`columns` has NaN for a missing value, and a row for each marker."""
+        curves = Curves(*np.zeros((2, len(columns), len(_RANKS))))
+        for ordered, values, below in zip(np.sort(columns), *curves, strict=True):
+            if count := ordered.searchsorted(np.inf):
+                # Many cells may share the lowest value, often zero. The points go to the others.
+                lowest = ordered.searchsorted(ordered[0], "right")
+                values[:] = ordered[lowest - 1 + np.rint(_RANKS * (count - lowest)).astype(int)]
+                below[:] = ordered.searchsorted(values, "right")
+        return curves
 
     @property
     def cells(self) -> np.ndarray:
         return self.below[:, -1:]
 
-    def above(self, values: np.ndarray) -> np.ndarray:
-        """The number of cells above each of `values`."""
-        return self.cells - interpolate(values, self.values, self.below)
+    def count_below(self, values: np.ndarray) -> np.ndarray:
+        return interpolate(values, self.values, self.below)
 
-    def in_groups(self, groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """The same for each of a marker's controls, as (markers, controls, values)."""
-        each = (Curves(self.values, below).above(values) for below in groups.swapaxes(0, 1))
-        return np.stack(list(each), axis=1)
+    def value_at(self, below: np.ndarray) -> np.ndarray:
+        return interpolate(below, self.below, self.values)
 
-    def value_with(self, above: np.ndarray) -> np.ndarray:
-        """The value that has so many cells above it."""
-        return interpolate(self.cells - above, self.below, self.values)
+    def background(self, negatives: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The densest dim peak of so many of the dimmest cells, and its spread on the dim side.
 
+        Positive cells do not reach that side, so their share moves neither. The third column goes
+        from 0 to 1: whether the background is instead the cells that share the lowest value.
+        """
+        floor, on_floor = self.values[:, :1], self.below[:, :1]
+        others = np.maximum(negatives - on_floor, np.minimum(5, self.cells - on_floor))
+        parts = (1 - _ONE_SD, 1, 1 + _ONE_SD)
+        low, middle, high = (self.value_at(on_floor + others * _PEAK_RANKS * p) for p in parts)
+        # A power of 0.9 slightly favours dimmer peaks. A few cells may lie close by chance.
+        density = np.log(_PEAK_RANKS**0.9 / (high - low)) - FEW / (_PEAK_RANKS * others)
+        weights = softmax(4 * density)  # so that a near tie cannot flip the choice
+        peak, spread = ((weights * x).sum(axis=1, keepdims=True) for x in (middle, middle - low))
+        at_floor = ramp((on_floor - 1) / (others + on_floor), 0.04, 0.14)
+        return peak + (floor - peak) * at_floor, spread * (1 - at_floor), at_floor
 
-class Controls(NamedTuple):
-    """Groups of cells, counted like `below`: (markers, controls, points), with zeros for none."""
+    def scale(self, threshold: np.ndarray) -> np.ndarray:
+        """RESTORE's scale: how bright the negative cells are, above zero even if most are zero.
 
-    partners: np.ndarray  # the bright cells of each exclusive partner
-    negative: np.ndarray  # those of them that are not the marker's own cells
-    positive: np.ndarray  # the bright cells of each known subset, as FOXP3's are of CD4
-
-
-def curve_of(column: np.ndarray) -> Curves:
-    """One marker's curve. Values that are not finite are left out."""
-    ranked = Ranked(column)
-    if not ranked.count:
-        return Curves(*np.zeros((2, 1, len(_RANKS))))
-    # Many cells may share the lowest value, often zero. The points go to the other cells.
-    others = np.rint(_RANKS * (ranked.count - ranked.lowest)).astype(int)
-    values, below = ranked.at(ranked.lowest - 1 + others)
-    return Curves(values[None], below[None] * 1.0)
-
-
-def share_of(counts: np.ndarray, groups: np.ndarray, usual: np.ndarray | float) -> np.ndarray:
-    """`counts` as a share of all of a marker's `groups`, each weighing about the same.
-
-    Where they have few cells or none, the share tends to `usual`.
-    """
-    sizes = groups[:, :, -1:]
-    weight = (sizes / (sizes + FEW)).sum(axis=1)
-    return ((counts / (sizes + FEW)).sum(axis=1) + (1 - weight).clip(0) * usual) / weight.clip(1)
+        The spread stands in for a level that was subtracted, and for a background of zeros the
+        median of the other negative cells does.
+        """
+        level, spread, at_floor = self.background(negatives := self.count_below(threshold))
+        on_floor = self.below[:, :1]
+        middle = self.value_at(np.maximum((negatives - on_floor) / 2, 1) + on_floor)
+        return np.hypot(level.clip(0), 2 * spread) + at_floor * (middle - self.values[:, :1])
 
 
 def ramp(x: np.ndarray, start: float, end: float) -> np.ndarray:
@@ -81,33 +77,28 @@ def ramp(x: np.ndarray, start: float, end: float) -> np.ndarray:
     return np.clip((x - start) / (end - start), 0, 1)
 
 
+def softmax(logs: np.ndarray) -> np.ndarray:
+    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
 def interpolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray) -> np.ndarray:
-    """`np.interp` for each row."""
-    out, plain = np.empty(x.shape), partial(np.ascontiguousarray, dtype=float)
-    _interpolate(plain(x), plain(known_x), plain(known_y), out)
-    return out
+    """`np.interp` for each row. One row stands for all."""
+    rows = np.broadcast_shapes(*(np.shape(each)[:-1] for each in (x, known_x, known_y)))
+    given = (np.broadcast_to(a, (*rows, a.shape[-1])) for a in (x, known_x, known_y))
+    return _interpolate(*(np.array(a, float, order="C") for a in given))
 
 
 @njit(nogil=True, cache=CAN_CACHE, error_model="numpy")
-def _interpolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray, out: np.ndarray) -> None:
+def _interpolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray) -> np.ndarray:
+    out, last = np.empty(x.shape), known_x.shape[1] - 1
     for row in range(len(x)):
-        xs, ys = known_x[row], known_y[row]
-        for k, place in enumerate(first_not_below(xs, x[row])):
-            i, value = np.intp(place), x[row, k]
-            if 0 < i < len(xs):
-                out[row, k] = ys[i] - (ys[i] - ys[i - 1]) * (xs[i] - value) / (xs[i] - xs[i - 1])
-            else:
-                out[row, k] = ys[min(i, len(xs) - 1)]
-
-
-@njit(nogil=True, cache=CAN_CACHE)
-def first_not_below(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`np.searchsorted` for values in no order: all take each step together, with no branch."""
-    firsts, size = np.zeros(len(values), np.uint64), len(rising)
-    while size:
-        half = max(size // 2, 1)
-        middles = rising[half - 1 :]
-        for k in range(len(values)):
-            firsts[k] += np.uint64(half * (middles[firsts[k]] < values[k]))
-        size -= half
-    return firsts
+        xs, ys, i = known_x[row], known_y[row], 0
+        for k, value in enumerate(x[row]):
+            i = i if i and xs[i - 1] < value else 0  # `x` mostly rises, so go on from the last
+            while i <= last and xs[i] < value:
+                i += 1
+            out[row, k] = ys[min(i, last)]
+            if 0 < i <= last:
+                out[row, k] -= (ys[i] - ys[i - 1]) * (xs[i] - value) / (xs[i] - xs[i - 1])
+    return out

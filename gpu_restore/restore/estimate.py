@@ -1,41 +1,38 @@
-"""Each sample's own estimates, from its cells alone: the order of the steps, and their record."""
+"""What each sample's own cells say of its markers: the order of the steps, and their record."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_restore.backends import Backend
-from gpu_restore.restore.background import scale_of
-from gpu_restore.restore.controls import Border, Pair, find_splits, gather_controls
-from gpu_restore.restore.curves import FEW, Controls, Curves, share_of
-from gpu_restore.restore.gate import find_gate
-from gpu_restore.restore.inputs import Sample, Settings
-from gpu_restore.restore.pair_scores import FirstLook, first_look
-from gpu_restore.restore.partners import Partners, choose_partners
-from gpu_restore.threads import each
+from gpu_restore.positions import glass_around, nearest
+from gpu_restore.restore import network
+from gpu_restore.restore.controls import Border, find_splits
+from gpu_restore.restore.curves import FEW, Curves
+from gpu_restore.restore.evidence import CANDIDATES, SHAPE_FEATURES, Evidence, Surroundings
+from gpu_restore.restore.first_look import FirstLook, first_look, pair_scores
+from gpu_restore.restore.inputs import Pairs, Sample, Settings
+from gpu_restore.restore.partners import Partners, choose_partners, is_enough
+from gpu_restore.restore.subsample import representative
 
-# Cells are also counted above 31 other thresholds: level + (threshold - level) * exp(LADDER).
-# `level` is the background's peak, and the middle entry is the threshold itself.
-LADDER = np.linspace(-3, 3, 31)
 ESTIMATE = np.dtype(
     [
         ("cells", float),
-        # As in `Background` and `Gate`; NaN where the marker's values allow no estimate.
-        *((name, float) for name in ("level", "spread", "at_floor", "near_floor", "signal")),
-        *((name, float) for name in ("threshold", "if_signal", "if_noise")),
-        ("unconfirmed", float),  # near 1 with no negative control cells, near 0 with many
-        ("background", float),  # RESTORE's scale
-        ("dim", float),  # the value of the dimmest cells above zero, or else of the only value
-        ("above", float, len(LADDER)),  # how many cells other thresholds would call
-        ("dimmer", float),  # the share of the cells that lie below the background
-        ("clean", float),  # nine in ten of the negative controls' cells are below this
-        ("missed", float),  # the largest share of a subset's cells that is not called
-        ("shared", float),  # the largest share of the calls that are also a partner's cells
+        ("highest", float),
+        # The rest is NaN for a marker that is constant, or has no value above zero.
+        *((name, float) for name in ("threshold", "published", "background", "signal")),
+        ("candidates", float, CANDIDATES),
+        ("called", np.float32, CANDIDATES),  # the share of the cells above each
+        ("shape", np.float16, (CANDIDATES, SHAPE_FEATURES)),
+        ("scores", np.float32, (CANDIDATES, len(network.Scores._fields))),
+        ("plain", np.float32, CANDIDATES),
     ]
 )
-_BATCH_VALUES = 20_000_000  # samples share a launch until their working copies hold this many
+MOST_CELLS = 16_000  # of a sample are looked at; more would not change what the network sees
+_BATCH_VALUES = 2_000_000  # samples share a launch of the solver until they hold this many
+_NEIGHBOURS = 6
 _PUBLISHED_RULES: dict[str, Callable[[np.ndarray], float]] = {
     "max": np.max,
     "mean3sd": lambda values: values.mean() + 3 * values.std(),
@@ -43,74 +40,87 @@ _PUBLISHED_RULES: dict[str, Callable[[np.ndarray], float]] = {
 }
 
 
-class Names(NamedTuple):
-    """The other markers that a marker's notes may speak of."""
-
-    partners: Sequence[str] = ()
-    absent: Sequence[str] = ()  # partners with no bright cells in this sample
-    missed: str = ""
-    shared: str = ""
-
-
 class Estimates(NamedTuple):
     """One sample's, in the order of its markers."""
 
     sample: str
+    slide: str
     markers: list[str]
     numbers: np.ndarray  # of type ESTIMATE
-    names: list[Names]
+    partners: dict[str, list[str]]
+    absent: dict[str, list[str]]  # partners with no bright cells in this sample
     ratios: np.ndarray  # the pair scores; NaN for a marker with no estimate
     borders: list[list]  # for each marker and partner: their names, then the `Border`
 
-    def to_plain(self) -> list:
-        """As lists, which JSON can hold."""
-        return [
-            *self[:2],
-            self.numbers.view(float).tolist(),
-            self.names,
-            self.ratios.tolist(),
-            self.borders,
-        ]
 
-    @staticmethod
-    def from_plain(plain: list) -> "Estimates":
-        sample, markers, numbers, names, ratios, borders = plain
-        square = np.reshape(ratios, (len(markers), len(markers)))
-        return Estimates(
-            sample,
-            markers,
-            np.array(numbers).view(ESTIMATE),
-            [Names(*own) for own in names],
-            square,
-            borders,
-        )
+class Looked(NamedTuple):
+    """A sample, as far as it is known before SSC."""
+
+    sample: Sample
+    rows: np.ndarray
+    seen: FirstLook
+    every: Curves
+    blanks: FirstLook
+    around: Surroundings | None
+    ratios: np.ndarray
+    chosen: list[Partners]
+    pairs: list[tuple[int, int]]  # each once: the other way round is the same problem in a mirror
 
 
 def estimate_samples(
-    samples: Iterable[Sample],
-    pairs: Mapping[str, Sequence[str]],
-    settings: Settings,
-    backend: Backend,
+    samples: Iterable[Sample], pairs: Pairs, settings: Settings, backend: Backend
 ) -> Iterator[Estimates]:
-    """`pairs` gives the partners of some markers; the others get theirs automatically."""
-    for batch in _batches(samples):
-        yield from _estimate_batch(batch, pairs, settings, backend)
+    for looked, splits, evidence, features in gather_evidence(samples, pairs, settings, backend):
+        own = own_numbers(looked.seen.curves, evidence.candidates, evidence.counts, features)
+        yield _estimates(looked, splits, own, settings.rule)
 
 
-def _estimate_batch(
-    batch: list[Sample], pairs: Mapping[str, Sequence[str]], settings: Settings, backend: Backend
-) -> list[Estimates]:
-    size = batch[0].values.size
-    looks = each(lambda sample: first_look(sample.markers, sample.values), batch, size)
-    choices = each(lambda seen: choose_partners(seen, pairs), looks, size)
-    wanted = [[(i, j) for i, own in enumerate(chosen) for j in own.exclusive] for chosen in choices]
-    every_pair = [
-        Pair(seen, *pair) for seen, own in zip(looks, wanted, strict=True) for pair in own
-    ]
-    found = iter(find_splits(every_pair, settings.method, backend))
-    splits = [{pair: next(found) for pair in own} for own in wanted]
-    steps = zip(batch, looks, choices, splits, strict=True)
-    return each(lambda step: _estimate(*step, settings.rule), steps, size)
+def gather_evidence(
+    samples: Iterable[Sample], pairs: Pairs, settings: Settings, backend: Backend
+) -> Iterator[tuple[Looked, list[list[float]], Evidence, np.ndarray]]:
+    """Each sample with the splits of its pairs, and the network's features."""
+    waiting = iter(samples)
+    while True:
+        batch, size = [], 0
+        while size < _BATCH_VALUES and (sample := next(waiting, None)):
+            batch.append(_look(sample, pairs, backend))
+            size += sample.values.size
+        if not batch:
+            return
+        wanted = [(each.seen, *pair) for each in batch for pair in each.pairs]
+        found = iter(find_splits(wanted, settings.method, backend).tolist())
+        for each in batch:
+            angles = {pair: next(found) for pair in each.pairs}
+            angles |= {(j, i): np.pi / 2 - angle for (i, j), angle in angles.items()}
+            splits = [[angles[i, j] for j in own[0]] for i, own in enumerate(each.chosen)]
+            evidence = Evidence(each.seen)
+            features = evidence.features(each.chosen, splits, each.blanks, each.around)
+            yield each, splits, evidence, features
+
+
+def own_numbers(
+    curves: Curves, candidates: np.ndarray, counts: np.ndarray, features: np.ndarray
+) -> np.ndarray:
+    """The networks' scores, the threshold that they prefer, and each side's brightness."""
+    numbers = np.empty(len(features), ESTIMATE)
+    numbers["candidates"], numbers["shape"] = candidates, features[..., :SHAPE_FEATURES]
+    numbers["called"] = 1 - counts.cumsum(axis=1) / curves.cells
+    numbers["scores"] = network.score("own", features)
+    # A second network that sees the marker's own values alone is misled by other things.
+    numbers["plain"] = network.score("plain", features[..., :SHAPE_FEATURES])[..., 0]
+    weights = network.preference(own_scores(numbers), numbers["candidates"])
+    threshold = network.value_at(weights @ np.arange(CANDIDATES)[:, None], numbers["candidates"])
+    signal = curves.value_at(0.7 * curves.cells + 0.3 * curves.count_below(threshold))
+    numbers["cells"], numbers["highest"] = curves.cells[:, 0], curves.values[:, -1]
+    numbers["threshold"] = numbers["published"] = threshold[:, 0]
+    numbers["background"] = curves.scale(threshold)[:, 0]
+    numbers["signal"] = signal.clip(threshold / 10)[:, 0]
+    return numbers
+
+
+def own_scores(numbers: np.ndarray) -> np.ndarray:
+    """Each candidate's F1 over the best, by a sample's own cells."""
+    return 0.6 * network.chance(numbers["scores"][..., 0]) + 0.4 * network.chance(numbers["plain"])
 
 
 def no_estimates(shape: int | tuple[int, ...]) -> np.ndarray:
@@ -119,103 +129,55 @@ def no_estimates(shape: int | tuple[int, ...]) -> np.ndarray:
     return numbers
 
 
-def _batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    batch: list[Sample] = []
-    size = 0
-    for sample in samples:
-        if batch and size + sample.values.size > _BATCH_VALUES:
-            yield batch
-            batch, size = [], 0
-        batch.append(sample)
-        size += sample.values.size
-    if batch:
-        yield batch
+def _look(sample: Sample, pairs: Pairs, backend: Backend) -> Looked:
+    rows = representative(sample.values, MOST_CELLS)
+    seen, every = first_look(sample.markers, sample.values[rows])
+    blanks = np.empty((len(rows), 0)) if sample.blanks is None else sample.blanks[rows]
+    around, ratios = None, pair_scores(seen, backend)
+    if sample.xy is not None and (near := nearest(sample.xy, rows, _NEIGHBOURS)) is not None:
+        needed, near = np.unique(np.column_stack([rows, near]), return_inverse=True)
+        above = sample.values[needed][:, seen.places] - seen.level.T
+        heights = (above / seen.height.T).astype(np.float32, "C")
+        around = Surroundings(heights, near.reshape(len(rows), -1), glass_around(sample.xy, rows))
+    chosen = choose_partners(seen, ratios, pairs)
+    once = {(min(i, j), max(i, j)) for i, own in enumerate(chosen) for j in own.exclusive}
+    of_blanks = first_look([""] * blanks.shape[1], blanks)[0]
+    return Looked(sample, rows, seen, every, of_blanks, around, ratios, chosen, sorted(once))
 
 
-def _estimate(
-    sample: Sample,
-    seen: FirstLook,
-    chosen: list[Partners],
-    splits: dict[tuple[int, int], float],
-    rule: str,
-) -> Estimates:
-    markers = list(sample.markers)
-    numbers, names = no_estimates(len(markers)), [Names()] * len(markers)
-    for marker, curve in seen.unusable.items():
-        numbers[["cells", "dim"]][markers.index(marker)] = curve.cells[0, 0], curve.values[0, -1]
-    places = [markers.index(marker) for marker in seen.markers]
-    ratios = np.full((len(markers), len(markers)), np.nan)
-    ratios[np.ix_(places, places)] = seen.ratios
-
-    curves, controls = seen.curves, gather_controls(seen, chosen, splits)
-    gate = find_gate(curves, controls)
-    level, spread = gate.background[:2]
-    found = {**gate.background._asdict(), **gate._asdict(), "cells": curves.cells}
-    found["background"] = scale_of(curves, gate.background, gate.threshold)
-    if rule != "background":
-        found["threshold"] = _published(seen, chosen, splits, gate.threshold, rule)
-    found["above"] = curves.above(level + (found["threshold"] - level) * np.exp(LADDER))
-    # `dim` is the 2nd percentile of the values above zero. Debris can pull that down, and a lack
-    # of negative cells can push it up, so where the level is well above zero it is held between
-    # 1 and 2.5 spreads below the level.
-    dim = curves.value_with(0.98 * curves.above(np.zeros_like(level)))
-    found["dim"] = np.where(
-        level > 2.5 * spread, dim.clip(level - 2.5 * spread, level - spread), dim
-    )
-    found["dimmer"] = 1 - curves.above(level - 2.5 * spread) / curves.cells
-    found["unconfirmed"] = FEW / (FEW + controls.negative[:, :, -1].sum(axis=1))
-    negative = Curves(curves.values, share_of(controls.negative, controls.negative, 0))
-    found["clean"] = np.where(negative.cells > 0, negative.value_with(0.1 * negative.cells), np.nan)
-    missed, shared = _contradictions(curves, controls, found["threshold"])
-    found["missed"], found["shared"] = missed.max(axis=1), shared.max(axis=1)
-    for name in ESTIMATE.names or ():
-        numbers[name][places] = found[name].reshape(len(places), *ESTIMATE[name].shape)
-    for i, own in enumerate(chosen):
-        partners, subsets = ([seen.markers[j] for j in group] for group in own[:2])
-        worst = [*subsets, ""][missed[i].argmax()], [*partners, ""][shared[i].argmax()]
-        names[places[i]] = Names(partners, own.absent, *worst)
-    borders = [
-        [seen.markers[i], seen.markers[j], *Border.of(Pair(seen, i, j), split)]
-        for (i, j), split in splits.items()
-    ]
-    return Estimates(sample.name, markers, numbers, names, ratios, borders)
+def _estimates(looked: Looked, splits: list[list[float]], own: np.ndarray, rule: str) -> Estimates:
+    sample, seen, markers = looked.sample, looked.seen, list(looked.sample.markers)
+    ratios, borders = np.full((len(markers),) * 2, np.nan), []
+    ratios[np.ix_(seen.places, seen.places)] = looked.ratios
+    # A partner that the network finds no cells of was only the tail of its noise.
+    cells = seen.curves.cells[:, 0]
+    called = cells - seen.curves.count_below(own["threshold"][:, None])[:, 0]
+    is_present, partners, absent = is_enough(called, cells), {}, {}
+    for i, (name, chosen) in enumerate(zip(seen.names, looked.chosen, strict=True)):
+        angles = zip(chosen.exclusive, splits[i], strict=True)
+        found = {j: Border.of(seen, i, j, angle) for j, angle in angles if is_present[j]}
+        borders += [[name, seen.names[j], *border] for j, border in found.items()]
+        partners[name], absent[name] = [seen.names[j] for j in found], chosen.absent
+        if chosen.is_known and not found:
+            absent[name] = [*(seen.names[j] for j in chosen.exclusive), *chosen.absent]
+        if rule != "background":
+            own["published"][i] = _published(looked, i, found, own["threshold"][i], rule)
+    numbers = no_estimates(len(markers))
+    numbers["cells"], numbers["highest"] = looked.every.cells[:, 0], looked.every.values[:, -1]
+    numbers[seen.places] = own
+    return Estimates(sample.name, sample.slide, markers, numbers, partners, absent, ratios, borders)
 
 
-def _contradictions(
-    curves: Curves, controls: Controls, threshold: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Two signs of a wrong threshold, for each marker.
+def _published(looked: Looked, i: int, borders: dict[int, Border], ours: float, rule: str) -> float:
+    """The median of a published rule over the partners' controls, among all of a sample's cells.
 
-    First, the share of each subset's cells (CD8's, for CD3) that is not called positive. Second,
-    the share of the positive cells that are also bright in each exclusive partner.
+    A marker keeps `ours` if that is not above its background's level.
     """
-    sizes = controls.positive[:, :, -1]
-    missed = (sizes - curves.in_groups(controls.positive, threshold)[:, :, 0]) / (sizes + FEW)
-    return missed, curves.in_groups(controls.partners, threshold)[:, :, 0] / (
-        curves.above(threshold) + FEW
-    )
-
-
-def _published(
-    seen: FirstLook,
-    chosen: list[Partners],
-    splits: dict[tuple[int, int], float],
-    ours: np.ndarray,
-    rule: str,
-) -> np.ndarray:
-    """Thresholds by a published rule, such as the maximum of the negative control.
-
-    The rule is applied to each partner's control, and the median is taken. A marker keeps its
-    threshold in `ours` if that median is not above the background's level.
-    """
-    thresholds = ours.copy()
-    for i, (column, own) in enumerate(zip(seen.columns, chosen, strict=True)):
-        borders = {j: Border.of(Pair(seen, i, j), splits[i, j]) for j in own.exclusive}
-        controls = [column[border.holds(column, seen.columns[j])] for j, border in borders.items()]
-        controls = [values for values in controls if len(values) >= FEW]
-        controls = controls or [column[(column <= ours[i]) & (column > -np.inf)]]
-        value = median(_PUBLISHED_RULES[rule](values.astype(float)) for values in controls)
-        # The margin is for rounding, where the whole control has one value.
-        if value > max(seen.levels[i], 0) * (1 + 1e-9):
-            thresholds[i] = value
-    return thresholds
+    seen, values = looked.seen, looked.sample.values
+    column = values[:, seen.places[i]].astype(float)
+    controls = [column[b.holds(column, values[:, seen.places[j]])] for j, b in borders.items()]
+    controls = [control for control in controls if len(control) >= FEW]
+    controls = controls or [column[(column <= ours) & (column > -np.inf)]]
+    value = median(_PUBLISHED_RULES[rule](own) if len(own) else 0 for own in controls)
+    # The margin is for rounding, where the whole control has one value.
+    return value if value > max(seen.level[i, 0], 0) * (1 + 1e-9) else ours

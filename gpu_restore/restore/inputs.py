@@ -1,6 +1,6 @@
 """What the estimator is given."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from gpu_restore.errors import InputError
 
 METHODS = ("ssc", "nmf", "gmm")
 RULES = ("background", "max", "mean3sd", "p99")
+Pairs = Mapping[str, Sequence[str]]  # some markers' partners; the others get theirs automatically
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,9 @@ class Sample:
     name: str
     markers: Sequence[str]
     values: np.ndarray  # (cells, markers): linear intensities of the usable cells; NaN is allowed
+    xy: np.ndarray | None = None
+    blanks: np.ndarray | None = None  # (cells, channels with no antibody)
+    slide: str = ""  # samples of one slide were stained together
 
 
 @dataclass(frozen=True)

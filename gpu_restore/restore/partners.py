@@ -1,76 +1,60 @@
 """Choose the markers whose bright cells are another marker's controls."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
-from itertools import islice
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.lineages import exclusive, implies, recognize
-from gpu_restore.restore.curves import ramp
-from gpu_restore.restore.pair_scores import FirstLook
-from gpu_restore.threads import each
+from gpu_restore.lineages import exclusive, implies
+from gpu_restore.restore.first_look import FirstLook
+from gpu_restore.restore.inputs import Pairs
 
 MOST_PARTNERS = 5
 # A partner needs this many bright cells, and this share of all: an absent one's tail has fewer.
 _FEWEST_CELLS, _LEAST_SHARE = 3, 0.0005
+_SHUNS = 3.5  # standard errors by which a partner from the data must lack the marker
 
 
 class Partners(NamedTuple):
     exclusive: list[int]  # their cells are negative for the marker
-    subsets: list[int]  # their cells are positive for it
     absent: list[str]  # exclusive partners that were given or known, but have no bright cells here
-    trust: list[float]  # in each exclusive partner, up to 1; less for one that the data barely show
+    is_known: bool  # or else the data chose them
 
 
-def choose_partners(seen: FirstLook, pairs: Mapping[str, Sequence[str]]) -> list[Partners]:
+@lru_cache(64)
+def relations(names: tuple[str, ...]) -> tuple[np.ndarray, ...]:
+    """[i, j]: j is known to exclude i; nothing is known of that; j's cells are a subset of i's."""
+    said = [exclusive(a, b) if a != b else False for a in names for b in names]
+    subset = [implies(b, a) for a in names for b in names]
+    found = [[s is True for s in said], [s is None for s in said], subset]
+    return tuple(np.array(found, bool).reshape(3, len(names), len(names)))
+
+
+def is_enough(positive: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    return positive >= np.maximum(_FEWEST_CELLS, _LEAST_SHARE * cells)
+
+
+def choose_partners(seen: FirstLook, ratios: np.ndarray, pairs: Pairs) -> list[Partners]:
     """For each marker: the user's partners, else the best known ones, else the data's."""
-    names = seen.markers
-    has_cells = np.array(
-        each(partial(is_present, seen), range(len(names)), seen.usual_bright), bool
-    )
-    present = {names[j]: j for j in np.flatnonzero(has_cells).tolist()}
-    known = {j for j, name in enumerate(names) if recognize(name)}
+    weights, names = (seen.signal - 1).clip(0, 1), seen.names
+    sizes = weights.sum(axis=1)
+    is_present = is_enough(sizes, seen.curves.cells[:, 0])
+    # A high ratio of singular values shows no exclusion alone, since any two sparse markers have
+    # one. So a partner from the data must also be dimmer in the marker than other cells are.
+    capped = np.minimum(seen.signal, 1)
+    lack = capped.mean(axis=1, keepdims=True) * sizes - capped @ weights.T
+    shuns = lack > _SHUNS * capped.std(axis=1, keepdims=True) * np.sqrt(sizes)
+    excludes, is_unknown, _ = relations(tuple(names))
 
     def choose(i: int) -> Partners:
-        marker, order = names[i], np.argsort(-seen.ratios[i], kind="stable")
-        ranked = order[has_cells[order] & (order != i)].tolist()
-        related = [j for j in ranked if j in known] if i in known else []
-        trust: dict[int, float] = {}
-        if pairs.get(marker):
-            wanted = [name for name in dict.fromkeys(pairs[marker]) if name != marker]
-            usable = [present[name] for name in wanted if name in present]
-        else:
-            usable = [j for j in related if exclusive(marker, names[j])][:MOST_PARTNERS]
-            if not usable:
-                unknown = (j for j in ranked if exclusive(marker, names[j]) is None)
-                trust = {j: _depletion(seen, i, j) for j in islice(unknown, 2 * MOST_PARTNERS)}
-                usable = [j for j in trust if trust[j] > 0][:MOST_PARTNERS]
-            others = (*names, *seen.unusable) if i in known and not usable else ()
-            wanted = [name for name in others if exclusive(marker, name)]
-        subsets = [j for j in related if implies(names[j], marker) and j not in usable]
-        absent = [name for name in wanted if name not in present]
-        return Partners(usable, subsets, absent, [trust.get(j, 1.0) for j in usable])
+        order = np.argsort(-ratios[i], kind="stable")
+        if given := [name for name in dict.fromkeys(pairs.get(names[i], ())) if name != names[i]]:
+            usable = [names.index(n) for n in given if n in names and is_present[names.index(n)]]
+            return Partners(usable, [n for n in given if n not in [names[j] for j in usable]], True)
+        if known := order[(excludes[i] & is_present)[order]].tolist():
+            return Partners(known[:MOST_PARTNERS], [], True)
+        found = order[(is_unknown[i] & shuns[i] & is_present)[order]][:MOST_PARTNERS].tolist()
+        absent = [] if found else [names[j] for j in np.flatnonzero(excludes[i])]
+        return Partners(found, absent, False)
 
-    return each(choose, range(len(names)), seen.usual_bright)
-
-
-def is_present(seen: FirstLook, j: int) -> bool:
-    """Whether a marker has enough bright cells, each counting in full from twice its threshold."""
-    heights = (seen.columns[j][seen.bright[j]] - seen.levels[j]) / seen.spans[j]
-    needed = max(_FEWEST_CELLS, _LEAST_SHARE * seen.curves.cells[j, 0])
-    return bool(np.minimum(heights - 1, 1).sum() >= needed)
-
-
-def _depletion(seen: FirstLook, marker: int, partner: int) -> float:
-    """From 0 to 1, how surely the partner's cells rank lower in the marker than other cells.
-
-    A high ratio of singular values does not show it, since any two sparse markers have one.
-    """
-    values = seen.columns[marker][seen.bright[partner]]
-    values = values[np.isfinite(values)]
-    points, below = seen.curves.values[marker], seen.curves.below[marker]
-    middle_ranks = (below - np.diff(below, prepend=0) / 2) / below[-1]
-    lower = (0.5 - middle_ranks[points.searchsorted(values)]).sum() / max(len(values), 1) ** 0.5
-    return float(ramp(lower, 1, 1.5))  # by chance it varies by about 0.3
+    return [choose(i) for i in range(len(names))]

@@ -12,7 +12,7 @@ from gpu_restore.backends.protocol.ssc import LANDMARKS
 
 # Each landmark is written as a weighted sum of the others. In two dimensions an l1 penalty alone
 # is degenerate, so a ridge penalty is added: the weight then goes to those within about 20 degrees.
-SPARSITY, RIDGE, STEPS = 0.5, 0.5, 80
+SPARSITY, RIDGE, STEPS = 0.5, 0.5, 40
 _PROBLEMS_PER_LAUNCH = 8192  # 67 MB of weights
 
 

@@ -2,9 +2,6 @@
 
 import numpy as np
 
-from gpu_restore.threads import blocks, each
-
-_BLOCK = 1 << 15
 _COHORT_CELLS, _LEAST_PER_SAMPLE = 100_000, 50
 
 
@@ -20,24 +17,10 @@ def representative(values: np.ndarray, limit: int, seed: int = 0) -> np.ndarray:
     """
     count = len(values)
     rng = np.random.default_rng(seed)
-    mix, weights = np.zeros(count), 0.5 + rng.random(values.shape[1:])
-
-    def finite(block: np.ndarray) -> np.ndarray:
-        known = np.isfinite(block)
-        return np.asarray(block if known.all() else np.where(known, block, 0), float)
-
-    def largest_in(rows: slice) -> np.ndarray:
-        block = finite(values[rows])
-        return np.maximum(block.max(axis=0), -block.min(axis=0))
-
-    def add_up(rows: slice) -> None:
-        for column, weight in zip(finite(values[rows]).T, weights, strict=True):
-            mix[rows] += column * weight
-
-    parts = blocks(count, _BLOCK)
-    largest = np.max(each(largest_in, parts, _BLOCK * len(weights)), axis=0, initial=0)
-    weights /= np.where(largest > 0, largest, np.inf)
-    each(add_up, parts, _BLOCK * len(weights))
+    columns = [c if np.isfinite(c.sum()) else np.where(np.isfinite(c), c, 0) for c in values.T]
+    mix, weights = np.zeros(count), 0.5 + rng.random(len(columns))
+    for column, weight in zip(columns, weights, strict=True):
+        mix += column * (weight / (float(np.abs(column).max(initial=0)) or np.inf))
     order = np.argsort(mix)
     if count <= limit:
         return order

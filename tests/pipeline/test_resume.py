@@ -55,8 +55,8 @@ def test_only_what_a_change_affects_is_redone(slides, tmp_path, work_done):
     steps = [
         (slides[:2], {}, (["s0", "s1"], ["s0", "s1"])),
         (slides[:2], {"tile": 128, "workers": 1}, ([], [])),
-        ([*slides[:2], own], {}, (["s3"], ["s3"])),
-        ([*slides[:2], own], {"gates": gates, "clusters": 3}, ([], [])),
+        ([*slides[:2], own], {}, (["s3"], three)),
+        ([*slides[:2], own], {"gates": gates, "clusters": 3}, ([], three)),
         ([*slides[:2], own], {"rule": "p99"}, ([], three)),
         ([*slides[:2], own], {"markers": names, "exclude": ["CD3"]}, ([], three)),
         ([*slides[:2], own], {"expand": 1}, (three, three)),
@@ -70,7 +70,7 @@ def test_only_what_a_change_affects_is_redone(slides, tmp_path, work_done):
     small_slide(tmp_path, 3, seed=5)
     (out / "cells/s1.parquet").unlink()
     gpu_restore.run([*slides[:2], own], out, expand=1)
-    assert work_done() == (["s1", "s3"], ["s3"])
+    assert work_done() == (["s1", "s3"], three)
 
 
 def test_nothing_stale_is_left_and_nothing_measured_is_lost(slides, tmp_path, work_done):
@@ -116,7 +116,7 @@ def test_a_changed_table_is_read_again(tmp_path, work_done):
     work_done()
     small_table(2).to_csv(paths[1], index=False)
     gpu_restore.normalize(paths, tmp_path / "out")
-    assert work_done() == ([], ["b"])
+    assert work_done() == ([], ["a", "b"])
     clean = gpu_restore.normalize(paths)
     assert_same_results(tmp_path / "out", clean.path)
 

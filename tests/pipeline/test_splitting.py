@@ -19,7 +19,6 @@ from gpu_restore.pipeline.execution import processes, tiling
 from gpu_restore.pipeline.execution.workers import open_runner
 from gpu_restore.pipeline.normalize import slide_cells
 from gpu_restore.pipeline.quantify import slide as passes
-from gpu_restore.restore import ranked
 from tests.pipeline.helpers import assert_same_results, small_slide, small_table
 
 SHEETS = ("positivity.csv", "cell_types.csv", "sample_quality.csv", "controls.csv")
@@ -129,7 +128,6 @@ def test_a_large_sample_in_pieces(tmp_path, monkeypatch):
         (cell_files, "_READ_VALUES", 700),
         (slide_cells, "_HELD_VALUES", 1000),
         (evidence, "_BLOCK", 100),
-        (ranked, "_SORTED_WHOLE", 2000),
     ]:
         monkeypatch.setattr(module, name, value)
     gpu_restore.normalize({"a": cells}, tmp_path / "b", workers=3)

@@ -48,19 +48,19 @@ def test_subtracted_and_counted_values(readout, counts):
         model = Model(share=share, cv=0.3, signal=10 + 20 / counts, readout=readout, counts=counts)
         values, positive = model.draw(1)
         for names in (MARKERS, NAMELESS):
-            assert wrong_share(values, positive, thresholds(values, names)) < 0.005
+            found = thresholds(values, names)
+            assert wrong_share(values, positive, found) < 0.005
+            assert (found["status"] == "paired").all()
 
 
 @pytest.mark.parametrize("readout", READOUTS)
-def test_an_absent_marker_is_seldom_called(readout):
-    rng, called = np.random.default_rng(0), []
+def test_an_absent_marker_calls_under_one_percent(readout):
+    rng = np.random.default_rng(0)
     for seed in range(25):
         values, _ = replace(random_model(rng, readout), share=0, cells=4000).draw(seed)
         found = first(values)
-        called.append(np.mean(values[:, 0] > found["threshold"]))
+        assert np.mean(values[:, 0] > found["threshold"]) < 0.01
         assert found["lower"] > 0
-    assert max(called) < 0.04
-    assert np.mean(np.array(called) > 0.01) <= 0.2
 
 
 @pytest.mark.parametrize("share", [0, 0.05, 0.6])
@@ -73,13 +73,13 @@ def test_very_wide_backgrounds_that_begin_at_zero(share):
         assert wrong_share(values, positive, thresholds(values)) < 0.01
 
 
-@pytest.mark.parametrize(("share", "limit"), [(0.5, 0.04), (0.85, 0.1)])
-def test_positive_cells_are_not_taken_for_a_wide_backgrounds_tail(share, limit):
+@pytest.mark.parametrize("share", [0.5, 0.85])
+def test_positive_cells_are_not_taken_for_a_wide_backgrounds_tail(share):
     for seed in range(5):
         rng = np.random.default_rng(seed)
         positive = rng.random((5000, 1)) < share
         values = rng.lognormal(0, 0.47, positive.shape) * np.where(positive, 8, 1)
-        assert wrong_share(values, positive, thresholds(values)) < limit
+        assert wrong_share(values, positive, thresholds(values)) < 0.04
 
 
 def test_dim_positive_cells_do_not_hide_a_clipped_background():
@@ -90,7 +90,7 @@ def test_dim_positive_cells_do_not_hide_a_clipped_background():
 
 
 @pytest.mark.parametrize(("noise", "signal"), [(0.05, 8), (0.05, 15), (0.3, 8)])
-@pytest.mark.parametrize("share", [0.3, 0.7])
+@pytest.mark.parametrize("share", [0.3, 0.7, 0.85])
 def test_a_signal_of_few_counts(noise, signal, share):
     for seed in range(5):
         rng = np.random.default_rng(seed)
@@ -119,13 +119,11 @@ def test_sparse_noise_in_a_partner_that_covers_all_other_cells(share):
 
 @pytest.mark.parametrize("cells", [100, 150])
 def test_chance_clusters_in_a_small_control_are_not_the_background(cells):
-    called = []
     for seed in range(230, 380):
         rng = np.random.default_rng(seed)
         values = rng.lognormal(0, rng.uniform(0.1, 0.5), (cells, 2))
         values[rng.random(cells) < 0.4, 1] *= 15
-        called.append(np.mean(values[:, 0] > first(values)["threshold"]))
-    assert np.quantile(called, 0.95) < 0.05
+        assert np.mean(values[:, 0] > first(values)["threshold"]) < 0.06
 
 
 def test_negative_cells_that_are_all_exactly_zero():
@@ -141,12 +139,10 @@ def test_spill_over_is_not_called_positive():
     assert wrong_share(values, positive, found) < 0.005
 
 
-def test_a_second_dim_population_is_pointed_out():
+def test_a_dim_population_that_the_partners_shun_is_positive():
     values, positive = Model(cv=0.1, signal=40, signal_cv=0.15).draw(0)
     values[np.flatnonzero(positive[:, 0])[::2], 0] /= 12
-    found = thresholds(values)
-    assert list(found["uncertain"]) == [True, False, False]
-    assert "group of dim cells" in found["note"]["PanCK"]
+    assert wrong_share(values, positive, thresholds(values)) < 0.005
 
 
 @pytest.mark.parametrize("share", [0, 0.2])
@@ -187,9 +183,9 @@ def test_the_published_rules(rule, expected):
     assert found["threshold"] == pytest.approx(expected(values[positive[:, 1], 0]))
 
 
-@pytest.mark.parametrize("zeros", [0.1, 0.3, 0.6])
-def test_gated_slides_after_subtracting_and_clipping(data, zeros):
-    assert np.mean([clipped_agreement(slide, zeros) for slide in read_slides(data)]) > 0.55
+@pytest.mark.parametrize(("zeros", "floor"), [(0.1, 0.68), (0.3, 0.62), (0.6, 0.56)])
+def test_gated_slides_after_subtracting_and_clipping(data, zeros, floor):
+    assert np.mean([clipped_agreement(slide, zeros) for slide in read_slides(data)]) > floor
 
 
 def test_gated_slides(data):

@@ -6,9 +6,7 @@ from benchmarks.threshold_models import Model
 from gpu_restore.channel import Channel
 from gpu_restore.lineages import exclusive, recognize
 from gpu_restore.restore import compartment_of
-from gpu_restore.restore.controls import gather_controls
-from gpu_restore.restore.pair_scores import first_look
-from gpu_restore.restore.partners import choose_partners
+from gpu_restore.restore.first_look import first_look
 from tests.restore.helpers import NAMELESS, tables
 
 
@@ -53,8 +51,8 @@ def test_compartments():
 
 
 def test_scores_are_ratios_of_singular_values():
-    values, _ = Model(20_000, spill=0.2).draw(0)
-    signal = (values - first_look(NAMELESS, values).levels).clip(0)
+    values, _ = Model(15_000, spill=0.2).draw(0)
+    signal = (values - first_look(NAMELESS, values)[0].level.T).clip(0)
     signal /= np.linalg.norm(signal, axis=0)
     for row in tables(values, NAMELESS)[1].itertuples():
         pair = signal[:, [NAMELESS.index(row.marker), NAMELESS.index(row.partner)]]
@@ -73,20 +71,6 @@ def test_the_data_give_the_top_five_that_truly_exclude():
     best = scores["svd_ratio"].drop(["m8", "m9"]).nlargest(5).index
     assert found["partners"][0].split(";") == list(best)
     assert set(scores.index[scores["used"]]) == set(best)
-
-
-def test_a_partner_from_the_data_gains_its_weight_by_degrees():
-    rng = np.random.default_rng(0)
-    values = rng.lognormal(0, 0.2, (4000, 2))
-    values[:400, 1] *= 10
-    weights = []
-    for dimmed in range(0, 160, 2):  # ever more of the partner's cells shun the marker
-        values[:dimmed, 0] = np.minimum(values[:dimmed, 0], 0.7)
-        seen = first_look(NAMELESS[:2], values.copy())
-        controls = gather_controls(seen, choose_partners(seen, {}), {(0, 1): -1.0, (1, 0): -1.0})
-        weights.append(controls.partners[0, 0, -1] / 400)
-    assert weights[0] == 0 and weights[-1] == pytest.approx(1, abs=0.02)
-    assert np.abs(np.diff(weights)).max() < 0.25
 
 
 def test_given_partners_replace_ours_for_that_marker_only():

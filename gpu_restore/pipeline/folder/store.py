@@ -27,7 +27,7 @@ from gpu_restore.io.layout import (
     slide_path,
 )
 from gpu_restore.io.paths import checksum
-from gpu_restore.io.records import FailedSlide, Json, Normalization, SlideRecord, read_normalization
+from gpu_restore.io.records import FailedSlide, Normalization, SlideRecord, read_normalization
 from gpu_restore.io.results import is_edited
 from gpu_restore.io.swap import Swap
 
@@ -57,12 +57,6 @@ class Store:
         self._to_keep = [name for name in self.edited if name not in given_back]
         self.kept: list[str] = []  # for the user: where work of theirs was put to be safe
         self.has_new_slides = False
-
-    def note_path(self, kind: str, slide: str) -> Path:
-        return self.out / ".resume" / f"{file_name(slide)}.{kind}.json"
-
-    def read_note(self, kind: str, slide: str) -> Json:
-        return read_json(self.note_path(kind, slide))
 
     def saved(
         self, slide: str, fits: Callable[[SlideRecord], object] = bool, may_wait: bool = True

@@ -57,7 +57,7 @@ def normalize_cohort(
 
     with bar("Thresholds", 1, progress) as shown:
         cohort, screened, (thresholds, scores, controls) = gate_cohort(
-            Cohort(slides, runner), choices, gates, store, shown.update
+            Cohort(slides, runner), choices, gates, shown.update
         )
     divided = divide(cohort, thresholds)
     with bar("Clusters", 3, progress) as shown:

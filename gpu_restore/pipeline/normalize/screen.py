@@ -18,6 +18,7 @@ from gpu_restore.qc.folds import find_folds, outline
 from gpu_restore.qc.levelling import Levelling, find_levelling
 from gpu_restore.qc.linear import scale_warning
 from gpu_restore.qc.loss import dna_ratios, lost_cells
+from gpu_restore.restore import Sample
 from gpu_restore.threads import ahead, together
 
 _OUTSIDE, _IGNORED, _LOST, _ARTEFACT = 1, 2, 3, 4  # places in REASONS
@@ -38,15 +39,15 @@ class Screen:
         self._dna = [channel.name for channel in slide.channels if channel.dna]
         self._markers = [i for i, channel in enumerate(slide.channels) if channel.marker]
         # Every cycle's DNA would count the nuclei many times over.
-        blanks = [i for i, channel in enumerate(slide.channels) if is_blank(channel)]
+        self._blanks = blanks = [i for i, channel in enumerate(slide.channels) if is_blank(channel)]
         self._judged = sorted({*self._markers, *blanks, *map(names.index, self._dna[:1])})
         self._note: str | None = None
         self._levellings: dict[str, Levelling] = {}
         self._suspects: dict[str, list[Suspect]] = {}
         self._is_suspect = np.zeros(slide.count, bool)
 
-    def usable(self) -> Iterator[np.ndarray]:
-        """Each sample's usable cells by its markers, levelled, as `SlideCells.usable` has them."""
+    def usable(self) -> Iterator[Sample]:
+        """Each sample's usable cells, levelled, as `SlideCells.usable` has them."""
         slide = self._slide
         index, xy = together(slide.sample_index, slide.positions, size=slide.count)
         self._reasons = reasons = np.where(index < 0, np.int8(_OUTSIDE), np.int8(0))
@@ -60,7 +61,10 @@ class Screen:
         for sample, rows, values in slide.by_sample(index, reasons.copy(), self._names):
             places = None if xy is None else xy.take(rows, axis=0)
             reasons[rows] = found = self._judge(sample, rows, values, places, ratios)
-            yield _squeezed(values, found == 0, self._markers)
+            is_kept = found == 0
+            around = None if places is None else places[is_kept], values[:, self._blanks][is_kept]
+            usable = _squeezed(values, is_kept, self._markers)
+            yield Sample(sample, slide.markers, usable, *around, slide.slide)
 
     def finish(self) -> Screening:
         """After `usable`. Each cell's reason to be left out is saved for `SlideCells.reasons`."""

@@ -1,7 +1,7 @@
 """Thresholds for a cohort: slides are screened and go through RESTORE, then the user's gates."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,11 +9,9 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.backends import Backend
-from gpu_restore.io.folder import write_json
 from gpu_restore.io.records import Screening
 from gpu_restore.pipeline.corrections.gates import Gates
 from gpu_restore.pipeline.execution.progress import Advance
-from gpu_restore.pipeline.folder.store import Store, make_key
 from gpu_restore.pipeline.normalize.choices import Choices
 from gpu_restore.pipeline.normalize.screen import Screen
 from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
@@ -47,40 +45,17 @@ class Gated(NamedTuple):
     tables: Tables
 
 
-def gate_cohort(
-    cohort: Cohort, choices: Choices, gates: Gates, store: Store | None, advance: Advance
-) -> Gated:
-    """Screen the slides, and give every sample and marker a row, as yet without its share.
-
-    Each sample's estimates are kept in the `store`, if there is one, so adding a slide or a gate
-    makes none of them again.
-    """
+def gate_cohort(cohort: Cohort, choices: Choices, gates: Gates, advance: Advance) -> Gated:
+    """Screen the slides, and give every sample and marker a row, as yet without its share."""
     slides, markers, runner = cohort.slides, cohort.markers, cohort.runner
-
-    def key(slide: SlideCells) -> str:
-        pairs = {marker: choices.pairs.get(marker) for marker in slide.markers}
-        settings = asdict(choices.settings), choices.cleaning, runner.backend.name
-        return make_key(slide.key, slide.channels, slide.samples, pairs, settings)
-
-    is_local, kept = choices.scope == "local", dict[str, list[Estimates]]()
-    for slide in slides if is_local else ():
-        if store and (note := store.read_note("thresholds", slide.slide)).get("key") == key(slide):
-            kept[slide.slide] = [Estimates.from_plain(each) for each in note["samples"]]
-    wanted = {slide.slide for slide in slides if is_local and slide.slide not in kept}
     limit = cells_per_sample(len(cohort.samples))
-    look = partial(_look_at, choices, markers, limit, wanted, runner.map_backend)
+    look = partial(_look_at, choices, markers, limit, runner.map_backend)
     found = cohort.map(look, list(_batches(slides, runner.workers)), advance)
     screenings = [screening for own, _ in found for screening in own]
-    estimates = (each for _, own in found for each in own)
-    for slide in (slide for slide in slides if slide.slide in wanted):
-        kept[slide.slide] = [next(estimates) for _ in slide.samples]
-        if store:
-            note = {"key": key(slide), "samples": [each.to_plain() for each in kept[slide.slide]]}
-            write_json(note, store.note_path("thresholds", slide.slide), indent=None)
     slides = [replace(s, levellings=f.levellings) for s, f in zip(slides, screenings, strict=True)]
-    if is_local:  # each sample's own, as the cohort informs it
-        every = [each for slide in slides for each in kept[slide.slide]]
-        tables = runner.call(_conclude, every, slides, markers, choices, runner.backend)
+    if choices.scope == "local":
+        subsamples = partial(_own_subsamples, slides, markers)
+        tables = runner.call(_conclude, [e for _, own in found for e in own], subsamples, choices)
     else:
         tables = runner.call(_global_thresholds, slides, markers, choices, runner.backend)
     tables = _complete(_with_suspects(tables, screenings), slides, markers, gates)
@@ -94,7 +69,7 @@ def _global_thresholds(
     subsamples = [values for slide in slides for values in slide.subsamples()]
     pooled = Sample("all", markers, np.concatenate([np.empty((0, len(markers))), *subsamples]))
     estimates = list(estimate_samples([pooled], choices.pairs, choices.settings, backend))
-    tables = _conclude(estimates, [], markers, choices, backend)
+    tables = _conclude(estimates, lambda: [pooled.values], choices)
     rows = [(sample, m) for slide in slides for sample in slide.samples for m in slide.markers]
     wanted = pd.DataFrame(rows, columns=["sample", "marker"])
     return Tables(*(wanted.merge(t.drop(columns="sample"), on="marker") for t in tables))
@@ -169,35 +144,35 @@ def _look_at(
     choices: Choices,
     markers: list[str],
     limit: int,
-    wanted: set[str],
     backend: Backend,
     batch: list[SlideCells],
 ) -> tuple[list[Screening], list[Estimates]]:
-    """From one read of each slide: its screening, its subsamples and, if `wanted`, estimates."""
+    """From one read of each slide: its screening, its subsamples and its samples' estimates."""
     screenings = []
 
     def samples() -> Iterator[Sample]:
         for slide in batch:
             screen = Screen(slide, choices.cleaning)
-            for place, values in enumerate(screen.usable()):
-                slide.pick_subsample(place, values, markers, limit)
-                if slide.slide in wanted:
-                    yield Sample(slide.samples[place], slide.markers, values)
+            for place, sample in enumerate(screen.usable()):
+                slide.pick_subsample(place, sample.values, markers, limit)
+                if choices.scope == "local":
+                    yield sample
             screenings.append(screen.finish())
 
     return screenings, list(estimate_samples(samples(), choices.pairs, choices.settings, backend))
 
 
+def _own_subsamples(slides: list[SlideCells], markers: list[str]) -> Iterator[np.ndarray]:
+    for slide in slides:
+        columns = [markers.index(marker) for marker in slide.markers]
+        yield from (values[:, columns] for values in slide.subsamples())
+
+
 def _conclude(
-    estimates: list[Estimates],
-    slides: list[SlideCells],
-    markers: list[str],
-    choices: Choices,
-    backend: Backend,
+    estimates: list[Estimates], subsamples: Callable[[], Iterable[np.ndarray]], choices: Choices
 ) -> Tables:
-    subsamples = (Sample("", markers, values) for slide in slides for values in slide.subsamples())
     borders = [[own.sample, *border] for own in estimates for border in own.borders]
     return Tables(
-        *conclude(estimates, subsamples, choices.pairs, choices.settings, backend),
+        *conclude(estimates, subsamples(), choices.settings),
         pd.DataFrame(borders, columns=["sample", "marker", "partner", *Border._fields]),
     )

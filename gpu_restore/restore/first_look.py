@@ -1,0 +1,59 @@
+"""A plain look at each channel of a sample alone, and the SVD scores of all pairs of markers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_restore.backends import Backend
+from gpu_restore.restore.curves import Curves
+
+FEWEST_VALUES = 8
+# Bright cells, which serve as other markers' controls, are clear of both noise and spill-over.
+_NOISE_LEVELS, _NOISE_SPREADS, _SPILL = 0.12, 6, 0.12
+
+
+@dataclass(frozen=True)
+class FirstLook:
+    """Of the channels that vary and reach above zero. Numbers are columns, a row for each."""
+
+    places: np.ndarray  # among the channels that were given
+    names: list[str]
+    columns: np.ndarray
+    curves: Curves
+    level: np.ndarray  # of the background
+    spread: np.ndarray
+    height: np.ndarray  # of the brightest cells but a few, above the level
+    span: np.ndarray  # from the level to where bright cells begin
+    signal: np.ndarray  # by cell: the value above the level, in spans; 0 if below or missing
+    bright: list[np.ndarray]  # the cells over one span
+
+
+def first_look(names: Sequence[str], values: np.ndarray) -> tuple[FirstLook, Curves]:
+    """Also the curves of all channels, whether they can be judged or not."""
+    columns = np.array(values.T, float, order="C")
+    columns[np.isinf(columns)] = np.nan
+    every = Curves.of(columns)
+    varies = every.values[:, -1] > every.values[:, 0].clip(0)
+    places = np.flatnonzero(varies & (every.cells[:, 0] >= FEWEST_VALUES))
+    columns, curves = columns[places], Curves(every.values[places], every.below[places])
+    level, spread, _ = curves.background(curves.cells)
+    off_floor = curves.cells - curves.below[:, :1]
+    top = curves.value_at(curves.cells - np.minimum(2 + 0.002 * curves.cells, off_floor / 4))
+    height = np.maximum(top - level, spread)
+    span = np.maximum(_NOISE_LEVELS * np.abs(level) + _NOISE_SPREADS * spread, _SPILL * height)
+    signal = np.fmax((columns - level) / span, 0)
+    bright = [np.flatnonzero(row > 1 + 1e-9) for row in signal]
+    found = columns, curves, level, spread, height, span, signal, bright
+    return FirstLook(places, [names[i] for i in places.tolist()], *found), every
+
+
+def pair_scores(seen: FirstLook, backend: Backend) -> np.ndarray:
+    """[i, j]: the smaller singular value of a pair's signals over the larger, from one product."""
+    signal = backend.device.to_device(seen.signal)
+    gram = backend.device.to_host(signal @ signal.T)
+    lengths = np.sqrt(np.maximum(np.diag(gram), 1e-12))
+    cosine = np.minimum(gram / lengths / lengths[:, None], 1)
+    # Two columns of unit length have the squared singular values 1 + cosine and 1 - cosine.
+    # Rounding hides the order in which the cells were summed.
+    return np.sqrt((1 - cosine) / (1 + cosine)).round(6)

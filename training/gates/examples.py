@@ -1,0 +1,138 @@
+"""Simulated cohorts, seen as the product sees them, with each candidate threshold's true scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_restore.backends import get_backend
+from gpu_restore.restore import Sample, Settings
+from gpu_restore.restore.curves import Curves
+from gpu_restore.restore.estimate import gather_evidence
+from gpu_restore.restore.evidence import Evidence, sums_by_bin
+from training.chance import Random, spread
+from training.gates.biology import Study
+from training.gates.staining import Measured, Staining
+
+_VISIBLE = 0.55  # the best F1 under which nobody would try to call the true cells
+
+
+class Example(NamedTuple):
+    """One sample. Each array has a row for each marker that can be judged."""
+
+    places: np.ndarray
+    curves: Curves
+    candidates: np.ndarray
+    counts: np.ndarray
+    features: np.ndarray
+    scores: np.ndarray
+    log_gain: np.ndarray
+    slide: int
+    is_wanted: np.ndarray  # whether to learn from it
+
+
+def cohort(rng: Random, size: int) -> tuple[int, list[Example]]:
+    """The number of its markers, and its samples."""
+    markers = int(rng.choice([1, 2, 3, 3, 4, 5, 6, 7, 10, 14, 22, 36][: 12 if size < 4 else 9]))
+    is_tidy, has_places = rng.random() < 0.25, rng.random() < 0.8
+    has_places &= not is_tidy or rng.random() < 0.5
+    study = Study.draw(rng, markers, is_tidy)
+    staining = Staining.draw(rng, study)
+    is_gated = (rng.random() < 0.6 and not is_tidy) | study.is_graded
+    cells_each, slides = (
+        spread(rng, 100 if is_tidy else 200, 16_000 if size < 3 else 4000),
+        rng.choice([1, 2, size]),
+    )
+    gains = [staining.gain(rng) for _ in range(slides)]
+    scatter = 0 if slides == size else rng.choice([0.15, 0.4, 1])
+    failing = rng.random(markers) < np.where(study.is_graded, 0.01, 0.12 if is_tidy else 0.035)
+    samples, truths = [], []
+    for number in range(size):
+        count = (
+            cells_each * rng.lognormal(0, 0.5) * (0.05 if size > 1 and rng.random() < 0.04 else 1)
+        )
+        cells = study.cells(rng, int(np.clip(count**0.5, 5, 170)))
+        works = np.where(rng.random(markers) < 0.03, spread(rng, 0.08, 0.5), 1)
+        works *= ~(failing | (rng.random(markers) < (0.1 if is_tidy else 0.025)))
+        gain = gains[number % slides] + scatter * staining.gain(rng)
+        measured = staining.measure(rng, cells, gain, works)
+        xy = cells.xy + rng.normal(
+            0, rng.choice([0.01, 0.01, 0.01, 4]), cells.xy.shape
+        )  # or thinned
+        rows = np.flatnonzero(cells.is_seen | (np.arange(len(xy)) < 10))
+        places = xy[rows] if has_places else None
+        samples.append(
+            Sample("", study.names, measured.values[rows], places, measured.blanks[rows])
+        )
+        truths.append((measured, rows))
+    found = gather_evidence(samples, {}, Settings(), get_backend("numpy"))
+    examples, is_kept = [], is_tidy | (rng.random(markers) < 0.3)
+    for number, ((looked, _, evidence, features), (truth, rows)) in enumerate(
+        zip(found, truths, strict=True)
+    ):
+        seen = looked.seen
+        scores = _scores(evidence, truth, is_gated, study.is_graded, rows[looked.rows]).astype(
+            np.float16
+        )
+        about = seen.places, seen.curves, evidence.candidates, evidence.counts
+        label = number % slides if scatter < 1 else 0
+        examples.append(
+            Example(
+                *about,
+                features.astype(np.float16),
+                scores,
+                truth.log_gain[seen.places],
+                label,
+                is_kept[seen.places],
+            )
+        )
+    # Few people stain for a marker that none of their samples has, so most such are dropped.
+    is_wanted = np.zeros(markers, bool)
+    for each in examples:
+        is_wanted[each.places] |= each.is_wanted | (each.scores[:, -1, 0] < 0.9)
+    return markers, [each._replace(is_wanted=is_wanted[each.places]) for each in examples]
+
+
+def _scores(
+    evidence: Evidence,
+    truth: Measured,
+    is_gated: np.ndarray,
+    is_graded: np.ndarray,
+    rows: np.ndarray,
+) -> np.ndarray:
+    """The true `Scores` of each candidate."""
+    places, cells = evidence.seen.places, len(rows)
+
+    def above(is_counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own = np.ascontiguousarray(is_counted[rows][:, places].T, np.float32)
+        by_bin = sums_by_bin(evidence.bins, own).cumsum(axis=1) if len(own) else evidence.counts
+        return by_bin[:, -1:] - by_bin, by_bin[:, -1:]
+
+    called, on_rim = cells - evidence.counts.cumsum(axis=1), truth.false_stain[2]
+    # Tissue has true stain at its edge too, so a rim is only flagged, and does not move the best.
+    counted = called - above(on_rim)[0]
+
+    def f1(is_positive: np.ndarray) -> np.ndarray:
+        """With hardly a positive cell, calling none is right."""
+        hits, positives = above(is_positive)
+        slack = (2 + 0.005 * cells) * np.exp(-positives / 4)
+        return (2 * hits + slack) / (counted + positives + slack)
+
+    # A person gates what they see, but not the noise of a marker that no cell has. Where signal
+    # and background make one hump, they cut it at about the share that they know of.
+    by_type, stained = f1(truth.is_stained), truth.is_stained.sum(axis=0)
+    by_share = np.sort(truth.values, axis=0)[
+        -np.minimum(0.7 * stained, 0.55 * len(truth.values)).astype(int) - 1, range(len(stained))
+    ]
+    is_visible = np.zeros(len(stained), bool)
+    is_visible[places] = by_type.max(axis=1) > np.maximum(
+        _VISIBLE, np.minimum(by_type[:, 0] + 0.07, 0.95)
+    )
+    is_hump = (by_share < truth.reach) & (is_visible | is_graded)
+    gate = np.where(is_hump & (stained > 0.03 * len(truth.values)), by_share, truth.gate)
+    by_eye = (truth.values > gate) & ~truth.false_stain.any(axis=0)
+    by_eye &= truth.is_stained | (stained > 0.2 * by_eye.sum(axis=0))
+    is_visible = is_visible[places, None]
+    wanted = np.where(is_visible & ~is_gated[places, None], by_type, f1(by_eye))
+    false = [above(kind)[0] / (called + 3 + 0.005 * cells) for kind in truth.false_stain]
+    true = np.where(is_visible, wanted, np.minimum(wanted, by_type + 0.2))
+    return np.stack([wanted / wanted.max(axis=1, keepdims=True), true, *false], axis=-1)
