@@ -11,7 +11,7 @@ from scipy import ndimage
 import gpu_restore
 from benchmarks.common import main
 from benchmarks.labelled_cells import read_sets
-from gpu_restore.channel_names import parse
+from gpu_restore.markers.channel_names import parse
 
 QUICK = {"report": False, "clusters": 0, "backend": "numpy"}
 _PLACES = ["X_centroid", "Y_centroid"]

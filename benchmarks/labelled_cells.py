@@ -10,8 +10,8 @@ import pandas as pd
 
 import gpu_restore
 from gpu_restore.api.table_steps import _load
-from gpu_restore.names import key
-from gpu_restore.pipeline.normalize.screen import Cleaning, Screen
+from gpu_restore.markers.names import key
+from gpu_restore.steps.screen import Cleaning, Screen
 from gpu_restore.restore import Sample
 
 # One of each platform. They were first scored when the design was final.

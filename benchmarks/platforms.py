@@ -13,7 +13,7 @@ from benchmarks.common import main
 from benchmarks.labelled_cells import PUT_ASIDE, LabelledSet, read_sets
 from benchmarks.threshold_baselines import THRESHOLDS
 from gpu_restore.backends import get_backend
-from gpu_restore.names import key
+from gpu_restore.markers.names import key
 from gpu_restore.restore import (
     METHODS,
     RULES,

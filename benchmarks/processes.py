@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gpu_restore.io.images import open_image
-from gpu_restore.io.zarr_writer import create_image
+from gpu_restore.io.images.opening import open_image
+from gpu_restore.io.images.zarr_writer import create_image
 
 
 def timed_python(*arguments: object) -> dict[str, float]:

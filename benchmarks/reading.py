@@ -13,7 +13,7 @@ import zarr
 from zarr.codecs import BloscCodec
 
 from benchmarks.common import main
-from gpu_restore.io.images import open_image
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.window import Window, tiles
 

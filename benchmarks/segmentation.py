@@ -13,7 +13,7 @@ from gpu_restore.backends import get_backend
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import segment_tile
 from gpu_restore.cells.survey import survey
-from gpu_restore.io.images import open_image
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.tools.peer import watershed_nuclei
 from gpu_restore.window import Window

@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks.common import main
 from benchmarks.labelled_cells import LabelledSet, read_sets
 from benchmarks.platforms import Judged, by_set, ours, scored
-from gpu_restore.names import key
+from gpu_restore.markers.names import key
 from gpu_restore.restore import Sample
 
 _SEEDS = 3

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gpu_restore.api.patterns import unmix
     from gpu_restore.api.results import Results
     from gpu_restore.api.table_steps import apply_thresholds, cluster, find_thresholds, name_cells
-    from gpu_restore.io.lazy import LazyImage
+    from gpu_restore.io.images.lazy import LazyImage
     from gpu_restore.tools.bench import bench
     from gpu_restore.tools.demo import demo
     from gpu_restore.tools.doctor import doctor
@@ -59,7 +59,7 @@ _MODULES = {
         ["find_thresholds", "apply_thresholds", "cluster", "name_cells"], "api.table_steps"
     ),
     **dict.fromkeys(["export", "evaluate", "view"], "api.downstream"),
-    **{"unmix": "api.patterns", "Results": "api.results", "LazyImage": "io.lazy"},
+    **{"unmix": "api.patterns", "Results": "api.results", "LazyImage": "io.images.lazy"},
     **{name: f"tools.{name}" for name in ("bench", "demo", "doctor", "simulate")},
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from gpu_restore.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import CAN_CACHE
 from gpu_restore.threads import blocks, each
 
 _LARGEST_MAP = 4096  # squares along a side

@@ -12,7 +12,7 @@ from tests.tools import require
 
 COMMANDS = """
 import gpu_restore
-from gpu_restore.pipeline.execution import processes
+from gpu_restore.executor import processes
 
 sheet = gpu_restore.simulate("slides", slides=2, size=256, channels=4)
 gpu_restore.segment("slides/slide1.ome.zarr")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from gpu_restore.api.parameters import documented
 from gpu_restore.api.results import Results
-from gpu_restore.api.types import (
+from gpu_restore.inputs.types import (
     AnnDataLike,
     Annotated,
     AnyPath,
@@ -36,21 +36,21 @@ from gpu_restore.api.types import (
 )
 from gpu_restore.errors import InputError
 from gpu_restore.io.paths import local_path
-from gpu_restore.io.records import Outcomes, finished, panels_of
-from gpu_restore.pipeline.corrections.kept import Corrections
-from gpu_restore.pipeline.execution.progress import timed
+from gpu_restore.io.results.records import Outcomes, finished, panels_of
+from gpu_restore.pipeline.folder.corrections import Corrections
+from gpu_restore.executor.progress import timed
 from gpu_restore.pipeline.folder.run import Run, open_run
 from gpu_restore.pipeline.folder.store import earlier_names
-from gpu_restore.pipeline.inputs import as_names
-from gpu_restore.pipeline.quantify.images import Slide, SlideOptions, open_slides
+from gpu_restore.inputs.naming import as_names
+from gpu_restore.inputs.images import Slide, SlideOptions, open_slides
 from gpu_restore.pipeline.quantify.segmentation import Segmentation, read_segmentation
 from gpu_restore.pipeline.quantify.slide import quantify_slides
-from gpu_restore.pipeline.sampling import may_belong, open_sampling
+from gpu_restore.inputs.sampling import may_belong, open_sampling
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from gpu_restore.pipeline.normalize.choices import Choices
+    from gpu_restore.steps.choices import Choices
 
 
 @documented()
@@ -262,7 +262,7 @@ def _open_images(arguments: Mapping[str, Any]) -> tuple[list[Slide], Segmentatio
 def _read_choices(
     slides: Sequence[Any], arguments: Mapping[str, Any], corrections: Corrections
 ) -> Choices:
-    from gpu_restore.pipeline.normalize.choices import read_choices
+    from gpu_restore.steps.choices import read_choices
 
     names = (
         "pairs",

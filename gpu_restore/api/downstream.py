@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpu_restore.api.parameters import documented
 from gpu_restore.api.results import Results
-from gpu_restore.api.types import AnyPath, BackendName, ExportFormat, Sheet
+from gpu_restore.inputs.types import AnyPath, BackendName, ExportFormat, Sheet
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -11,28 +11,29 @@ import pyarrow as pa
 
 from gpu_restore.api.arrays import like
 from gpu_restore.api.parameters import documented
-from gpu_restore.api.types import BackendName, Finds, ImageLike, Markers, Names, OnGpu, Segmenter
+from gpu_restore.inputs.types import BackendName, Finds, ImageLike, Markers, Names, OnGpu, Segmenter
 from gpu_restore.backends import get_backend
 from gpu_restore.backends.protocol import Array
 from gpu_restore.cells.scattered import count_scattered
-from gpu_restore.channel import note_channels
+from gpu_restore.markers.channel import note_channels
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.host import wait_for
-from gpu_restore.io.background import subtract_background
-from gpu_restore.io.despiked import find_hot_limits, for_segmenting
-from gpu_restore.io.images import Image, open_with_panel
-from gpu_restore.io.records import HotPixels, Matching
-from gpu_restore.io.results import counted
-from gpu_restore.pipeline.execution.progress import ignore
-from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.execution.tiling import check_tile, fitted_tile, make_tiling
-from gpu_restore.pipeline.execution.workers import open_runner
-from gpu_restore.pipeline.execution.workspace import InMemory
-from gpu_restore.pipeline.inputs import as_names, join_panels, name_slides
-from gpu_restore.pipeline.quantify.images import SlideOptions, open_masks, open_slides
-from gpu_restore.pipeline.quantify.label import LabelPass, load_window
-from gpu_restore.pipeline.quantify.matching import MatchPass, NumberedLikeCells, matching_notes
-from gpu_restore.pipeline.quantify.measure import MeasurePass, Nuclei, Rows, hot_pixels_in
+from gpu_restore.io.images.background import subtract_background
+from gpu_restore.io.images.despiked import find_hot_limits, for_segmenting
+from gpu_restore.io.images.opening import open_with_panel
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.results.records import HotPixels, Matching
+from gpu_restore.io.results.reader import counted
+from gpu_restore.executor.progress import ignore
+from gpu_restore.executor.executor import Runner
+from gpu_restore.steps.tiling import check_tile, fitted_tile, make_tiling
+from gpu_restore.executor.opening import open_runner
+from gpu_restore.steps.workspace import InMemory
+from gpu_restore.inputs.naming import as_names, join_panels, name_slides
+from gpu_restore.inputs.images import SlideOptions, open_masks, open_slides
+from gpu_restore.steps.label import LabelPass, load_window
+from gpu_restore.steps.matching import MatchPass, NumberedLikeCells, matching_notes
+from gpu_restore.steps.measure import MeasurePass, Nuclei, Rows, hot_pixels_in
 from gpu_restore.pipeline.quantify.resume import absence_notes, scatter_notes, size_notes
 from gpu_restore.pipeline.quantify.segmentation import read_segmentation
 from gpu_restore.pipeline.quantify.slide import survey_slide
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 
     from pandas import DataFrame
 
-    from gpu_restore.api.types import SegmentOptions
+    from gpu_restore.inputs.types import SegmentOptions
 
 
 @overload

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from gpu_restore.api.parameters import documented
-from gpu_restore.api.types import (
+from gpu_restore.inputs.types import (
     AnyPath,
     BackendName,
     ImageLike,
@@ -12,7 +12,7 @@ from gpu_restore.api.types import (
     Scheduler,
     UnmixMethod,
 )
-from gpu_restore.pipeline.execution.tiling import check_tile
+from gpu_restore.steps.tiling import check_tile
 from gpu_restore.pipeline.unmix.images import open_study
 from gpu_restore.pipeline.unmix.study import Unmixing, unmix_study
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Literal
 
 from gpu_restore.api.origin import remember
 from gpu_restore.calls import IMPOSSIBLE
-from gpu_restore.io.lazy import LazyImage
-from gpu_restore.io.records import finished
-from gpu_restore.io.results import ResultsFolder, counted, is_edited
-from gpu_restore.names import some
+from gpu_restore.io.images.lazy import LazyImage
+from gpu_restore.io.results.records import finished
+from gpu_restore.io.results.reader import ResultsFolder, counted, is_edited
+from gpu_restore.markers.names import some
 from gpu_restore.report.page import Html, table, tag
 from gpu_restore.window import Window
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
 
-    from gpu_restore.pipeline.normalize.slide_cells import SlideCells
+    from gpu_restore.steps.slide_cells import SlideCells
 
 _DOUBTS_PRINTED, _ROWS_IN_A_NOTEBOOK = 3, 10
 
@@ -65,7 +65,7 @@ class Results(ResultsFolder):
         return table
 
     def _slide_cells(self) -> Iterator[SlideCells]:
-        from gpu_restore.pipeline.normalize.slide_cells import SlideCells
+        from gpu_restore.steps.slide_cells import SlideCells
 
         return (SlideCells.stored(self, slide) for slide in self.slides)
 

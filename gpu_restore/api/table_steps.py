@@ -13,7 +13,7 @@ import pyarrow as pa
 from gpu_restore.api.arrays import like
 from gpu_restore.api.origin import Origin, origin_of, remember
 from gpu_restore.api.parameters import documented
-from gpu_restore.api.types import (
+from gpu_restore.inputs.types import (
     AnyArray,
     BackendName,
     Gates,
@@ -28,14 +28,14 @@ from gpu_restore.api.types import (
     Tables,
 )
 from gpu_restore.backends import get_backend
-from gpu_restore.channel import SUFFIXES
+from gpu_restore.markers.channel import SUFFIXES
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.host import is_cupy, on_host, wait_for
-from gpu_restore.io.cell_files import column_names, read_column, read_positions, rows_by_index, text
-from gpu_restore.io.panel import OWN_COLUMNS, make_panel
-from gpu_restore.io.records import Outcomes
-from gpu_restore.io.user_sheets import read_rules
-from gpu_restore.names import lookup
+from gpu_restore.io.tables.cell_files import column_names, read_column, read_positions, rows_by_index, text
+from gpu_restore.io.sheets.panel import OWN_COLUMNS, make_panel
+from gpu_restore.io.results.records import Outcomes
+from gpu_restore.io.sheets.user_sheets import read_rules
+from gpu_restore.markers.names import lookup
 from gpu_restore.phenotype.built_in import built_in_rules
 from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.phenotype.clusters import (
@@ -44,15 +44,15 @@ from gpu_restore.phenotype.clusters import (
     fit_clusters,
     numbering_by_size,
 )
-from gpu_restore.pipeline.execution.progress import ignore
-from gpu_restore.pipeline.execution.workers import open_runner
-from gpu_restore.pipeline.execution.workspace import InMemory
-from gpu_restore.pipeline.inputs import as_names
-from gpu_restore.pipeline.normalize.choices import check_clusters, read_choices
+from gpu_restore.executor.progress import ignore
+from gpu_restore.executor.opening import open_runner
+from gpu_restore.steps.workspace import InMemory
+from gpu_restore.inputs.naming import as_names
+from gpu_restore.steps.choices import check_clusters, read_choices
 from gpu_restore.pipeline.normalize.cohort import check_samples
-from gpu_restore.pipeline.normalize.divide import Divided, divide
-from gpu_restore.pipeline.normalize.screen import Cleaning, screen
-from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
+from gpu_restore.steps.divide import Divided, divide
+from gpu_restore.steps.screen import Cleaning, screen
+from gpu_restore.steps.slide_cells import Cohort, SlideCells
 from gpu_restore.pipeline.normalize.tables import (
     load_table,
     open_tables,
@@ -60,8 +60,8 @@ from gpu_restore.pipeline.normalize.tables import (
     sharing_samples,
     table_record,
 )
-from gpu_restore.pipeline.normalize.thresholds import gate_cohort
-from gpu_restore.pipeline.sampling import Sampling, sample_name
+from gpu_restore.steps.thresholds import gate_cohort
+from gpu_restore.inputs.sampling import Sampling, sample_name
 from gpu_restore.restore import cells_per_sample, representative
 
 _TABLE = (

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Array
-from gpu_restore.channel import SUFFIXES
+from gpu_restore.markers.channel import SUFFIXES
 from gpu_restore.window import Window
 
 # A cell's two parts, by the last bit of their code.

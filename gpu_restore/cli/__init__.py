@@ -13,7 +13,7 @@ from typing import Any
 import gpu_restore
 from gpu_restore.cli.arguments import make_parser
 from gpu_restore.errors import DeviceMemoryError, GpuRestoreError, InputWarning
-from gpu_restore.heap import keep_freed_memory
+from gpu_restore.executor.heap import keep_freed_memory
 
 DONE, SOME_FAILED, REFUSED, INTERRUPTED = 0, 1, 2, 130
 _GRACE_SECONDS = 2

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from gpu_restore.channel_names import parse
-from gpu_restore.lineages import recognize
-from gpu_restore.names import key
+from gpu_restore.markers.channel_names import parse
+from gpu_restore.markers.lineages import recognize
+from gpu_restore.markers.names import key
 from gpu_restore.phenotype.cell_types import ROOT
 
 _TYPES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))

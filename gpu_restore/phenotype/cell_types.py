@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputError
-from gpu_restore.heap import hand_back_freed_memory
+from gpu_restore.executor.heap import hand_back_freed_memory
 from gpu_restore.phenotype.evidence import OverNucleus, strength_of, touching
 from gpu_restore.threads import by_blocks, each
 

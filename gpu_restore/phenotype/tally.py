@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpu_restore.calls import is_positive
-from gpu_restore.lineages import exclusive, recognize
+from gpu_restore.markers.lineages import exclusive, recognize
 from gpu_restore.threads import blocks, each
 
 _VALUES = 2_000_000  # sorted at a time

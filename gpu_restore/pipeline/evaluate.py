@@ -9,21 +9,21 @@ import pandas as pd
 
 from gpu_restore.calls import is_positive
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.called import Called
-from gpu_restore.io.folder import claim, remove
-from gpu_restore.io.layout import EVALUATION_TABLES
-from gpu_restore.io.results import ResultsFolder
-from gpu_restore.io.sheets import SheetSource, write_sheet
-from gpu_restore.io.user_sheets import read_replicates
-from gpu_restore.names import lookup, matches, some
+from gpu_restore.io.results.called import Called
+from gpu_restore.io.results.folder import claim, remove
+from gpu_restore.io.results.layout import EVALUATION_TABLES
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.sheets.sheet import SheetSource, write_sheet
+from gpu_restore.io.sheets.user_sheets import read_replicates
+from gpu_restore.markers.names import lookup, matches, some
 from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
-from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.execution.workers import open_runner
-from gpu_restore.pipeline.inputs import refuse_overwriting
-from gpu_restore.pipeline.normalize.slide_cells import SlideCells
+from gpu_restore.executor.executor import Runner
+from gpu_restore.executor.opening import open_runner
+from gpu_restore.inputs.naming import refuse_overwriting
+from gpu_restore.steps.slide_cells import SlideCells
 from gpu_restore.pipeline.report.write import write_report
-from gpu_restore.pipeline.sampling import may_belong
+from gpu_restore.inputs.sampling import may_belong
 from gpu_restore.restore import Sample, Settings, find_thresholds, representative
 from gpu_restore.tma import replicates as measures
 

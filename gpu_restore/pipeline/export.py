@@ -12,14 +12,14 @@ from gpu_restore.io.exports.destination import destination
 from gpu_restore.io.exports.geojson import write_geojson
 from gpu_restore.io.exports.ome_zarr import write_ome_zarr
 from gpu_restore.io.exports.text import csv_notes, write_cells, write_gates
-from gpu_restore.io.folder import file_name
+from gpu_restore.io.results.folder import file_name
 from gpu_restore.io.paths import local_path
-from gpu_restore.io.results import ResultsFolder
-from gpu_restore.pipeline.corrections.gates import named
-from gpu_restore.pipeline.corrections.kept import waiting_gates
-from gpu_restore.pipeline.execution.attempts import drive_each
-from gpu_restore.pipeline.execution.progress import Advance, bar
-from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.steps.gates import named
+from gpu_restore.pipeline.folder.corrections import waiting_gates
+from gpu_restore.executor.attempts import drive_each
+from gpu_restore.executor.progress import Advance, bar
+from gpu_restore.executor.opening import open_runner
 
 FORMATS = ("h5ad", "csv", "scimap-gates", "geojson", "ome-zarr")
 # Formats with a file for each slide: its suffix, then others that mean one file and no folder.

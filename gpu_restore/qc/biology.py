@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
-from gpu_restore.channel import Channel
-from gpu_restore.channel_names import parse
-from gpu_restore.lineages import exclusive
-from gpu_restore.names import some
+from gpu_restore.markers.channel import Channel
+from gpu_restore.markers.channel_names import parse
+from gpu_restore.markers.lineages import exclusive
+from gpu_restore.markers.names import some
 
 MANY_MARKERS = 8  # no panel gives so many of its channels to one kind of cell
 # For the console, and for the notes of the thresholds.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpu_restore.channel import Channel
+from gpu_restore.markers.channel import Channel
 from gpu_restore.positions import is_placed, some_cells, squares_of
 from gpu_restore.qc.biology import MANY_MARKERS, are_unrelated
 from gpu_restore.threads import by_blocks, each

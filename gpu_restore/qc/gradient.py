@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.channel import Channel
+from gpu_restore.markers.channel import Channel
 from gpu_restore.qc.biology import is_the_light
 
 _AREA_CELLS, _MOST_ACROSS = 30, 12

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_restore.channel import Channel
+from gpu_restore.markers.channel import Channel
 from gpu_restore.positions import is_placed, some_cells
 from gpu_restore.qc.gradient import find_gradients
 from gpu_restore.qc.shading import Shading, find_shading

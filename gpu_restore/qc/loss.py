@@ -6,8 +6,8 @@ from itertools import dropwhile
 
 import numpy as np
 
-from gpu_restore.channel import Channel
-from gpu_restore.channel_names import parse
+from gpu_restore.markers.channel import Channel
+from gpu_restore.markers.channel_names import parse
 from gpu_restore.qc.zeros import MIN_GROUP, Zeros, find_zeros
 from gpu_restore.threads import each
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.channel import Channel
+from gpu_restore.markers.channel import Channel
 from gpu_restore.qc.biology import is_the_light
 
 _BINS, _PADDED = 512, 16384  # along a direction, and the length of its Fourier transform

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.channel import Channel
+from gpu_restore.markers.channel import Channel
 from gpu_restore.qc.biology import are_unrelated
 from gpu_restore.threads import each
 

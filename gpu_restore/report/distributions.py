@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from gpu_restore.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import CAN_CACHE
 from gpu_restore.report.packing import raster
 
 # Only the sorted values at a few hundred ranks are stored. Neighbouring ranks are at most 1/320 of

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpu_restore.names import some
+from gpu_restore.markers.names import some
 
 if TYPE_CHECKING:
     from gpu_restore.qc.levelling import Levelling

@@ -4,7 +4,7 @@
 `network`'s scores. `thresholds` then joins the samples, through `cohort` and `notes`.
 """
 
-from gpu_restore.lineages import compartment_of
+from gpu_restore.markers.lineages import compartment_of
 from gpu_restore.restore.controls import Border
 from gpu_restore.restore.estimate import Estimates, estimate_samples
 from gpu_restore.restore.inputs import METHODS, RULES, Sample, Settings

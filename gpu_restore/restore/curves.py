@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from gpu_restore.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import CAN_CACHE
 
 # The ranks at which a curve is kept. They crowd towards both ends, where rare cells are.
 _RANKS = (1 + np.sin(np.pi / 2 * np.linspace(-1, 1, 192))) / 2

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from gpu_restore.compiled import CAN_CACHE
-from gpu_restore.lineages import Habits, habits_of
+from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.markers.lineages import Habits, habits_of
 from gpu_restore.restore.controls import count_control
 from gpu_restore.restore.curves import FEW, interpolate
 from gpu_restore.restore.first_look import FirstLook

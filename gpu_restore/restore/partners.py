@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.lineages import exclusive, implies
+from gpu_restore.markers.lineages import exclusive, implies
 from gpu_restore.restore.first_look import FirstLook
 from gpu_restore.restore.inputs import Pairs
 

@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from gpu_restore.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import CAN_CACHE
 
 BLUR = 2  # how far light spreads, in pixels
 _OFFSET = 20.0  # the camera's dark level

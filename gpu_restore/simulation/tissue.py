@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from gpu_restore.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import CAN_CACHE
 from gpu_restore.simulation.panel import TYPE_NAMES, TYPES
 from gpu_restore.simulation.staining import type_counts
 from gpu_restore.window import Window

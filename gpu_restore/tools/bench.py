@@ -12,15 +12,16 @@ import psutil
 
 from gpu_restore.api.commands import quantify, run
 from gpu_restore.api.parameters import documented
-from gpu_restore.api.types import AnyPath, BackendName, Markers
+from gpu_restore.inputs.types import AnyPath, BackendName, Markers
 from gpu_restore.backends import Backend, get_backend
 from gpu_restore.errors import InputError
-from gpu_restore.io.images import Image, open_image
-from gpu_restore.io.layout import slide_path
-from gpu_restore.pipeline.execution.progress import bar, timed
-from gpu_restore.pipeline.execution.tiling import make_tiling
-from gpu_restore.pipeline.execution.workers import open_runner
-from gpu_restore.pipeline.quantify.measure import channel_blocks
+from gpu_restore.io.images.opening import open_image
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.results.layout import slide_path
+from gpu_restore.executor.progress import bar, timed
+from gpu_restore.steps.tiling import make_tiling
+from gpu_restore.executor.opening import open_runner
+from gpu_restore.steps.measure import channel_blocks
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.tools.peer import peer_quantify
 from gpu_restore.tools.simulate import simulate

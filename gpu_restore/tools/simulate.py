@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 
 from gpu_restore.api.parameters import documented
-from gpu_restore.api.types import AnyPath, Names
+from gpu_restore.inputs.types import AnyPath, Names
 from gpu_restore.errors import InputError
-from gpu_restore.io.folder import claim, publish, read_info, remove, scratch, write_info
-from gpu_restore.io.sheets import write_sheet
-from gpu_restore.io.zarr_writer import ImageWriter, LabelWriter, create_image, create_labels
-from gpu_restore.names import lookup
-from gpu_restore.pipeline.execution.progress import bar
-from gpu_restore.pipeline.execution.workers import open_runner
-from gpu_restore.pipeline.inputs import as_names
+from gpu_restore.io.results.folder import claim, publish, read_info, remove, scratch, write_info
+from gpu_restore.io.sheets.sheet import write_sheet
+from gpu_restore.io.images.zarr_writer import ImageWriter, LabelWriter, create_image, create_labels
+from gpu_restore.markers.names import lookup
+from gpu_restore.executor.progress import bar
+from gpu_restore.executor.opening import open_runner
+from gpu_restore.inputs.naming import as_names
 from gpu_restore.simulation.artefacts import ARTEFACTS, spoil
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.simulation.slide import PIXEL_SIZE, Slide

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpu_restore.io.called import Called, cell_diameter, nuclear_channel
-from gpu_restore.io.cell_files import read_column
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.results.called import Called, cell_diameter, nuclear_channel
+from gpu_restore.io.tables.cell_files import read_column
+from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.pipeline.report.scenes import Scene, marks_of
 from gpu_restore.positions import is_placed
 from gpu_restore.report.packing import number

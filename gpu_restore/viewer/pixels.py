@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.io.background import subtract_background
-from gpu_restore.io.images import Image, open_image
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.images.background import subtract_background
+from gpu_restore.io.images.opening import open_image
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.threads import made_once
 from gpu_restore.window import Window
 

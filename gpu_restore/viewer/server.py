@@ -17,7 +17,7 @@ from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.viewer.routes import application
 from gpu_restore.viewer.watched import Watched
 

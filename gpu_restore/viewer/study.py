@@ -8,11 +8,11 @@ from typing import Any
 
 from gpu_restore.calls import AUTOMATIC, REMOVED
 from gpu_restore.errors import InputError
-from gpu_restore.io.called import Called, type_names
-from gpu_restore.io.layout import GATES
-from gpu_restore.io.results import ResultsFolder
-from gpu_restore.pipeline.corrections.gates import Gate
-from gpu_restore.pipeline.corrections.kept import Corrections, waiting_gates
+from gpu_restore.io.results.called import Called, type_names
+from gpu_restore.io.results.layout import GATES
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.steps.gates import Gate
+from gpu_restore.pipeline.folder.corrections import Corrections, waiting_gates
 from gpu_restore.pipeline.folder.store import make_key
 from gpu_restore.pipeline.report.scenes import scenes_of
 from gpu_restore.pipeline.report.write import gate_data, plotted_pairs

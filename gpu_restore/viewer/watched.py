@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable, Sequence
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.pipeline.normalize.again import apply_gates
 from gpu_restore.viewer.study import Study
 

@@ -144,7 +144,7 @@ def moved(steps, kind):
 
 def test_pixels_on_the_gpu_stay_there(cuda, card, monkeypatch):
     from gpu_restore.api import image_steps
-    from gpu_restore.pipeline.execution.self_check import check_backend
+    from gpu_restore.executor.self_check import check_backend
 
     check_backend(cuda)
     slide = cohort_slide(0, size=400, channels=3)

@@ -12,7 +12,7 @@ from gpu_restore.backends import get_backend, select
 from gpu_restore.cells.measure import measure_tile
 from gpu_restore.errors import BackendError, DeviceMemoryError, InputError
 from gpu_restore.host import on_host
-from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.executor.opening import open_runner
 from gpu_restore.window import Window
 
 CODES = np.arange(40 * 50, dtype=np.uint32).reshape(40, 50) // 9 % 20

@@ -6,7 +6,7 @@ import pytest
 
 from gpu_restore.backends import get_backend
 from gpu_restore.errors import BackendError
-from gpu_restore.pipeline.execution import self_check
+from gpu_restore.executor import self_check
 from gpu_restore.tools.doctor import doctor
 
 

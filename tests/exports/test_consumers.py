@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from gpu_restore import export
-from gpu_restore.io.images import open_image
+from gpu_restore.io.images.opening import open_image
 from tests.images.helpers import whole
 from tests.test_manual import ROOT, examples
 

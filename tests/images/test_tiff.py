@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.images import open_image
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.window import Window
 from tests.images.helpers import NAMES, assert_reads, cut, pixels, whole
 

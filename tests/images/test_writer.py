@@ -6,8 +6,8 @@ import pytest
 import zarr
 from skimage.measure import block_reduce
 
-from gpu_restore.io.images import open_image
-from gpu_restore.io.zarr_writer import create_image, create_labels, pyramid_levels
+from gpu_restore.io.images.opening import open_image
+from gpu_restore.io.images.zarr_writer import create_image, create_labels, pyramid_levels
 from gpu_restore.window import Window, tiles
 from tests.images.helpers import NAMES, pixels
 from tests.tools import validate_zarr_store

@@ -10,7 +10,7 @@ import zarr
 from zarr import codecs
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.images import open_image
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.paths import files_below
 from gpu_restore.window import Window
 from tests.images.helpers import NAMES, assert_reads, cut, pixels, whole, write_ome_zarr
@@ -152,7 +152,7 @@ def test_numcodecs_filters_are_refused(tmp_path):
 
 def test_a_forked_process_is_refused_and_not_aborted(tmp_path):
     code = (
-        "import multiprocessing, sys; from gpu_restore.io.images import open_image;"
+        "import multiprocessing, sys; from gpu_restore.io.images.opening import open_image;"
         "open_image(sys.argv[1]);"
         "multiprocessing.get_context('fork').Pool(1).apply(open_image, sys.argv[1:])"
     )
@@ -172,7 +172,7 @@ def test_fingerprint_follows_one_chunk(tmp_path):
 def test_reading_imports_no_heavy_library(tmp_path):
     path = write_ome_zarr(tmp_path / "a.zarr", pixels())
     code = (
-        "import sys; from gpu_restore.io.images import open_image;"
+        "import sys; from gpu_restore.io.images.opening import open_image;"
         "from gpu_restore.window import Window;"
         "open_image(sys.argv[1]).read([0], Window(0, 9, 0, 9));"
         "print([m for m in ('zarr', 'pandas', 'scipy', 'fsspec', 'tifffile') if m in sys.modules])"

@@ -11,8 +11,8 @@ import pytest
 
 import gpu_restore
 from gpu_restore import InputError, InputWarning, Results
-from gpu_restore.io.tables import Table
-from gpu_restore.pipeline.quantify.measure import MeasurePass
+from gpu_restore.io.tables.table import Table
+from gpu_restore.steps.measure import MeasurePass
 from tests.inputs.planted import NAMES, assert_planted, normalize, run, slide, table, write_tiff
 from tests.pipeline.helpers import assert_same_results, files, write_zarr
 
@@ -119,7 +119,7 @@ def test_it_runs_where_nothing_can_be_cached(tmp_path):
         (folder / "__pycache__").touch()
     (home := tmp_path / "home").touch()
     code = (
-        "import numpy, gpu_restore; from gpu_restore.compiled import CAN_CACHE; assert not "
+        "import numpy, gpu_restore; from gpu_restore.backends.compiled import CAN_CACHE; assert not "
         "CAN_CACHE;"
         "ids = numpy.arange(4).reshape(2, 2); print(len(gpu_restore.measure(ids, ids, "
         "backend='numpy')))"

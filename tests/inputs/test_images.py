@@ -13,7 +13,7 @@ from skimage import measure
 import gpu_restore
 from gpu_restore import InputError, InputWarning
 from gpu_restore.host import on_host
-from gpu_restore.io.images import open_image, open_mask
+from gpu_restore.io.images.opening import open_image, open_mask
 from tests.images.helpers import cut, whole, write_ome_zarr
 from tests.inputs.planted import NAMES, assert_planted, run, slide, write_tiff
 

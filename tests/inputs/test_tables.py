@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gpu_restore import InputError
 from gpu_restore.cli import main
-from gpu_restore.io.tables import open_table
+from gpu_restore.io.tables.table import open_table
 from tests.inputs.planted import NAMES, assert_planted, normalize, table
 
 CELLS = table()

@@ -14,9 +14,9 @@ from distributed import Client, LocalCluster
 import gpu_restore
 from gpu_restore import BackendError, InputError
 from gpu_restore.backends.numpy import device
-from gpu_restore.pipeline.execution import dask_cluster as cluster_module
-from gpu_restore.pipeline.execution import tiling
-from gpu_restore.pipeline.quantify import measure
+from gpu_restore.executor import dask_cluster as cluster_module
+from gpu_restore.steps import tiling
+from gpu_restore.steps import measure
 from gpu_restore.pipeline.quantify import slide as slide_module
 from tests.pipeline.helpers import assert_same_results
 

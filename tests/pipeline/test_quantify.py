@@ -12,10 +12,10 @@ from skimage.measure import regionprops_table
 import gpu_restore
 from gpu_restore import InputWarning
 from gpu_restore.backends import get_backend
-from gpu_restore.io.images import open_image
-from gpu_restore.pipeline.execution import tiling
-from gpu_restore.pipeline.execution.tiling import make_tiling
-from gpu_restore.pipeline.quantify import measure
+from gpu_restore.io.images.opening import open_image
+from gpu_restore.steps import tiling
+from gpu_restore.steps.tiling import make_tiling
+from gpu_restore.steps import measure
 from gpu_restore.pipeline.quantify import slide as passes
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.window import tiles

@@ -13,11 +13,12 @@ import pytest
 import gpu_restore
 from gpu_restore import InputWarning, threads
 from gpu_restore.backends import get_backend
-from gpu_restore.io import cell_files
+from gpu_restore.io.tables import cell_files
 from gpu_restore.phenotype import evidence
-from gpu_restore.pipeline.execution import processes, tiling
-from gpu_restore.pipeline.execution.workers import open_runner
-from gpu_restore.pipeline.normalize import slide_cells
+from gpu_restore.executor import processes
+from gpu_restore.steps import tiling
+from gpu_restore.executor.opening import open_runner
+from gpu_restore.steps import slide_cells
 from gpu_restore.pipeline.quantify import slide as passes
 from tests.pipeline.helpers import assert_same_results, small_slide, small_table
 
@@ -96,8 +97,8 @@ def test_a_users_segmenter_stays_in_this_process(slides, few_are_many):
 def test_workers_end_with_a_killed_command_and_never_run_its_script(tmp_path):
     (script := tmp_path / "unguarded.py").write_text(
         "import os, time\n"
-        "from gpu_restore.pipeline.execution.processes import Processes\n"
-        "from gpu_restore.pipeline.execution.workers import open_runner\n"
+        "from gpu_restore.executor.processes import Processes\n"
+        "from gpu_restore.executor.opening import open_runner\n"
         "with open_runner('numpy', 2) as runner:\n"
         "    processes = Processes(runner)\n"
         "    print(processes._submit(os.getpid).result(), flush=True)\n"

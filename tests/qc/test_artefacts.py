@@ -9,7 +9,7 @@ import shapely
 from scipy import ndimage
 
 import gpu_restore
-from gpu_restore.channel import Channel
+from gpu_restore.markers.channel import Channel
 from gpu_restore.qc.folds import find_folds
 from gpu_restore.qc.register import shifts_from_first
 from gpu_restore.simulation import artefacts

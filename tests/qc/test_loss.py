@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.threshold_models import MARKERS, READOUTS, Model, random_model
 from gpu_restore import normalize
-from gpu_restore.channel import Channel
+from gpu_restore.markers.channel import Channel
 from gpu_restore.qc import loss
 from tests.restore.helpers import NAMELESS
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.executor.opening import open_runner
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table

@@ -6,7 +6,7 @@ import pytest
 import tifffile
 
 import gpu_restore
-from gpu_restore.io.user_sheets import read_gates
+from gpu_restore.io.sheets.user_sheets import read_gates
 from gpu_restore.simulation.cohort import cohort_slide
 from tests.report.browser import draw_everything, open_page
 from tests.report.helpers import choose, report, shown_share, table

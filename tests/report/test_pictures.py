@@ -10,7 +10,7 @@ import tifffile
 from scipy.stats import spearmanr
 
 import gpu_restore
-from gpu_restore.io.readers.image import Image
+from gpu_restore.io.images.image import Image
 from gpu_restore.pipeline.report import cut_crops
 from gpu_restore.pipeline.report import write as pipeline
 from gpu_restore.report.crops import Zoom, choose_cells, choose_tiles

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from benchmarks.threshold_models import Model
-from gpu_restore.channel import Channel
-from gpu_restore.lineages import exclusive, recognize
+from gpu_restore.markers.channel import Channel
+from gpu_restore.markers.lineages import exclusive, recognize
 from gpu_restore.restore import compartment_of
 from gpu_restore.restore.first_look import first_look
 from tests.restore.helpers import NAMELESS, tables

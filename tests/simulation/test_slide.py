@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from gpu_restore.errors import InputError
-from gpu_restore.names import key
+from gpu_restore.markers.names import key
 from gpu_restore.simulation.cohort import MAKE_UPS, cohort_slide, section
 from gpu_restore.simulation.slide import Slide
 from gpu_restore.simulation.tissue import Patch

@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gpu_restore.io import cell_files
-from gpu_restore.io.cell_files import index_in, numbers, read_text, read_values, text, write_table
+from gpu_restore.io.tables import cell_files
+from gpu_restore.io.tables.cell_files import index_in, numbers, read_text, read_values, text, write_table
 from gpu_restore.threads import allowing
 
 RNG = np.random.default_rng(0)

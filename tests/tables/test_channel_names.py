@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from gpu_restore.channel_names import parse
-from gpu_restore.io.panel import join_channel_names, make_panel
-from gpu_restore.lineages import recognize
-from gpu_restore.names import lookup
+from gpu_restore.markers.channel_names import parse
+from gpu_restore.io.sheets.panel import join_channel_names, make_panel
+from gpu_restore.markers.lineages import recognize
+from gpu_restore.markers.names import lookup
 
 MARKERS = [
     *("CD3", "CD8a", "CD163", "CD112", "CD45RO", "FOXP3", "aSMA", "Ki-67", "PD-L1", "HLA-DR", "ER"),

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.tables import open_table
+from gpu_restore.io.tables.table import open_table
 
 
 def table_of(columns, **options):

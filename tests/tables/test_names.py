@@ -1,7 +1,7 @@
 import pytest
 
 from gpu_restore.errors import InputError
-from gpu_restore.names import distinct, key, lookup
+from gpu_restore.markers.names import distinct, key, lookup
 
 
 @pytest.mark.parametrize(

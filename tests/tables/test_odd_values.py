@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from gpu_restore.errors import InputWarning
-from gpu_restore.io.tables import open_table
+from gpu_restore.io.tables.table import open_table
 
 
 def saved(suffix, write, **options):

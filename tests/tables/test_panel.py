@@ -4,9 +4,9 @@ import sys
 import pandas as pd
 import pytest
 
-from gpu_restore.channel import SUFFIXES, Channel
+from gpu_restore.markers.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.panel import OWN_COLUMNS, join_names, make_panel, nuclear_channel
+from gpu_restore.io.sheets.panel import OWN_COLUMNS, join_names, make_panel, nuclear_channel
 from tests.tables.saved import SAVED
 
 
@@ -154,7 +154,7 @@ def test_panels_join_by_name_not_position():
 
 
 def test_a_panel_without_a_file_does_not_load_pandas():
-    code = "import sys, gpu_restore.io.panel as p; p.make_panel('a', ['b']); print(*sys.modules)"
+    code = "import sys, gpu_restore.io.sheets.panel as p; p.make_panel('a', ['b']); print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpu_restore.io import user_sheets
-from gpu_restore.io.panel import make_panel
-from gpu_restore.io.tables import open_table
+from gpu_restore.io.sheets import user_sheets
+from gpu_restore.io.sheets.panel import make_panel
+from gpu_restore.io.tables.table import open_table
 
 UNIT = "Mean (Normalized Counts, Total Weighting)"
 INFORM = {

@@ -7,8 +7,8 @@ import openpyxl
 import pytest
 
 from gpu_restore.errors import InputError
-from gpu_restore.io import user_sheets
-from gpu_restore.io.markers import read_markers
+from gpu_restore.io.sheets import user_sheets
+from gpu_restore.io.sheets.markers import read_markers
 
 gates, pairs, rules = (
     partial(read, markers=["CD3", "CD20"])

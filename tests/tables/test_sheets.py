@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.sheets import read_sheet, read_written, write_sheet
+from gpu_restore.io.sheets.sheet import read_sheet, read_written, write_sheet
 
 AWKWARD = [
     "001",

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from gpu_restore.errors import InputError
-from gpu_restore.io import user_sheets
-from gpu_restore.io.sheets import write_sheet
+from gpu_restore.io.sheets import user_sheets
+from gpu_restore.io.sheets.sheet import write_sheet
 from tests.tables.saved import SAVED
 
 MARKERS = ["CD3", "CD8", "PanCK", "alpha-SMA", "HLA DR"]

@@ -5,7 +5,7 @@ import pytest
 
 import gpu_restore
 from gpu_restore import InputError, InputWarning
-from gpu_restore.pipeline.quantify.label import LabelPass
+from gpu_restore.steps.label import LabelPass
 from gpu_restore.tma.grid import core_name, core_place
 from tests.inputs.planted import NAMES, run, slide
 

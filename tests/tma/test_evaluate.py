@@ -6,7 +6,7 @@ from scipy import stats
 import gpu_restore
 from gpu_restore import InputError, InputWarning, evaluate
 from gpu_restore.cli import main
-from gpu_restore.io.folder import claim
+from gpu_restore.io.results.folder import claim
 from gpu_restore.simulation.cohort import make_up
 from gpu_restore.simulation.tables import simulate_table
 from gpu_restore.tma.replicates import correlation, number_sections

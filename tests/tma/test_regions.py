@@ -6,7 +6,7 @@ import shapely
 from skimage.measure import points_in_poly
 
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.regions import read_regions, write_regions
+from gpu_restore.io.sheets.regions import read_regions, write_regions
 from gpu_restore.tma.regions import Region, locate
 
 

@@ -9,7 +9,7 @@ import zarr
 from benchmarks.unmixing import score
 from gpu_restore import InputError, InputWarning, quantify, unmix
 from gpu_restore.cli import main
-from gpu_restore.io.sheets import read_written
+from gpu_restore.io.sheets.sheet import read_written
 from gpu_restore.simulation.organelles import simulate_organelles
 from tests.report.browser import draw_everything, open_page
 

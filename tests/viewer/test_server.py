@@ -18,8 +18,8 @@ from skimage.transform import downscale_local_mean
 
 import gpu_restore
 from gpu_restore import InputError
-from gpu_restore.io.images import open_image
-from gpu_restore.pipeline.corrections.kept import waiting_gates
+from gpu_restore.io.images.opening import open_image
+from gpu_restore.pipeline.folder.corrections import waiting_gates
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.viewer.pixels import AbandonedError, Pixels, Tile, as_long_as
 from gpu_restore.viewer.server import serving

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from gpu_restore.lineages import KNOWN, TABLES, Habits, exclusive, habits_of, implies
+from gpu_restore.markers.lineages import KNOWN, TABLES, Habits, exclusive, habits_of, implies
 from training.chance import SIDE, Random, pattern_index, patterns, spread
 
 LINEAGES = [*dict.fromkeys(c for group in TABLES["lineages"] for c in group["cells"]), "other"]

@@ -14,7 +14,7 @@ from gpu_restore.backends.protocol.objects import (
     SKELETON,
     TALLY,
 )
-from gpu_restore.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import CAN_CACHE
 
 _COLUMNS = len(TALLY)
 _FAR = 1 << 29

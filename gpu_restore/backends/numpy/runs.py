@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from gpu_restore.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import CAN_CACHE
 
 _GATHER = np.uint64(0x0102040810204080)  # moves the low bits of eight bytes into the top byte
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import njit
 
-from gpu_restore.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import CAN_CACHE
 
 
 def represent(points: np.ndarray, sparsity: float, ridge: float, steps: int) -> np.ndarray:

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpu_restore.channel import SUFFIXES
-from gpu_restore.io.cell_files import numbers, text
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.markers.channel import SUFFIXES
+from gpu_restore.io.tables.cell_files import numbers, text
+from gpu_restore.io.results.reader import ResultsFolder
 
 ROWS = 65536
 CENTROIDS = ["X_centroid", "Y_centroid"]

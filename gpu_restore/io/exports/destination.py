@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.folder import atomic_anywhere, read_info, write_json
-from gpu_restore.io.layout import GATES, RESERVED
+from gpu_restore.io.results.folder import atomic_anywhere, read_info, write_json
+from gpu_restore.io.results.layout import GATES, RESERVED
 from gpu_restore.io.paths import file_fingerprint
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.results.reader import ResultsFolder
 
 # Lists what an export wrote, so that the next replaces that and nothing added or edited since.
 # It lies inside a folder, and hidden beside a file: a lab's own gates look just like ours.

@@ -15,7 +15,7 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.exports import outlines
 from gpu_restore.io.exports.cohort import Cohort, Note
 from gpu_restore.io.exports.labels import Rows, label_windows
-from gpu_restore.io.images import Image
+from gpu_restore.io.images.image import Image
 from gpu_restore.threads import ahead
 from gpu_restore.window import Window
 

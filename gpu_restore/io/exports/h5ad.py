@@ -16,7 +16,7 @@ from anndata.io import write_elem
 
 from gpu_restore.calls import calls
 from gpu_restore.io.exports.cohort import CENTROIDS, Cohort, Note, SameRows, safe_key
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.threads import ahead, blocks
 
 _OBS_VALUES = 10_000_000

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.images import Image
+from gpu_restore.io.images.image import Image
 from gpu_restore.window import Window, tiles
 
 _PIXELS = 1024 * 1024

@@ -10,9 +10,9 @@ import pandas as pd
 import shapely
 
 from gpu_restore.io.exports.labels import Rows
-from gpu_restore.io.images import Image
-from gpu_restore.io.results import ResultsFolder
-from gpu_restore.io.zarr_writer import (
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.images.zarr_writer import (
     ImageWriter,
     LabelWriter,
     Map,

@@ -11,9 +11,9 @@ import pyarrow.csv
 
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.exports.cohort import Cohort, Note, SameRows
-from gpu_restore.io.results import ResultsFolder
-from gpu_restore.io.sheets import guard, write_sheet
-from gpu_restore.names import some
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.sheets.sheet import guard, write_sheet
+from gpu_restore.markers.names import some
 from gpu_restore.threads import ahead
 
 

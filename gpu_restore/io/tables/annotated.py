@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.delimited import PADDING, check_file, unreadable
+from gpu_restore.io.sheets.delimited import PADDING, check_file, unreadable
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.tables.bookkeeping import find_column
 from gpu_restore.io.tables.frames import FrameSource, dense

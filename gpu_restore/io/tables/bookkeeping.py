@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from gpu_restore.channel_names import words
-from gpu_restore.names import key
+from gpu_restore.markers.channel_names import words
+from gpu_restore.markers.names import key
 
 # These may part a table into samples, or be regions of one.
 GROUP_NAMES = tuple(

@@ -12,12 +12,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpu_restore.channel import Channel
+from gpu_restore.markers.channel import Channel
 from gpu_restore.host import on_host, wait_for
-from gpu_restore.io.delimited import check_file, unreadable
-from gpu_restore.io.numerals import Notation, is_missing
+from gpu_restore.io.sheets.delimited import check_file, unreadable
+from gpu_restore.io.sheets.numerals import Notation, is_missing
 from gpu_restore.io.paths import file_fingerprint
-from gpu_restore.io.sheets import as_text
+from gpu_restore.io.sheets.sheet import as_text
 from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
 from gpu_restore.threads import each
 

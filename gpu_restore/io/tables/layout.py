@@ -6,18 +6,18 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gpu_restore.channel import SUFFIXES, Channel
-from gpu_restore.channel_names import parse
+from gpu_restore.markers.channel import SUFFIXES, Channel
+from gpu_restore.markers.channel_names import parse
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.markers import Listing
-from gpu_restore.io.panel import check_length, finish_panel, is_dna, is_numbered, without
+from gpu_restore.io.sheets.markers import Listing
+from gpu_restore.io.sheets.panel import check_length, finish_panel, is_dna, is_numbered, without
 from gpu_restore.io.tables import spellings
 from gpu_restore.io.tables.bookkeeping import find_column, is_bookkeeping
 from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.spellings import GENERAL, Intensity, Tool
 from gpu_restore.limits import CHANNELS, COLUMNS, require_at_most
-from gpu_restore.lineages import recognize
-from gpu_restore.names import channel_matches, distinct, key, lookup
+from gpu_restore.markers.lineages import recognize
+from gpu_restore.markers.names import channel_matches, distinct, key, lookup
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from gpu_restore.io.numerals import is_missing, is_number
-from gpu_restore.names import key
+from gpu_restore.io.sheets.numerals import is_missing, is_number
+from gpu_restore.markers.names import key
 
 HEAD_ROWS = 200
 _UNDETECTED = {"lod", "loq", "lloq", "bdl", "nd"}  # as in `<LOD` and `n.d.`

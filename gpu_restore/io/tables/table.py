@@ -13,22 +13,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_restore.channel import SUFFIXES, Channel, noted_channels
+from gpu_restore.markers.channel import SUFFIXES, Channel, noted_channels
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.cell_files import is_rising
-from gpu_restore.io.delimited import INVISIBLE
-from gpu_restore.io.markers import read_markers
-from gpu_restore.io.numerals import is_error
-from gpu_restore.io.panel import without
+from gpu_restore.io.tables.cell_files import is_rising
+from gpu_restore.io.sheets.delimited import INVISIBLE
+from gpu_restore.io.sheets.markers import read_markers
+from gpu_restore.io.sheets.numerals import is_error
+from gpu_restore.io.sheets.panel import without
 from gpu_restore.io.paths import local_path
-from gpu_restore.io.readers.image import without_fill
-from gpu_restore.io.sheets import as_text
+from gpu_restore.io.images.image import without_fill
+from gpu_restore.io.sheets.sheet import as_text
 from gpu_restore.io.tables.bookkeeping import GROUP_NAMES
 from gpu_restore.io.tables.frames import FrameSource, ParquetSource, dense
 from gpu_restore.io.tables.layout import Layout, find_layout
 from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.text import TextSource
-from gpu_restore.names import key, some
+from gpu_restore.markers.names import key, some
 from gpu_restore.threads import each
 
 # Results have columns of these names, so another tool's are carried as `Cluster_input` and so on.

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpu_restore.io.paths import public
-from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.inputs import is_path
+from gpu_restore.executor.executor import Runner
+from gpu_restore.inputs.naming import is_path
 from gpu_restore.versions import versions
 
 FILE_SETTINGS = (

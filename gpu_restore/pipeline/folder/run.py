@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from gpu_restore.errors import InputWarning
-from gpu_restore.io.folder import TemporaryFolder, claim, scratch
-from gpu_restore.io.layout import REPORT, RESERVED, RULES
+from gpu_restore.io.results.folder import TemporaryFolder, claim, scratch
+from gpu_restore.io.results.layout import REPORT, RESERVED, RULES
 from gpu_restore.io.paths import local_path
-from gpu_restore.io.records import (
+from gpu_restore.io.results.records import (
     FailedSlide,
     Normalization,
     Outcomes,
@@ -21,18 +21,18 @@ from gpu_restore.io.records import (
     finished,
     read_outcomes,
 )
-from gpu_restore.io.results import NextResults, ResultsFolder
-from gpu_restore.names import matches, some
-from gpu_restore.pipeline.corrections.kept import Corrections
+from gpu_restore.io.results.reader import NextResults, ResultsFolder
+from gpu_restore.markers.names import matches, some
+from gpu_restore.pipeline.folder.corrections import Corrections
 from gpu_restore.pipeline.execution.chores import Chores
-from gpu_restore.pipeline.execution.processes import Processes
-from gpu_restore.pipeline.execution.progress import timed
-from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.executor.processes import Processes
+from gpu_restore.executor.progress import timed
+from gpu_restore.executor.executor import Runner
+from gpu_restore.executor.opening import open_runner
 from gpu_restore.pipeline.folder.describe import FILE_SETTINGS, describe_run
 from gpu_restore.pipeline.folder.store import Store
-from gpu_restore.pipeline.inputs import is_path, refuse_overwriting
-from gpu_restore.pipeline.understood import Described, understood
+from gpu_restore.inputs.naming import is_path, refuse_overwriting
+from gpu_restore.inputs.understood import Described, understood
 from gpu_restore.report.page import is_whole_page
 
 Metadata = dict[str, dict[str, str]]  # columns of text, by the name of a slide or a sample
@@ -201,7 +201,7 @@ def _panels(outcomes: Outcomes) -> tuple[list, list]:
 def _read_metadata(source: Any) -> Metadata:
     if source is None:
         return {}
-    from gpu_restore.io.user_sheets import read_metadata
+    from gpu_restore.io.sheets.user_sheets import read_metadata
 
     rows = read_metadata(source).set_index("sample").to_dict("index")
     return {name: {k: str(v) for k, v in row.items() if v != ""} for name, row in rows.items()}

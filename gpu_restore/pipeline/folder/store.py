@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from gpu_restore import __version__
-from gpu_restore.io.cell_files import is_whole
-from gpu_restore.io.folder import file_name, publish, read_info, read_json, remove, write_json
-from gpu_restore.io.layout import (
+from gpu_restore.io.tables.cell_files import is_whole
+from gpu_restore.io.results.folder import file_name, publish, read_info, read_json, remove, write_json
+from gpu_restore.io.results.layout import (
     COHORT_PARTS,
     COHORT_SHEETS,
     EVALUATION_TABLES,
@@ -27,9 +27,9 @@ from gpu_restore.io.layout import (
     slide_path,
 )
 from gpu_restore.io.paths import checksum
-from gpu_restore.io.records import FailedSlide, Normalization, SlideRecord, read_normalization
-from gpu_restore.io.results import is_edited
-from gpu_restore.io.swap import Swap
+from gpu_restore.io.results.records import FailedSlide, Normalization, SlideRecord, read_normalization
+from gpu_restore.io.results.reader import is_edited
+from gpu_restore.io.results.swap import Swap
 
 
 def make_key(*inputs: Any) -> str:
@@ -162,7 +162,7 @@ class Store:
         """Put each sample's columns into the tables of the study, in place of earlier ones."""
         import pandas as pd
 
-        from gpu_restore.io.sheets import read_written, write_sheet
+        from gpu_restore.io.sheets.sheet import read_written, write_sheet
 
         checksums, sources = dict(normalization.checksums), self.swap.sources()
         added = pd.DataFrame.from_dict(dict(metadata), "index")

@@ -2,17 +2,17 @@
 
 from gpu_restore import __version__
 from gpu_restore.errors import InputError
-from gpu_restore.io.folder import claim, scratch
-from gpu_restore.io.layout import GATES, REPORT
-from gpu_restore.io.results import NextResults, ResultsFolder
+from gpu_restore.io.results.folder import claim, scratch
+from gpu_restore.io.results.layout import GATES, REPORT
+from gpu_restore.io.results.reader import NextResults, ResultsFolder
 from gpu_restore.phenotype.cell_types import Naming
-from gpu_restore.pipeline.corrections.gates import Gates
-from gpu_restore.pipeline.corrections.kept import Corrections
-from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.steps.gates import Gates
+from gpu_restore.pipeline.folder.corrections import Corrections
+from gpu_restore.executor.opening import open_runner
 from gpu_restore.pipeline.folder.store import Store
-from gpu_restore.pipeline.normalize.choices import Choices
+from gpu_restore.steps.choices import Choices
 from gpu_restore.pipeline.normalize.cohort import normalize_cohort
-from gpu_restore.pipeline.normalize.screen import Cleaning
+from gpu_restore.steps.screen import Cleaning
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.restore import Settings
 

@@ -8,24 +8,24 @@ import numpy as np
 
 from gpu_restore import __version__
 from gpu_restore.backends import Backend
-from gpu_restore.io.cell_files import is_whole, write_table
-from gpu_restore.io.layout import COHORT_SHEETS, RULES, slide_path
+from gpu_restore.io.tables.cell_files import is_whole, write_table
+from gpu_restore.io.results.layout import COHORT_SHEETS, RULES, slide_path
 from gpu_restore.io.paths import checksum
-from gpu_restore.io.records import Normalization, Outcomes, Screening, finished, panels_of
-from gpu_restore.io.sheets import write_sheet
+from gpu_restore.io.results.records import Normalization, Outcomes, Screening, finished, panels_of
+from gpu_restore.io.sheets.sheet import write_sheet
 from gpu_restore.phenotype.clusters import Model, fit_clusters, numbering_by_size
-from gpu_restore.pipeline.corrections.gates import Gates
-from gpu_restore.pipeline.execution.progress import bar
-from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.execution.workspace import OnDisk
+from gpu_restore.steps.gates import Gates
+from gpu_restore.executor.progress import bar
+from gpu_restore.executor.executor import Runner
+from gpu_restore.steps.workspace import OnDisk
 from gpu_restore.pipeline.folder.store import Store, make_key
-from gpu_restore.pipeline.normalize.choices import Choices
-from gpu_restore.pipeline.normalize.divide import Divided, divide
-from gpu_restore.pipeline.normalize.screen import write_outlines
-from gpu_restore.pipeline.normalize.slide_cells import Cohort, SlideCells
+from gpu_restore.steps.choices import Choices
+from gpu_restore.steps.divide import Divided, divide
+from gpu_restore.steps.screen import write_outlines
+from gpu_restore.steps.slide_cells import Cohort, SlideCells
 from gpu_restore.pipeline.normalize.study import composition, study_tables
-from gpu_restore.pipeline.normalize.thresholds import gate_cohort
-from gpu_restore.pipeline.sampling import require_distinct
+from gpu_restore.steps.thresholds import gate_cohort
+from gpu_restore.inputs.sampling import require_distinct
 
 
 def check_samples(outcomes: Outcomes, choices: Choices) -> Gates:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from gpu_restore.io.records import SlideRecord
+from gpu_restore.io.results.records import SlideRecord
 from gpu_restore.phenotype.cell_types import AMBIGUOUS, Naming
 from gpu_restore.phenotype.tally import impossible_pairs
-from gpu_restore.pipeline.normalize.divide import Counted
+from gpu_restore.steps.divide import Counted
 
 
 def study_tables(

@@ -11,22 +11,22 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_restore.channel import Channel, renamed_columns
+from gpu_restore.markers.channel import Channel, renamed_columns
 from gpu_restore.errors import InputError
-from gpu_restore.io.cell_files import Batch
-from gpu_restore.io.layout import slide_path
+from gpu_restore.io.tables.cell_files import Batch
+from gpu_restore.io.results.layout import slide_path
 from gpu_restore.io.paths import local_path, public, relative_source
-from gpu_restore.io.records import FailedSlide, FromTable, Outcomes, SlideRecord, finished
-from gpu_restore.io.results import ResultsFolder
-from gpu_restore.io.tables import Table, open_table
+from gpu_restore.io.results.records import FailedSlide, FromTable, Outcomes, SlideRecord, finished
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.tables.table import Table, open_table
 from gpu_restore.limits import SAMPLES, require_at_most
-from gpu_restore.pipeline.corrections.kept import Corrections
-from gpu_restore.pipeline.execution.attempts import attempt
-from gpu_restore.pipeline.execution.progress import bar
-from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.pipeline.folder.corrections import Corrections
+from gpu_restore.executor.attempts import attempt
+from gpu_restore.executor.progress import bar
+from gpu_restore.executor.executor import Runner
 from gpu_restore.pipeline.folder.store import Store, earlier_names, make_key
-from gpu_restore.pipeline.inputs import check_pixel_size, is_path, join_panels, listed, name_slides
-from gpu_restore.pipeline.sampling import Sampling, sample_name, write_cells
+from gpu_restore.inputs.naming import check_pixel_size, is_path, join_panels, listed, name_slides
+from gpu_restore.inputs.sampling import Sampling, sample_name, write_cells
 from gpu_restore.threads import each
 
 _SWELLING = 8  # a table is whole in memory while it is read, at up to this many times its file

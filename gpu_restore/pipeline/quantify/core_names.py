@@ -8,9 +8,9 @@ import numpy as np
 
 from gpu_restore.cells.structure import BIN, find_structure
 from gpu_restore.errors import InputError
-from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.quantify.images import Slide
-from gpu_restore.pipeline.sampling import may_belong
+from gpu_restore.executor.executor import Runner
+from gpu_restore.inputs.images import Slide
+from gpu_restore.inputs.sampling import may_belong
 from gpu_restore.tma.cores import find_cores
 from gpu_restore.tma.grid import core_name, core_place
 from gpu_restore.window import Window, tiles

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpu_restore.channel import Channel, renamed_columns
-from gpu_restore.io.cell_files import Batch, read_batches
+from gpu_restore.markers.channel import Channel, renamed_columns
+from gpu_restore.io.tables.cell_files import Batch, read_batches
 from gpu_restore.io.paths import public, relative_source
-from gpu_restore.io.records import FromImage, SlideRecord
-from gpu_restore.io.results import counted
+from gpu_restore.io.results.records import FromImage, SlideRecord
+from gpu_restore.io.results.reader import counted
 from gpu_restore.pipeline.folder.store import make_key
-from gpu_restore.pipeline.quantify.images import Slide
-from gpu_restore.pipeline.quantify.matching import matching_notes
-from gpu_restore.pipeline.quantify.register import shift_notes
+from gpu_restore.inputs.images import Slide
+from gpu_restore.steps.matching import matching_notes
+from gpu_restore.steps.register import shift_notes
 from gpu_restore.pipeline.quantify.segmentation import Segmentation
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_restore.cells.recipe import check_sizes
 from gpu_restore.errors import InputError
-from gpu_restore.pipeline.execution.tiling import check_tile
+from gpu_restore.steps.tiling import check_tile
 
 Segmenter = Callable[[np.ndarray], np.ndarray]
 

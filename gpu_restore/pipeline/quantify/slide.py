@@ -12,27 +12,27 @@ from gpu_restore.backends import Backend
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.scattered import count_scattered
 from gpu_restore.cells.survey import survey
-from gpu_restore.io.despiked import find_hot_limits, for_segmenting
-from gpu_restore.io.folder import remove, scratch
-from gpu_restore.io.images import Image
-from gpu_restore.io.layout import slide_path
+from gpu_restore.io.images.despiked import find_hot_limits, for_segmenting
+from gpu_restore.io.results.folder import remove, scratch
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.results.layout import slide_path
 from gpu_restore.io.paths import public, size_of
-from gpu_restore.io.readers.chunked import forget_chunks
-from gpu_restore.io.readers.mask import Mask
-from gpu_restore.io.records import FromImage, HotPixels, Outcomes, SlideRecord
-from gpu_restore.io.zarr_writer import create_labels
-from gpu_restore.pipeline.execution.attempts import attempt_each, shrinking_tile
-from gpu_restore.pipeline.execution.progress import Advance, ignore, timed
-from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.execution.tiling import Tiling, fitted_tile, make_tiling
-from gpu_restore.pipeline.execution.workspace import Workspace, workspace_for
+from gpu_restore.io.images.chunked import forget_chunks
+from gpu_restore.io.images.mask import Mask
+from gpu_restore.io.results.records import FromImage, HotPixels, Outcomes, SlideRecord
+from gpu_restore.io.images.zarr_writer import create_labels
+from gpu_restore.executor.attempts import attempt_each, shrinking_tile
+from gpu_restore.executor.progress import Advance, ignore, timed
+from gpu_restore.executor.executor import Runner
+from gpu_restore.steps.tiling import Tiling, fitted_tile, make_tiling
+from gpu_restore.steps.workspace import Workspace, workspace_for
 from gpu_restore.pipeline.folder.run import Run
 from gpu_restore.pipeline.folder.store import make_key
-from gpu_restore.pipeline.quantify.images import Slide
-from gpu_restore.pipeline.quantify.label import LabelPass, nuclear_plane
-from gpu_restore.pipeline.quantify.matching import MatchPass
-from gpu_restore.pipeline.quantify.measure import Measured, MeasurePass, Rows, hot_pixels_in
-from gpu_restore.pipeline.quantify.register import find_shifts
+from gpu_restore.inputs.images import Slide
+from gpu_restore.steps.label import LabelPass, nuclear_plane
+from gpu_restore.steps.matching import MatchPass
+from gpu_restore.steps.measure import Measured, MeasurePass, Rows, hot_pixels_in
+from gpu_restore.steps.register import find_shifts
 from gpu_restore.pipeline.quantify.resume import (
     RenamedRows,
     describe_input,
@@ -40,7 +40,7 @@ from gpu_restore.pipeline.quantify.resume import (
     slide_notes,
 )
 from gpu_restore.pipeline.quantify.segmentation import Segmentation
-from gpu_restore.pipeline.sampling import Written, write_cells
+from gpu_restore.inputs.sampling import Written, write_cells
 from gpu_restore.threads import allowing
 from gpu_restore.window import Window
 

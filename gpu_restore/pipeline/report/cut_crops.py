@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.called import Called, cell_diameter, nuclear_channel
-from gpu_restore.io.cell_files import read_column
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.results.called import Called, cell_diameter, nuclear_channel
+from gpu_restore.io.tables.cell_files import read_column
+from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.report import crops
 from gpu_restore.report.packing import pack
 from gpu_restore.threads import by_blocks, each

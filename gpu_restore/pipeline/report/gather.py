@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_restore.io.called import Called, cell_diameter, nuclear_channel
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.results.called import Called, cell_diameter, nuclear_channel
+from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.pipeline.report.scenes import marks_of, scenes_of
 from gpu_restore.report.embedding import cells_per_sample
 from gpu_restore.report.phenotypes import profile_sums

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.results import ResultsFolder
-from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.executor.executor import Runner
 from gpu_restore.pipeline.report.cut_crops import Order, Pictures, SlideCrops, Square
 from gpu_restore.report.attention import Finding, some
 

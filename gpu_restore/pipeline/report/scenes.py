@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_restore.io.called import Called
-from gpu_restore.io.results import ResultsFolder
+from gpu_restore.io.results.called import Called
+from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.report import marks
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpu_restore.io.called import type_names
-from gpu_restore.io.folder import atomic
-from gpu_restore.io.layout import REPORT
-from gpu_restore.io.records import SlideRecord
-from gpu_restore.io.results import ResultsFolder
-from gpu_restore.io.sheets import guard, read_written
+from gpu_restore.io.results.called import type_names
+from gpu_restore.io.results.folder import atomic
+from gpu_restore.io.results.layout import REPORT
+from gpu_restore.io.results.records import SlideRecord
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.sheets.sheet import guard, read_written
 from gpu_restore.phenotype.cell_types import AMBIGUOUS, UNKNOWN
-from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.executor.executor import Runner
 from gpu_restore.pipeline.report.gather import Gathered, SampleRows, gather
 from gpu_restore.pipeline.report.pictures import add_pictures
 from gpu_restore.report import attention, embedding, evaluation, phenotypes

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from gpu_restore.channel import Channel
+from gpu_restore.markers.channel import Channel
 from gpu_restore.errors import InputError
-from gpu_restore.io.background import subtract_background
-from gpu_restore.io.images import Image, open_mask, open_with_panel
-from gpu_restore.io.panel import join_names, nuclear_channel
-from gpu_restore.io.user_sheets import read_sample_sheet
-from gpu_restore.names import distinct, key, lookup
-from gpu_restore.pipeline.inputs import is_path, is_sheet, listed, name_slides
+from gpu_restore.io.images.background import subtract_background
+from gpu_restore.io.images.opening import open_mask, open_with_panel
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.sheets.panel import join_names, nuclear_channel
+from gpu_restore.io.sheets.user_sheets import read_sample_sheet
+from gpu_restore.markers.names import distinct, key, lookup
+from gpu_restore.inputs.naming import is_path, is_sheet, listed, name_slides
 from gpu_restore.unmixing.space import MOST_PATTERNS
 
 METHODS = ("auto", "lda", "basis", "supervised")

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.backends import Backend
-from gpu_restore.io.images import Image
+from gpu_restore.io.images.image import Image
 from gpu_restore.io.paths import public
-from gpu_restore.io.records import FailedSlide
-from gpu_restore.pipeline.execution.attempts import attempt_each, shrinking_tile
-from gpu_restore.pipeline.execution.progress import Advance
-from gpu_restore.pipeline.execution.runner import Runner
-from gpu_restore.pipeline.execution.tiling import fitted_tile
+from gpu_restore.io.results.records import FailedSlide
+from gpu_restore.executor.attempts import attempt_each, shrinking_tile
+from gpu_restore.executor.progress import Advance
+from gpu_restore.executor.executor import Runner
+from gpu_restore.steps.tiling import fitted_tile
 from gpu_restore.pipeline.unmix.images import Micrograph
 from gpu_restore.unmixing.levels import Levels
 from gpu_restore.unmixing.objects import (

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputWarning
-from gpu_restore.io.folder import TemporaryFolder, claim, scratch
+from gpu_restore.io.results.folder import TemporaryFolder, claim, scratch
 from gpu_restore.io.paths import local_path
-from gpu_restore.io.records import FailedSlide
-from gpu_restore.io.results import counted
-from gpu_restore.io.sheets import write_sheet
-from gpu_restore.io.swap import Swap
-from gpu_restore.names import some
-from gpu_restore.pipeline.execution.progress import timed
-from gpu_restore.pipeline.execution.workers import open_runner
+from gpu_restore.io.results.records import FailedSlide
+from gpu_restore.io.results.reader import counted
+from gpu_restore.io.sheets.sheet import write_sheet
+from gpu_restore.io.results.swap import Swap
+from gpu_restore.markers.names import some
+from gpu_restore.executor.progress import timed
+from gpu_restore.executor.opening import open_runner
 from gpu_restore.pipeline.folder.describe import describe_run
-from gpu_restore.pipeline.inputs import listed, refuse_overwriting
+from gpu_restore.inputs.naming import listed, refuse_overwriting
 from gpu_restore.pipeline.unmix.images import Study
 from gpu_restore.pipeline.unmix.scan import Scan, read_plane, scan_images
 from gpu_restore.pipeline.unmix.tables import NO_FIT, NO_OBJECTS, Tables, make_tables

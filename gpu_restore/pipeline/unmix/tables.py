@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputError
-from gpu_restore.pipeline.execution.runner import Runner
+from gpu_restore.executor.executor import Runner
 from gpu_restore.pipeline.unmix.images import Study
 from gpu_restore.pipeline.unmix.scan import Scan
 from gpu_restore.unmixing.census import Census, take_census

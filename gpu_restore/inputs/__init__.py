@@ -1,0 +1,1 @@
+"""What a user gave, opened and checked before any work starts."""

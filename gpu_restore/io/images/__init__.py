@@ -1,0 +1,1 @@
+"""Images and masks, read by window; and OME-Zarr, written by chunk."""

@@ -1,0 +1,66 @@
+"""NumPy, CuPy, Dask, Zarr and xarray arrays as images."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpu_restore.backends.protocol import Array
+from gpu_restore.errors import InputError
+from gpu_restore.host import is_cupy, on_host, wait_for
+from gpu_restore.io.images.axes import find_axes, guess_letters
+from gpu_restore.io.images.image import DECODE_ERRORS, Image, damaged, without_fill
+from gpu_restore.window import Window
+
+IN_MEMORY = "the array"  # stands where a file has its path
+
+
+class ArrayImage(Image):
+    in_memory = True
+
+    def __init__(self, array: Any) -> None:
+        if not hasattr(array, "shape") or not hasattr(array, "dtype"):
+            raise InputError(f"A {type(array).__name__} is no image; give a path or an array.")
+        source, shape, names = IN_MEMORY, tuple(array.shape), []
+        letters = guess_letters(shape)
+        if hasattr(array, "dims"):  # xarray, as SpatialData holds its images
+            declared = "".join(d.upper() if len(d) == 1 else "Q" for d in map(str, array.dims))
+            letters = declared if "Y" in declared and "X" in declared else letters
+            names = [name for dim in array.dims if dim == "c" for name in array[dim].values]
+            array = array.data
+        self.array, self.axes = array, find_axes(letters, shape, source)
+        chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)
+        grid = self.axes.pick(chunks) if chunks else (1, 1, 1)
+        super().__init__(source, self.axes.pick(shape), array.dtype, grid)
+        self.describe(names, None)
+        wait_for(array)
+        self.on_gpu = is_cupy(array) and array.device.id == 0
+
+    def read_in_place(self, channels: Sequence[int], window: Window) -> Array:
+        if not self.on_gpu:
+            return self.read(channels, window)
+        planes = self.axes.view(self.array)[:, *window.slices]
+        if list(channels) == list(range(channels[0], channels[-1] + 1)):
+            return without_fill(planes[channels[0] : channels[-1] + 1])
+        return without_fill(np.stack([planes[c] for c in channels]))  # NumPy hands this to CuPy
+
+    def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
+        depth = self.chunks[0]
+        for group in {channel // depth for channel in wanted.values()}:
+            slots = {slot: c for slot, c in wanted.items() if c // depth == group}
+            first = min(slots.values())
+            spans = (slice(first, max(slots.values()) + 1), *window.slices)
+            block = self._host(self.axes.spread(spans, len(self.array.shape), slice(0, 1)))
+            for slot, channel in slots.items():
+                out[slot] = self.axes.view(block)[channel - first]
+
+    def _host(self, selection: tuple) -> np.ndarray:
+        try:
+            block = self.array[selection]
+        except DECODE_ERRORS as error:
+            raise damaged(self.source, error) from error
+        return on_host(block)
+
+    def fingerprint(self) -> str:
+        # An array can change without a trace, so no two openings count as the same.
+        return self.token

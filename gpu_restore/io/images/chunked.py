@@ -1,0 +1,144 @@
+"""Images stored as separately compressed chunks: Zarr arrays, and TIFF pages in tiles or strips.
+
+TensorStore cuts windows out of the chunks, and keeps those that a neighbouring tile will want too.
+"""
+
+import math
+import os
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import tensorstore as ts
+from numpy.typing import DTypeLike
+
+from gpu_restore import limits
+from gpu_restore.errors import BackendError, InputError
+from gpu_restore.io.images.axes import Axes
+from gpu_restore.io.images.image import DECODE_ERRORS, Image, damaged
+from gpu_restore.io.images.unpacked import Decoding, copy_unpacked
+from gpu_restore.threads import made_once
+from gpu_restore.window import Window
+
+# A chunk beyond either of these is too large to be a tile: it is unpacked to disk, once.
+HUGE_PIXELS, HUGE_BYTES = 4096 * 4096, 256 << 20
+# So are wider strips than this, since all those under one row of tiles would not fit in memory.
+WIDE = 8192
+# Holds four rows of 1024 px chunks across 16,384 px, which is all that two rows of tiles share.
+CACHE_BYTES = 128 << 20
+STALLED_SECONDS = 15
+
+
+def context(cache_bytes: int = 0) -> ts.Context:
+    """The settings of every read and write."""
+    if _first_process() != os.getpid():  # TensorStore would abort the process
+        raise BackendError(
+            "Images cannot be read in a process that was forked after one was read; "
+            "start it with multiprocessing's 'spawn' or 'forkserver' method."
+        )
+    return _context(cache_bytes)
+
+
+_first_process = cache(os.getpid)
+
+
+@made_once(2)
+def _context(cache_bytes: int) -> ts.Context:
+    # A stalled request is dropped and tried again. TensorStore takes this only from there.
+    os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_TIME_SECONDS", str(STALLED_SECONDS))
+    os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_LIMIT_BYTES", "1")
+    os.environ.setdefault("TENSORSTORE_CURL_CONNECT_TIMEOUT_SECONDS", str(STALLED_SECONDS))
+    retries = {"max_retries": 4, "initial_delay": "0.2s"}
+    return ts.Context(
+        {
+            "cache_pool": {"total_bytes_limit": cache_bytes},
+            **{f"{service}_request_retries": retries for service in ("http", "s3", "gcs")},
+            # Each chunk is written once, into a folder that is renamed when it is whole.
+            "file_io_sync": False,
+            "file_io_locking": {"mode": "non_atomic"},
+        }
+    )
+
+
+class Chunked(Image):
+    def __init__(
+        self, source: str, shape: Sequence[int], dtype: DTypeLike, grid: Sequence[int]
+    ) -> None:
+        super().__init__(source, shape, dtype, grid)
+        self.grid = self.chunks  # as they are stored
+        self.slide_token = self.token  # the pages of one slide are unpacked into one file
+        size = math.prod(self.grid) * self.dtype.itemsize
+        counts = (-(-whole // step) for whole, step in zip(shape, self.grid, strict=True))
+        limits.require_at_most(math.prod(counts), limits.CHUNKS, "chunks", source)
+        self.huge = math.prod(self.grid[1:]) > HUGE_PIXELS or size > HUGE_BYTES
+        if self.huge:  # once unpacked, any window is as cheap as another
+            self.chunks = (1, 256, 256)
+
+    @abstractmethod
+    def open(self, settings: ts.Context) -> ts.TensorStore:
+        """The pixels as (channels, rows, columns)."""
+
+    def decode(
+        self, array: ts.TensorStore, wanted: dict[int, int], window: Window, out: np.ndarray
+    ) -> None:
+        """As `copy`, from the array that `open` gave."""
+        target = ts.array(out, copy=False, write=True, context=context())[_index(list(wanted))]
+        target.write(
+            array[_index(list(wanted.values())), *window.slices].astype(out.dtype)
+        ).result()
+
+    def decoding(self, channels: range, area: Window) -> Decoding:
+        """One chunk for unpacking. Unless its format can be decoded bit by bit, it comes whole."""
+
+        def whole() -> list[np.ndarray]:
+            out = np.empty((len(channels), *area.shape), self.dtype)
+            self.decode(_opened(self, context()), dict(enumerate(channels)), area, out)
+            return [out.reshape(-1)]
+
+        size = len(channels) * area.size * self.dtype.itemsize
+        limits.require_at_most(size, limits.CHUNK_BYTES, "bytes in one chunk", self.source)
+        return Decoding(whole, (len(channels), *area.shape), self.dtype, Axes(0, 1, 2), self.huge)
+
+    def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
+        _, height, width = self.grid
+        steps, ends = (height, height, width, width), (0, self.shape[0], 0, self.shape[1])
+        # Only a window off the grid, as one with a halo is, shares its chunks with other windows.
+        shares = any(
+            at % step and at != end for at, step, end in zip(window, steps, ends, strict=True)
+        )
+        try:
+            if self.huge or width > max(WIDE, window.shape[1]):
+                copy_unpacked(self, wanted, window, out)
+            else:
+                self.decode(_opened(self, context(CACHE_BYTES * shares)), wanted, window, out)
+        except InputError:
+            raise
+        except OSError as error:
+            raise InputError(f"{self.source} cannot be read: {error}") from error
+        except DECODE_ERRORS as error:
+            raise self.refusal(error, window) from None
+
+    def refusal(self, error: Exception, window: Window) -> InputError:
+        return undecodable(self.source, window.y0, window.x0, error)
+
+
+def undecodable(source: str, y: int, x: int, cause: object) -> InputError:
+    return damaged(source, f"a chunk at x={x}, y={y} does not decode ({cause})")
+
+
+@made_once(1024)  # a few slides of many TIFF pages, with and without the cache
+def _opened(image: Chunked, settings: ts.Context) -> ts.TensorStore:
+    return image.open(settings)
+
+
+def forget_chunks() -> None:
+    """Free the decoded chunks that were kept for neighbouring tiles."""
+    _opened.forget()
+    _context.forget()
+
+
+def _index(numbers: list[int]) -> slice | list[int]:
+    """A slice where that says the same, because it is copied faster."""
+    run = range(numbers[0], numbers[-1] + 1)
+    return slice(run.start, run.stop) if numbers == list(run) else numbers

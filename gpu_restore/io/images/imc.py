@@ -1,0 +1,104 @@
+"""Imaging mass cytometry: a `.mcd` file of several acquisitions, or one acquisition's `.txt`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpu_restore.errors import InputError
+from gpu_restore.io.images.image import Image, damaged
+from gpu_restore.io.images.whole import Whole
+
+IMC_HEADER = "Start_push\t"
+_ERRORS = (OSError, ValueError, LookupError, SyntaxError)  # the last is that of XML
+
+
+def is_imc_text(path: Path) -> bool:
+    if path.suffix.lower() != ".txt" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(IMC_HEADER)) == IMC_HEADER.encode()
+
+
+def is_mcd(path: Path) -> bool:
+    return path.suffix.lower() == ".mcd" and path.is_file()
+
+
+def acquisitions(path: Path) -> dict[Path, str]:
+    """A place for each acquisition that has pixels, as `file.mcd/3`, and its description."""
+    return {
+        path / str(number): each.description or str(number)
+        for number, each in _listed(path).items()
+    }
+
+
+def open_mcd(place: Path) -> Image:
+    path, listed = (
+        (place, _listed(place)) if is_mcd(place) else (place.parent, _listed(place.parent))
+    )
+    wanted = [n for n in listed if place == path or str(n) == place.name]
+    if len(wanted) != 1:
+        raise InputError(
+            f"{path} has the acquisitions {', '.join(map(str, listed))}; name one, as in "
+            f"{path}/{min(listed)}."
+        )
+    found = listed[wanted[0]]
+    shape = found.num_channels, found.height_px, found.width_px
+    image = Whole(str(place), path, shape, np.float32, partial(_read_mcd, path, wanted[0]))
+    image.describe(_names(found), found.pixel_size_x_um)
+    return image
+
+
+def open_imc_text(path: Path) -> Image:
+    from readimc import TXTFile
+
+    try:
+        with TXTFile(path) as file:
+            names, pixels = _names(file), file.read_acquisition()
+        if np.isnan(pixels[-1, -1, -1]):
+            raise ValueError("its last line is cut short")
+    except _ERRORS as error:
+        raise damaged(str(path), error) from None
+    image = Whole(str(path), path, pixels.shape, np.float32, partial(_read_text, path))
+    image.describe(names, None)
+    return image
+
+
+def _listed(path: Path) -> dict[int, Any]:
+    from readimc import MCDFile
+
+    try:
+        with MCDFile(path) as file:
+            found = {each.id: each for slide in file.slides for each in slide.acquisitions}
+        # An acquisition that was drawn and never run has no data.
+        found = {
+            n: a
+            for n, a in found.items()
+            if int(a.metadata["DataEndOffset"]) > int(a.metadata["DataStartOffset"])
+        }
+    except _ERRORS as error:
+        raise damaged(str(path), error) from None
+    if not found:
+        raise InputError(f"{path} holds no acquisition with pixels.")
+    return found
+
+
+def _names(acquisition: Any) -> list[str]:
+    """With their metals, as the instrument writes them."""
+    pairs = zip(acquisition.channel_labels, acquisition.channel_names, strict=True)
+    return [f"{label}({metal}Di)" if label else f"{metal}Di" for label, metal in pairs]
+
+
+def _read_mcd(path: Path, number: int) -> np.ndarray:
+    from readimc import MCDFile
+
+    with MCDFile(path) as file:
+        return file.read_acquisition(_listed(path)[number])
+
+
+def _read_text(path: Path) -> np.ndarray:
+    from readimc import TXTFile
+
+    with TXTFile(path) as file:
+        return file.read_acquisition()

@@ -1,0 +1,152 @@
+"""Find the full-resolution array of an OME-Zarr 0.4 or 0.5, its axes and its names."""
+
+from typing import Any
+
+from gpu_restore.errors import InputError
+from gpu_restore.io.images.axes import find_frames, guess_letters, micrometres
+from gpu_restore.io.images.image import Image, damaged
+from gpu_restore.io.images.stack import Stack
+from gpu_restore.io.images.zarr_array import Node, ZarrImage, cause_of
+from gpu_restore.markers.names import some
+
+MARKS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
+_TYPES = {"channel": "C", "time": "T"}
+# Series that scanners store beside a slide. A label can show a patient's details.
+SIDE_IMAGES = ("label", "macro", "overview", "thumbnail")
+
+
+def open_zarr(
+    root: str, labels: str | None = None, planes: int | None = None, level: int = 0
+) -> Image:
+    """With `labels`, a group of label images stands for the one of that name, or its only one."""
+    node = Node(root)
+    try:
+        return _open(node.name, node, labels, planes, level)
+    except InputError:
+        raise
+    except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"{node.name}: its Zarr metadata is damaged or not understood ({cause_of(error)}); "
+            "save it as OME-Zarr 0.4 or 0.5."
+        ) from error
+
+
+def _open(
+    source: str, node: Node, labels: str | None, planes: int | None = None, level: int = 0
+) -> Image:
+    attributes = _attributes(node)
+    if labels and "image-label" not in attributes:
+        group = node if "labels" in attributes else node.child("labels")
+        if names := _attributes(group).get("labels") or group.children():
+            if labels == "nuclei" and names == ["cells"]:
+                raise InputError(f"{source} holds a mask of cells, and none of nuclei.")
+            if len(names) > 1 and labels not in names:
+                raise InputError(
+                    f"{source} holds the masks {', '.join(names)}; "
+                    f"name one, as in {group.name}/{names[0]}."
+                )
+            return _open(source, group.child(labels if labels in names else names[0]), None)
+    if attributes.get("multiscales"):
+        return _multiscale(source, node, attributes, planes, level)
+    if (array := _array_metadata(node)) is not None:
+        names = array.get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS", ())
+        return _image(source, node, array, _letters([{"name": name} for name in names]), planes)[0]
+    if "plate" in attributes or "well" in attributes:
+        raise InputError(f"{source} is a plate or well; name its images, as in A/1/0 inside it.")
+    if _attributes(node.child("0")).get("multiscales"):  # bioformats2raw
+        _refuse_more_scenes(source, node)
+        return _open(source, node.child("0"), labels, planes, level)
+    if images := node.child("images").children():  # a SpatialData store
+        if len(images) > 1:
+            raise InputError(
+                f"{source} holds the images {some(images)}; name one, as in "
+                f"{source}/images/{images[0]}."
+            )
+        return _open(source, node.child(f"images/{images[0]}"), labels, planes, level)
+    raise InputError(
+        f"{source}: no OME-Zarr image is there, or it may not be read; "
+        "name the folder whose metadata has 'multiscales'."
+    )
+
+
+def _attributes(node: Node) -> dict[str, Any]:
+    document = node.json("zarr.json")
+    attributes = (document.get("attributes") if document else node.json(".zattrs")) or {}
+    return {**attributes, **attributes.get("ome", {})}
+
+
+def _array_metadata(node: Node) -> dict[str, Any] | None:
+    """None if the node is no array."""
+    document = node.json("zarr.json")
+    if document is None:
+        return node.json(".zarray")
+    return document if document["node_type"] == "array" else None
+
+
+def _refuse_more_scenes(source: str, node: Node) -> None:
+    number = 1
+    while multiscales := _attributes(node.child(str(number))).get("multiscales"):
+        if not any(word in str(multiscales[0].get("name")).lower() for word in SIDE_IMAGES):
+            raise InputError(
+                f"{source} holds several images; name each, as in {source}/0 and {source}/{number}."
+            )
+        number += 1
+
+
+def _multiscale(
+    source: str, node: Node, attributes: dict[str, Any], planes: int | None, number: int
+) -> Image:
+    multiscale = attributes["multiscales"][0]
+    level = multiscale["datasets"][: number + 1][-1]
+    array = _array_metadata(node.child(level["path"]))
+    if array is None:
+        raise damaged(source, f"its full-resolution array {level['path']!r} is missing")
+    # Before 0.4, axes were bare names or always these five.
+    axes = [a if isinstance(a, dict) else {"name": a} for a in multiscale.get("axes", "tczyx")]
+    if len(axes) != len(array["shape"]):
+        raise damaged(
+            source, f"it declares {len(axes)} axes for an array of shape {array['shape']}"
+        )
+    image, x = _image(source, node.child(level["path"]), array, _letters(axes), planes)
+    size = None
+    for holder in (level, multiscale):
+        for step in holder.get("coordinateTransformations") or ():
+            if "scale" in step:
+                size = (1.0 if size is None else size) * step["scale"][x]
+    # SpatialData has kept the names in the other two places.
+    holders = (
+        attributes.get("omero"),
+        attributes.get("channels_metadata"),
+        (multiscale.get("metadata") or {}).get("omero"),
+    )
+    channels = next((each["channels"] for each in holders if each and each.get("channels")), ())
+    names = [channel.get("label") for channel in channels]
+    image.describe(names, micrometres(size, axes[x].get("unit")))
+    return image
+
+
+def _letters(axes: list[dict[str, Any]]) -> str:
+    letters = (_TYPES.get(axis.get("type", ""), str(axis["name"]).upper()) for axis in axes)
+    return "".join(letter if len(letter) == 1 else "Q" for letter in letters)
+
+
+def _image(
+    source: str, node: Node, array: dict[str, Any], letters: str, planes: int | None
+) -> tuple[Image, int]:
+    """The image, and which of the array's axes is x."""
+    if "Y" not in letters or "X" not in letters:
+        letters = guess_letters(array["shape"])
+    if array["zarr_format"] == 2 and not array.get("dimension_separator"):
+        array = array | {"dimension_separator": "/" if _is_nested(node, array) else "."}
+    frames = find_frames(letters, array["shape"], source, planes)
+    images = [ZarrImage(source, node, array, axes) for axes in frames]
+    return images[0] if len(images) == 1 else Stack(source, images), frames[0].x
+
+
+def _is_nested(node: Node, array: dict[str, Any]) -> bool:
+    """Older writers kept chunks in nested folders without saying so."""
+    if not node.remote:
+        return any(map(str.isdigit, node.children()))
+    counts = [-(-size // step) for size, step in zip(array["shape"], array["chunks"], strict=True)]
+    places = {tuple(int(share / 8 * count) for count in counts) for share in range(8)}
+    return any(node.read("/".join(map(str, place))) is not None for place in places)

@@ -1,0 +1,116 @@
+"""Open images and masks in the formats that labs have. Nothing is ever written to them."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from gpu_restore.markers.channel import Channel
+from gpu_restore.errors import InputError
+from gpu_restore.io.images.lazy import LazyImage
+from gpu_restore.io.sheets.markers import read_markers
+from gpu_restore.io.sheets.panel import make_panel
+from gpu_restore.io.paths import public
+from gpu_restore.io.images import imc
+from gpu_restore.io.images import mask_files
+from gpu_restore.io.images.arrays import ArrayImage
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.mask import Mask, as_mask, find_planes
+from gpu_restore.io.images.ome_zarr import MARKS, open_zarr
+
+__all__ = ["Image", "default_name", "nuclei_beside", "open_image", "open_mask", "open_with_panel"]
+
+_SUFFIXES = re.compile(
+    r"(?<=.)(\.(ome|zarr|tiff?|btf|tf[28]|qptiff|csv|tsv|txt|parquet|pq|h5ad|fcs|xlsx|mcd|companion|gz|bz2|xz|zst|zip))+$",
+    re.IGNORECASE,
+)
+
+
+def open_image(source: Any, planes: int | None = None, level: int = 0) -> Image:
+    """An OME-Zarr by path or URL, a TIFF, a folder of TIFFs, an IMC acquisition, or an array.
+
+    `planes` is the number of channels that the user has named; see `find_frames`. A `level` is a
+    smaller copy in the file's pyramid, or the smallest that it has.
+    """
+    return _open(source, None, planes, level=level)
+
+
+def open_with_panel(
+    source: Any, markers: Any, exclude: Sequence[str] = ()
+) -> tuple[Image, list[Channel]]:
+    """An image and its channels, as the user's `markers` name them or else as the file does."""
+    listing = None if markers is None else read_markers(markers)
+    image = open_image(source, listing and len(listing.channels))
+    return image, make_panel(image.channels, listing, exclude, image.source)
+
+
+def open_mask(source: Any, shape: tuple[int, int], kind: str = "cells") -> Mask:
+    """The `cells` or `nuclei` of a slide of that shape, as one channel of unsigned ids."""
+    return as_mask(_open(source, kind, None, shape), shape, kind)
+
+
+def nuclei_beside(cells: Mask) -> Mask | None:
+    """The nuclei in another plane of the file that holds the cells, if it has them."""
+    has_nuclei = len(cells.image.channels) > 1 and "nuclei" in find_planes(cells.image)
+    return as_mask(cells.image, cells.shape, "nuclei") if has_nuclei else None
+
+
+def default_name(source: Any) -> str:
+    """A file's name without its format suffixes: `a.ome.tif` and `a.csv.gz` give `a`."""
+    if not isinstance(source, str | os.PathLike):
+        return "slide"
+    text = os.fspath(source)
+    path = Path(unquote(urlsplit(text).path) if "://" in text else os.path.abspath(text))  # noqa: PTH100
+    name = _SUFFIXES.sub("", path.name) or "slide"
+    if name.isdigit() and path.parent.suffix.lower() in (".zarr", ".mcd"):  # one of several images
+        return f"{default_name(path.parent)}_{name}"
+    return name
+
+
+def _open(
+    source: Any,
+    labels: str | None,
+    planes: int | None,
+    shape: tuple[int, int] | None = None,
+    level: int = 0,
+) -> Image:
+    if isinstance(source, Image | LazyImage):
+        return source.stored if isinstance(source, LazyImage) else source
+    if not isinstance(source, str | os.PathLike):
+        return _from_array(source)
+    text = os.fspath(source)
+    if "://" in text:
+        name = public(text).rstrip("/")
+        if re.search(r"tiff?$", name, re.IGNORECASE):
+            raise InputError(f"{name}: only OME-Zarr is read by URL; download the TIFF first.")
+        return open_zarr(text, labels, planes, level)
+    path = Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links keep their names)
+    try:
+        if any((path / mark).is_file() for mark in MARKS):
+            return open_zarr(str(path), labels, planes, level)
+        if imc.is_mcd(path) or imc.is_mcd(path.parent):
+            return imc.open_mcd(path)
+        if imc.is_imc_text(path):
+            return imc.open_imc_text(path)
+        if shape and (suffix := path.suffix.lower()) in (".geojson", ".json"):
+            return mask_files.Outlines(path, shape)
+        if shape and suffix in (".png", ".npy"):
+            return (mask_files.open_png if suffix == ".png" else mask_files.open_npy)(path)
+        from gpu_restore.io.images.tiff import open_tiff
+        from gpu_restore.io.images.tiff_folder import open_folder
+
+        return open_folder(path) if path.is_dir() else open_tiff(path, planes, level)
+    except FileNotFoundError as error:
+        raise InputError(f"{text} does not exist; check the path.") from error
+    except OSError as error:
+        raise InputError(f"{text} cannot be read: {error.strerror or error}.") from error
+
+
+def _from_array(array: Any) -> Image:
+    # A Zarr array in a folder is read as that folder: faster, and with its absent chunks known.
+    root = getattr(getattr(array, "store", None), "root", None)
+    if isinstance(root, Path) and hasattr(array, "shape"):
+        return open_zarr(os.path.abspath(root / array.path))  # noqa: PTH100
+    return ArrayImage(array)

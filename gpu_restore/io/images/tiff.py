@@ -1,0 +1,135 @@
+"""Open a TIFF of any flavour."""
+
+import math
+import struct
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
+
+import tifffile
+
+from gpu_restore.errors import InputError
+from gpu_restore.io.images.axes import find_axes, find_frames, guess_letters
+from gpu_restore.io.images.image import Image, damaged
+from gpu_restore.io.images.ome_zarr import SIDE_IMAGES
+from gpu_restore.io.images.raw import Raw, Uncompressed
+from gpu_restore.io.images.stack import Stack
+from gpu_restore.io.images.tiff_checks import check_file, check_page, quietly
+from gpu_restore.io.images.tiff_metadata import (
+    companion_of,
+    describe,
+    first_file_of,
+    require_few_planes,
+)
+from gpu_restore.io.images.tiff_pages import Page, RowPages
+
+_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+def open_tiff(path: Path, planes: int | None = None, level: int = 0) -> Stack:
+    """`planes` is the number of channels that the user has named, if any."""
+    source = str(path)
+    try:
+        path = first_file_of(path) if path.suffix.lower() == ".ome" else path
+        with path.open("rb") as raw:
+            if raw.read(4) not in _MAGIC:
+                raise InputError(f"{source} is neither a TIFF nor an OME-Zarr; convert it to one.")
+        with quietly() as logged, tifffile.TiffFile(path, omexml=companion_of(path)) as file:
+            require_few_planes(source, file)
+            check_file(source, file, logged)
+            return _open(source, file, planes, level)
+    except InputError:
+        raise
+    except (ValueError, LookupError, RuntimeError, TypeError, struct.error, ParseError) as error:
+        raise damaged(source, f"its headers do not parse ({error})") from error
+
+
+def _open(source: str, file: Any, planes: int | None, level: int) -> Stack:
+    chosen = _slide_series(source, file)
+    about = describe(file, chosen, file.series.index(chosen[0]))
+    held = sum(_planes_held(series) for series in chosen)
+    lost = any(page is None for page in _stored_pages(chosen[0]))
+    if about.samples and (held < about.samples or lost):
+        raise damaged(source, f"it declares {about.samples} planes and holds {held}")
+    chosen = [series.levels[: level + 1][-1] for series in chosen]
+    image = Stack(source, [part for series in chosen for part in _parts(source, series, planes)])
+    image.describe(about.names, about.pixel_size)
+    return image
+
+
+def _slide_series(source: str, file: Any) -> list[Any]:
+    """The series that hold the slide's channels: no label, thumbnail or pyramid level."""
+    if file.is_qpi:
+        return file.series[:1]
+    first, *others = [
+        series
+        for series in file.series
+        if series.name.lower().removesuffix(" image") not in SIDE_IMAGES
+    ] or file.series
+    size = first.keyframe.imagelength * first.keyframe.imagewidth
+    others = [series for series in others if not _is_preview(series.keyframe, first.keyframe)]
+    # Writing planes one by one makes a series of each.
+    if all(s.shape == first.shape and s.size == size for s in others) and first.kind != "ome":
+        return [first, *others]
+    if others:
+        raise InputError(
+            f"{source} holds {len(others) + 1} separate images; save each as its own file."
+        )
+    return [first]
+
+
+def _is_preview(page: Any, slide: Any) -> bool:
+    """Whether a page is a smaller copy of the slide, or a photograph beside it."""
+    scale = slide.imagewidth / page.imagewidth
+    smaller_copy = scale > 1.9 and abs(slide.imagelength / scale - page.imagelength) <= 2
+    photograph = page.samplesperpixel == 3 and slide.samplesperpixel == 1
+    return page.is_reduced or smaller_copy or photograph
+
+
+def _stored_pages(series: Any) -> list[Any]:
+    # A truncated series has one header for all its planes, as ImageJ's files over 4 GB do.
+    return [series.keyframe] if series.is_truncated else list(series.pages)
+
+
+def _planes_held(series: Any) -> int:
+    first = series.keyframe
+    if series.is_truncated:
+        return series.size // (first.imagelength * first.imagewidth)
+    return sum(page is not None for page in series.pages) * first.samplesperpixel
+
+
+def _parts(source: str, series: Any, planes: int | None) -> list[Image]:
+    first, shape, letters = series.keyframe, tuple(series.shape), series.axes
+    if series.kind == "shaped" and set(letters) <= set("QYXS") and letters.endswith("X"):
+        letters = guess_letters(shape) if "Q" in letters else letters
+    frames = find_frames(letters, shape, source, planes)
+    axes, path = frames[0], Path(first.parent.filehandle.path)
+    if not series.is_multifile and series.dataoffset is not None:
+        if series.dataoffset + series.nbytes > first.parent.filehandle.size:
+            raise damaged(source, "it is shorter than its pixels")
+        dtype = first.dtype.newbyteorder(first.parent.byteorder)
+        return [
+            Uncompressed(source, path, Raw(path, series.dataoffset, shape, dtype, a))
+            for a in frames
+        ]
+    pages, picked = _stored_pages(series), axes.pick(shape)
+    if (first.imagelength, first.imagewidth) == picked[1:] and first.imagedepth == 1:
+        if axes.frame and axes.c is not None and axes.c < axes.frame[0]:  # cycle by cycle
+            pages = [page for at in range(len(frames)) for page in pages[at :: len(frames)]]
+        return [_page(source, page) for page in pages]
+    if len(pages) == picked[1] and not axes.frame and axes.y < axes.x < (axes.c or math.inf):
+        check_page(source, first)
+        return [RowPages(source, pages, picked)]
+    raise InputError(f"{source}: its pages are not planes of the image; save it channels first.")
+
+
+def _page(source: str, page: Any) -> Image:
+    handle = page.parent.filehandle
+    handle.open()  # tifffile closes the other files of a set again
+    page = page.aspage()
+    check_page(source, page)
+    if not page.is_final:
+        return Page(source, page)
+    path, dtype = Path(handle.path), page.dtype.newbyteorder(page.parent.byteorder)
+    axes = find_axes(page.axes, page.shape, source)
+    return Uncompressed(source, path, Raw(path, page.dataoffsets[0], page.shape, dtype, axes))

@@ -1,0 +1,107 @@
+"""A slide as a folder: a TIFF for each channel, or a subfolder of them for each cycle."""
+
+import os
+import re
+from pathlib import Path
+
+from gpu_restore.markers.channel_names import parse
+from gpu_restore.errors import InputError
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.stack import Stack
+from gpu_restore.io.images.tiff import open_tiff
+from gpu_restore.limits import CHANNELS, require_at_most
+from gpu_restore.markers.names import some
+
+_SUFFIX = re.compile(r"(\.ome)?\.(tiff?|btf|tf[28]|qptiff)$", re.IGNORECASE)
+_CYCLE = re.compile(r"(.*[ _-])?(cycle|cyc|round|rnd)[ _-]?\d+.*|[cr][ _-]?\d+", re.IGNORECASE)
+
+
+def open_folder(folder: Path) -> Image:
+    """The channels come in the order of the files' names, with 2 before 10."""
+    paths = _tiffs(folder)
+    by_cycle = not paths
+    if by_cycle:
+        cycles = [path for path in _listed(folder) if path.is_dir() and _CYCLE.fullmatch(path.name)]
+        paths = [path for cycle in cycles for path in _tiffs(cycle)]
+    if not paths:
+        raise InputError(f"{folder} is not an OME-Zarr and holds no TIFF; name the image itself.")
+    require_at_most(len(paths), CHANNELS, "TIFF files", folder)
+    first = open_tiff(paths[0])
+    files = {getattr(part, "path", None) for part in first.parts}
+    if len(first.channels) > 1 and files == {path.resolve() for path in paths}:
+        return first  # one OME-TIFF in several files, or alone in its folder
+    stems = [_SUFFIX.sub("", path.name) for path in paths]
+    if len(regions := sorted({parse(stem).region for stem in stems} - {""})) > 1:
+        raise InputError(f"{folder} holds the regions {some(regions)}; give each its own folder.")
+    images = [first, *map(open_tiff, paths[1:])]
+    for path, image in zip(paths, images, strict=True):
+        if len(image.channels) > 1 and not by_cycle:
+            raise InputError(
+                f"{path} has {len(image.channels)} channels, but a folder is read as one TIFF for "
+                "each channel; name the files if they are slides."
+            )
+        if image.shape != first.shape:
+            raise InputError(
+                f"{path} has shape {image.shape} and {paths[0].name} has {first.shape}; "
+                "the TIFFs in a folder must be channels of one slide."
+            )
+    stack = Stack(str(folder), images)
+    stack.describe(_names(images, stems), first.pixel_size)
+    return stack
+
+
+def _names(images: list[Stack], stems: list[str]) -> list[str | None]:
+    """Names that the same panel has on every slide, so with nothing of the slide's own name."""
+    if any(len(image.channels) > 1 for image in images):
+        return [name if image.named else None for image in images for name in image.channels]
+    from_files = [parse(stem) for stem in stems]
+    if any(name.is_file_name for name in from_files):
+        bare = (
+            f"{n.marker}_blank"
+            if n.kind == "blank" and parse(n.marker).kind != "blank"
+            else n.marker
+            for n in from_files
+        )
+        return [
+            name if each.is_file_name else stem
+            for name, each, stem in zip(bare, from_files, stems, strict=True)
+        ]
+    own = [image.channels[0] for image in images if image.named]
+    antibodies = [name for name in own if parse(name).kind not in ("dna", "blank")]
+    if len(own) == len(images) and len(set(antibodies)) == len(antibodies):
+        return list(own)
+    return list(_without_shared_ends(stems))
+
+
+def _without_shared_ends(stems: list[str]) -> list[str]:
+    """`slide1_CD3_final` and `slide1_DAPI_final` are CD3 and DAPI."""
+    parts = [re.split(r"(?<=[_ ])", stem + "_") for stem in stems]
+    channels = [
+        each for each, stem in zip(parts, stems, strict=True) if parse(stem).kind != "blank"
+    ]
+    start = len(os.path.commonprefix(channels))  # noqa: RUF071 (lists of words)
+    end = len(os.path.commonprefix([each[::-1] for each in channels]))  # noqa: RUF071
+    short = (
+        [
+            "".join(each[start : len(each) - end])[:-1]
+            if each[:start] == channels[0][:start]
+            else stem
+            for each, stem in zip(parts, stems, strict=True)
+        ]
+        if len(channels) > 1
+        else stems
+    )
+    # What is left must still name each channel; a bare number does not.
+    return [
+        name if re.search(r"[^\W\d_]", name) else stem
+        for name, stem in zip(short, stems, strict=True)
+    ]
+
+
+def _tiffs(folder: Path) -> list[Path]:
+    return [path for path in _listed(folder) if _SUFFIX.search(path.name)]
+
+
+def _listed(folder: Path) -> list[Path]:
+    paths = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(paths, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name.casefold()))

@@ -1,0 +1,110 @@
+"""What the flavours of TIFF say of their channels, their pixel size and their planes."""
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import tifffile
+
+from gpu_restore.io.images.axes import micrometres
+from gpu_restore.io.images.tiff_checks import quietly
+from gpu_restore.limits import PLANES, require_at_most
+
+_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+
+
+class Description(NamedTuple):
+    names: list[str | None]
+    pixel_size: float | None
+    samples: int | None = None  # the planes declared, with a page's samples counted singly
+
+
+def companion_of(path: Path) -> str | None:
+    """The OME-XML in a file beside a TIFF, if the TIFF says that its metadata is there."""
+    with quietly(), tifffile.TiffFile(path) as file:
+        text = file.ome_metadata if len(file.pages) else None
+    pointer = (
+        ElementTree.fromstring(text).find("{*}BinaryOnly")
+        if text and "BinaryOnly" in text
+        else None
+    )
+    if pointer is None:
+        return None
+    companion = path.with_name(Path(pointer.get("MetadataFile", "")).name)
+    if companion.suffix.lower() != ".ome" or not companion.is_file():
+        return None
+    return companion.read_text(encoding="utf-8")
+
+
+def first_file_of(companion: Path) -> Path:
+    (name, *_) = [
+        each.get("FileName", "") for each in ElementTree.parse(companion).iterfind(".//{*}UUID")
+    ]
+    return companion.with_name(Path(name).name)
+
+
+def require_few_planes(source: str, file: Any) -> None:
+    """Before tifffile makes a list as long as the header says."""
+    declared = [1]
+    if file.is_ome:
+        declared += [_ome(each).samples or 1 for each in _ome_images(file)]
+        declared += [
+            int(each.get("PlaneCount", 1))
+            for image in _ome_images(file)
+            for each in image.findall("{*}TiffData")
+        ]
+    elif file.is_imagej:
+        sizes = [file.imagej_metadata.get(name, 1) for name in ("channels", "slices", "frames")]
+        declared += [file.imagej_metadata.get("images", 1), math.prod(sizes)]
+    require_at_most(max(declared), PLANES, "planes by its header", source)
+
+
+def _ome_images(file: Any) -> list[ElementTree.Element]:
+    return ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")
+
+
+def describe(file: Any, chosen: list[Any], number: int = 0) -> Description:
+    """`chosen` are the series of the slide, and `number` is the first one's place in the file."""
+    if file.is_ome and (images := _ome_images(file)):
+        return _ome(images[number])
+    first = chosen[0].keyframe
+    if file.is_imagej:
+        return _imagej(file.imagej_metadata, first)
+    pages = [p for each in chosen for p in ([each.keyframe] if each.is_truncated else each.pages)]
+    if file.is_qpi:
+        names = [_qpi_name(page.aspage().description) for page in pages]
+    elif first.tags.valueof("PageName"):
+        names = [page.aspage().tags.valueof("PageName") for page in pages]
+    else:
+        names = []
+    size = micrometres(_pixel_width(first), _UNITS.get(first.resolutionunit))
+    declared = math.prod(file.shaped_metadata[0]["shape"]) if file.shaped_metadata else 0
+    return Description(names, size, declared // (first.imagelength * first.imagewidth) or None)
+
+
+def _ome(pixels: ElementTree.Element) -> Description:
+    return Description(
+        [channel.get("Name") or channel.get("Fluor") for channel in pixels.findall("{*}Channel")],
+        micrometres(pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit", "um")),
+        math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in "CZT"),
+    )
+
+
+def _imagej(metadata: dict[str, Any], page: Any) -> Description:
+    labels = metadata.get("Labels", [])
+    # A label's first line is the name; ImageJ keeps the source file's notes below it.
+    names = [label.split("\n")[0] for label in ([labels] if isinstance(labels, str) else labels)]
+    size = micrometres(_pixel_width(page), metadata.get("unit"))
+    return Description(names, size, metadata.get("images"))
+
+
+def _qpi_name(description: str) -> str | None:
+    root = ElementTree.fromstring(description)
+    marker = (root.findtext("Biomarker") or "").strip() or root.findtext("Biomarker/Name")
+    return marker or root.findtext("Name") or root.findtext(".//CompartmentType")
+
+
+def _pixel_width(page: Any) -> float | None:
+    pixels, length = page.tags.valueof("XResolution", (0, 0))[:2]
+    return length / pixels if pixels else None

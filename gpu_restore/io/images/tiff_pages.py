@@ -1,0 +1,200 @@
+"""The pixels of TIFF pages. tifffile decodes each strip or tile; no file stays open."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import tensorstore as ts
+import tifffile
+
+from gpu_restore.io.paths import file_fingerprint
+from gpu_restore.io.images.axes import Axes
+from gpu_restore.io.images.chunked import Chunked, undecodable
+from gpu_restore.io.images.image import DECODE_ERRORS
+from gpu_restore.io.images.tiff_checks import quietly
+from gpu_restore.io.images.unpacked import Decoding
+from gpu_restore.window import Window, tiles
+
+# Arrow's names for the compressions that it can decode bit by bit, by TIFF's code.
+_STREAMED = {1: None, 8: "gzip", 32946: "gzip", 50000: "zstd"}
+# Those that hold plain bytes, with no shape of their own: also LZW, PackBits and LZMA.
+_OF_BYTES = {*_STREAMED, 5, 32773, 34925, 34926, 50013}
+_JPEG, _JPEG_END = {7, 33007, 34892}, b"\xff\xd9"
+PIECE = 8 << 20  # bytes held at a time while it does
+
+
+class Page(Chunked):
+    """One page in strips or tiles; its samples are channels."""
+
+    def __init__(self, source: str, page: Any) -> None:
+        separate, _, height, width, together = page.shaped
+        rows, columns = page.tile[-2:] if page.is_tiled else (page.rowsperstrip, width)
+        shape = (separate * together, height, width)
+        super().__init__(source, shape, page.dtype, (together, rows, columns))
+        self.path, self.offset = Path(page.parent.filehandle.path), page.offset
+        # A sparse TIFF leaves out its blank tiles.
+        self._blank = frozenset(np.flatnonzero(np.equal(page.databytecounts, 0)).tolist())
+
+    def open(self, settings: ts.Context) -> ts.TensorStore:
+        decoder = _Decoder(self.path, self.offset)
+        return _by_chunk(self, partial(self._decode_chunk, decoder), settings)
+
+    def _decode_chunk(self, decoder: "_Decoder", corner: tuple[int, ...]) -> np.ndarray | None:
+        number = self._number(*corner)
+        return None if number in self._blank else decoder.chunk(number).transpose(2, 0, 1)
+
+    def _number(self, channel: int, y: int, x: int) -> int:
+        """Of the strip or tile that holds a pixel."""
+        (depth, rows, columns), (height, width) = self.grid, self.shape
+        return (channel // depth * -(-height // rows) + y // rows) * -(
+            -width // columns
+        ) + x // columns
+
+    def absent(self, channels: Sequence[int], window: Window) -> list[int]:
+        areas = list(tiles(self.shape, self.grid[1:], window)) if self._blank else []
+        return [
+            c for c in channels if any(self._number(c, a.y0, a.x0) in self._blank for a in areas)
+        ]
+
+    def decoding(self, channels: range, area: Window) -> Decoding:
+        if not self.huge:
+            return super().decoding(channels, area)
+        page = _Decoder(self.path, self.offset).page
+        number = self._number(channels[0], area.y0, area.x0)
+        whole_bytes = page.bitspersample == 8 * self.dtype.itemsize and page.fillorder == 1
+        simple = page.predictor == 1 or (page.predictor == 2 and self.dtype.kind in "ui")
+        if (
+            page.compression not in _STREAMED
+            or not (whole_bytes and simple)
+            or number in self._blank
+        ):
+            return super().decoding(channels, area)
+        row = page.tilewidth or self.shape[1], len(channels)
+        stream = partial(self._stream, page, number, row)
+        return Decoding(stream, (area.shape[0], *row), self.dtype, Axes(2, 0, 1))
+
+    def _stream(self, page: Any, number: int, row: tuple[int, int]) -> Iterator[np.ndarray]:
+        import pyarrow as pa
+
+        stored = self.dtype.newbyteorder(page.parent.byteorder)
+        row_bytes = row[0] * row[1] * stored.itemsize
+        with pa.OSFile(str(self.path)) as file:
+            strip = file.get_stream(page.dataoffsets[number], page.databytecounts[number])
+            decoded = pa.input_stream(strip, _STREAMED[page.compression])
+            while piece := decoded.read(max(1, PIECE // row_bytes) * row_bytes):
+                rows = np.frombuffer(piece, stored).reshape(-1, *row).astype(self.dtype)
+                # With the horizontal predictor, a pixel is stored as its step from the one before.
+                yield rows.cumsum(axis=1, dtype=self.dtype) if page.predictor == 2 else rows
+
+    def fingerprint(self) -> str:
+        return file_fingerprint(self.path)
+
+
+class RowPages(Chunked):
+    """A page for each row: what tifffile makes of a compressed array with channels last."""
+
+    def __init__(self, source: str, pages: Sequence[Any], shape: tuple[int, int, int]) -> None:
+        super().__init__(source, shape, pages[0].dtype, (shape[0], 1, shape[2]))
+        self.path = Path(pages[0].parent.filehandle.path)
+        self.offsets = np.array([page.offset for page in pages])
+
+    def open(self, settings: ts.Context) -> ts.TensorStore:
+        return _by_chunk(self, self._decode_row, settings)
+
+    def _decode_row(self, corner: tuple[int, ...]) -> np.ndarray:
+        pixels = _Decoder(self.path, int(self.offsets[corner[1]])).whole()
+        return pixels.reshape(1, self.shape[1], -1).transpose(2, 0, 1)
+
+    def fingerprint(self) -> str:
+        return file_fingerprint(self.path)
+
+
+class _Decoder:
+    """Decodes a page's strips or tiles, and refuses short ones.
+
+    tifffile and the JPEG library would make up the pixels that these lack. So the bytes are
+    decompressed and counted here, and tifffile gets them as those of an uncompressed page.
+    """
+
+    def __init__(self, path: Path, offset: int) -> None:
+        with quietly(), tifffile.TiffFile(path) as file:
+            self.path, self.page, plain = path, _page_at(file, offset), _page_at(file, offset)
+            if plain.compression in _OF_BYTES:
+                plain.compression, plain.fillorder = 1, 1
+            self._decode = plain.decode  # made now, while the file is open
+
+    def chunk(self, number: int) -> np.ndarray:
+        """As (rows, columns, samples)."""
+        page = self.page
+        with self.path.open("rb") as file:
+            file.seek(page.dataoffsets[number])
+            data = file.read(page.databytecounts[number])
+        if len(data) < page.databytecounts[number]:
+            raise ValueError("the file ends before it")
+        if page.compression in _OF_BYTES:
+            data = self._decompress(data, number)
+        elif page.compression in _JPEG and not page.jpegheader and data.rfind(_JPEG_END) < 0:
+            raise ValueError("its JPEG ends early")
+        pixels = self._decode(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
+        return pixels[0][0]
+
+    def _decompress(self, data: Any, number: int) -> bytes:
+        page, (_, _, height, width, samples) = self.page, self.page.shaped
+        _, (_, _, y, x, _), (_, rows, columns, _) = self._decode(None, number)
+        if page.fillorder == 2:
+            data = imagecodecs.bitorder_decode(data)
+        if page.compression != 1:
+            room = math.prod(page.chunks) * page.dtype.itemsize
+            data = tifffile.TIFF.DECOMPRESSORS[page.compression](data, out=room)
+        # A tile at the image's edge may be stored without the rows or columns beyond it.
+        bits = page.bitspersample
+        bits = sum(bits) if isinstance(bits, tuple) else bits * samples  # of one pixel
+        size, cropped = (
+            min(rows, height - y) * -(-across * bits // 8)
+            for across in (columns, min(columns, width - x))
+        )
+        if len(data) < size and len(data) != cropped:
+            raise ValueError(f"{len(data)} bytes where {size} belong")
+        return data
+
+    def whole(self) -> np.ndarray:
+        pixels = np.zeros(self.page.shaped, self.page.dtype)
+        for number in np.flatnonzero(self.page.databytecounts).tolist():
+            _, (plane, _, y, x, _), (_, rows, columns, _) = self._decode(None, number)
+            part = pixels[plane, 0, y : y + rows, x : x + columns]
+            part[...] = self.chunk(number)[: part.shape[0], : part.shape[1]]
+        return pixels
+
+
+def _page_at(file: Any, offset: int) -> Any:
+    file.filehandle.seek(offset)
+    return tifffile.TiffPage(file, index=0)
+
+
+def _by_chunk(
+    image: Chunked, decode: Callable[[tuple[int, ...]], np.ndarray | None], settings: ts.Context
+) -> ts.TensorStore:
+    """An array whose chunks are made on demand, each from its first pixel's place."""
+
+    def fill(domain: ts.IndexDomain, chunk: np.ndarray, _: object) -> None:
+        _, y, x = corner = domain.inclusive_min
+        try:
+            pixels = decode(corner)
+            chunk[...] = 0 if pixels is None else pixels[:, : chunk.shape[1], : chunk.shape[2]]
+            return
+        except DECODE_ERRORS as error:
+            cause = str(error)
+        # Not chained to the codec's error: TensorStore pickles it, and some cannot be pickled.
+        raise undecodable(image.source, y, x, cause)
+
+    return ts.virtual_chunked(
+        fill,
+        dtype=ts.dtype(image.dtype),
+        shape=[len(image.channels), *image.shape],
+        chunk_layout=ts.ChunkLayout(read_chunk_shape=image.grid),
+        context=settings,
+    )

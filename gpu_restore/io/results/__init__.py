@@ -1,0 +1,1 @@
+"""The results folder: its layout, reading it, and replacing it safely."""

@@ -1,0 +1,72 @@
+"""The image that a finished slide was measured in: finding it again, and reading it as then."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpu_restore.errors import InputError
+from gpu_restore.io.images.background import subtract_background
+from gpu_restore.io.images.despiked import despiked
+from gpu_restore.io.images.opening import open_image
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.arrays import IN_MEMORY
+from gpu_restore.io.images.imc import is_mcd
+from gpu_restore.io.results.records import FromImage, SlideRecord
+from gpu_restore.window import Window
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CELL_REACH = 256  # pixels from a centroid, within which nearly any cell lies whole
+
+
+def find_image(
+    slide: str, places: list[str], channels: int, is_unchanged: Callable[[Image], bool]
+) -> Image:
+    """From the first of the places that still holds it."""
+    if places == [IN_MEMORY]:
+        raise InputError(f"{slide} was an array in memory; open Results(path, {{slide: array}}).")
+    present = [
+        place for place in places if Path(place).exists() or is_mcd(Path(place).parent)
+    ] or places[:1]
+    for image in (open_image(place, channels) for place in dict.fromkeys(present)):
+        if is_unchanged(image):
+            return image
+    raise InputError(
+        f"{present[0]} has changed since {slide} was measured, or was copied without its "
+        "file times; give the run's command again."
+    )
+
+
+def as_measured(image: Image, record: SlideRecord, measured: FromImage) -> Image:
+    if (*image.shape, len(image.channels)) != (*measured.shape, len(record.channels)):
+        raise InputError(f"{image.source} is not the image that {record.name} was measured in.")
+    image = copy.copy(
+        despiked(subtract_background(image, record.channels), measured.hot_pixels.limits)
+    )
+    image.describe([channel.name for channel in record.channels], measured.pixel_size)
+    return image
+
+
+def gives_stored_means(
+    image: Image,
+    labels: Image | None,
+    names: list[str],
+    read_cells: Callable[[list[str]], pd.DataFrame],
+) -> bool:
+    """Whether an image, `as_measured`, still has the means of a few cells in the cell table."""
+    cells = read_cells(["CellID", "Area", "Y_centroid", "X_centroid", *names])
+    for cell, area, y, x, *means in cells[:: 1 + len(cells) // 8].itertuples(index=False):
+        window = Window(int(y), int(y), int(x), int(x)).grow(_CELL_REACH, image.shape)
+        inside = labels is not None and labels.read([0], window)[0] == cell
+        if np.count_nonzero(inside) == area:
+            pixels = np.ma.masked_invalid(image.read(range(len(names)), window)[:, inside])
+            found = pixels.mean(axis=1, dtype=float).filled(np.nan)
+            if not np.allclose(found, means, rtol=1e-9, atol=0, equal_nan=True):
+                return False
+    return True

@@ -1,0 +1,1 @@
+"""Small files that people edit: markers, gates, rules, samples and regions."""

@@ -1,0 +1,178 @@
+"""Which channels there are, and which of them are markers."""
+
+import os
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpu_restore.markers.channel import SUFFIXES, Channel
+from gpu_restore.markers.channel_names import parse
+from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.io.sheets.markers import Listing, read_markers
+from gpu_restore.markers.lineages import recognize
+from gpu_restore.markers.names import RENAMED, channel_matches, distinct, key, lookup
+
+OWN_COLUMNS = (
+    *("CellID", "Sample", "X_centroid", "Y_centroid", "Area", "MajorAxisLength"),
+    *("MinorAxisLength", "Eccentricity", "Orientation", "Cluster", "CellType", "Excluded"),
+)
+
+
+def is_dna(name: str) -> bool:
+    return parse(name).kind == "dna"
+
+
+def is_numbered(name: str) -> bool:
+    return bool(re.fullmatch(r"(dye|channel|ch|c)?\d+", key(name)))
+
+
+def make_panel(
+    names: Sequence[str], markers: Any = None, exclude: Sequence[str] = (), where: str = "image"
+) -> list[Channel]:
+    """An image's channels. `markers` (a path, DataFrame or list) renames them, in order."""
+    if markers is None:
+        return finish_panel([Channel(name) for name in names], exclude)
+    listing = read_markers(markers)
+    check_length(listing, len(names), where)
+    channels = finish_panel(listing.channels, exclude)
+    return [channels[row] for row in _rows(listing, names, where)]
+
+
+def _rows(listing: Listing, names: Sequence[str], where: str) -> list[int]:
+    """Each channel's row in the list: its own place, unless the image has the names elsewhere."""
+    own, listed = [key(name) for name in names], [key(c.name) for c in listing.channels]
+    moved = [
+        row
+        for row, name in enumerate(listed)
+        if own.count(name) == listed.count(name) == 1 and own[row] != name and not is_numbered(name)
+    ]
+    if not moved:
+        return list(range(len(names)))
+    name, row = listing.channels[moved[0]].name, moved[0]
+    conflict = (
+        f"{name} is channel {row + 1} in {listing.where} "
+        f"but channel {own.index(listed[row]) + 1} in {where}"
+    )
+    if sorted(own) != sorted(listed) or len(set(own)) < len(own):
+        raise InputError(f"{conflict}; list the names in the image's order.")
+    warnings.warn(f"{conflict}, so they were joined by name.", InputWarning, stacklevel=3)
+    return [listed.index(name) for name in own]
+
+
+def check_length(listing: Listing, count: int, where: str) -> None:
+    if len(listing.channels) != count:
+        raise InputError(
+            f"{where} has {count} channels but {listing.where} names {len(listing.channels)}; "
+            "list one name per channel, in order."
+        )
+
+
+def finish_panel(drafts: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:
+    """Give each channel a usable name, and tell DNA, blanks and cycles from the names."""
+    typed = [draft.name.strip() or f"Channel {i + 1}" for i, draft in enumerate(drafts)]
+    given = _without_run_name(typed)
+    names, parsed = distinct(given), [parse(name) for name in given]
+    dna = [draft.dna or each.kind == "dna" for draft, each in zip(drafts, parsed, strict=True)]
+    cycles = [draft.cycle for draft in drafts]
+    if all(cycle is None for cycle in cycles):
+        cycles = [each.cycle for each in parsed]
+    if all(cycle is None for cycle in cycles) and not any(each.is_metal for each in parsed):
+        cycles = _cycles(dna)
+    # A bare dye among antibodies is a channel with none; among other dyes it is all that we know.
+    kinds = [each.kind for each in parsed]
+    gated = ("marker",) if kinds.count("marker") > kinds.count("dye") else ("marker", "dye")
+    renamed = dict(zip(distinct(typed), _free_names(names), strict=True))
+    backgrounds = {draft.background for draft in drafts}
+    channels = [
+        replace(
+            draft,
+            name=renamed[name],
+            marker=draft.marker and kind in gated and not (stain or name in backgrounds),
+            dna=stain,
+            cycle=cycle,
+            background=renamed.get(draft.background or ""),
+        )
+        for draft, name, kind, stain, cycle in zip(drafts, renamed, kinds, dna, cycles, strict=True)
+    ]
+    return without(channels, exclude)
+
+
+def _without_run_name(names: list[str]) -> list[str]:
+    """Drop a beginning that all antibodies share, if the markers can be known only without it."""
+    antibodies = [name for name in names if parse(name).kind == "marker"]
+    shared = os.path.commonprefix(antibodies)  # noqa: RUF071 (these are no paths)
+
+    def known(cut: int) -> int:
+        return sum(recognize(name[cut:]) is not None for name in antibodies)
+
+    cut = max(range(len(shared) + 1), key=known)
+    if cut < 3 or known(cut) < known(0) + 2:
+        return names
+    return [name.removeprefix(shared[:cut]).lstrip(" _-:.") or name for name in names]
+
+
+def without(channels: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:
+    """Names that this panel lacks are passed over: another slide of the cohort may have them."""
+    names = [channel.name for channel in channels]
+    left_out = {
+        lookup(name, names, "--exclude") for name in exclude if channel_matches(name, names)
+    }
+    return [replace(c, marker=False) if c.name in left_out else c for c in channels]
+
+
+def _free_names(names: list[str]) -> list[str]:
+    """Rename channels whose columns would clash with ours, or with another channel's."""
+    taken = {column.casefold() for column in OWN_COLUMNS}
+    taken |= {(name + end).casefold() for name in names for end in SUFFIXES.values() if end}
+    return distinct([name + RENAMED if name.casefold() in taken else name for name in names])
+
+
+def _cycles(dna: list[bool]) -> list[int | None]:
+    """Each cycle has one DNA channel. Neighbours, as IMC's two iridium isotopes, make no cycles."""
+    stains = [i for i, stain in enumerate(dna) if stain]
+    if not stains or stains[-1] - stains[0] < len(stains):
+        return [None] * len(dna)
+    if dna[-1] and not dna[0]:  # DNA is imaged last in each cycle
+        return [1 + sum(dna[:i]) for i in range(len(dna))]
+    return [sum(dna[: i + 1]) or None for i in range(len(dna))]
+
+
+def nuclear_channel(channels: Sequence[Channel], name: str | None, where: str) -> int:
+    names = [channel.name for channel in channels]
+    if name is not None:
+        return names.index(lookup(name, names, f"{where}: --nuclear", "channel"))
+    for index, channel in enumerate(channels):
+        if channel.dna or len(channels) == 1:
+            return index
+    for index, channel in enumerate(channels):
+        if key(parse(channel.name).marker) == "dsdna":  # MIBI has this antibody, and no stain
+            return index
+    shown = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+    raise InputError(
+        f"{where}: no channel is named like DAPI, DNA or Hoechst ({shown}); "
+        "choose one with --nuclear, or name the channels with --markers."
+    )
+
+
+def join_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
+    """Each spelling of a name, mapped to the first that the cohort has."""
+    first: dict[str, str] = {}
+    return {name: first.setdefault(key(name), name) for panel in panels for name in panel}
+
+
+def join_channel_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
+    """As `join_names`. A marker that slides decorate in different ways gets its bare name.
+
+    That is so unless some slide has the marker twice, when the decorations tell the two apart.
+    """
+    spelling = join_names(panels)
+    bare = {name: parse(name).marker for name in spelling}
+    twice = {
+        m for panel in panels for m, n in Counter(key(bare[x]) for x in panel).items() if n > 1
+    }
+    forms = Counter(key(bare[name]) for name in set(spelling.values()))
+    joined = join_names([[m for m in bare.values() if forms[key(m)] > 1 and key(m) not in twice]])
+    return {name: joined.get(bare[name], spelling[name]) for name in spelling}

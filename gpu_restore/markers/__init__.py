@@ -1,0 +1,1 @@
+"""What is known of channels and markers: their names, and which cells carry them."""

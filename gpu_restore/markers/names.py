@@ -1,0 +1,86 @@
+"""Match the names that people type to the names that files hold."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from gpu_restore.markers.channel_names import parse
+from gpu_restore.errors import InputError
+
+RENAMED = "_channel"  # follows the name of a channel that is called like one of our columns
+_GREEK = {
+    ord(letter): unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "\u03b1\u03b2\u03b3\u03b4\u03b5\u03b6\u03ba\u03bb"
+}
+
+
+@lru_cache(maxsize=8192)
+def key(name: str) -> str:
+    """A name without case or punctuation. `CD3_1` keeps its break, or it would be `CD31`."""
+    text = unicodedata.normalize("NFKC", name).casefold().translate(_GREEK)
+    text = re.sub(r"[\W_]+", " ", text)
+    return re.sub(r"(?<!\d) | (?!\d)", "", text) or name
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Number repeated names `_1`, `_2` in order, as mcquant does."""
+    counts = Counter(key(name) for name in names)
+    taken = {name for name, count in counts.items() if count == 1}
+    result = []
+    for name in names:
+        if counts[key(name)] > 1:
+            number = 1
+            while key(f"{name}_{number}") in taken:
+                number += 1
+            name = f"{name}_{number}"
+            taken.add(key(name))
+        result.append(name)
+    return result
+
+
+def matches(name: str, names: Sequence[str]) -> list[str]:
+    """Those of `names` that `name` could mean."""
+    if name in names:
+        return [name]
+    wanted = key(name)
+    if found := [other for other in names if key(other) == wanted]:
+        return found
+    if name.isdecimal():  # a spreadsheet makes 1 of 001
+        return [other for other in names if other.lstrip("0") == name.lstrip("0")]
+    repeats = [other for other in names if key(re.sub(r"_\d+$", "", other)) == wanted]
+    if len(repeats) > 1:
+        return repeats
+    return [other for other in names if key(other) == key(name + RENAMED)]
+
+
+def channel_matches(name: str, names: Sequence[str]) -> list[str]:
+    """As `matches`, and a bare name also means a decorated one, or the other way round.
+
+    `CD8 (Opal 540)` and `CD8` are one marker; `CD8 (Opal 540)` and `CD8 (Opal 620)` are two.
+    """
+    if found := matches(name, names):
+        return found
+    bare = key(parse(name).marker)
+    return [other for other in names if key(name) == key(parse(other).marker) or key(other) == bare]
+
+
+def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") -> str:
+    """The one of `names` that `name` means. `where` is the file or option that gave it."""
+    is_channel = kind.endswith(("marker", "channel"))
+    found = (channel_matches if is_channel else matches)(name, names)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise InputError(f"{where}: {name!r} could be {' or '.join(found)}; name one of them.")
+    by_key = {key(other): other for other in names}
+    nearest = [by_key[k] for k in difflib.get_close_matches(key(name), by_key, n=3, cutoff=0)]
+    hint = f"the nearest are {', '.join(nearest)}" if nearest else "the input has none"
+    raise InputError(f"{where}: unknown {kind} {name!r}; {hint}.")
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """A list for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

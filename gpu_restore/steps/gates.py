@@ -1,0 +1,193 @@
+"""The user's gates: which samples they name, and the thresholds that follow from them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gpu_restore.calls import AUTOMATIC, REMOVED
+from gpu_restore.errors import InputError
+from gpu_restore.markers.names import channel_matches, lookup, matches, some
+from gpu_restore.inputs.sampling import may_belong
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Place = tuple[str, str]  # a sample and a marker
+Panels = Mapping[str, Collection[str]]  # each sample's markers
+
+
+class Gate(NamedTuple):
+    sample: str  # empty for every sample
+    marker: str
+    threshold: Any  # a number, AUTOMATIC, or REMOVED in a correction that takes a gate away
+    carry: bool  # to the marker's other samples
+
+    @property
+    def place(self) -> Place:
+        return self.sample, self.marker
+
+    def removal(self) -> Gate:
+        return Gate(self.sample, self.marker, REMOVED, False)
+
+
+def named(gates: Iterable[Gate]) -> str:
+    return some([f"{gate.marker} in {gate.sample or 'every sample'}" for gate in gates])
+
+
+class GateBook(dict[Place, Gate]):
+    """Gates that agree with each other."""
+
+    @classmethod
+    def of(cls, rows: Iterable[Sequence]) -> GateBook:
+        book = cls()
+        book.correct(Gate(*row[:4]) for row in rows)
+        return book
+
+    @classmethod
+    def read(cls, path: Path) -> GateBook:
+        from gpu_restore.io.sheets.user_sheets import read_gates
+
+        return cls.of(read_gates(path, None).itertuples(index=False))
+
+    def write(self, path: Path) -> None:
+        from gpu_restore.io.sheets.user_sheets import write_gates
+
+        write_gates(self.values(), path)
+
+    def correct(self, gates: Iterable[Gate]) -> None:
+        """A marker is carried or has one gate for every sample, whichever was said last."""
+        for gate in gates:
+            self.pop(gate.place, None)
+            if gate.threshold == REMOVED or (gate.threshold == AUTOMATIC and not gate.sample):
+                continue
+            if gate.carry:
+                self.pop(("", gate.marker), None)
+            if not gate.sample:
+                carried = [own for own in self.values() if own.carry and own.marker == gate.marker]
+                self.update({own.place: own._replace(carry=False) for own in carried})
+            self[gate.place] = gate
+
+    def holds(self, correction: Gate) -> bool:
+        return self.get(correction.place, correction.removal()) == correction
+
+    def changes_from(self, earlier: GateBook) -> list[Gate]:
+        gone = [gate.removal() for at, gate in earlier.items() if at not in self]
+        return [*gone, *(gate for at, gate in self.items() if gate != earlier.get(at))]
+
+    def respelt(self, panels: Panels) -> GateBook:
+        """In a cohort's spelling, which can change when a slide is added."""
+
+        def spelt(typed: set[str], known: list[str], find: Any) -> dict[str, str]:
+            found = {name: find(name, known) for name in typed - {"", *known}}
+            return {name: fits[0] for name, fits in found.items() if len(fits) == 1}
+
+        samples = spelt({at[0] for at in self}, list(panels), matches)
+        markers = spelt(
+            {at[1] for at in self}, sorted(set().union(*panels.values())), channel_matches
+        )
+        return GateBook.of(
+            (samples.get(s, s), markers.get(m, m), *rest) for s, m, *rest in self.values()
+        )
+
+    def within(self, panels: Panels) -> GateBook:
+        """Those of these samples and markers. The others wait for theirs to come back."""
+        known = {**panels, "": set().union(*panels.values())}
+        return GateBook({at: g for at, g in self.items() if g.marker in known.get(g.sample, ())})
+
+
+@dataclass(frozen=True)
+class Gates:
+    """Those of one command."""
+
+    rows: list[Gate]
+    source: Any = None  # as the user gave it
+    where: str = "gates"  # for messages
+    repeated: frozenset[Place] = frozenset()  # in a report's file: those that it did not correct
+    new: Sequence[Gate] = ()  # those that the command itself gave, and not its folder
+
+    def named(self, panels: Panels, unknown: Sequence[str]) -> Gates:
+        """The gates under the samples' own names. `panels` has each sample's markers.
+
+        Gates for the slides in `unknown`, whose samples are not known, keep the name as typed.
+        """
+        samples = list(panels)
+        found: dict[tuple[str, str], Gate] = {}
+        for gate in self.rows:
+            typed, marker = gate[:2]
+            waits = any(may_belong(typed, slide) for slide in unknown)
+            if gate.place in self.repeated and typed not in ("", *panels):
+                continue
+            if typed and not (waits and not matches(typed, samples)):
+                gate = gate._replace(sample=lookup(typed, samples, self.where, "sample"))
+                if marker not in panels[gate.sample]:
+                    raise InputError(
+                        f"{self.where}: sample {gate.sample!r} has no {marker}; remove that gate."
+                    )
+            if found.setdefault((gate.sample, marker), gate) != gate:
+                raise InputError(
+                    f"{self.where}: {marker} in {gate.sample!r} has two gates; keep one."
+                )
+        return replace(self, rows=list(found.values()), new=list(found.values()))
+
+    def applied(self, found: pd.DataFrame) -> pd.DataFrame:
+        """The automatic thresholds with the gates in their place.
+
+        A sample's own gate comes before one for every sample, and before one that is carried.
+        """
+        import pandas as pd
+
+        place, book = pd.MultiIndex.from_frame(found[["sample", "marker"]]), GateBook.of(self.rows)
+        gates = [book.get(at) or book.get(("", at[1])) for at in place]
+        levels = [np.nan if not g or g.threshold == AUTOMATIC else g.threshold for g in gates]
+        manual = pd.Series(levels, found.index, float)
+        multiples, sources = self._carried(book, found.set_index(place)["unit"])
+        carried = found["marker"].map(multiples).astype(float) * found["unit"]
+        carried = carried.where([gate is None for gate in gates])
+        given = manual.fillna(carried)
+
+        table = found.assign(threshold=given.fillna(found["threshold"]))
+        for row in found[given.notna()].itertuples():
+            is_carried = pd.notna(carried[row.Index])
+            notes = [f"carried from {', '.join(sources[row.marker])}"] if is_carried else []
+            notes += (
+                [f"the automatic threshold was {row.threshold:.4g}"]
+                if pd.notna(row.threshold)
+                else []
+            )
+            table.loc[row.Index, ["status", "note"]] = (
+                "carried" if is_carried else "manual",
+                "; ".join(notes),
+            )
+        table.loc[given.notna(), ["uncertain", "doubt"]] = False, np.nan
+        # A gate where nothing could be estimated has the marker's usual ratio to its background.
+        usual = (
+            (table["background"] / table["threshold"]).groupby(table["marker"]).transform("median")
+        )
+        return table.assign(
+            background=table["background"].fillna(table["threshold"] * usual.fillna(1))
+        )
+
+    def _carried(
+        self, book: GateBook, units: pd.Series
+    ) -> tuple[dict[str, float], dict[str, list[str]]]:
+        """For each carried marker, its gates' mean multiple of the unit, and their samples."""
+        logs: dict[str, dict[str, float]] = {}
+        for gate in book.values():
+            if gate.carry and gate.place in units.index:
+                if np.isnan(unit := units[gate.place]):
+                    if gate not in self.new:  # an earlier command's gate must not refuse this one
+                        continue
+                    raise InputError(
+                        f"{self.where}: {gate.marker} in {gate.sample!r} has no background of its "
+                        "own to carry the gate from; carry another sample's."
+                    )
+                logs.setdefault(gate.marker, {})[gate.sample] = np.log(gate.threshold / unit)
+        multiples = {
+            marker: float(np.exp(np.mean(list(each.values())))) for marker, each in logs.items()
+        }
+        return multiples, {marker: list(each) for marker, each in logs.items()}
