@@ -19,8 +19,8 @@ from gpu_restore.cells.measure import measure_tile
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import segment_tile
 from gpu_restore.cells.survey import survey
-from gpu_restore.io.images.opening import open_image
 from gpu_restore.executor.self_check import check_backend
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.simulation.cohort import section
 from gpu_restore.simulation.slide import DIAMETER, Slide
 from gpu_restore.tools.bench import read_floor

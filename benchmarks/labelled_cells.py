@@ -11,8 +11,8 @@ import pandas as pd
 import gpu_restore
 from gpu_restore.api.table_steps import _load
 from gpu_restore.markers.names import key
-from gpu_restore.steps.screen import Cleaning, Screen
 from gpu_restore.restore import Sample
+from gpu_restore.steps.screen import Cleaning, Screen
 
 # One of each platform. They were first scored when the design was final.
 PUT_ASIDE = ("cycif-lymphoid", "vectra-phenoptr-a", "imc-pancreas", "mibi-tb")

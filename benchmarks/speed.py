@@ -12,8 +12,8 @@ from statistics import median
 import gpu_restore
 from benchmarks.common import main
 from benchmarks.processes import median_run, mosaic, timed_command, timed_python
-from gpu_restore.io.images.opening import open_image
 from gpu_restore.executor.progress import timed
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.tools.bench import read_floor
 
 SIZE, CHANNELS, REPEATS = 8192, 20, 5

@@ -4,7 +4,8 @@ import numpy as np
 from numba import njit
 
 from gpu_restore.backends.compiled import CAN_CACHE
-from gpu_restore.threads import blocks, each
+from gpu_restore.backends.protocol import Map
+from gpu_restore.window import blocks
 
 _LARGEST_MAP = 4096  # squares along a side
 _FARTHEST = 6.0  # squares of three cells, beyond which a cell is no neighbour
@@ -48,7 +49,7 @@ def squares_of(xy: np.ndarray, cells: float) -> tuple[np.ndarray, np.ndarray, fl
 
 
 def nearest(
-    xy: np.ndarray, rows: np.ndarray, count: int, reach: float = np.inf
+    xy: np.ndarray, rows: np.ndarray, count: int, reach: float = np.inf, each: Map = map
 ) -> np.ndarray | None:
     """The rows of so many nearest cells of each of `rows`; its own row for any that it lacks.
 
@@ -69,7 +70,7 @@ def nearest(
         asked = (xy[rows[some]] - corner) / side
         _find_nearest(asked, rows[some], *grid, min(reach / side, _FARTHEST), near[some])
 
-    each(look_up, blocks(len(rows), _BLOCK), _BLOCK)
+    list(each(look_up, blocks(len(rows), _BLOCK)))
     return near
 
 

@@ -61,3 +61,8 @@ def tiles(
     for y in range(area.y0 - area.y0 % tile[0], area.y1, tile[0]):
         for x in range(area.x0 - area.x0 % tile[1], area.x1, tile[1]):
             yield Window(y, min(y + tile[0], shape[0]), x, min(x + tile[1], shape[1]))
+
+
+def blocks(count: int, size: int) -> list[slice]:
+    """Slices of that size that cover so many rows. Even a table without rows has one."""
+    return [slice(start, min(start + size, count)) for start in range(0, count or 1, size)]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.calls import calls
-from gpu_restore.markers.channel import SUFFIXES
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.markers.channel import SUFFIXES
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -3,8 +3,10 @@
 `name_cells` weighs its calls by those, so that it gives what `run` gives.
 """
 
-from collections.abc import Callable
 from typing import Any, Self
+
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.steps.slide_cells import SlideCells
 
 _KEY = "gpu_restore_origin"
 
@@ -12,7 +14,7 @@ _KEY = "gpu_restore_origin"
 class Origin(str):
     """It is text so that pandas can compare, copy and save it as one of a table's `attrs`."""
 
-    cells: Callable[[], Any]
+    cells: ResultsFolder | list[SlideCells]
     thresholds: Any
 
     def __deepcopy__(self, _: dict) -> Self:
@@ -21,8 +23,14 @@ class Origin(str):
     def __reduce__(self) -> tuple:
         return str, (str(self),)
 
+    def slide_of(self, sample: str) -> SlideCells | None:
+        if isinstance(self.cells, list):
+            return next((slide for slide in self.cells if sample in slide.samples), None)
+        slide = self.cells.samples.get(sample)
+        return None if slide is None else SlideCells.stored(self.cells, slide)
 
-def remember(normalized: Any, cells: Callable[[], Any], thresholds: Any) -> None:
+
+def remember(normalized: Any, cells: ResultsFolder | list[SlideCells], thresholds: Any) -> None:
     normalized.attrs[_KEY] = origin = Origin(f"{id(thresholds):x}")
     origin.cells, origin.thresholds = cells, thresholds
 

@@ -3,9 +3,14 @@
 import inspect
 import textwrap
 from collections.abc import Callable
-from typing import TypeVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from gpu_restore.backends.protocol import Result
 
 Function = TypeVar("Function", bound=Callable)
+Keywords = ParamSpec("Keywords")
+Options = TypeVar("Options")
 
 SHARED = {
     "images": "A path, URL or array (channels first), a list of them, a dict from slide names to "
@@ -26,8 +31,7 @@ SHARED = {
     "mask": "Labels of cells that were segmented elsewhere. Their ids are kept.",
     "nuclear_mask": "Nuclei for the cells of `mask`, matched to them by overlap.",
     "pixel_size": "The width of a pixel in \u00b5m, in place of the file's own. It helps to "
-    "estimate the "
-    "size of nuclei, and to lay regions over positions in \u00b5m.",
+    "estimate the size of nuclei, and to lay regions over positions in \u00b5m.",
     "exclude": "Channels that are measured but are no markers, so get no threshold.",
     "tma": "Find the cores of a tissue microarray, and make each a sample.",
     "regions": "A GeoJSON file whose outlines are the samples of one slide.",
@@ -56,7 +60,8 @@ SHARED = {
     "backend": '"cuda", "numpy", or "auto" for the GPU if there is one. "cuda" never falls back.',
     "tile": "The side of a tile in pixels, from 16 to 16,384. It changes no result, and by default "
     "is fitted to the machine.",
-    "workers": "The number of threads. By default one for each core.",
+    "workers": "The most threads that work at once, those of libraries included. By default one "
+    "for each core.",
     "scheduler": "A Dask cluster to run on: its address, or a `Client`.",
     "progress": "Whether to say what was understood of the inputs, and show progress bars.",
 }
@@ -76,3 +81,22 @@ def documented(**own: str) -> Callable[[Function], Function]:
         return function
 
     return add
+
+
+def takes(
+    options: Callable[Keywords, Options], **own: str
+) -> Callable[[Callable[[Options], Result]], Callable[Keywords, Result]]:
+    """Make a `documented` public function, whose arguments are the fields of that dataclass."""
+
+    def decorate(function: Callable[[Options], Result]) -> Callable[Keywords, Result]:
+        @wraps(function)
+        def public(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result:
+            return function(options(*arguments, **keywords))
+
+        returns = inspect.signature(function).return_annotation
+        vars(public)["__signature__"] = inspect.signature(options).replace(
+            return_annotation=returns
+        )
+        return documented(**own)(public)
+
+    return decorate

@@ -12,8 +12,8 @@ from skimage.segmentation import mark_boundaries
 from gpu_restore.calls import is_positive
 from gpu_restore.errors import InputError
 from gpu_restore.io.results.called import nuclear_channel
-from gpu_restore.io.tables.cell_files import CENTROID, column_names
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.tables.cell_files import CENTROID, column_names
 from gpu_restore.markers.names import lookup
 from gpu_restore.phenotype.clusters import NO_CLUSTER
 from gpu_restore.report.page import COLOURS

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from gpu_restore.api.origin import remember
 from gpu_restore.calls import IMPOSSIBLE
 from gpu_restore.io.images.lazy import LazyImage
-from gpu_restore.io.results.records import finished
-from gpu_restore.io.results.reader import ResultsFolder, counted, is_edited
-from gpu_restore.markers.names import some
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.results.records import finished, is_edited
+from gpu_restore.markers.names import counted, some
 from gpu_restore.report.page import Html, table, tag
 from gpu_restore.window import Window
 
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from pandas import DataFrame
     from plotly.graph_objects import Figure
-
-    from gpu_restore.steps.slide_cells import SlideCells
 
 _DOUBTS_PRINTED, _ROWS_IN_A_NOTEBOOK = 3, 10
 
@@ -59,15 +56,12 @@ class Results(ResultsFolder):
         metadata: bool = False,
     ) -> DataFrame:
         """The rows of `cells`, divided by their thresholds: a cell above 1 is positive."""
+        from gpu_restore.api.origin import remember
+
         table = super().normalized(slide, columns, metadata=metadata)
         if not is_edited(self.path / "thresholds.csv", self.normalization):
-            remember(table, self._slide_cells, self.thresholds)
+            remember(table, self, self.thresholds)
         return table
-
-    def _slide_cells(self) -> Iterator[SlideCells]:
-        from gpu_restore.steps.slide_cells import SlideCells
-
-        return (SlideCells.stored(self, slide) for slide in self.slides)
 
     def to_anndata(self) -> AnnData:
         """The whole cohort in memory, laid out as the h5ad export is."""

@@ -1,6 +1,7 @@
 """The single steps on cells: thresholds, normalized values, clusters and names, all in memory."""
 
 import warnings
+from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -12,29 +13,40 @@ import pyarrow as pa
 
 from gpu_restore.api.arrays import like
 from gpu_restore.api.origin import Origin, origin_of, remember
-from gpu_restore.api.parameters import documented
+from gpu_restore.api.parameters import documented, takes
+from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.executor.opening import open_executor
+from gpu_restore.host import is_cupy, on_host, wait_for
+from gpu_restore.inputs.naming import as_names
+from gpu_restore.inputs.options import NormalizeOptions, ThresholdOptions
+from gpu_restore.inputs.sampling import sample_name
+from gpu_restore.inputs.tables import (
+    load_table,
+    open_tables,
+    prefix_samples,
+    sharing_samples,
+    table_record,
+)
 from gpu_restore.inputs.types import (
     AnyArray,
     BackendName,
-    Gates,
     Markers,
-    Method,
     Names,
     OnGpu,
-    Pairs,
-    Rule,
     Rules,
-    Scope,
     Tables,
 )
-from gpu_restore.backends import get_backend
-from gpu_restore.markers.channel import SUFFIXES
-from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.host import is_cupy, on_host, wait_for
-from gpu_restore.io.tables.cell_files import column_names, read_column, read_positions, rows_by_index, text
 from gpu_restore.io.sheets.panel import OWN_COLUMNS, make_panel
-from gpu_restore.io.results.records import Outcomes
 from gpu_restore.io.sheets.user_sheets import read_rules
+from gpu_restore.io.tables.cell_files import (
+    column_names,
+    read_column,
+    read_positions,
+    rows_by_index,
+    text,
+)
+from gpu_restore.limits import check_clusters
+from gpu_restore.markers.channel import SUFFIXES
 from gpu_restore.markers.names import lookup
 from gpu_restore.phenotype.built_in import built_in_rules
 from gpu_restore.phenotype.cell_types import Naming
@@ -44,25 +56,12 @@ from gpu_restore.phenotype.clusters import (
     fit_clusters,
     numbering_by_size,
 )
-from gpu_restore.executor.progress import ignore
-from gpu_restore.executor.opening import open_runner
-from gpu_restore.steps.workspace import InMemory
-from gpu_restore.inputs.naming import as_names
-from gpu_restore.steps.choices import check_clusters, read_choices
-from gpu_restore.pipeline.normalize.cohort import check_samples
-from gpu_restore.steps.divide import Divided, divide
-from gpu_restore.steps.screen import Cleaning, screen
-from gpu_restore.steps.slide_cells import Cohort, SlideCells
-from gpu_restore.pipeline.normalize.tables import (
-    load_table,
-    open_tables,
-    prefix_samples,
-    sharing_samples,
-    table_record,
-)
-from gpu_restore.steps.thresholds import gate_cohort
-from gpu_restore.inputs.sampling import Sampling, sample_name
 from gpu_restore.restore import cells_per_sample, representative
+from gpu_restore.steps.choices import markers_of, read_gating
+from gpu_restore.steps.divide import Divided, divide
+from gpu_restore.steps.screen import Cleaning, Screen
+from gpu_restore.steps.slide_cells import SlideCells, each_slide_table
+from gpu_restore.steps.thresholds import gate_cohort
 
 _TABLE = (
     "What `measure` returned, or any other table of linear intensities: a DataFrame, path or "
@@ -74,48 +73,23 @@ _NORMALIZED = (
 _PICKED = "The columns to use, if you have added others; or the names of an array's columns."
 
 
-@documented(table=f"{_TABLE} Several slides go in a list, or in a dict by their names.")
-def find_thresholds(
-    table: Tables,
-    *,
-    markers: Markers | None = None,
-    sample_column: str | None = None,
-    exclude: Names = (),
-    pairs: Pairs | None = None,
-    gates: Gates | None = None,
-    method: Method = "ssc",
-    rule: Rule = "background",
-    scope: Scope = "local",
-    levelling: bool = True,
-    keep_artefacts: bool = False,
-    backend: BackendName = "auto",
-    workers: int | None = None,
-) -> pd.DataFrame:
+@takes(
+    ThresholdOptions, table=f"{_TABLE} Several slides go in a list, or in a dict by their names."
+)
+def find_thresholds(options: ThresholdOptions) -> pd.DataFrame:
     """A row for each sample and marker, as `thresholds.csv` has it.
 
     The samples of a cohort inform each other, so give them all at once.
     """
-    slides, outcomes = _load(table, markers, sample_column, as_names(exclude))
-    panels = [slide.channels for slide in slides]
-    choices = read_choices(
-        panels,
-        pairs=pairs,
-        gates=gates,
-        method=method,
-        rule=rule,
-        scope=scope,
-        levelling=levelling,
-        keep_artefacts=keep_artefacts,
-    )
-    named_gates = check_samples(outcomes, choices)
-    with open_runner(backend, workers, local=True) as runner:
-        cohort, screened, (thresholds, _, _) = gate_cohort(
-            Cohort(slides, runner), choices, named_gates, ignore
-        )
-        for slide, screening in zip(slides, screened, strict=True):
-            for note in screening.warnings:
-                warnings.warn(f"{slide.slide}: {note}", InputWarning, stacklevel=2)
-        shares = cohort.map(Divided.shares, divide(cohort, thresholds))
+    slides = _load(options.table, options.markers, options.sample_column, options.exclude)
+    how = read_gating(markers_of(slide.record.channels for slide in slides), options)
+    how = replace(how, gates=how.gates.for_cohort({s.record.name: s.record for s in slides}))
+    with open_executor(options.backend, options.workers, local=True) as executor:
+        slides, screenings, _, thresholds, *_ = gate_cohort(slides, how, executor)
+        shares = each_slide_table(Divided.shares, divide(slides, thresholds), slides, executor)
+    for slide, screening in zip(slides, screenings, strict=True):
+        for note in screening.warnings:
+            warnings.warn(f"{slide.record.name}: {note}", InputWarning, stacklevel=3)
     return thresholds.assign(positive_fraction=np.concatenate(shares).ravel())
 
 
@@ -154,24 +128,19 @@ def apply_thresholds(
     if isinstance(table, np.ndarray) or is_cupy(table):
         return _divide_array(table, thresholds, markers)
     wide = _by_sample(thresholds)
-    names, parts, index = (
-        list(wide.columns),
-        [],
-        getattr(table, "obs_names", getattr(table, "index", None)),
-    )
-    origins: list[SlideCells] = []
-    for slide in _load(table, markers, sample_column, ())[0]:
-        rows = wide.loc[
-            [lookup(name, list(wide.index), "`thresholds`", "sample") for name in slide.samples]
-        ]
-        slide = _judged_as(slide, thresholds, rows)
-        found = screen(slide, Cleaning(levelling, keep_artefacts))
-        slide, levels = replace(slide, levellings=found.levellings), rows.to_numpy(float)
-        divided = Divided(slide, names, levels, levels, levels)  # only the first is used here
-        origins.append(slide)
-        parts += [pa.table(batch).to_pandas() for batch in divided.batches()]
-    normalized = pd.concat(parts, ignore_index=True)
-    remember(normalized, lambda: origins, thresholds)
+    parts, origins = [], []
+    for slide in _load(table, markers, sample_column, ()):
+        own = [lookup(name, list(wide.index), "`thresholds`", "sample") for name in slide.samples]
+        screen = Screen(
+            _judged_as(slide, thresholds, wide.loc[own]), Cleaning(levelling, keep_artefacts)
+        )
+        deque(screen.usable(), 0)
+        levels = wide.loc[own].to_numpy(float)  # in place of backgrounds and doubts too
+        parts += Divided(screen.slide, list(wide.columns), levels, levels, levels).batches()
+        origins.append(screen.slide)
+    normalized = pd.concat([pa.table(batch).to_pandas() for batch in parts], ignore_index=True)
+    remember(normalized, origins, thresholds)
+    index = getattr(table, "obs_names", getattr(table, "index", None))
     return normalized.set_axis(index) if isinstance(index, pd.Index) else normalized
 
 
@@ -206,8 +175,8 @@ def cluster(
     by_sample = [values[rows] for rows in _by_sample_rows(frame, usable)]
     limit = cells_per_sample(len(by_sample))
     subsamples = [cells[representative(cells, limit)] for cells in by_sample]
-    with open_runner(backend, 1, local=True) as runner:
-        model = runner.call(fit_clusters, subsamples, clusters, runner.backend)
+    with open_executor(backend, 1, local=True) as executor:
+        model = executor.call(fit_clusters, subsamples, clusters, executor.backend)
         found = np.where(usable, assign_clusters(model, values), NO_CLUSTER)
     sizes = np.bincount(found[found != NO_CLUSTER], minlength=len(model.centres))
     found = numbering_by_size(sizes)[found]
@@ -262,7 +231,7 @@ def _surroundings(
         "to name them by these values alone."
     )
     sample = cells["Sample"].iloc[0]
-    slide = origin and next((s for s in origin.cells() if sample in s.samples), None)
+    slide = origin and origin.slide_of(sample)
     if not origin or not slide:
         raise refusal
     table = origin.thresholds
@@ -287,22 +256,25 @@ def _by_sample_rows(frame: pd.DataFrame, usable: np.ndarray) -> list[np.ndarray]
 
 
 def _load(
-    tables: Tables, markers: Markers | None, sample_column: str | None, exclude: Sequence[str]
-) -> tuple[list[SlideCells], Outcomes]:
-    slides, outcomes, workspace = [], Outcomes(), InMemory(get_backend("numpy"))
-    opened = open_tables(tables, sample_column, markers, exclude, None, Sampling())
+    tables: Tables, markers: Markers | None, sample_column: str | None, exclude: Names
+) -> list[SlideCells]:
+    options = NormalizeOptions(
+        tables, markers=markers, sample_column=sample_column, exclude=exclude
+    )
+    slides, opened = [], open_tables(options)
     loaded = {slide.name: load_table(slide) for slide in opened}
     shares = sharing_samples({name: samples for name, (_, samples) in loaded.items()}, {})
-    for number, slide in enumerate(opened):
+    for slide in opened:
         batch, samples = loaded[slide.name]
         if shares[slide.name]:
             prefix_samples(batch, slide.name)
             samples = [sample_name(slide.name, sample) for sample in samples]
         count, samples = len(batch["CellID"]), samples or [slide.name]
         batch.setdefault("Sample", text(samples, np.zeros(count, np.int8)))
-        outcomes[slide.name] = record = table_record(slide, count, samples, samples)
-        slides.append(SlideCells.open(number, record, pa.table(batch), workspace))
-    return slides, outcomes
+        slides.append(
+            SlideCells.open(table_record(slide, count, samples, samples), pa.table(batch))
+        )
+    return slides
 
 
 def _by_sample(thresholds: pd.DataFrame) -> pd.DataFrame:
@@ -322,20 +294,23 @@ def _by_sample(thresholds: pd.DataFrame) -> pd.DataFrame:
 
 def _judged_as(slide: SlideCells, thresholds: pd.DataFrame, rows: pd.DataFrame) -> SlideCells:
     """The slide with the markers that the thresholds are for, each in their compartment."""
-    names = [channel.name for channel in slide.channels]
+    names = [channel.name for channel in slide.record.channels]
     for marker in rows.columns[rows.notna().any()].difference(names):
-        raise InputError(f"{slide.slide} has no column {marker!r}, which has a threshold.")
+        raise InputError(f"{slide.record.name} has no column {marker!r}, which has a threshold.")
     given = thresholds[thresholds["sample"].isin(rows.index)]
     judged = dict(zip(given["marker"], given.get("compartment", ()), strict=False))
-    judged = {
-        marker: part for marker, part in judged.items() if part in SUFFIXES and marker in names
-    }
-    for column in {marker + SUFFIXES[part] for marker, part in judged.items()} - set(
-        column_names(slide.table)
-    ):
-        raise InputError(f"{slide.slide} has no column {column!r}, which its threshold is for.")
-    channels = [replace(channel, marker=channel.name in rows.columns) for channel in slide.channels]
-    return replace(slide, channels=channels, compartments=slide.compartments | judged)
+    judged = {m: part for m, part in judged.items() if part in SUFFIXES and m in names}
+    needed = {marker + SUFFIXES[part] for marker, part in judged.items()}
+    for column in needed - set(column_names(slide.table)):
+        raise InputError(
+            f"{slide.record.name} has no column {column!r}, which its threshold is for."
+        )
+    channels = [
+        replace(channel, marker=channel.name in rows.columns) for channel in slide.record.channels
+    ]
+    return SlideCells(
+        replace(slide.record, channels=channels), slide.table, slide.compartments | judged
+    )
 
 
 def _divide_array(table: Any, thresholds: pd.DataFrame, markers: Markers | None) -> Any:

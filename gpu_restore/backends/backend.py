@@ -20,6 +20,9 @@ class Backend:
 
     name: str
 
+    def describe(self) -> str:
+        return self.device.describe()
+
     def _family(self, family: str) -> Any:
         return import_module(f"gpu_restore.backends.{self.name}.{family}")
 

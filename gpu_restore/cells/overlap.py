@@ -8,8 +8,8 @@ cell never lends it a nuclear marker.
 import numpy as np
 from numba import njit
 
-from gpu_restore.backends.numpy.labels import compact
 from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.numpy.labels import compact
 
 # The pixels that a nucleus shares with a cell; cell 0 is the ground between the cells.
 OVERLAP = np.dtype([("nucleus", np.uint64), ("cell", np.uint64), ("pixels", np.int64)])

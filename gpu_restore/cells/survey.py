@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.backends import Backend
+from gpu_restore.backends.protocol import Map
 from gpu_restore.cells.networks import CURVE, LIGHT
 from gpu_restore.cells.nucleus_size import (
     WIDTHS,
@@ -18,12 +19,11 @@ from gpu_restore.cells.nucleus_size import (
     other_width,
     typical_width,
 )
-from gpu_restore.cells.patches import PATCH, Patches, Reader, find_patches
+from gpu_restore.cells.patches import Patches, Reader, find_patches
 from gpu_restore.cells.recipe import FINE, NARROWEST, WIDEST, Recipe, check_sizes
 from gpu_restore.cells.saturation import find_ceiling, is_debris, is_dust, without
 from gpu_restore.cells.segment import segment_tile
 from gpu_restore.host import on_host
-from gpu_restore.threads import each
 from gpu_restore.window import Window
 
 USUAL_DIAMETER = 15.0  # for a slide with nothing to measure
@@ -38,11 +38,12 @@ def survey(
     diameter: float | None = None,
     expand: int | None = None,
     pixel_size: float | None = None,
+    each: Map = map,
 ) -> Recipe:
     """The slide's recipe. `read` gives windows of the nuclear channel; `pixel_size` is in µm."""
     check_sizes(diameter, expand)
     seen = find_patches(lambda window: on_host(read(window)), shape)
-    slide = _Slide(read, shape, backend, diameter, pixel_size, seen)
+    slide = _Slide(read, shape, backend, diameter, pixel_size, each, seen)
     recipe = _from_tissue(slide) if seen.patches else None
     if recipe and not recipe.other_diameter:
         window = seen.patches[0].window
@@ -59,11 +60,12 @@ class _Slide:
     backend: Backend
     diameter: float | None  # as the user gave it
     pixel_size: float | None
+    each: Map
     seen: Patches
     ceiling: float | None = None
 
 
-class _Found(NamedTuple):
+class _Trial(NamedTuple):
     recipe: Recipe
     measured: float  # the diameter, even if one was given
     nuclei: np.ndarray  # rows of y, x and size
@@ -81,7 +83,7 @@ def _from_tissue(slide: _Slide) -> Recipe | None:
     return None if small and ceiling is not None and is_dust(seen, ceiling) else found.recipe
 
 
-def _search(slide: _Slide) -> _Found | None:
+def _search(slide: _Slide) -> _Trial | None:
     tissue = np.concatenate([patch.bins[patch.tissue] for patch in slide.seen.patches])
     if len(tissue) == 0:
         return None
@@ -102,20 +104,19 @@ def _search(slide: _Slide) -> _Found | None:
     return sparse if is_alike or not found else found
 
 
-def _trial(slide: _Slide, *levels: float) -> _Found | None:
+def _trial(slide: _Slide, *levels: float) -> _Trial | None:
     """The recipe from the nuclei that are found with these guesses at the floor and the light."""
     rough = _recipe(slide, USUAL_DIAMETER, *levels)
     windows = [patch.window for patch in slide.seen.patches]
-    size = PATCH**2
-    by_patch = each(lambda w: area_by_width(slide.read(w), w, rough, slide.backend), windows, size)
-    areas = np.sum(by_patch, axis=0)
+    by_patch = slide.each(lambda w: area_by_width(slide.read(w), w, rough, slide.backend), windows)
+    areas = np.sum(list(by_patch), axis=0)
     areas[min(slide.shape) < 4 * WIDTHS] = 0  # from afar, a small image is one blob
     if not (slide.diameter or areas.any()):
         return None
     # In coarse steps, so that where the patches happen to lie seldom changes the trial.
     guess = slide.diameter or _in_steps(typical_width(areas, slide.pixel_size))
     trial = _recipe(slide, guess, *levels)
-    parts = each(lambda window: _nuclei(slide, window, trial), slide.seen.windows, size)
+    parts = slide.each(lambda window: _nuclei(slide, window, trial), slide.seen.windows)
     nuclei, inside, around = (np.hstack(column) for column in zip(*parts, strict=True))
     if not (inside.size and around.size):
         return None
@@ -129,7 +130,7 @@ def _trial(slide: _Slide, *levels: float) -> _Found | None:
     measured = round(float(np.exp(np.average(np.log(sizes), weights=sizes))), 2)
     recipe = _recipe(slide, slide.diameter or measured, floor, light)
     other = other_width(areas, recipe.diameter)
-    return _Found(replace(recipe, other_diameter=other), measured, nuclei)
+    return _Trial(replace(recipe, other_diameter=other), measured, nuclei)
 
 
 def _first_levels(seen: Patches, tissue: np.ndarray) -> tuple[float, float]:

@@ -1,17 +1,16 @@
-"""Drive slides side by side, so that one bad slide does not cost the rest of a cohort."""
+"""Work on slides side by side, in such a way that a bad one does not cost the rest of a cohort."""
 
 import statistics
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from functools import partial
-from typing import TypeVar
+from concurrent.futures import CancelledError
 
+from tqdm import tqdm
+
+from gpu_restore.backends.protocol import Item, Result
 from gpu_restore.errors import BackendError, DeviceMemoryError, GpuRestoreError
-from gpu_restore.executor.progress import Advance, bar
-from gpu_restore.executor.executor import Runner
+from gpu_restore.executor.executor import Executor
+from gpu_restore.executor.progress import Advance
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _SMALLEST_RETRY = 128
 
 
@@ -27,43 +26,30 @@ def attempt(work: Callable[..., Result], *arguments: object) -> tuple[Result | N
         return None, f"{type(error).__name__}: {error}"
 
 
-def attempt_each(
+def each_slide(
     work: Callable[[Item, Advance], Result],
     slides: Sequence[Item],
     shapes: Sequence[tuple[int, int]],
-    runner: Runner,
-    title: str,
-    progress: bool,
-) -> list[tuple[Result | None, str]]:
-    """As `drive_each`, with the outcomes that `attempt` gives."""
-    return drive_each(partial(attempt, work), slides, shapes, runner, title, progress)
-
-
-def drive_each(
-    work: Callable[[Item, Advance], Result],
-    slides: Sequence[Item],
-    shapes: Sequence[tuple[int, int]],
-    runner: Runner,
-    title: str,
-    progress: bool,
+    executor: Executor,
+    shown: tqdm,
 ) -> list[Result]:
-    """`work` runs for every slide on a thread of the driver, and hands tasks to `runner`."""
+    """`work` for every slide, on this process's threads. It reports to the bar that is `shown`.
+
+    At least two are under way, so that one's table is written while the next one's pixels are read.
+    More are only if that keeps the workers busy: a finished slide is safe from a kill.
+    """
     sizes = [height * width for height, width in shapes]
-    # Enough slides at a time to keep all workers busy, but few, so that each finishes soon.
     tiles_each = max(1.0, statistics.median(sizes) / 2048**2)
-    at_once = 1 + max(1, int(runner.workers / tiles_each))
-    with bar(title, sum(sizes), progress) as shown, ThreadPoolExecutor(at_once) as drivers:
 
-        def drive(slide: Item, size: int) -> Result:
-            return work(slide, lambda share: shown.update(share * size))
-
+    def drive(place: int) -> Result:
         try:
-            outcomes = list(drivers.map(drive, slides, sizes))
+            return work(slides[place], lambda part: shown.update(part * sizes[place] / total))
         except BaseException:
-            runner.stopping.set()
+            executor.stopping.set()
             raise
-        shown.update(shown.total - shown.n)
-    return outcomes
+
+    total, at_once = sum(sizes), 1 + max(1, int(executor.workers / tiles_each))
+    return executor.map(drive, range(len(slides)), at_once=at_once)
 
 
 def shrinking_tile(work: Callable[[int], Result], tile: int) -> tuple[Result, int]:

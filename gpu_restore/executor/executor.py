@@ -1,139 +1,210 @@
-"""Run functions as tasks: on threads here, on processes and clusters in the files beside it."""
+"""The one way to run work in parallel. Stages are handed an `Executor`, and call its methods."""
+
+from __future__ import annotations
 
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+
+import psutil
 
 from gpu_restore.backends import Backend
-from gpu_restore.errors import BackendError, DeviceMemoryError
-from gpu_restore.executor.heap import hand_back_freed_memory
+from gpu_restore.backends.protocol import Item, Map, Result
+from gpu_restore.errors import DeviceMemoryError
 from gpu_restore.executor.progress import Advance, ignore
+from gpu_restore.executor.remote import Processes, Remote
 from gpu_restore.executor.self_check import check_backend
-from gpu_restore.threads import allowing
 
-_SURELY_FREE = 1 << 30
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+_WORTH_THREADS = 20_000  # cells; with fewer, threads mostly wait for Python's lock
+_MOST_AHEAD = 6  # results that wait in memory
+# With fewer small slides, starting the processes takes longer than they save.
+FEWEST_SLIDES, FEWEST_ON_FEW_CORES, _FEW_CORES = 20, 64, 3
+_PROCESS_BYTES = 500e6  # its libraries and a slide
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-class Runner(ABC):
-    """Workers that any number of driver threads can share."""
+class Executor:
+    """A pool of threads, and perhaps `remote` workers in other processes.
 
-    shares_memory = False  # whether tasks run in this process
+    A task may call `map` itself. Its thread then works through those items, and idle threads join
+    in. So slides, their tiles and their markers share the same `workers` threads. An executor that
+    is sent to a remote worker arrives as that process's own threads.
+    """
 
-    def __init__(self, backend: Backend, workers: int) -> None:
-        self.backend = backend
-        self.workers = workers
-        self.stopping = threading.Event()  # set it to drop the tasks that have not begun
-        self.device = self.call(_describe, backend)  # a device that fails its check fails here
+    def __init__(self, backend: Backend, workers: int, remote: Remote | None = None) -> None:
+        self.backend, self.workers, self.remote = backend, workers, remote
+        self.stopping = threading.Event()  # once set, no task begins
+        # With remote workers these threads only wait, and a spare one keeps a task in the queue.
+        self._threads = workers + bool(remote)
+        self._pool = ThreadPoolExecutor(self._threads, "gpu_restore")
+        self._owner: int | None = threading.get_ident()  # only waits, so that it hears Ctrl-C
+        self._on_processes: Executor | None = None
 
-    @property
-    def map_backend(self) -> Backend:
-        """The backend that the tasks of `map` may use."""
-        return self.backend
-
-    def require_access(self, folder: Path) -> None:
-        if not self.call(Path.is_dir, folder):
-            raise BackendError(
-                f"The cluster's workers cannot see {folder.parents[1]}; "
-                "write the results to a disk that all nodes share."
-            )
+    def __reduce__(self) -> tuple:
+        assert self.remote
+        return _in_worker, (self.remote.backend, self.remote.threads_each)
 
     def map(
         self,
         function: Callable[[Item], Result],
-        items: Sequence[Item],
+        items: Iterable[Item],
         advance: Advance = ignore,
         at_once: int | None = None,
     ) -> list[Result]:
-        """`function` of every item, in order. `advance` hears of each share that finishes."""
-        if not items:
+        """`function` of every item, in order, on this process's threads."""
+        waiting = deque(enumerate(items))
+        results: list = [None] * len(waiting)
+        errors: list[BaseException] = []
+
+        def work() -> None:
+            while not errors:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                try:
+                    results[index] = self._task(function, item)
+                except BaseException as error:
+                    errors.append(error)
+                advance(1 / len(results))
+
+        helps = threading.get_ident() != self._owner
+        threads = min(len(results), self._threads, at_once or len(results))
+        helpers = [self._offer(work) for _ in range(threads - helps)]
+        try:
+            work() if helps else wait(helpers)
+        except KeyboardInterrupt:
+            self.stopping.set()
+            raise
+        finally:
+            _withdraw(helpers)
+        if errors:
+            raise next((e for e in errors if not isinstance(e, CancelledError)), errors[0])
+        if not results:
             advance(1.0)
-            return []
-        spare = self.spare_threads(min(len(items), at_once or len(items)))
-        calls = [partial(_task, self.map_backend, spare, function, item) for item in items]
-        return self._run(calls, partial(advance, 1 / len(items)), at_once)
+        return results
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """One call, on a worker."""
-        task = partial(_task, self.backend, self.spare_threads(1), function, *arguments)
-        return self._run([task], lambda: None, 1)[0]
+    def map_for(self, cells: int) -> Map:
+        """`map` for the parts of one sample, or the built-in one if it is too small to gain."""
+        return self.map if cells >= _WORTH_THREADS else map
 
-    def spare_threads(self, tasks: int) -> int:
-        """How many threads each of so many tasks may use, so that together they use all."""
-        return max(1, self.workers // tasks)
+    def ahead(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """As `map`, for large results that are used one by one while the next few are made."""
+        if self.workers == 1:
+            yield from map(function, items)
+            return
+        coming: deque[tuple[Item, Future]] = deque()
 
-    def fitting(self, tasks: int, size: float) -> int:
-        """How many of these tasks, of so many bytes each, may run at once. It makes room."""
-        if size * min(tasks, self.workers) <= _SURELY_FREE:
-            return self.workers
-        hand_back_freed_memory()
-        if tasks == 1:  # spares one large slide the slow import below
-            return 1
-        from distributed.system import MEMORY_LIMIT  # it knows a container's and a job's limits
-
-        return int(max(1, min(self.workers, MEMORY_LIMIT // 2 // size)))
-
-    @abstractmethod
-    def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list: ...
-
-    def _feed(
-        self, submit: Callable[..., Future], calls: Sequence, done: Callable, at_once: int | None
-    ) -> list:
-        """Give a local pool the calls, a few at a time. `done` gets each result as it comes."""
-        futures: list[Future] = []
-        running: set[Future] = set()
-
-        def wait_until(most: int) -> None:
-            while len(running) > most:
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    running.remove(future)
-                    done(future.result())
+        def first() -> Result:
+            for place, (item, future) in enumerate(list(coming)):
+                if not coming[0][1].done() and future.cancel():  # no other thread has begun it
+                    coming[place] = item, Future()
+                    coming[place][1].set_result(function(item))
+            return coming.popleft()[1].result()
 
         try:
-            for call in calls:
-                # A few more than the workers, so that none waits for this thread between tasks.
-                wait_until(at_once - 1 if at_once else self.workers + self.workers // 4)
-                if self.stopping.is_set():
-                    raise CancelledError
-                futures.append(submit(call))
-                running.add(futures[-1])
-            wait_until(0)
+            for item in items:
+                coming.append((item, self._offer(partial(function, item))))
+                if len(coming) > min(self.workers, _MOST_AHEAD):
+                    yield first()
+            while coming:
+                yield first()
         finally:
-            wait(running)  # after a failure, nothing may still be writing
-        return [future.result() for future in futures]
+            _withdraw([future for _, future in coming])
+
+    def distribute(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        advance: Advance = ignore,
+        memory: float = 0,
+    ) -> list[Result]:
+        """As `map`, but on the remote workers if there are any, so all must pickle.
+
+        A task holds about `memory` bytes, and no more run at once than fit in this machine.
+        """
+        at_once = _fitting(memory) if memory and not self.is_cluster else None
+        if self.remote and items:
+            with suppress(BrokenExecutor):  # a process has died, perhaps for want of memory
+                task = partial(self._task, function)
+                return self.remote.map(task, items, advance, at_once, self.stopping)
+        return self.map(function, items, advance, at_once)
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """`distribute` for one call."""
+        return self.distribute(_call, [partial(function, *arguments)])[0]
+
+    @property
+    def is_cluster(self) -> bool:
+        return bool(self.remote) and not isinstance(self.remote, Processes)
+
+    def for_small_slides(self, count: int) -> Executor:
+        """One with a process for each worker if there are many such slides, and else this one.
+
+        Python's overhead for each slide holds its global lock, so threads would take turns.
+        """
+        fewest = FEWEST_SLIDES if self.workers > _FEW_CORES else FEWEST_ON_FEW_CORES
+        if count < fewest or self.remote or self.workers == 1:
+            return self
+        if not self._on_processes:
+            workers = min(self.workers, _fitting(_PROCESS_BYTES))
+            self._on_processes = Executor(self.backend, workers, Processes(workers))
+            self._on_processes.stopping = self.stopping
+        return self._on_processes
+
+    def close(self) -> None:
+        for each in filter(None, (self._on_processes, self.remote)):
+            each.close()
+        self._pool.shutdown()
+
+    def _offer(self, call: Callable[[], Any]) -> Future:
+        """A cancelled task stays in the pool's queue, so it must let go of its arrays."""
+        held = [call]
+        future = self._pool.submit(lambda: held[0]())
+        future.add_done_callback(lambda _: held.clear())
+        return future
+
+    def _task(self, function: Callable[[Item], Result], item: Item) -> Result:
+        if self.stopping.is_set():
+            raise CancelledError
+        try:
+            check_backend(self.backend)
+            with self.backend.device.task():
+                return function(item)
+        except MemoryError as error:  # CuPy raises a subclass, and cuML the class itself
+            reason = str(error)
+        # Our own class, because a cluster's driver may have no CuPy to unpickle theirs. It is not
+        # chained to theirs, whose traceback holds the arrays that the next try needs room for.
+        raise DeviceMemoryError(f"Out of memory on {self.backend.device.describe()}: {reason}")
 
 
-class ThreadRunner(Runner):
-    """It starts at once and opens no port."""
-
-    shares_memory = True
-
-    def __init__(self, backend: Backend, workers: int, pool: ThreadPoolExecutor) -> None:
-        self._pool = pool
-        super().__init__(backend, workers)
-
-    def _run(self, calls: Sequence[Callable], done: Callable, at_once: int | None) -> list:
-        return self._feed(self._pool.submit, calls, lambda _: done(), at_once)
+@cache
+def _in_worker(backend: Backend, threads: int) -> Executor:
+    executor = Executor(backend, threads)
+    executor._owner = None
+    return executor
 
 
-def _describe(backend: Backend) -> str:
-    return backend.device.describe()
+def _call(function: Callable[[], Result]) -> Result:
+    return function()
 
 
-def _task(
-    backend: Backend, threads: int, function: Callable[..., Result], *arguments: Any
-) -> Result:
-    try:
-        check_backend(backend)
-        with backend.device.task(), allowing(threads):
-            return function(*arguments)
-    except MemoryError as error:  # CuPy raises a subclass, and cuML the class itself
-        reason = str(error)
-    # Our own class, because the driver of a cluster may have no CuPy to unpickle theirs. Not
-    # chained to theirs, whose traceback holds the very arrays that the next try needs room for.
-    raise DeviceMemoryError(f"Out of memory on {backend.device.describe()}: {reason}")
+def _withdraw(futures: list[Future]) -> None:
+    """Cancel those that have not begun, and wait for the others: they may still be writing."""
+    wait([future for future in futures if not future.cancel()])
+
+
+def _fitting(size: float) -> int:
+    """How many tasks of so many bytes fit in half of what the machine, container or job allows."""
+    limits = [psutil.virtual_memory().total]
+    with suppress(AttributeError):  # only Linux has the limit that SLURM sets
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_RSS)[1])
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return max(1, int(min(limit for limit in limits if limit > 0) / 2 / size))

@@ -1,4 +1,4 @@
-"""Keep the memory of one tile for the next, and no longer."""
+"""Keep the memory of one tile for the next."""
 
 import ctypes
 import os
@@ -21,12 +21,3 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, megabytes << 20)
         # Each arena keeps memory of its own, and by default nearly every thread gets one.
         ctypes.CDLL(None).mallopt(_ARENA_MAX, min(os.cpu_count() or 1, _MOST_ARENAS))
-
-
-def hand_back_freed_memory() -> None:
-    """Between stages: each thread keeps what it freed, in pieces too small for a table's arrays."""
-    import pyarrow as pa
-
-    pa.default_memory_pool().release_unused()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

@@ -1,45 +1,42 @@
 """Choose where a command's tasks run: on threads, on every GPU of this machine, or on a cluster."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from numbers import Integral
 from typing import Any
 
+import pyarrow as pa
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from gpu_restore.backends import get_backend
 from gpu_restore.errors import InputError
-from gpu_restore.executor.executor import Runner, ThreadRunner
+from gpu_restore.executor.executor import Executor
 
 
 @contextmanager
-def open_runner(
+def open_executor(
     backend: str = "auto", workers: int | None = None, scheduler: Any = None, local: bool = False
-) -> Iterator[Runner]:
-    """Workers for one command. `local` keeps them in this process, for arrays held in memory."""
+) -> Iterator[Executor]:
+    """`local` keeps the tasks in this process, for arrays that are held in its memory."""
     if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
         raise InputError(f"--workers must be a whole number from 1 up, not {workers}.")
     if scheduler is not None and local:
         raise InputError("Data in memory cannot go to a cluster; save it, or drop the scheduler.")
-    threads = workers or cpu_count()  # it knows a container's and a job's limits
-    if scheduler is not None:
-        from gpu_restore.executor.dask_cluster import connect
+    threads = int(workers or cpu_count())  # it knows a container's and a job's limits
+    with ExitStack() as stack:
+        # Our threads use every core already, and those of BLAS would spin against them.
+        stack.enter_context(threadpool_limits(1, "blas"))
+        stack.callback(pa.set_cpu_count, pa.cpu_count())
+        pa.set_cpu_count(threads)  # the image readers give TensorStore the same number
+        gpus = 1 if local or scheduler is not None else get_backend(backend).device.count()
+        if scheduler is None and gpus < 2:
+            executor = Executor(get_backend(backend), threads)
+        else:
+            from gpu_restore.executor.dask_cluster import DaskWorkers, one_worker_per_gpu
 
-        with connect(scheduler, backend) as cluster:
-            yield cluster
-        return
-    chosen = get_backend(backend)
-    if chosen.device.count() > 1 and not local:
-        from gpu_restore.executor.dask_cluster import one_worker_per_gpu
-
-        with one_worker_per_gpu(chosen, threads) as cluster:
-            yield cluster
-        return
-    with (
-        # Our own threads use every core already, and those of BLAS would spin against them.
-        threadpool_limits(1, "blas"),
-        ThreadPoolExecutor(threads, thread_name_prefix="gpu_restore") as pool,
-    ):
-        yield ThreadRunner(chosen, threads, pool)
+            if scheduler is None:
+                scheduler = stack.enter_context(one_worker_per_gpu(max(1, threads // gpus)))
+            cluster = DaskWorkers(scheduler, backend)
+            executor = Executor(cluster.backend, cluster.count(), cluster)
+        yield stack.enter_context(closing(executor))

@@ -13,7 +13,7 @@ def ignore(share: float) -> None:
     """For work that shows no bar."""
 
 
-def bar(title: str, total: float, shown: bool) -> tqdm:
+def bar(title: str, shown: bool, total: float = 1) -> tqdm:
     """A bar on standard error; `update` takes any share of `total`, from any thread."""
     return tqdm(
         desc=f"{title:<10}",

@@ -1,52 +1,29 @@
 """Open and check every image of a cohort before any work starts."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.errors import InputError
+from gpu_restore.inputs.naming import as_names, is_path, is_sheet, join_panels, listed, name_slides
+from gpu_restore.inputs.options import QuantifyOptions
+from gpu_restore.inputs.sampling import Sampling, open_sampling, require_distinct
 from gpu_restore.io.images.background import subtract_background
-from gpu_restore.io.images.opening import default_name, nuclei_beside, open_mask, open_with_panel
 from gpu_restore.io.images.image import Image
-from gpu_restore.io.sheets.panel import nuclear_channel
-from gpu_restore.io.paths import local_path
 from gpu_restore.io.images.imc import acquisitions, is_mcd
 from gpu_restore.io.images.mask import Mask
+from gpu_restore.io.images.opening import default_name, nuclei_beside, open_mask, open_with_panel
 from gpu_restore.io.images.stack import Stack
+from gpu_restore.io.paths import local_path
+from gpu_restore.io.sheets.panel import nuclear_channel
+from gpu_restore.limits import check_pixel_size
+from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.names import lookup
-from gpu_restore.inputs.naming import (
-    check_pixel_size,
-    is_path,
-    is_sheet,
-    join_panels,
-    listed,
-    name_slides,
-)
-from gpu_restore.inputs.sampling import Sampling, open_sampling, require_distinct
 
 _ONE_SLIDE = ("mask", "nuclear_mask", "regions", "ignore_regions")
-_OPTION_COLUMNS = ("markers", *_ONE_SLIDE)
-_INPUT_COLUMNS = ("image", *_OPTION_COLUMNS)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SlideOptions:
-    """The options that say how to read a slide. A sample sheet may have columns for some."""
-
-    markers: Any
-    nuclear: str | None
-    segmenter_channels: Sequence[str] | None = None
-    mask: Any = None
-    nuclear_mask: Any = None
-    pixel_size: float | None = None
-    exclude: Sequence[str] = ()
-    keep_artefacts: bool = False
-    tma: bool = False
-    regions: Any = None
-    ignore_regions: Any = None
+_INPUT_COLUMNS = ("image", "markers", *_ONE_SLIDE)
 
 
 @dataclass(frozen=True)
@@ -56,7 +33,7 @@ class Slide:
     mask: Mask | None
     nuclear_mask: Mask | None
     channels: list[Channel]
-    nuclear: int  # the channel that labels are made from; of a mask, its only one
+    nuclear: int  # the channel to segment; 0 if there is a mask
     segmenter_channels: list[int] | None  # what a user's segmenter gets in place of that one
     sampling: Sampling
     metadata: dict[str, dict[str, str]]  # the sheet's other columns, under the slide's name
@@ -66,10 +43,16 @@ class Slide:
     keep_artefacts: bool
 
     @property
+    def _inputs(self) -> list[Image]:
+        return [each for each in (self.opened, self.mask, self.nuclear_mask) if each]
+
+    @property
     def in_memory(self) -> bool:
-        return any(
-            image and image.in_memory for image in (self.image, self.mask, self.nuclear_mask)
-        )
+        return any(image.in_memory for image in self._inputs)
+
+    def clear_caches(self) -> None:
+        for image in self._inputs:
+            image.cache.clear()
 
     @property
     def held_image(self) -> Image | None:
@@ -89,29 +72,32 @@ class Slide:
 
     def require_unchanged(self) -> None:
         """Results count only if the input was the same from the first read to the last."""
-        inputs = filter(None, (self.opened, self.mask, self.nuclear_mask))
-        for image, before in zip(inputs, self.fingerprints, strict=True):
+        for image, before in zip(self._inputs, self.fingerprints, strict=True):
             if image.fingerprint() != before:
                 raise InputError(f"{image.source} changed while it was read; run again.")
 
 
-def open_slides(
-    images: Any, options: SlideOptions, earlier_names: Mapping[str, str] | None = None
-) -> list[Slide]:
+def open_slides(options: QuantifyOptions, earlier: Mapping[str, str] | None = None) -> list[Slide]:
+    """A file keeps the name that it had `earlier`."""
     check_pixel_size(options.pixel_size)
-    rows = [each for row in _rows(images) for each in _by_acquisition(row)]
-    for option in _ONE_SLIDE:
-        if getattr(options, option) is not None and len(rows) > 1:
+    rows = [each for row in _rows(options.images) for each in _by_acquisition(row)]
+    # The options that a sample sheet may have as columns.
+    shared = {"mask": options.mask, "nuclear_mask": options.nuclear_mask}
+    shared |= {"regions": options.regions, "ignore_regions": options.ignore_regions}
+    for option, value in shared.items():
+        if value is not None and len(rows) > 1:
             raise InputError(
                 f"--{option.replace('_', '-')} belongs to one slide, and {len(rows)} were given; "
                 f"list them in a sample sheet with a `{option}` column."
             )
-    names = name_slides(
-        [row["image"] for row in rows], [row.get("sample") for row in rows], earlier_names
-    )
-    slides = [_open(name, row, options) for name, row in zip(names, rows, strict=True)]
+    names = name_slides([row["image"] for row in rows], [r.get("sample") for r in rows], earlier)
+    slides = []
+    for name, row in zip(names, rows, strict=True):
+        slides.append(_open(name, {**shared, "markers": options.markers, **row}, options))
+        if len(rows) > 1:  # checking a mask may have decoded all of it
+            slides[-1].clear_caches()
     require_distinct(s for slide in slides for s in slide.sampling.known_samples(slide.name))
-    panels = join_panels([slide.channels for slide in slides], options.exclude)
+    panels = join_panels([slide.channels for slide in slides], as_names(options.exclude))
     return [replace(slide, channels=panel) for slide, panel in zip(slides, panels, strict=True)]
 
 
@@ -139,14 +125,13 @@ def _by_acquisition(row: dict[str, Any]) -> list[dict[str, Any]]:
     return [row | {"image": place, "sample": f"{name}_{place.name}"} for place in places]
 
 
-def _open(name: str, listed_as: dict[str, Any], options: SlideOptions) -> Slide:
-    row = {column: getattr(options, column) for column in _OPTION_COLUMNS} | listed_as
+def _open(name: str, row: dict[str, Any], options: QuantifyOptions) -> Slide:
     if row["mask"] is None and row["nuclear_mask"] is not None:
         raise InputError(
             f"{name}: --nuclear-mask gives nuclei to the cells of --mask, and there is no --mask. "
             "Give both; or give the nuclei as --mask to measure them alone."
         )
-    image, channels = open_with_panel(row["image"], row["markers"], options.exclude)
+    image, channels = open_with_panel(row["image"], row["markers"], as_names(options.exclude))
     masks = open_masks(row["mask"], row["nuclear_mask"], image.shape)
     mask, nuclear_mask = masks
     if isinstance(image, Stack) and Path(image.source).is_dir():  # it may hold the masks too
@@ -160,11 +145,9 @@ def _open(name: str, listed_as: dict[str, Any], options: SlideOptions) -> Slide:
     if mask is None:
         index = nuclear_channel(channels, options.nuclear, image.source)
         channels[index] = replace(channels[index], marker=False)
-        if options.segmenter_channels:
+        if wanted := as_names(options.segmenter_channels):
             names, where = [c.name for c in channels], f"{image.source}: segmenter_channels"
-            for_segmenter = [
-                names.index(lookup(n, names, where, "channel")) for n in options.segmenter_channels
-            ]
+            for_segmenter = [names.index(lookup(n, names, where, "channel")) for n in wanted]
     pixels = copy.copy(subtract_background(image, channels))
     pixels.pixel_size = float(options.pixel_size or 0) or image.pixel_size
     return Slide(

@@ -4,20 +4,19 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.errors import InputError
-from gpu_restore.io.results.folder import file_name
-from gpu_restore.io.images.opening import default_name
-from gpu_restore.io.sheets.panel import join_channel_names
-from gpu_restore.io.paths import local_path, public
 from gpu_restore.io.images.imc import is_imc_text
+from gpu_restore.io.images.opening import default_name
+from gpu_restore.io.paths import local_path, public
+from gpu_restore.io.results.folder import file_name
+from gpu_restore.io.sheets.panel import join_channel_names
 from gpu_restore.io.sheets.text_files import WORKBOOKS
-from gpu_restore.limits import PIXEL_SIZES, SAMPLES, require_at_most
+from gpu_restore.limits import SAMPLES, require_at_most
+from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.names import lookup
 
 
@@ -27,14 +26,6 @@ def is_path(source: Any) -> bool:
 
 def as_names(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else [] if names is None else list(names)
-
-
-def check_pixel_size(size: float | None) -> None:
-    least, most = PIXEL_SIZES
-    if size is not None and not (isinstance(size, Real) and least <= size <= most):
-        raise InputError(
-            f"--pixel-size is a pixel's width in \u00b5m, from {least:g} to {most:g}, not {size!r}."
-        )
 
 
 def is_sheet(source: Any) -> bool:

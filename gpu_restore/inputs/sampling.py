@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.errors import InputError
-from gpu_restore.io.tables.cell_files import Batch, text, write_table
 from gpu_restore.io.results.layout import slide_path
+from gpu_restore.io.tables.cell_files import Batch, text, write_table
 from gpu_restore.limits import SAMPLES, require_at_most
+from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.names import key
 
 if TYPE_CHECKING:

@@ -67,8 +67,8 @@ ExportFormat: TypeAlias = Literal["h5ad", "csv", "scimap-gates", "geojson", "ome
 UnmixMethod: TypeAlias = Literal["auto", "lda", "basis", "supervised"]
 
 
-class NormalizeOptions(TypedDict, total=False):
-    """The keywords of `normalize`, for its overloads."""
+class NormalizeKeywords(TypedDict, total=False):
+    """For the overloads of `normalize`."""
 
     sample_column: str | None
     markers: Markers | None
@@ -97,8 +97,8 @@ class NormalizeOptions(TypedDict, total=False):
     key_added: str
 
 
-class SegmentOptions(TypedDict, total=False):
-    """The keywords of `segment`, for its overloads."""
+class SegmentKeywords(TypedDict, total=False):
+    """For the overloads of `segment`."""
 
     markers: Markers | None
     nuclear: str | None

@@ -6,8 +6,7 @@ from typing import Protocol
 
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.channel_names import parse
-from gpu_restore.io.results.reader import counted
-from gpu_restore.markers.names import some
+from gpu_restore.markers.names import counted, some
 
 _MOST_NAMES, _MOST_KINDS = 60, 3
 

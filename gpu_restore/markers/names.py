@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from gpu_restore.markers.channel_names import parse
 from gpu_restore.errors import InputError
+from gpu_restore.markers.channel_names import parse
 
 RENAMED = "_channel"  # follows the name of a channel that is called like one of our columns
 _GREEK = {
@@ -84,3 +84,7 @@ def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") ->
 def some(names: Sequence[str], most: int = 5) -> str:
     """A list for a message."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -2,22 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.errors import InputError
-from gpu_restore.executor.heap import hand_back_freed_memory
 from gpu_restore.phenotype.evidence import OverNucleus, strength_of, touching
-from gpu_restore.threads import by_blocks, each
+from gpu_restore.window import blocks
 
 ROOT, AMBIGUOUS, UNKNOWN = "all", "Ambiguous", "Unknown"
 _CLEAR_LEAD = 1.05  # of the best type's evidence over the next one's
 _STRONG, _LEAD_OVER_STRONG = 0.45, 2.0  # a next one too strong for spill-over or noise needs more
-_MANY = 1_000_000  # cells
+_BLOCK = 1 << 16  # cells
 _FEW = 20  # cells, to steady a share of few
 
 
@@ -71,6 +71,7 @@ class _Rule(NamedTuple):
 @dataclass(frozen=True)
 class Naming:
     rules: pd.DataFrame  # parent, name, then a word or "" for each marker
+    _by_panel: dict[frozenset[int], list[_Rule]] = field(default_factory=dict, compare=False)
 
     @cached_property
     def names(self) -> list[str]:
@@ -81,10 +82,6 @@ class Naming:
     def markers(self) -> list[str]:
         """Those that the rules speak of."""
         return [marker for marker in self.rules.columns[2:] if (self.rules[marker] != "").any()]
-
-    @cached_property
-    def _by_panel(self) -> dict[frozenset[int], list[_Rule]]:
-        return {}
 
     def _parsed(self, has: frozenset[int]) -> list[_Rule]:
         if has not in self._by_panel:
@@ -113,17 +110,16 @@ class Naming:
         backgrounds: np.ndarray,
         doubts: np.ndarray,
         xy: np.ndarray | None = None,
-        over_nucleus: OverNucleus = lambda *_: None,
+        over_nucleus: OverNucleus | None = None,
+        each: Map = map,
     ) -> np.ndarray:
         """The place in `names` of each of one sample's cells.
 
-        The first four arrays go by `markers`; `over_nucleus` by `self.markers`.
+        The first four arrays go by `markers`.
         """
         if not self.markers or not len(normalized):
             return np.full(len(normalized), self.names.index(UNKNOWN), np.int16)
-        near = touching(xy)
-        if len(normalized) > _MANY:  # a run's memory peaks next
-            hand_back_freed_memory()
+        near = touching(xy, each)
         strengths = np.empty((len(normalized), len(self.markers)), np.float32, order="F")
 
         def weigh(column: int) -> None:
@@ -131,18 +127,15 @@ class Naming:
                 strengths[:, column] = np.nan
                 return
             m = markers.index(self.markers[column])
-
-            def inner(rows: np.ndarray) -> np.ndarray | None:
-                means = over_nucleus(column, rows)
-                return None if means is None else means / thresholds[m]
-
+            means = (over_nucleus or {}).get(markers[m])
+            inner = None if means is None else means / thresholds[m]
             floor = backgrounds[m] / thresholds[m]
             strengths[:, column] = strength_of(normalized[:, m], floor, doubts[m], near, inner)
 
-        each(weigh, range(len(self.markers)), len(normalized))
-        return self.by_strengths(strengths)
+        list(each(weigh, range(len(self.markers))))
+        return self.by_strengths(strengths, each)
 
-    def by_strengths(self, strengths: np.ndarray) -> np.ndarray:
+    def by_strengths(self, strengths: np.ndarray, each: Map = map) -> np.ndarray:
         """The deepest type that each cell fits, going down from the root.
 
         `strengths` is cells by `self.markers`: above 0 for positive, 0 for negative, and NaN for no
@@ -150,7 +143,18 @@ class Naming:
         """
         has = frozenset(np.flatnonzero(~np.isnan(strengths).all(axis=0)).tolist())
         parsed = self._parsed(has)
-        return _descend(parsed, self.names, _lineages(parsed, has), np.asfortranarray(strengths))
+        shown, strengths = _lineages(parsed, has), np.asfortranarray(strengths)
+        codes = np.full(len(strengths), self.names.index(UNKNOWN), np.int16)
+        pending: list[tuple[tuple[str, ...], np.ndarray]] = [((ROOT,), np.arange(len(strengths)))]
+        while pending:
+            lineage, cells = pending.pop()
+            children = [rule for rule in parsed if rule.parent == lineage[-1]]
+            if children and len(cells):
+                for name, won in _settle(children, strengths, cells, each).items():
+                    if name == AMBIGUOUS or (*lineage, name) in shown:
+                        codes[cells[won]] = self.names.index(name)
+                    pending.append(((*lineage, name), cells[won]))
+        return codes
 
 
 def _lineages(parsed: list[_Rule], has: frozenset[int]) -> set[tuple[str, ...]]:
@@ -175,22 +179,6 @@ def _lineages(parsed: list[_Rule], has: frozenset[int]) -> set[tuple[str, ...]]:
     return found
 
 
-def _descend(
-    parsed: list[_Rule], names: list[str], shown: set[tuple[str, ...]], strengths: np.ndarray
-) -> np.ndarray:
-    codes = np.full(len(strengths), names.index(UNKNOWN), np.int16)
-    pending: list[tuple[tuple[str, ...], np.ndarray]] = [((ROOT,), np.arange(len(strengths)))]
-    while pending:
-        lineage, cells = pending.pop()
-        children = [rule for rule in parsed if rule.parent == lineage[-1]]
-        if children and len(cells):
-            for name, won in _settle(children, strengths, cells).items():
-                if name == AMBIGUOUS or (*lineage, name) in shown:
-                    codes[cells[won]] = names.index(name)
-                pending.append(((*lineage, name), cells[won]))
-    return codes
-
-
 def _evidence(
     rivals: list[_Rule], names: list[str], strengths: np.ndarray, cells: np.ndarray
 ) -> np.ndarray:
@@ -206,12 +194,13 @@ def _evidence(
     return evidence
 
 
-def _settle(rivals: list[_Rule], strengths: np.ndarray, cells: np.ndarray) -> dict[str, np.ndarray]:
+def _settle(
+    rivals: list[_Rule], strengths: np.ndarray, cells: np.ndarray, each: Map
+) -> dict[str, np.ndarray]:
     """Which of the cells each of some sibling types gets, and which are ambiguous."""
     names = sorted({rule.name for rule in rivals})
-    evidence = np.hstack(
-        by_blocks(lambda some: _evidence(rivals, names, strengths, cells[some]), len(cells))
-    )
+    parts = (cells[some] for some in blocks(len(cells), _BLOCK))
+    evidence = np.hstack([*each(partial(_evidence, rivals, names, strengths), parts)])
     fits = evidence >= 0
     counts = fits.sum(axis=0, dtype=np.int16)
     won = fits & (counts == 1)

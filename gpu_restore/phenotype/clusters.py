@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpu_restore.backends import Backend
+from gpu_restore.backends.protocol import Map
+from gpu_restore.window import blocks
 
 NO_CLUSTER = -1  # a cell without a single marker value
 _DONORS = 1000  # cells that may lend a value for a missing marker
@@ -17,13 +19,9 @@ class Model:
     centres: np.ndarray  # a row per cluster, on the log1p scale; fewer than k if cells were few
     engine: str
 
-    def by_size(self, counts: np.ndarray) -> "Model":
-        """The same clusters, numbered from the largest of `counts` down."""
-        return Model(self.centres[np.argsort(-counts, kind="stable")], self.engine)
-
 
 def fit_clusters(
-    subsamples: Sequence[np.ndarray], k: int, backend: Backend, seed: int = 0
+    subsamples: Sequence[np.ndarray], k: int, backend: Backend, seed: int = 0, each: Map = map
 ) -> Model:
     """Fit one array of cells by markers for each sample; NaN where it has no such marker."""
     values = np.concatenate(subsamples) if len(subsamples) else np.empty((0, 0))
@@ -31,10 +29,10 @@ def fit_clusters(
     if k == 0 or not len(values):
         return Model(np.empty((0, values.shape[1])), "none")
     points = _fill_gaps(_logged(values), seed)
-    centres, engine = backend.kmeans.fit(points, _distinct_rows(points, k), seed)
+    centres, engine = backend.kmeans.fit(points, _distinct_rows(points, k), seed, each=each)
     model = Model(np.asarray(centres, np.float64), engine)
-    labels = assign_clusters(model, values)
-    return model.by_size(np.bincount(labels, minlength=len(centres)))
+    sizes = np.bincount(assign_clusters(model, values), minlength=len(centres))
+    return Model(model.centres[np.argsort(-sizes, kind="stable")], engine)
 
 
 def assign_clusters(model: Model, values: np.ndarray) -> np.ndarray:
@@ -45,8 +43,7 @@ def assign_clusters(model: Model, values: np.ndarray) -> np.ndarray:
     labels = np.full(len(values), NO_CLUSTER, np.int32)
     if not len(model.centres):
         return labels
-    for start in range(0, len(values), _BATCH):
-        rows = slice(start, start + _BATCH)
+    for rows in blocks(len(values), _BATCH):
         labels[rows] = _nearest(_logged(values[rows]), model.centres)
     return labels
 

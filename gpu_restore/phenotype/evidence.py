@@ -1,13 +1,14 @@
 """How strongly each positive call speaks for a cell's type, once spill-over is allowed for."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 
 import numpy as np
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.calls import is_positive
 from gpu_restore.positions import is_placed, nearest, some_cells
 from gpu_restore.restore.curves import ramp
-from gpu_restore.threads import blocks
+from gpu_restore.window import blocks
 
 _NEIGHBOURS = 6
 _TOUCHING = 1.9  # times the usual distance to the nearest cell
@@ -15,9 +16,8 @@ _SOME, _BLOCK = 20_000, 1 << 16
 _FEW = 10  # cells that are the least to learn anything from
 _LEAST_OWN = 0.25  # a signal under this share of a touching cell's is taken for that cell's light
 
-# Given a marker's place and some cells of a sample: their means over the nucleus. None where a
-# table lacks those, or the marker is judged there anyway.
-OverNucleus = Callable[[int, np.ndarray], np.ndarray | None]
+# The cells' means over the nucleus, for the markers that have them and are judged elsewhere.
+OverNucleus = Mapping[str, np.ndarray]
 
 
 def strength_of(
@@ -25,7 +25,7 @@ def strength_of(
     background: float,
     doubt: float,
     near: np.ndarray | None,
-    over_nucleus: Callable[[np.ndarray], np.ndarray | None],
+    over_nucleus: np.ndarray | None,
 ) -> np.ndarray:
     """One marker in one sample: 0 for negative, NaN for no call, and about 1 for the brightest.
 
@@ -34,7 +34,7 @@ def strength_of(
     """
     floor = np.nan_to_num(background, nan=0.5).clip(0, 0.9)
     rows = np.flatnonzero(is_positive(normalized))
-    inside, signal = over_nucleus(rows), normalized[rows] - floor
+    inside, signal = None if over_nucleus is None else over_nucleus[rows], normalized[rows] - floor
     # A few stray cells just above the threshold are not what a bright cell looks like.
     top = np.quantile(np.append(signal, [3 * (1 - floor)] * 3), 0.95)
     typical, trust = 0.0, 1 - 0.5 * np.nan_to_num(doubt)
@@ -57,7 +57,7 @@ def strength_of(
     return strength
 
 
-def touching(xy: np.ndarray | None) -> np.ndarray | None:
+def touching(xy: np.ndarray | None, each: Map = map) -> np.ndarray | None:
     """Neighbours by cells: the rows of those that each touches; its own for any that it lacks."""
     if xy is None or np.count_nonzero(is_placed(xy)) < _FEW:
         return None
@@ -65,5 +65,5 @@ def touching(xy: np.ndarray | None) -> np.ndarray | None:
     if (closest := nearest(xy, asked, 1)) is None:
         return None
     reach = _TOUCHING * np.median(np.hypot(*(xy[closest[:, 0]] - xy[asked]).T))
-    near = nearest(xy, np.arange(len(xy), dtype=np.uint32), _NEIGHBOURS, reach)
+    near = nearest(xy, np.arange(len(xy), dtype=np.uint32), _NEIGHBOURS, reach, each)
     return None if near is None else near.T

@@ -1,17 +1,19 @@
 """What a study reports of one sample: its types, their markers, and how clean its calls are."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.calls import is_positive
 from gpu_restore.markers.lineages import exclusive, recognize
-from gpu_restore.threads import blocks, each
+from gpu_restore.window import blocks
 
 _VALUES = 2_000_000  # sorted at a time
 
 
-def positivity(normalized: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
+def positivity(normalized: np.ndarray, members: list[np.ndarray], each: Map = map) -> np.ndarray:
     """By group of rows and by marker: the positive share, and the median. NaN with no values."""
     found = np.full((len(members), normalized.shape[1], 2), np.nan)
 
@@ -24,11 +26,7 @@ def positivity(normalized: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
         found[group, markers] = np.where(known[:, None] > 0, both, np.nan)
 
     columns = blocks(normalized.shape[1], max(1, _VALUES // max(1, len(normalized))))
-    each(
-        tally,
-        [(g, some) for g, rows in enumerate(members) if len(rows) for some in columns],
-        len(normalized),
-    )
+    list(each(tally, product([g for g, rows in enumerate(members) if len(rows)], columns)))
     return found
 
 
@@ -56,8 +54,5 @@ def count_impossible(positive: np.ndarray, pairs: np.ndarray) -> int:
     """The cells that are positive for both markers of such a pair."""
     paired = np.flatnonzero(pairs.any(axis=0))
     positive = positive[:, paired]
-    return int(
-        ((positive.astype(np.float32) @ pairs[np.ix_(paired, paired)] > 0) & positive)
-        .any(axis=1)
-        .sum()
-    )
+    is_ruled_out = positive.astype(np.float32) @ pairs[np.ix_(paired, paired)] > 0
+    return int((is_ruled_out & positive).any(axis=1).sum())

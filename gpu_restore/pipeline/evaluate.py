@@ -9,8 +9,13 @@ import pandas as pd
 
 from gpu_restore.calls import is_positive
 from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.executor.executor import Executor
+from gpu_restore.executor.opening import open_executor
+from gpu_restore.inputs.naming import refuse_overwriting
+from gpu_restore.inputs.sampling import may_belong
+from gpu_restore.io.atomic import remove
 from gpu_restore.io.results.called import Called
-from gpu_restore.io.results.folder import claim, remove
+from gpu_restore.io.results.folder import claim
 from gpu_restore.io.results.layout import EVALUATION_TABLES
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.sheets.sheet import SheetSource, write_sheet
@@ -18,13 +23,9 @@ from gpu_restore.io.sheets.user_sheets import read_replicates
 from gpu_restore.markers.names import lookup, matches, some
 from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
-from gpu_restore.executor.executor import Runner
-from gpu_restore.executor.opening import open_runner
-from gpu_restore.inputs.naming import refuse_overwriting
-from gpu_restore.steps.slide_cells import SlideCells
 from gpu_restore.pipeline.report.write import write_report
-from gpu_restore.inputs.sampling import may_belong
 from gpu_restore.restore import Sample, Settings, find_thresholds, representative
+from gpu_restore.steps.slide_cells import SlideCells
 from gpu_restore.tma import replicates as measures
 
 Tables = dict[str, pd.DataFrame]
@@ -36,16 +37,16 @@ def evaluate_replicates(given: ResultsFolder, replicates: SheetSource, backend: 
     """The tables, which are also written to the folder's `evaluation` and drawn in its report."""
     path = given.path
     refuse_overwriting(path, [f"evaluation/{name}.csv" for name in EVALUATION_TABLES], [replicates])
-    with claim(path, "results"), open_runner(backend, local=True) as tasks:
+    with claim(path, "results"), open_executor(backend, local=True) as executor:
         results = ResultsFolder(path)  # again, now that no run can change it
         if given.info == results.info:
             results = given  # it may hold images that the report cannot find on disk
-        tables = _tables(results, _samples(results, replicates), tasks)
+        tables = _tables(results, _samples(results, replicates), executor)
         # The summary goes first and comes last: where it is, the other tables are its own.
         remove(path / "evaluation/summary.csv")
         for name in reversed(EVALUATION_TABLES):
             write_sheet(tables[name], path / "evaluation" / f"{name}.csv")
-        write_report(results, tasks)
+        write_report(results, executor)
     return tables
 
 
@@ -78,14 +79,17 @@ def _samples(results: ResultsFolder, replicates: SheetSource) -> pd.DataFrame:
     return samples.assign(section=measures.number_sections(samples["group"], slide), slide=slide)
 
 
-def _tables(results: ResultsFolder, samples: pd.DataFrame, tasks: Runner) -> Tables:
+def _tables(results: ResultsFolder, samples: pd.DataFrame, executor: Executor) -> Tables:
     own = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
     own = own.reindex(index=samples["sample"], columns=results.markers)
     limit = max(_FEWEST_POOLED, _POOLED // len(samples))
     picked = {row: cells[representative(cells, limit)] for row, cells in _cells(results, samples)}
     subsamples = [picked[row] for row in samples.index]
 
-    thresholds = {"with": own.to_numpy(), "without": _pooled(results, samples, subsamples, tasks)}
+    thresholds = {
+        "with": own.to_numpy(),
+        "without": _pooled(results, samples, subsamples, executor),
+    }
     # One scale for all samples corrects nothing, but weighs the markers as normalization does.
     scales = {"with": own.to_numpy(), "without": np.tile(own.median(), (len(own), 1))}
     limit = max(_FEWEST_CLUSTERED, _CLUSTERED // len(samples))
@@ -93,8 +97,8 @@ def _tables(results: ResultsFolder, samples: pd.DataFrame, tasks: Runner) -> Tab
     parts = []
     for normalization, scale in scales.items():
         scaled = [cells / factors for cells, factors in zip(subsamples, scale, strict=True)]
-        fit = partial(fit_clusters, scaled, backend=tasks.backend)
-        models = tasks.map(fit, measures.CLUSTER_COUNTS)
+        fit = partial(fit_clusters, scaled, backend=executor.backend)
+        models = executor.map(fit, measures.CLUSTER_COUNTS)
         tables = _compare(results, samples, thresholds[normalization], scale, models)
         types = _type_sizes(results, samples, thresholds[normalization])
         tables["type_correlation"] = measures.sample_correlations(types, samples)
@@ -137,7 +141,7 @@ def _type_sizes(
 
 
 def _pooled(
-    results: ResultsFolder, samples: pd.DataFrame, subsamples: list[np.ndarray], tasks: Runner
+    results: ResultsFolder, samples: pd.DataFrame, subsamples: list[np.ndarray], executor: Executor
 ) -> np.ndarray:
     """For each sample, the thresholds of its group's cells together, by the run's own method."""
     how = results.normalization
@@ -149,12 +153,12 @@ def _pooled(
         partners = used[used["sample"].isin(samples["sample"][rows])].groupby("marker")["partner"]
         pairs = {marker: sorted(set(names)) for marker, names in partners}
         pooled = Sample("pooled", markers, np.concatenate([subsamples[row] for row in rows]))
-        found = find_thresholds([pooled], pairs, settings, tasks.backend)[0]
+        found = find_thresholds([pooled], pairs, settings, executor.backend)[0]
         return found.set_index("marker")["threshold"].reindex(markers).to_numpy(float)
 
     groups = list(samples.groupby("group", sort=False).indices.values())
     thresholds = np.empty((len(samples), len(markers)))
-    for rows, found in zip(groups, tasks.map(find, groups), strict=True):
+    for rows, found in zip(groups, executor.map(find, groups), strict=True):
         thresholds[rows] = found
     return thresholds
 

@@ -1,25 +1,26 @@
 """`export`: hand a results folder to other tools."""
 
 import warnings
-from collections.abc import Callable
-from functools import partial
 from os import PathLike
 from pathlib import Path
 
+from tqdm import tqdm
+
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.exports.cohort import Cohort, Note
+from gpu_restore.executor.attempts import each_slide
+from gpu_restore.executor.executor import Executor
+from gpu_restore.executor.opening import open_executor
+from gpu_restore.executor.progress import Advance, bar
+from gpu_restore.io.exports.cohort import Cohort
 from gpu_restore.io.exports.destination import destination
 from gpu_restore.io.exports.geojson import write_geojson
 from gpu_restore.io.exports.ome_zarr import write_ome_zarr
 from gpu_restore.io.exports.text import csv_notes, write_cells, write_gates
-from gpu_restore.io.results.folder import file_name
 from gpu_restore.io.paths import local_path
+from gpu_restore.io.results.folder import file_name
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.steps.gates import named
 from gpu_restore.pipeline.folder.corrections import waiting_gates
-from gpu_restore.executor.attempts import drive_each
-from gpu_restore.executor.progress import Advance, bar
-from gpu_restore.executor.opening import open_runner
+from gpu_restore.steps.gates import named
 
 FORMATS = ("h5ad", "csv", "scimap-gates", "geojson", "ome-zarr")
 # Formats with a file for each slide: its suffix, then others that mean one file and no folder.
@@ -41,23 +42,25 @@ def export_results(
     slides = _with_pixels(results, to) if per_image else results.slides
     single = Path(out).name.lower().endswith(_SUFFIXES.get(to, ""))
     single &= not per_image or len(slides) == 1
-    with destination(results, target, to, is_folder=to == "ome-zarr" or not single) as path:
+    with (
+        destination(results, target, to, is_folder=to == "ome-zarr" or not single) as path,
+        open_executor("numpy", workers) as executor,
+    ):
         if to == "h5ad":
             from gpu_restore.io.exports.h5ad import write_h5ad
 
-            with open_runner("numpy", workers) as pool:
-                pool.call(write_h5ad, results, path)
+            executor.call(write_h5ad, results, path, executor.ahead)
         elif to == "scimap-gates":
             write_gates(results, path)
         elif to == "csv" and single:
             cohort = Cohort(results)
-            with open_runner("numpy", workers) as pool:
-                pool.call(write_cells, cohort, csv_notes(cohort), slides, path)
+            executor.call(write_cells, cohort, csv_notes(cohort), slides, path, executor.ahead)
         else:
             paths = {
                 s: path if single else path / (file_name(s) + _SUFFIXES[to][0]) for s in slides
             }
-            _write_slides(results, to, paths, workers, progress)
+            with bar("Export", progress) as shown:
+                _write_slides(results, to, paths, executor, shown)
         if _state(ResultsFolder(results.path)) != _state(results):
             raise InputError(f"The results in {results.path} have been replaced; export again.")
     if results.is_normalized and (waiting := waiting_gates(results)):
@@ -90,31 +93,26 @@ def _with_pixels(results: ResultsFolder, to: str) -> list[str]:
 
 
 def _write_slides(
-    results: ResultsFolder, to: str, paths: dict[str, Path], workers: int | None, progress: bool
+    results: ResultsFolder, to: str, paths: dict[str, Path], executor: Executor, shown: tqdm
 ) -> None:
-    """Images go a tile to a worker; the others a slide to a worker."""
-    with open_runner("numpy", workers) as pool:
-        if to == "ome-zarr":
-            # A slide that has moved is refused before the first is written.
-            images = {slide: image for slide in paths if (image := results.open_image(slide))}
+    if to == "ome-zarr":
+        # A slide that has moved is refused before the first is written.
+        images = {slide: image for slide in paths if (image := results.open_image(slide))}
 
-            def write_image(slide: str, advance: Advance) -> None:
-                write_ome_zarr(results, slide, images[slide], paths[slide], pool.map)
-                advance(1)
+        def write_image(slide: str, advance: Advance) -> None:
+            write_ome_zarr(results, slide, images[slide], paths[slide], executor.map)
+            images[slide].cache.clear()
+            advance(1)
 
-            shapes = [image.shape for image in images.values()]
-            drive_each(write_image, list(images), shapes, pool, "Export", progress)
-        else:
-            cohort = Cohort(results)
-            notes = csv_notes(cohort) if to == "csv" else cohort.notes()
-            write: Callable = partial(_write_text, cohort, notes, to)
-            with bar("Export", 1, progress) as shown:
-                pool.map(write, list(paths.items()), shown.update)
+        each_slide(write_image, list(images), [i.shape for i in images.values()], executor, shown)
+        return
+    cohort = Cohort(results)
+    notes = csv_notes(cohort) if to == "csv" else cohort.notes()
 
+    def write_text(slide: str) -> None:
+        if to == "csv":
+            write_cells(cohort, notes, [slide], paths[slide], executor.ahead)
+        elif labels := results.open_labels(slide):
+            write_geojson(cohort, notes, slide, labels, paths[slide], executor.ahead)
 
-def _write_text(cohort: Cohort, notes: dict[str, Note], to: str, target: tuple[str, Path]) -> None:
-    slide, path = target
-    if to == "csv":
-        write_cells(cohort, notes, [slide], path)
-    elif labels := cohort.results.open_labels(slide):
-        write_geojson(cohort, notes, slide, labels, path)
+    executor.map(write_text, paths, shown.update)

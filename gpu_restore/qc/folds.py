@@ -11,7 +11,6 @@ import numpy as np
 from gpu_restore.markers.channel import Channel
 from gpu_restore.positions import is_placed, some_cells, squares_of
 from gpu_restore.qc.biology import MANY_MARKERS, are_unrelated
-from gpu_restore.threads import by_blocks, each
 
 if TYPE_CHECKING:
     from shapely import Geometry
@@ -48,10 +47,7 @@ def find_folds(
     if len(judged) < FEWEST_CHANNELS:
         return found
 
-    def count_bright(some: slice) -> np.ndarray:
-        return (values[some] > cuts)[:, judged].sum(axis=1, dtype=np.int16)
-
-    share = np.concatenate(by_blocks(count_bright, len(values), len(judged)))[placed] / len(judged)
+    share = (values > cuts)[:, judged].sum(axis=1, dtype=np.int16)[placed] / len(judged)
     for inside, around in _bright_patches(share, len(judged), xy.take(placed, axis=0)):
         own, others = (_dim_cells(values, placed[rows], judged) for rows in (inside, around))
         is_sure, is_suspect = _verdict(own, others, [channels[c] for c in judged])
@@ -76,7 +72,7 @@ def _bright_patches(
         sums = np.bincount(place, weights, shape[0] * shape[1]).reshape(shape).astype(np.float32)
         return ndimage.convolve(sums, np.outer([1, 2, 1], [1, 2, 1]) / 4, mode="constant")
 
-    cells, shares, bright = each(round_each, [None, share, share >= _NEARLY_ALL], len(share))
+    cells, shares, bright = map(round_each, [None, share, share >= _NEARLY_ALL])
     mean = shares / cells.clip(1e-9)
     # One lineage can fill most of a small panel, so there the mean must be higher.
     core = (mean >= _NEARLY_ALL + 0.45 / channels) | (bright >= _MOST * cells)

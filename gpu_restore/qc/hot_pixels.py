@@ -6,6 +6,7 @@ CuPy's arrays.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -80,3 +81,12 @@ def judge_spikes(found: Sequence[Spikes], has_no_stain: Sequence[bool]) -> list[
 
     own_glows = zip(counts, glows, is_light, strict=True)
     return ["" if lit else verdict(count, most) for count, (_, most), lit in own_glows]
+
+
+@dataclass(frozen=True)
+class HotPixels:
+    # By channel, the `hot_limit`; None for a channel that is left as it is.
+    limits: Sequence[float | None] = ()
+    suspects: Sequence[int] = ()  # channels whose single bright pixels may or may not be stain
+    count: int = 0
+    places: Sequence[Sequence[int]] = ()  # the x and y of some

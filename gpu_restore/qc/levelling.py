@@ -11,7 +11,6 @@ from gpu_restore.markers.channel import Channel
 from gpu_restore.positions import is_placed, some_cells
 from gpu_restore.qc.gradient import find_gradients
 from gpu_restore.qc.shading import Shading, find_shading
-from gpu_restore.threads import by_blocks
 
 FEWEST_CELLS, _MOST_CELLS = 600, 20_000
 _LEAST_FACTOR = 0.2  # a plane may dive below zero at a stray cell, far from the others
@@ -42,11 +41,8 @@ class Levelling:
 
     def apply(self, names: Sequence[str], values: np.ndarray, xy: np.ndarray) -> None:
         """Level cells by those channels, in place. A cell with no position counts as amid them."""
-        by_blocks(lambda some: self._level(names, values[some], xy[some]), *values.shape)
-
-    def _level(self, names: Sequence[str], values: np.ndarray, xy: np.ndarray) -> None:
         placed = is_placed(xy)
-        # Always in one layout, since products round otherwise in another.
+        # The rounding of a matrix product depends on the layout in memory, so fix that.
         xy = np.ascontiguousarray(np.where(placed[:, None], xy, self.middle))
         if self.shading:
             values /= np.where(placed, self.shading.at(xy), 1)[:, None]

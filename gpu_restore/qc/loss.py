@@ -6,10 +6,10 @@ from itertools import dropwhile
 
 import numpy as np
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.channel_names import parse
 from gpu_restore.qc.zeros import MIN_GROUP, Zeros, find_zeros
-from gpu_restore.threads import each
 
 # A cell is lost if its DNA signal in a later cycle is below this share of what is expected of it,
 _FALL = 0.5
@@ -18,7 +18,10 @@ _GLASS = 8  # staining and exposure do not make one part of a slide this many ti
 
 
 def lost_cells(
-    values: np.ndarray, channels: Sequence[Channel], ratios: Sequence[float] | None = None
+    values: np.ndarray,
+    channels: Sequence[Channel],
+    ratios: Sequence[float] | None = None,
+    each: Map = map,
 ) -> Zeros:
     """Which cells of one sample were lost, and which only may be.
 
@@ -30,7 +33,7 @@ def lost_cells(
         return Zeros(lost, {})  # IMC and MIBI image all channels at once
     dna = [np.asarray(values[:, i], float) for i, channel in enumerate(channels) if channel.dna]
     is_cyclic = len({channel.cycle for channel in channels} - {None}) > 1 or len(dna) > 2
-    ratios = dna_ratios(dna) if ratios is None else ratios
+    ratios = dna_ratios(dna, each) if ratios is None else ratios
     live = [(column, r) for column, r in zip(dna, ratios, strict=True) if not math.isnan(r)]
 
     def fallen(later: tuple[np.ndarray, float]) -> np.ndarray | bool:
@@ -40,7 +43,7 @@ def lost_cells(
         is_cycle = is_cyclic or _are_many(column < ratio / (_GLASS / 2) * first)
         return is_cycle and _fallen(column, first, ratio)
 
-    for found in each(fallen, live[1:], len(values)):
+    for found in each(fallen, live[1:]):
         lost |= found
     zeros = find_zeros(values.T, channels)
     if is_cyclic or _are_many(zeros.lost):
@@ -53,12 +56,12 @@ def _are_many(rows: np.ndarray) -> bool:
     return bool(np.count_nonzero(rows) >= max(MIN_GROUP, 0.005 * len(rows)))
 
 
-def dna_ratios(dna: Sequence[np.ndarray] | np.ndarray) -> list[float]:
+def dna_ratios(dna: Sequence[np.ndarray] | np.ndarray, each: Map = map) -> list[float]:
     """Each DNA channel over the first, in the cells that stayed; NaN for a dead channel."""
     live = list(dropwhile(lambda column: not (column > 0).any(), dna))
     if not live:
         return [math.nan] * len(dna)
-    later = each(lambda column: _kept_ratio(column, live[0]), live[1:], len(live[0]))
+    later = each(lambda column: _kept_ratio(column, live[0]), live[1:])
     return [*[math.nan] * (len(dna) - len(live)), 1.0, *later]
 
 

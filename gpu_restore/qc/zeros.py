@@ -11,7 +11,6 @@ import numpy as np
 
 from gpu_restore.markers.channel import Channel
 from gpu_restore.qc.biology import are_unrelated
-from gpu_restore.threads import each
 
 MIN_GROUP = 20  # the fewest cells that are taken for a population
 _FEWEST_CELLS, _MOST_LOST = 100, 0.75
@@ -29,7 +28,7 @@ class Zeros(NamedTuple):
 def find_zeros(columns: np.ndarray, channels: Sequence[Channel]) -> Zeros:
     """`columns` has a row for each channel."""
     cells = columns.shape[1]
-    lost, counts = np.zeros(cells, bool), np.array(each(lambda c: count(c == 0), columns, cells))
+    lost, counts = np.zeros(cells, bool), np.array([count(c == 0) for c in columns])
     is_sparse = count(counts > _MOST_LOST * cells) >= len(columns) / 4  # zero is its background
     if cells < _FEWEST_CELLS or is_sparse:
         return Zeros(lost, {})

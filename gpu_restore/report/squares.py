@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.report.distributions import Distribution, density, kept_ranks
 from gpu_restore.report.packing import number, pack
 from gpu_restore.restore import Border
-from gpu_restore.threads import each
 
 _MOST_CELLS = 100_000  # more would not change the look of a density plot
 _PLOT_BYTES, _BYTES_PER_BIN = 5e6, 0.15  # for a whole cohort's density plots
@@ -49,18 +49,19 @@ def sample_row(
     pairs: Sequence[Mapping],
     scores: Mapping[str, Any],
     detail: Detail,
+    each: Map = map,
 ) -> dict[str, str]:
     """The row's `squares`, which the page unpacks at once, and its `pairs`, unpacked on demand.
 
     `values` has the usable cells of the markers to show, and the others are this sample's.
     """
-    rows, cells = {row["marker"]: row for row in thresholds}, len(next(iter(values.values())))
-    made = each(lambda m: Distribution.of(values[m], rows[m]["threshold"]), values, cells)
+    rows = {row["marker"]: row for row in thresholds}
+    made = each(lambda m: Distribution.of(values[m], rows[m]["threshold"]), values)
     found = dict(zip(values, made, strict=True))
     known = {marker: d for marker, d in found.items() if d is not None}
     ranks = {d.cells: np.diff(kept_ranks(d.cells), prepend=0).tolist() for d in known.values()}
     squares = [square_facts(rows[m]) | (known[m].content() if m in known else {}) for m in values]
-    plots = _plots(values, known, pairs, detail)
+    plots = _plots(values, known, pairs, detail, each)
     return {
         "squares": pack({"ranks": ranks, "squares": squares}),
         "pairs": pack({"plots": plots, **scores}),
@@ -83,13 +84,14 @@ def _plots(
     known: Mapping[str, Distribution],
     pairs: Sequence[Mapping],
     detail: Detail,
+    each: Map,
 ) -> list[list[dict[str, Any]]]:
     markers = list(values)
     cells = len(values[markers[0]])
     rows = np.linspace(0, cells - 1, min(cells, _MOST_CELLS)).astype(np.intp)
     side = int(min(detail.bins, max(48, 1.5 * np.sqrt(cells))))
-    shown = dict(zip(known, each(lambda m: values[m][rows], known, len(rows)), strict=True))
-    binned = each(lambda marker: known[marker].axis.bins(shown[marker], side), known, len(rows))
+    shown = {marker: values[marker][rows] for marker in known}
+    binned = each(lambda marker: known[marker].axis.bins(shown[marker], side), known)
     bins, places = dict(zip(known, binned, strict=True)), {m: i for i, m in enumerate(markers)}
 
     def plot(pair: Mapping) -> dict[str, Any]:
@@ -101,7 +103,7 @@ def _plots(
 
     pairs = [pair for pair in pairs if pair["marker"] in known and pair["partner"] in known]
     plots: dict[str, list[dict[str, Any]]] = {marker: [] for marker in markers}
-    for pair, drawn in zip(pairs, each(plot, pairs, len(rows)), strict=True):
+    for pair, drawn in zip(pairs, each(plot, pairs), strict=True):
         plots[pair["marker"]].append(drawn)
     return list(plots.values())
 

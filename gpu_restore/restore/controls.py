@@ -11,8 +11,8 @@ import numpy as np
 from numba import njit
 
 from gpu_restore.backends import Backend
-from gpu_restore.backends.protocol.ssc import LANDMARKS
 from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.protocol.ssc import LANDMARKS
 from gpu_restore.restore import alternatives, ssc
 from gpu_restore.restore.first_look import FirstLook
 

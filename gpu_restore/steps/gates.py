@@ -11,8 +11,9 @@ import numpy as np
 
 from gpu_restore.calls import AUTOMATIC, REMOVED
 from gpu_restore.errors import InputError
+from gpu_restore.inputs.sampling import may_belong, require_distinct
+from gpu_restore.io.results.records import Outcomes, finished, panels_of
 from gpu_restore.markers.names import channel_matches, lookup, matches, some
-from gpu_restore.inputs.sampling import may_belong
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,6 +111,12 @@ class Gates:
     repeated: frozenset[Place] = frozenset()  # in a report's file: those that it did not correct
     new: Sequence[Gate] = ()  # those that the command itself gave, and not its folder
 
+    def for_cohort(self, outcomes: Outcomes) -> Gates:
+        """As `named`. Samples that share a name are refused."""
+        records = finished(outcomes)
+        require_distinct(sample for record in records for sample in record.samples)
+        return self.named(panels_of(outcomes), list(outcomes.keys() - {r.name for r in records}))
+
     def named(self, panels: Panels, unknown: Sequence[str]) -> Gates:
         """The gates under the samples' own names. `panels` has each sample's markers.
 
@@ -154,23 +161,15 @@ class Gates:
         for row in found[given.notna()].itertuples():
             is_carried = pd.notna(carried[row.Index])
             notes = [f"carried from {', '.join(sources[row.marker])}"] if is_carried else []
-            notes += (
-                [f"the automatic threshold was {row.threshold:.4g}"]
-                if pd.notna(row.threshold)
-                else []
-            )
-            table.loc[row.Index, ["status", "note"]] = (
-                "carried" if is_carried else "manual",
-                "; ".join(notes),
-            )
+            if pd.notna(row.threshold):
+                notes.append(f"the automatic threshold was {row.threshold:.4g}")
+            status = "carried" if is_carried else "manual"
+            table.loc[row.Index, ["status", "note"]] = status, "; ".join(notes)
         table.loc[given.notna(), ["uncertain", "doubt"]] = False, np.nan
         # A gate where nothing could be estimated has the marker's usual ratio to its background.
-        usual = (
-            (table["background"] / table["threshold"]).groupby(table["marker"]).transform("median")
-        )
-        return table.assign(
-            background=table["background"].fillna(table["threshold"] * usual.fillna(1))
-        )
+        ratios = table["background"] / table["threshold"]
+        usual = ratios.groupby(table["marker"]).transform("median").fillna(1)
+        return table.assign(background=table["background"].fillna(table["threshold"] * usual))
 
     def _carried(
         self, book: GateBook, units: pd.Series

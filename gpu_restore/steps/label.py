@@ -1,7 +1,7 @@
 """The labelling pass: which pixels are which cell, by our network or by a user's segmenter.
 
 Each tile is segmented with its halo. A cell is known by its seed, the place of one of its pixels,
-so tiles agree without talking to each other. Their codes then wait for the measuring pass.
+so tiles need not exchange anything. Their codes wait in the workspace for the measuring pass.
 """
 
 from collections import defaultdict
@@ -12,20 +12,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_restore.backends import Backend
+from gpu_restore.backends import Backend, get_backend
 from gpu_restore.backends.protocol import Array
 from gpu_restore.cells import custom
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import TileCells, segment_tile
-from gpu_restore.io.results.folder import remove
-from gpu_restore.io.images.opening import open_image
+from gpu_restore.cells.survey import survey
+from gpu_restore.executor.executor import Executor
+from gpu_restore.executor.progress import Advance, ignore
+from gpu_restore.host import wait_for
+from gpu_restore.inputs.images import Slide
+from gpu_restore.inputs.options import Segmenting
+from gpu_restore.inputs.types import Segmenter
+from gpu_restore.io.atomic import remove
+from gpu_restore.io.images.despiked import for_segmenting
 from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.images.zarr_writer import ImageWriter, create_image
-from gpu_restore.executor.progress import Advance
-from gpu_restore.executor.executor import Runner
-from gpu_restore.steps.tiling import Tiling, make_tiling
-from gpu_restore.steps.workspace import Workspace
-from gpu_restore.pipeline.quantify.segmentation import Segmenter
+from gpu_restore.steps.tiling import Tiling, fitted_tile, make_tiling
+from gpu_restore.steps.workspace import InMemory, Workspace
 from gpu_restore.window import Window, tiles
 
 
@@ -50,13 +55,13 @@ class LabelPass:
     workspace: Workspace
     backend: Backend
 
-    def run(self, segmenter: Segmenter | None, runner: Runner, advance: Advance) -> Labelled:
+    def run(self, segmenter: Segmenter | None, executor: Executor, advance: Advance) -> Labelled:
         if segmenter is None:
-            found = runner.map(self._segment_tile, self.tiling.tiles(), advance)
+            found = executor.distribute(self._segment_tile, self.tiling.tiles(), advance)
         else:
             blocks = list(tiles(self.image.shape, custom.block_shape(self.recipe)))
-            runner.map(partial(self._segment_block, segmenter), blocks, advance)
-            found = runner.map(self._join_blocks, self.tiling.tiles())
+            executor.distribute(partial(self._segment_block, segmenter), blocks, advance)
+            found = executor.distribute(self._join_blocks, self.tiling.tiles())
         by_window = defaultdict(list)
         for window, part in (pair for tile in found for pair in tile.parts):
             by_window[window].append(part)
@@ -111,7 +116,43 @@ class LabelPass:
         return _TileParts(parts, seeds)
 
 
-def nuclear_plane(image: Image, channel: int, work: Path, runner: Runner) -> tuple[Image, int]:
+def survey_slide(
+    slide: Slide, plane: tuple[Image, int], how: Segmenting, executor: Executor
+) -> tuple[Image, int | list[int], Recipe]:
+    """The first three fields of a `LabelPass`. `plane` is an image and its nuclear channel."""
+    stain, channel = for_segmenting(*plane), plane[1]
+
+    def read(window: Window) -> np.ndarray:
+        return stain.read_in_place([channel], window)[0]
+
+    sizes = how.nucleus_diameter, 0 if how.segmenter_finds == "cells" else how.expand
+    recipe = survey(read, stain.shape, executor.backend, *sizes, stain.pixel_size, executor.map)
+    own = slide.segmenter_channels
+    return (slide.image, own, recipe) if own else (stain, channel, recipe)
+
+
+def label_images(slide: Slide, how: Segmenting, executor: Executor) -> tuple[Array, Array, Recipe]:
+    """Of cells and of nuclei, whole and in memory: on the GPU if the slide is there."""
+    image, backend = slide.image, executor.backend
+    surveyed = executor.call(survey_slide, slide, (image, slide.nuclear), how, executor)
+    tile = how.tile or executor.call(
+        fitted_tile, backend, image.shape, executor.workers, surveyed[2].halo
+    )
+    workspace = InMemory(backend if image.on_gpu else get_backend("numpy"))
+    labelling = LabelPass(*surveyed, make_tiling(image.shape, (1, 1), tile), workspace, backend)
+    windows = labelling.run(how.segmenter, executor, ignore).windows
+    cells, nuclei = (workspace.backend.device.xp.zeros(image.shape, np.uint32) for _ in range(2))
+    wait_for(cells)  # they were cleared on the caller's stream, and tasks have their own
+
+    def paint(place: tuple[Window, list[Window]]) -> None:
+        found = workspace.backend.labels.final_labels(*load_window(workspace, *place))
+        cells[place[0].slices], nuclei[place[0].slices] = found
+
+    executor.map(paint, windows, at_once=1 if image.on_gpu else None)
+    return cells, nuclei, surveyed[2]
+
+
+def nuclear_plane(image: Image, channel: int, work: Path, executor: Executor) -> tuple[Image, int]:
     """Where to read the nuclear channel from, for the survey and the overlapping tiles.
 
     If it shares its chunks with other channels, each such read would decode them all again. It is
@@ -126,7 +167,7 @@ def nuclear_plane(image: Image, channel: int, work: Path, runner: Runner) -> tup
     writer = create_image(
         path, image.shape, image.dtype, ["nuclear"], tiling.label_chunks, image.pixel_size
     )
-    runner.map(partial(_copy_plane, image, channel, writer), windows)
+    executor.distribute(partial(_copy_plane, image, channel, writer), windows)
     return open_image(path), 0
 
 

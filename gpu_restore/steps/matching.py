@@ -11,11 +11,11 @@ import numpy as np
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Array
 from gpu_restore.cells.overlap import OVERLAP, find_owners, mark_nuclei, overlaps
+from gpu_restore.executor.executor import Executor
+from gpu_restore.executor.progress import Advance
 from gpu_restore.host import on_host
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.results.records import Matching
-from gpu_restore.executor.progress import Advance
-from gpu_restore.executor.executor import Runner
 from gpu_restore.steps.tiling import IdRange, id_ranges
 from gpu_restore.steps.workspace import Workspace
 from gpu_restore.window import Window
@@ -37,11 +37,11 @@ class MatchPass:
     nuclei: Image
     workspace: Workspace
 
-    def run(self, windows: list[Window], runner: Runner, advance: Advance) -> Matching:
+    def run(self, windows: list[Window], executor: Executor, advance: Advance) -> Matching:
         """Save every nucleus's cell, and count how well the two masks fit."""
-        seen = runner.map(self._save_overlaps, windows, advance)
+        seen = executor.distribute(self._save_overlaps, windows, advance)
         filled = {w: each.nuclei for w, each in zip(windows, seen, strict=True) if len(each.nuclei)}
-        table = np.hstack(runner.map(self._owners, id_ranges(filled)))
+        table = np.hstack(executor.distribute(self._owners, id_ranges(filled)))
         self.workspace.save(("owners",), table)
         owners = table[1]
         _, nuclei_each = np.unique(owners[owners > 0], return_counts=True)
@@ -91,19 +91,3 @@ class NumberedLikeCells:
 
     def _read(self, mask: Image, window: Window) -> Array:
         return self.backend.device.to_device(mask.read_for(self.backend, [0], window)[0])
-
-
-def matching_notes(counts: Matching, cells: int) -> list[str]:
-    """What deserves a look in the counts that the pass gave for a slide of so many cells."""
-    notes = []
-    if without := cells - counts.cells_with_nucleus:
-        notes.append(
-            f"{without:,} of {cells:,} cells have no nucleus in the nuclear mask; they have no "
-            "nucleus means, and no call for the markers that are judged there."
-        )
-    if counts.nucleus_pixels > counts.cell_pixels:
-        notes.append(
-            "The nuclei cover more pixels than the cells; "
-            "check that --mask and --nuclear-mask are not swapped."
-        )
-    return notes

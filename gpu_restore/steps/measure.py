@@ -4,7 +4,7 @@ Windows follow the image's chunks and have no halo, so each chunk is decoded onc
 has sums in several windows, which add.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -12,20 +12,21 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpu_restore.backends import Backend, get_backend
-from gpu_restore.backends.protocol import Array
+from gpu_restore.backends.protocol import Array, Map
 from gpu_restore.cells.measure import Sums, features, measure_tile, merge
-from gpu_restore.host import is_cupy, on_host
-from gpu_restore.io.tables.cell_files import Batch, numbers
-from gpu_restore.io.images.despiked import Limits, despiked
-from gpu_restore.io.images.image import Image
-from gpu_restore.io.results.records import HotPixels
-from gpu_restore.io.images.zarr_writer import LabelWriter
+from gpu_restore.cells.scattered import count_scattered
+from gpu_restore.executor.executor import Executor
 from gpu_restore.executor.progress import Advance
-from gpu_restore.executor.executor import Runner
+from gpu_restore.host import is_cupy, on_host
+from gpu_restore.io.images.despiked import despiked
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.mask import Mask
+from gpu_restore.io.images.zarr_writer import LabelWriter
+from gpu_restore.io.tables.cell_files import Batch, numbers
+from gpu_restore.qc.hot_pixels import HotPixels
+from gpu_restore.steps.label import Labelled, load_window
 from gpu_restore.steps.tiling import IdRange, id_ranges
 from gpu_restore.steps.workspace import Workspace
-from gpu_restore.steps.label import Labelled, load_window
-from gpu_restore.threads import ahead
 from gpu_restore.window import Window, tiles
 
 _BLOCK_BYTES = 16 << 20  # pixels held at once by a task, unless one chunk holds more
@@ -49,6 +50,41 @@ class Measured(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Rows:
+    """A slide's cell table, not yet added up from the windows' sums."""
+
+    workspace: Workspace
+    has_nuclei: bool
+    id_type: type
+    ranges: list[IdRange]
+
+    def batches(self, names: Sequence[str], ahead: Map = map) -> Iterable[Batch]:
+        """One for each range of ids. Without the channels' `names`: only positions and shapes."""
+        return ahead(partial(self._add_up, names), self.ranges)
+
+    def _add_up(self, names: Sequence[str], ids_in: IdRange) -> Batch:
+        ids, parts = [], []
+        for window, part in ids_in:
+            records = self.workspace.load(("sums", *window))[part]
+            totals = records["totals"][:, :, : len(names)]
+            ids.append(np.array(records["id"]))
+            parts.append(Sums(*map(np.array, (records["area"], records["moments"], totals))))
+        merged, sums = merge(ids, parts)
+        columns = {"CellID": merged.astype(self.id_type), **features(sums, names, self.has_nuclei)}
+        return {name: numbers(column) for name, column in columns.items()}
+
+    def scattered_ids(self, mask: Mask) -> int:
+        return count_scattered(self.batches([]), mask.image.dtype, mask.source)
+
+
+class Measurement(NamedTuple):
+    rows: Rows
+    cells: dict[Window, int]  # in each window that has any
+    absent: list[int]  # the channels with absent chunks under cells
+    hot_pixels: HotPixels
+
+
+@dataclass(frozen=True)
 class MeasurePass:
     """What every task of one slide's measuring needs."""
 
@@ -56,24 +92,38 @@ class MeasurePass:
     writer: LabelWriter | None  # for the label images, if they are to be stored
     workspace: Workspace
     backend: Backend
-    hot_limits: Limits = ()
+    hot: HotPixels
+    has_nuclei: bool
 
     def run_on_labels(
-        self, labelled: Labelled, runner: Runner, advance: Advance
-    ) -> dict[Window, Measured]:
-        found = runner.map(self._measure_labelled, labelled.windows, advance)
-        return {window: each for (window, _), each in zip(labelled.windows, found, strict=True)}
+        self, labelled: Labelled, executor: Executor, advance: Advance
+    ) -> Measurement:
+        found = executor.distribute(self._measure_labelled, labelled.windows, advance)
+        return self._joined([window for window, _ in labelled.windows], found)
 
     def run_on_mask(
         self,
         mask: Image,
         nuclei: Nuclei | None,
         windows: list[Window],
-        runner: Runner,
+        executor: Executor,
         advance: Advance,
-    ) -> dict[Window, Measured]:
-        found = runner.map(partial(self._measure_masked, mask, nuclei), windows, advance)
-        return {window: each for window, each in zip(windows, found, strict=True) if each}
+    ) -> Measurement:
+        found = executor.distribute(partial(self._measure_masked, mask, nuclei), windows, advance)
+        return self._joined(windows, found)
+
+    def _joined(self, windows: list[Window], found: Sequence[Measured | None]) -> Measurement:
+        own = {window: each for window, each in zip(windows, found, strict=True) if each}
+        ids = {window: each.ids for window, each in own.items()}
+        id_type = np.int64 if all(int(each[-1]) < 2**63 for each in ids.values()) else np.uint64
+        places = np.concatenate([np.empty((0, 2), int), *(each.some_hot for each in own.values())])
+        count = sum(each.hot_pixels for each in own.values())
+        return Measurement(
+            Rows(self.workspace, self.has_nuclei, id_type, id_ranges(ids)),
+            {window: len(each) for window, each in ids.items()},
+            sorted({channel for each in own.values() for channel in each.absent}),
+            replace(self.hot, count=count, places=places[:: 1 + len(places) // _SOME_HOT].tolist()),
+        )
 
     def _measure_labelled(self, place: tuple[Window, list[Window]]) -> Measured:
         window, (codes, ids) = place[0], load_window(self.workspace, *place)
@@ -88,9 +138,8 @@ class MeasurePass:
         cells = mask.read_for(self.backend, [0], window)[0]
         if not cells.any():
             return None
-        codes, ids = (self.backend if is_cupy(cells) else get_backend("numpy")).labels.compact(
-            cells
-        )
+        holder = self.backend if is_cupy(cells) else get_backend("numpy")
+        codes, ids = holder.labels.compact(cells)
         self._write(window, cells=cells)
         if nuclei:
             codes = nuclei.mark(window, codes, ids)
@@ -105,7 +154,7 @@ class MeasurePass:
 
     def _measure(self, window: Window, codes: Array, ids: np.ndarray) -> Measured:
         seen = [np.empty((0, 2), np.intp)]
-        blocks = channel_blocks(despiked(self.image, self.hot_limits, seen), window, self.backend)
+        blocks = channel_blocks(despiked(self.image, self.hot.limits, seen), window, self.backend)
         sums, order = measure_tile(codes, len(ids), blocks, window, self.backend), np.argsort(ids)
         # A record for each id, in their order, so that any range can be read without the rest.
         fields = {"id": ids, **sums._asdict()}
@@ -125,57 +174,9 @@ class MeasurePass:
         return sorted(found)
 
 
-def hot_pixels_in(measured: Mapping[Window, Measured], found: HotPixels) -> HotPixels:
-    places = np.concatenate([np.empty((0, 2), int), *(each.some_hot for each in measured.values())])
-    count = sum(each.hot_pixels for each in measured.values())
-    return replace(found, count=count, places=places[:: 1 + len(places) // _SOME_HOT].tolist())
-
-
 def channel_blocks(image: Image, window: Window, backend: Backend) -> Iterator[Array]:
     """A window's channels, a few at a time."""
     together = image.chunks[0]
     step = max(1, _BLOCK_BYTES // (window.size * image.dtype.itemsize * together)) * together
     for first in range(0, len(image.channels), step):
         yield image.read_for(backend, range(first, min(first + step, len(image.channels))), window)
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A slide's cell table. Iterating makes a batch for each range of ids, a few ahead."""
-
-    workspace: Workspace
-    names: Sequence[str]  # of the channels
-    has_nuclei: bool
-    id_type: type
-    ranges: list[IdRange]
-
-    @classmethod
-    def of(
-        cls,
-        measured: Mapping[Window, Measured],
-        workspace: Workspace,
-        names: Sequence[str],
-        has_nuclei: bool,
-    ) -> "Rows":
-        ranges = id_ranges({window: each.ids for window, each in measured.items()})
-        largest = max((int(each.ids[-1]) for each in measured.values()), default=0)
-        return cls(workspace, names, has_nuclei, np.int64 if largest < 2**63 else np.uint64, ranges)
-
-    def shapes(self) -> "Rows":
-        """Ids, positions and shapes alone, which take far less time."""
-        return replace(self, names=[])
-
-    def __iter__(self) -> Iterator[Batch]:
-        return ahead(self._add_up, self.ranges)
-
-    def _add_up(self, ids_in: IdRange) -> Batch:
-        ids, parts = [], []
-        for window, part in ids_in:
-            records = self.workspace.load(("sums", *window))[part]
-            totals = records["totals"][:, :, : len(self.names)]
-            ids.append(np.array(records["id"]))
-            parts.append(Sums(*map(np.array, (records["area"], records["moments"], totals))))
-        merged, sums = merge(ids, parts)
-        columns = features(sums, self.names, self.has_nuclei)
-        columns = {"CellID": merged.astype(self.id_type), **columns}
-        return {name: numbers(column) for name, column in columns.items()}

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 
 from gpu_restore.backends import Backend
-from gpu_restore.errors import InputError
+from gpu_restore.limits import TILES
 from gpu_restore.window import Window, tiles
 
 Shape = tuple[int, int]
-_SMALLEST, _LARGEST = 16, 16384
 _RANGE_CELLS = 32768
 _WINDOW = 1024  # a few channels of it fit the cache, and the usual chunk decodes straight into it
 _DEVICE_BYTES_PER_PIXEL = 96  # the segmentation's planes and a block of channels, with headroom
@@ -32,21 +30,15 @@ class Tiling:
         return list(tiles(self.shape, self.window))
 
 
-# Some cells with neighbouring ids, which are one task's share of a table: where they are among
-# each window's sorted ids.
+# One task's share of a table: a range of ids, as a slice of each window's sorted ids.
 IdRange = list[tuple[Window, slice]]
-
-
-def check_tile(tile: int | None) -> None:
-    if tile is not None and not (isinstance(tile, Integral) and _SMALLEST <= tile <= _LARGEST):
-        raise InputError(f"--tile must be from {_SMALLEST} to {_LARGEST} pixels, not {tile}.")
 
 
 def make_tiling(shape: Shape, chunks: Shape, tile: int) -> Tiling:
     side = min(tile, _WINDOW)
     width = _round_up(side, chunks[1])
     # Strips make a window as wide as the slide, so it must be less tall to fit in memory.
-    height = _round_up(min(side, max(_SMALLEST, 4 * side * side // width)), chunks[0])
+    height = _round_up(min(side, max(TILES[0], 4 * side * side // width)), chunks[0])
     # On an axis with a single window, label chunks of any size line up with it.
     label_height = height if height < shape[0] else min(shape[0], _WINDOW)
     label_width = width if width < shape[1] else min(shape[1], _WINDOW**2 // label_height)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Array
-from gpu_restore.executor.executor import Runner
+from gpu_restore.executor.executor import Executor
 
 _CODES_IN_MEMORY = 64 << 20  # bytes of one slide's, on the CPU
 
@@ -77,10 +77,10 @@ class InMemory:
         return self.load(name)
 
 
-def workspace_for(shape: tuple[int, int], runner: Runner, folder: Path) -> Workspace:
+def workspace_for(shape: tuple[int, int], executor: Executor, folder: Path) -> Workspace:
     """Memory, if the codes of a slide of that shape take little of it."""
-    backend = runner.backend
-    if runner.shares_memory:
+    backend = executor.backend
+    if not executor.is_cluster:
         room = backend.device.free_memory() // 8 if backend.name == "cuda" else _CODES_IN_MEMORY
         if 4 * shape[0] * shape[1] <= room:
             return InMemory(backend)

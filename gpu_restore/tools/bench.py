@@ -12,17 +12,17 @@ import psutil
 
 from gpu_restore.api.commands import quantify, run
 from gpu_restore.api.parameters import documented
-from gpu_restore.inputs.types import AnyPath, BackendName, Markers
 from gpu_restore.backends import Backend, get_backend
 from gpu_restore.errors import InputError
-from gpu_restore.io.images.opening import open_image
-from gpu_restore.io.images.image import Image
-from gpu_restore.io.results.layout import slide_path
+from gpu_restore.executor.opening import open_executor
 from gpu_restore.executor.progress import bar, timed
-from gpu_restore.steps.tiling import make_tiling
-from gpu_restore.executor.opening import open_runner
-from gpu_restore.steps.measure import channel_blocks
+from gpu_restore.inputs.types import AnyPath, BackendName, Markers
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.opening import open_image
+from gpu_restore.io.results.layout import slide_path
 from gpu_restore.simulation.cohort import cohort_slide
+from gpu_restore.steps.measure import channel_blocks
+from gpu_restore.steps.tiling import make_tiling
 from gpu_restore.tools.peer import peer_quantify
 from gpu_restore.tools.simulate import simulate
 from gpu_restore.window import Window
@@ -93,7 +93,7 @@ def _time(
     machine: dict[str, Any] = {"backend": backend, "workers": workers}
     options = {**machine, "tile": tile, "markers": markers}
     seconds: dict[str, float] = {}
-    with tempfile.TemporaryDirectory() as temporary, bar(backend, 6, progress) as shown:
+    with tempfile.TemporaryDirectory() as temporary, bar(backend, progress, 6) as shown:
         folder = Path(temporary)
         opened = open_image(image)
         _warm_up(opened, machine)
@@ -176,8 +176,8 @@ def read_floor(image: Image, workers: int | None = None) -> float:
     """Seconds to read and decode every chunk once, on the same threads, and do nothing else."""
     seconds: dict[str, float] = {}
     windows = make_tiling(image.shape, image.chunks[1:], 1024).windows()
-    with open_runner("numpy", workers) as tasks, timed(seconds, "floor"):
-        tasks.map(partial(_read, image, tasks.backend), windows)
+    with open_executor("numpy", workers) as executor, timed(seconds, "floor"):
+        executor.map(partial(_read, image, executor.backend), windows)
     return seconds["floor"]
 
 

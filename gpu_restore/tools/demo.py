@@ -3,9 +3,9 @@
 from gpu_restore.api.commands import run
 from gpu_restore.api.parameters import documented
 from gpu_restore.api.results import Results
-from gpu_restore.inputs.types import AnyPath, BackendName
 from gpu_restore.backends import get_backend
 from gpu_restore.errors import InputError
+from gpu_restore.inputs.types import AnyPath, BackendName
 from gpu_restore.io.results.folder import claim
 from gpu_restore.tools.simulate import simulate
 

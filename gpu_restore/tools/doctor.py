@@ -5,7 +5,7 @@ from gpu_restore.backends.cuda.sources import source_names
 from gpu_restore.backends.select import cuda_problem
 from gpu_restore.errors import BackendError
 from gpu_restore.executor.self_check import check_backend
-from gpu_restore.versions import versions
+from gpu_restore.pipeline.folder.describe import versions
 
 
 def doctor() -> dict:

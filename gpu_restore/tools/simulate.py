@@ -8,15 +8,16 @@ from typing import Any
 import pandas as pd
 
 from gpu_restore.api.parameters import documented
-from gpu_restore.inputs.types import AnyPath, Names
 from gpu_restore.errors import InputError
-from gpu_restore.io.results.folder import claim, publish, read_info, remove, scratch, write_info
-from gpu_restore.io.sheets.sheet import write_sheet
-from gpu_restore.io.images.zarr_writer import ImageWriter, LabelWriter, create_image, create_labels
-from gpu_restore.markers.names import lookup
+from gpu_restore.executor.opening import open_executor
 from gpu_restore.executor.progress import bar
-from gpu_restore.executor.opening import open_runner
 from gpu_restore.inputs.naming import as_names
+from gpu_restore.inputs.types import AnyPath, Names
+from gpu_restore.io.atomic import publish, remove
+from gpu_restore.io.images.zarr_writer import ImageWriter, LabelWriter, create_image, create_labels
+from gpu_restore.io.results.folder import claim, read_info, scratch, write_info
+from gpu_restore.io.sheets.sheet import write_sheet
+from gpu_restore.markers.names import lookup
 from gpu_restore.simulation.artefacts import ARTEFACTS, spoil
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.simulation.slide import PIXEL_SIZE, Slide
@@ -70,8 +71,8 @@ def simulate(
     with (
         claim(out, "simulation") as folder,
         scratch(folder) as work,
-        open_runner("numpy", workers, local=True) as tasks,
-        bar("Simulate", slides, progress) as shown,
+        open_executor("numpy", workers, local=True) as executor,
+        bar("Simulate", progress, slides) as shown,
     ):
         gains, replicates = [], []
         for index, name in enumerate(names):
@@ -88,7 +89,7 @@ def simulate(
             labels = create_labels(
                 work / "truth" / store, slide.shape, "uint32", chunks, pixel_size=PIXEL_SIZE
             )
-            tasks.map(partial(_write_window, slide, kinds, image, labels), windows, shown.update)
+            executor.map(partial(_write_window, slide, kinds, image, labels), windows, shown.update)
             cells = slide.cells()
             core = cells.pop("Region")
             cells.insert(1, "Sample", f"{name}_" + core if tma else name)

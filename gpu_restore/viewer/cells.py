@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from gpu_restore.io.results.called import Called, cell_diameter, nuclear_channel
-from gpu_restore.io.tables.cell_files import read_column
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.tables.cell_files import read_column
 from gpu_restore.pipeline.report.scenes import Scene, marks_of
 from gpu_restore.positions import is_placed
 from gpu_restore.report.packing import number
 from gpu_restore.report.tissue import frame, paint
-from gpu_restore.threads import made_once
 from gpu_restore.viewer.pixels import MOST_HALVINGS, SIDE, Tile
+from gpu_restore.viewer.remember import made_once
 
 _POINT_WIDTH = 24  # pixels at the finest level, for a table's cells
 _FOR_CONTRAST = 20_000  # cells

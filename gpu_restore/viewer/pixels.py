@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.io.images.background import subtract_background
-from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.threads import made_once
+from gpu_restore.viewer.remember import made_once
 from gpu_restore.window import Window
 
 SIDE = 512
@@ -68,6 +68,10 @@ class Pixels:
             if level in self.levels or not fits or len(smaller.channels) != len(channels):
                 break
             self.levels[level] = smaller
+
+    def forget_chunks(self) -> None:
+        for image in self.levels.values():
+            image.cache.clear()
 
     def plane(self, channel: int, tile: Tile) -> np.ndarray:
         stored = max(level for level in self.levels if level <= tile.level)

@@ -11,9 +11,8 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.results.called import Called, type_names
 from gpu_restore.io.results.layout import GATES
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.steps.gates import Gate
+from gpu_restore.io.results.records import make_key
 from gpu_restore.pipeline.folder.corrections import Corrections, waiting_gates
-from gpu_restore.pipeline.folder.store import make_key
 from gpu_restore.pipeline.report.scenes import scenes_of
 from gpu_restore.pipeline.report.write import gate_data, plotted_pairs
 from gpu_restore.report.attention import flag_squares
@@ -22,9 +21,10 @@ from gpu_restore.report.packing import pack
 from gpu_restore.report.page import asset, page
 from gpu_restore.report.squares import Detail, sample_row, square_facts
 from gpu_restore.report.views import GATE_ASSETS
-from gpu_restore.threads import made_once
+from gpu_restore.steps.gates import Gate
 from gpu_restore.viewer.cells import SceneCells
 from gpu_restore.viewer.pixels import MOST_HALVINGS, SIDE, Look, Pixels, Tile, blend
+from gpu_restore.viewer.remember import made_once
 
 _ASSETS = Path(__file__).with_name("assets")
 _OWN = ("viewer.css", "server.js", "tiles.js", "overlay.js", "stage.js", "channels.js", "viewer.js")
@@ -126,6 +126,9 @@ class Study:
         slide = self.scenes[number].slide
         key = slide, self.results.record(slide).table_key
         with self._lock:
+            for other, pixels in self._pixels.items():
+                if other != key and isinstance(pixels, Pixels):
+                    pixels.forget_chunks()
             if key not in self._pixels:
                 try:
                     image = self.results.open_image(slide)

@@ -11,8 +11,8 @@ import pytest
 from gpu_restore.backends import get_backend, select
 from gpu_restore.cells.measure import measure_tile
 from gpu_restore.errors import BackendError, DeviceMemoryError, InputError
+from gpu_restore.executor.opening import open_executor
 from gpu_restore.host import on_host
-from gpu_restore.executor.opening import open_runner
 from gpu_restore.window import Window
 
 CODES = np.arange(40 * 50, dtype=np.uint32).reshape(40, 50) // 9 % 20
@@ -136,7 +136,7 @@ def test_a_task_that_ran_out_of_memory_holds_none_of_it(cuda, card):
         while True:
             held.append(cuda.device.to_device(CODES))
 
-    with open_runner("cuda", workers=1) as workers:
+    with open_executor("cuda", workers=1) as workers:
         before = card.used
         with card.memory_limit(5 * CODES.nbytes), pytest.raises(DeviceMemoryError) as raised:
             workers.call(greedy)

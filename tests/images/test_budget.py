@@ -11,14 +11,12 @@ import tensorstore
 import tifffile
 from zarr import codecs as zarr_codecs
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.errors import InputError
+from gpu_restore.io.images import chunked, raw, tiff_pages
 from gpu_restore.io.images.background import subtract_background
 from gpu_restore.io.images.opening import open_image
-from gpu_restore.io.images import chunked
-from gpu_restore.io.images import raw
-from gpu_restore.io.images import tiff_pages
 from gpu_restore.io.images.tiff_pages import Page
+from gpu_restore.markers.channel import Channel
 from gpu_restore.window import Window, tiles
 from tests.images.helpers import assert_reads, cut, pixels, whole, write_ome_zarr
 

@@ -3,8 +3,8 @@ import pytest
 import tifffile
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.images.opening import open_mask
 from gpu_restore.io.images.arrays import ArrayImage
+from gpu_restore.io.images.opening import open_mask
 from gpu_restore.io.images.zarr_writer import create_labels
 from gpu_restore.window import Window
 from tests.images.helpers import whole, write_ome_zarr

@@ -8,10 +8,10 @@ import tifffile
 import zarr
 from scipy import ndimage
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.background import subtract_background
 from gpu_restore.io.images.opening import default_name, open_image, open_mask
+from gpu_restore.markers.channel import Channel
 from gpu_restore.window import Window
 from tests.images.helpers import assert_reads, pixels, whole, write_ome_zarr
 

@@ -10,7 +10,6 @@ from threadpoolctl import threadpool_limits
 from gpu_restore.backends import get_backend
 from gpu_restore.backends.cuda import kmeans as cuda_kmeans
 from gpu_restore.phenotype.clusters import NO_CLUSTER, assign_clusters, fit_clusters
-from gpu_restore.threads import allowing
 
 NUMPY = get_backend("numpy")
 PROFILES = np.array([[9, 0.3, 0.3, 30], [0.3, 9, 0.3, 0.3], [0.3, 0.3, 9, 0.3]])

@@ -11,8 +11,8 @@ import tifffile
 import gpu_restore
 from gpu_restore.cli import main
 from gpu_restore.cli.arguments import make_parser
-from gpu_restore.io.paths import public
 from gpu_restore.inputs.naming import name_slides
+from gpu_restore.io.paths import public
 from tests.pipeline.helpers import command, files, small_slide, small_table
 
 COMMANDS = make_parser()._subparsers._group_actions[0].choices

@@ -15,9 +15,8 @@ import gpu_restore
 from gpu_restore import BackendError, InputError
 from gpu_restore.backends.numpy import device
 from gpu_restore.executor import dask_cluster as cluster_module
-from gpu_restore.steps import tiling
-from gpu_restore.steps import measure
 from gpu_restore.pipeline.quantify import slide as slide_module
+from gpu_restore.steps import measure, tiling
 from tests.pipeline.helpers import assert_same_results
 
 LOOPBACK = {"host": "127.0.0.1", "worker_dashboard_address": "127.0.0.1:0"}

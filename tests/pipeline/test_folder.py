@@ -16,8 +16,7 @@ import zarr
 import gpu_restore
 from gpu_restore import InputError, InputWarning, Results
 from gpu_restore.io.tables import cell_files
-from gpu_restore.steps import divide
-from gpu_restore.steps import slide_cells
+from gpu_restore.steps import divide, slide_cells
 from tests.exports.conftest import write_regions
 from tests.pipeline.helpers import assert_same_results, files, small_slide, small_table
 

@@ -14,8 +14,8 @@ from skimage.segmentation import expand_labels
 import gpu_restore
 from gpu_restore import InputError, InputWarning
 from gpu_restore.cli import main
-from gpu_restore.steps import tiling
 from gpu_restore.simulation.cohort import cohort_slide
+from gpu_restore.steps import tiling
 from tests.pipeline.helpers import assert_same_results, read_labels, write_zarr
 
 SLIDE = cohort_slide(1, size=200, channels=3)

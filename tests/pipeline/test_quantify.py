@@ -13,11 +13,10 @@ import gpu_restore
 from gpu_restore import InputWarning
 from gpu_restore.backends import get_backend
 from gpu_restore.io.images.opening import open_image
-from gpu_restore.steps import tiling
-from gpu_restore.steps.tiling import make_tiling
-from gpu_restore.steps import measure
 from gpu_restore.pipeline.quantify import slide as passes
 from gpu_restore.simulation.cohort import cohort_slide
+from gpu_restore.steps import measure, tiling
+from gpu_restore.steps.tiling import make_tiling
 from gpu_restore.window import tiles
 from tests.pipeline.helpers import assert_same_results, read_labels, write_zarr
 

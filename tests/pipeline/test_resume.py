@@ -12,8 +12,8 @@ import pytest
 import gpu_restore
 from gpu_restore import InputError, InputWarning
 from gpu_restore.io.results.folder import claim
-from gpu_restore.steps import thresholds
 from gpu_restore.pipeline.quantify.slide import _Passes
+from gpu_restore.steps import thresholds
 from tests.pipeline.helpers import (
     CLI,
     assert_same_results,

@@ -13,13 +13,12 @@ import pytest
 import gpu_restore
 from gpu_restore import InputWarning, threads
 from gpu_restore.backends import get_backend
+from gpu_restore.executor import processes
+from gpu_restore.executor.opening import open_executor
 from gpu_restore.io.tables import cell_files
 from gpu_restore.phenotype import evidence
-from gpu_restore.executor import processes
-from gpu_restore.steps import tiling
-from gpu_restore.executor.opening import open_runner
-from gpu_restore.steps import slide_cells
 from gpu_restore.pipeline.quantify import slide as passes
+from gpu_restore.steps import slide_cells, tiling
 from tests.pipeline.helpers import assert_same_results, small_slide, small_table
 
 SHEETS = ("positivity.csv", "cell_types.csv", "sample_quality.csv", "controls.csv")
@@ -98,9 +97,9 @@ def test_workers_end_with_a_killed_command_and_never_run_its_script(tmp_path):
     (script := tmp_path / "unguarded.py").write_text(
         "import os, time\n"
         "from gpu_restore.executor.processes import Processes\n"
-        "from gpu_restore.executor.opening import open_runner\n"
-        "with open_runner('numpy', 2) as runner:\n"
-        "    processes = Processes(runner)\n"
+        "from gpu_restore.executor.opening import open_executor\n"
+        "with open_executor('numpy', 2) as executor:\n"
+        "    processes = Processes(executor)\n"
         "    print(processes._submit(os.getpid).result(), flush=True)\n"
         "    processes._submit(time.sleep, 600).result()\n"
     )
@@ -155,9 +154,9 @@ def test_no_more_tasks_run_than_asked_and_none_after_a_failure():
         running.remove(number)
         return 1 / (20 - number)
 
-    with open_runner("numpy", 6) as runner:
-        assert runner.map(task, range(12), at_once=2) == [1 / (20 - n) for n in range(12)]
+    with open_executor("numpy", 6) as executor:
+        assert executor.map(task, range(12), at_once=2) == [1 / (20 - n) for n in range(12)]
         assert max(counts) <= 2
         with pytest.raises(ZeroDivisionError):
-            runner.map(task, range(1000))
+            executor.map(task, range(1000))
         assert not running and len(counts) < 500

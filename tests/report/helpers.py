@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from gpu_restore.executor.opening import open_runner
+from gpu_restore.executor.opening import open_executor
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.simulation.tables import simulate_table
@@ -69,5 +69,5 @@ def save(page, folder):
 
 
 def rewrite_report(results):
-    with open_runner("numpy") as runner:
-        return write_report(results, runner)
+    with open_executor("numpy") as executor:
+        return write_report(results, executor)

@@ -3,8 +3,14 @@ import pyarrow as pa
 import pytest
 
 from gpu_restore.io.tables import cell_files
-from gpu_restore.io.tables.cell_files import index_in, numbers, read_text, read_values, text, write_table
-from gpu_restore.threads import allowing
+from gpu_restore.io.tables.cell_files import (
+    index_in,
+    numbers,
+    read_text,
+    read_values,
+    text,
+    write_table,
+)
 
 RNG = np.random.default_rng(0)
 VALUES, INDEX = RNG.normal(size=(1000, 3)), RNG.integers(-1, 3, 1000)

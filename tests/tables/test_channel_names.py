@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from gpu_restore.markers.channel_names import parse
 from gpu_restore.io.sheets.panel import join_channel_names, make_panel
+from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.lineages import recognize
 from gpu_restore.markers.names import lookup
 

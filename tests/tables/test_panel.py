@@ -4,9 +4,9 @@ import sys
 import pandas as pd
 import pytest
 
-from gpu_restore.markers.channel import SUFFIXES, Channel
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.sheets.panel import OWN_COLUMNS, join_names, make_panel, nuclear_channel
+from gpu_restore.markers.channel import SUFFIXES, Channel
 from tests.tables.saved import SAVED
 
 

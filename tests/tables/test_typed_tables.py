@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.errors import InputError
 from gpu_restore.io.tables.table import open_table
+from gpu_restore.markers.channel import Channel
 
 VALUES = np.array([[0, 2.5], [3, 0], [5, 6]], np.float32)
 

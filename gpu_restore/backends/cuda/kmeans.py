@@ -9,19 +9,21 @@ import cupy
 import numpy as np
 
 from gpu_restore.backends.numpy import kmeans as on_host
+from gpu_restore.backends.protocol import Map
 from gpu_restore.backends.protocol.kmeans import STARTS
-from gpu_restore.threads import each
 
 _EXACT = 2**24  # float32 holds every whole number up to this
 
 
-def fit(points: np.ndarray, k: int, seed: int, starts: int = STARTS) -> tuple[np.ndarray, str]:
+def fit(
+    points: np.ndarray, k: int, seed: int, starts: int = STARTS, each: Map = map
+) -> tuple[np.ndarray, str]:
     try:
         from cuml.cluster import KMeans
     except ModuleNotFoundError as error:
         if not str(error.name).startswith("cuml"):  # installed, but broken
             raise
-        return on_host.fit(points, k, seed, starts)
+        return on_host.fit(points, k, seed, starts, each)
     from sklearn.cluster import kmeans_plusplus
     from sklearn.metrics import pairwise_distances_argmin_min
 
@@ -41,6 +43,6 @@ def fit(points: np.ndarray, k: int, seed: int, starts: int = STARTS) -> tuple[np
     options = {"n_clusters": k, "n_init": 1, "tol": 1e-12, "output_type": "numpy"}
     fits = [
         KMeans(init=first, random_state=seed, **options).fit(whole).cluster_centers_
-        for first in each(first_centres, range(starts), whole.size)
+        for first in each(first_centres, range(starts))
     ]
     return min(fits, key=inertia) * step + middle, "cuml"

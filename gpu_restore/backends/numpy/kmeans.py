@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.backends.protocol.kmeans import STARTS
-from gpu_restore.threads import each
 
 
-def fit(points: np.ndarray, k: int, seed: int, starts: int = STARTS) -> tuple[np.ndarray, str]:
+def fit(
+    points: np.ndarray, k: int, seed: int, starts: int = STARTS, each: Map = map
+) -> tuple[np.ndarray, str]:
     from sklearn.cluster import KMeans
     from threadpoolctl import ThreadpoolController
 
@@ -21,5 +23,5 @@ def fit(points: np.ndarray, k: int, seed: int, starts: int = STARTS) -> tuple[np
             return KMeans(n_clusters=k, n_init=1, random_state=seed * starts + start).fit(points)
 
     with pools.limit(limits=1):
-        best = min(each(fitted, range(starts), points.size), key=lambda model: model.inertia_)
+        best = min(each(fitted, range(starts)), key=lambda model: model.inertia_)
     return best.cluster_centers_, "scikit-learn"

@@ -3,10 +3,10 @@
 import numpy as np
 from numba import njit
 
+from gpu_restore.backends.compiled import CAN_CACHE
 from gpu_restore.backends.numpy.device import to_device
 from gpu_restore.backends.numpy.runs import count_runs, flagged, row_of_flags
 from gpu_restore.backends.protocol import Array
-from gpu_restore.backends.compiled import CAN_CACHE
 
 
 def compact(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

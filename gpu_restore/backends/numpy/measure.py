@@ -10,10 +10,10 @@ from collections.abc import Iterable
 import numpy as np
 from numba import njit
 
+from gpu_restore.backends.compiled import CAN_CACHE
 from gpu_restore.backends.numpy.device import to_device
 from gpu_restore.backends.numpy.runs import count_runs, flagged, row_of_flags
 from gpu_restore.backends.protocol import Array
-from gpu_restore.backends.compiled import CAN_CACHE
 
 _ROWS_IN_32_BITS = 1 << 15  # so many 16-bit pixels cannot overflow an int32
 

@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 from scipy import ndimage
 
+from gpu_restore.backends.compiled import CAN_CACHE
 from gpu_restore.backends.protocol.objects import (
     BORDER,
     CLEAR,
@@ -14,7 +15,6 @@ from gpu_restore.backends.protocol.objects import (
     SKELETON,
     TALLY,
 )
-from gpu_restore.backends.compiled import CAN_CACHE
 
 _COLUMNS = len(TALLY)
 _FAR = 1 << 29

@@ -14,12 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpu_restore.markers.channel import SUFFIXES
-from gpu_restore.io.tables.cell_files import numbers, text
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.tables.cell_files import CENTROID, numbers, text
+from gpu_restore.markers.channel import SUFFIXES
 
 ROWS = 65536
-CENTROIDS = ["X_centroid", "Y_centroid"]
 _CALLS = ("Cluster", "CellType", "Excluded")
 SameRows = Mapping[str, pa.Table]  # of a slide's "cells" and "normalized" tables
 
@@ -59,11 +58,11 @@ class Cohort:
             own = {c.column(part) for c in self.results.channels(slide) for part in SUFFIXES}
             carried.update(dict.fromkeys(n for n in self._stored["cells", slide] if n not in own))
         called = set().union(*(v for (part, _), v in self._stored.items() if part == "normalized"))
-        ours = [Note("cells", name) for name in CENTROIDS if name in carried]
+        ours = [Note("cells", name) for name in CENTROID if name in carried]
         theirs = [
             Note("cells", name)
             for name in carried
-            if name not in ("CellID", "Sample", *CENTROIDS, *called.intersection(_CALLS))
+            if name not in ("CellID", "Sample", *CENTROID, *called.intersection(_CALLS))
         ]
         calls = [Note("cells", "Sample"), Note("imageid", "imageid"), Note("slide", "Slide")]
         calls += [Note("normalized", name) for name in _CALLS if name in called]

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.results.folder import atomic_anywhere, read_info, write_json
-from gpu_restore.io.results.layout import GATES, RESERVED
+from gpu_restore.io.atomic import atomic_anywhere, write_json
 from gpu_restore.io.paths import file_fingerprint
+from gpu_restore.io.results.folder import read_info
+from gpu_restore.io.results.layout import GATES, RESERVED
 from gpu_restore.io.results.reader import ResultsFolder
 
 # Lists what an export wrote, so that the next replaces that and nothing added or edited since.

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.errors import InputError
 from gpu_restore.io.exports import outlines
 from gpu_restore.io.exports.cohort import Cohort, Note
-from gpu_restore.io.exports.labels import Rows, label_windows
+from gpu_restore.io.exports.labels import RowsById, label_windows
 from gpu_restore.io.images.image import Image
-from gpu_restore.threads import ahead
 from gpu_restore.window import Window
 
 _HEAD = '{"type":"FeatureCollection","generator":"gpu_restore","features":['
@@ -26,7 +26,7 @@ _GOLDEN = 0.618034  # steps of hue that keep neighbouring numbers far apart
 
 
 def write_geojson(
-    cohort: Cohort, notes: Mapping[str, Note], slide: str, labels: Image, path: Path
+    cohort: Cohort, notes: Mapping[str, Note], slide: str, labels: Image, path: Path, ahead: Map
 ) -> None:
     shown = {
         name: note
@@ -46,7 +46,7 @@ def write_geojson(
             for geometry, properties in zip(shapely.to_geojson(shapes), about, strict=True)
         )
 
-    corners = _whole_cells(labels, Rows(table["CellID"].to_numpy()), areas)
+    corners = _whole_cells(labels, RowsById(table["CellID"].to_numpy()), areas, ahead)
     with path.open("w", encoding="utf-8") as file:
         file.write(_HEAD)
         for number, text in enumerate(ahead(features, corners)):
@@ -55,7 +55,7 @@ def write_geojson(
 
 
 def _whole_cells(
-    labels: Image, rows: Rows, areas: np.ndarray
+    labels: Image, rows: RowsById, areas: np.ndarray, ahead: Map
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The table row and the place of cells' corners, as soon as all their pixels have been seen."""
 
@@ -93,18 +93,12 @@ def _properties(record: dict[Any, Any], types: list[str]) -> dict[str, Any]:
     shown: dict[str, Any] = {"objectType": "detection", "name": text["CellID"], "metadata": text}
     if "Cluster" in known:
         known["Cluster"] = int(known["Cluster"])
-    if types and "CellType" in known:
-        name = known["CellType"]
-        shown["classification"] = {
-            "name": name,
-            "color": _colour(types.index(name)) if name in types else _GREY,
-        }
-    elif "Cluster" in known:
-        shown["classification"] = {
-            "name": f"Cluster {known['Cluster']}",
-            "color": _colour(known["Cluster"]),
-        }
+    if types and (kind := known.get("CellType")):
+        colour = _colour(types.index(kind)) if kind in types else _GREY
+        shown["classification"] = {"name": kind, "color": colour}
+    elif (cluster := known.get("Cluster")) is not None:
+        shown["classification"] = {"name": f"Cluster {cluster}", "color": _colour(cluster)}
     elif "Excluded" in known:
         shown["classification"] = {"name": "Excluded", "color": _GREY}
-    # Columns for geopandas and its like. Not the user's: QuPath would act on a `color` or `type`.
+    # Our columns are repeated for geopandas. The user's are not: QuPath would act on a `color`.
     return {**{name: known[name] for name in _OURS if name in known}, **shown}

@@ -14,17 +14,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from anndata.io import write_elem
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.calls import calls
-from gpu_restore.io.exports.cohort import CENTROIDS, Cohort, Note, SameRows, safe_key
+from gpu_restore.io.exports.cohort import Cohort, Note, SameRows, safe_key
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.threads import ahead, blocks
+from gpu_restore.io.tables.cell_files import CENTROID
+from gpu_restore.window import blocks
 
 _OBS_VALUES = 10_000_000
 _LAYERS = ("raw", "scaled", "positive")
 _MATRICES = ("X", *(f"layers/{name}" for name in _LAYERS))
 
 
-def write_h5ad(results: ResultsFolder, path: Path) -> None:
+def write_h5ad(results: ResultsFolder, path: Path, ahead: Map) -> None:
     """Holds a batch of the matrices or some columns of `obs` at a time, never the cohort."""
     uns, cohort = _uns(results), Cohort(results)
     notes, shape = cohort.notes(clean=safe_key), _shape(cohort)
@@ -38,10 +40,10 @@ def write_h5ad(results: ResultsFolder, path: Path) -> None:
         obs.attrs.update({"_index": "_index", "column-order": list(notes)})
         index = _mark(obs.create_dataset("_index", shape[:1], h5py.string_dtype()), "string-array")
         matrices = {n: _mark(file.create_dataset(n, shape, np.float32), "array") for n in _MATRICES}
-        _fill(cohort, index, matrices)
+        _fill(cohort, index, matrices, ahead)
         for name, column in _obs(cohort, notes):
             write_elem(obs, name, column)
-        if set(CENTROIDS) <= set(notes):
+        if set(CENTROID) <= set(notes):
             write_elem(file["obsm"], "spatial", _spatial(obs))
         # scimap gates `raw`. A link to the layer costs no space.
         raw = _mark(file.create_group("raw"), "raw", "0.1.0")
@@ -57,7 +59,7 @@ def in_memory(results: ResultsFolder) -> anndata.AnnData:
     matrices: dict[str, Any] = {name: np.empty(shape, np.float32) for name in _MATRICES}
     _fill(cohort, index, matrices)
     columns = dict(_obs(cohort, cohort.notes(clean=safe_key)))
-    obsm: Any = {"spatial": _spatial(columns)} if set(CENTROIDS) <= set(columns) else {}
+    obsm: Any = {"spatial": _spatial(columns)} if set(CENTROID) <= set(columns) else {}
     return anndata.AnnData(
         matrices["X"],
         obs=pd.DataFrame(columns, index),
@@ -74,7 +76,7 @@ def _shape(cohort: Cohort) -> tuple[int, int]:
     return sum(results.record(slide).cells for slide in results.slides), len(cohort.markers)
 
 
-def _fill(cohort: Cohort, index: Any, matrices: dict[str, Any]) -> None:
+def _fill(cohort: Cohort, index: Any, matrices: dict[str, Any], ahead: Map = map) -> None:
     """Write the cells' names and values into arrays, in memory or on disk."""
     first, results = 0, cohort.results
     keys = [Note("imageid", "imageid"), Note("cells", "CellID")]
@@ -88,7 +90,7 @@ def _fill(cohort: Cohort, index: Any, matrices: dict[str, Any]) -> None:
     for slide in results.slides:
         start, cells = first, results.record(slide).cells
         batches = cohort.batches(slide, keys)
-        for batch, converted in ahead(partial(convert, slide=slide), batches, cells):
+        for batch, converted in ahead(partial(convert, slide=slide), batches):
             rows = slice(first, first := first + len(batch["cells"]))
             images, ids = (cohort.note_in(batch, slide, key) for key in keys)
             if rows.start == start:
@@ -136,7 +138,7 @@ def _column(arrays: Sequence[pa.Array]) -> np.ndarray | pd.Categorical:
 
 
 def _spatial(columns: Any) -> np.ndarray:
-    return np.stack([columns[name][:] for name in CENTROIDS], axis=1, dtype=np.float64)
+    return np.stack([columns[name][:] for name in CENTROID], axis=1, dtype=np.float64)
 
 
 def _var(cohort: Cohort) -> pd.DataFrame:

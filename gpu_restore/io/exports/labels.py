@@ -9,7 +9,7 @@ from gpu_restore.window import Window, tiles
 _PIXELS = 1024 * 1024
 
 
-class Rows:
+class RowsById:
     """Memory follows the number of cells, never the largest id."""
 
     def __init__(self, ids: np.ndarray) -> None:

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from gpu_restore.io.exports.labels import Rows
+from gpu_restore.backends.protocol import Map
+from gpu_restore.io.exports.labels import RowsById
 from gpu_restore.io.images.image import Image
-from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.images.zarr_writer import (
     ImageWriter,
     LabelWriter,
-    Map,
     create_image,
     create_labels,
     pyramid_levels,
 )
+from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.qc.levelling import Levelling, level_cells
 from gpu_restore.tma.regions import Region, locate
 from gpu_restore.window import Window, tiles
@@ -35,7 +35,7 @@ class _Samples:
 
     names: list[str]
     regions: list[tuple[str, bytes]]  # as WKB, since threads cannot share a prepared geometry
-    rows: Rows
+    rows: RowsById
     of_row: np.ndarray
 
     def at(self, window: Window, cells: np.ndarray) -> np.ndarray:
@@ -61,7 +61,7 @@ class _Export:
     label_writer: LabelWriter
 
 
-def write_ome_zarr(results: ResultsFolder, slide: str, image: Image, path: Path, map: Map) -> None:
+def write_ome_zarr(results: ResultsFolder, slide: str, image: Image, path: Path, each: Map) -> None:
     """The cohort's markers as float32, in one order. NaN has no threshold; 0 is in no sample."""
     record, markers = results.record(slide), results.markers
     wide = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
@@ -89,9 +89,9 @@ def write_ome_zarr(results: ResultsFolder, slide: str, image: Image, path: Path,
     height, width = (
         CHUNK * (-(-size // CHUNK) if size <= 4 * CHUNK else 1) for size in image.chunks[1:]
     )
-    list(map(partial(_write, export), list(tiles(shape, (height, width)))))
-    export.writer.finish(map)
-    export.label_writer.finish(map)
+    list(each(partial(_write, export), list(tiles(shape, (height, width)))))
+    export.writer.finish(each)
+    export.label_writer.finish(each)
 
 
 def _samples(results: ResultsFolder, slide: str) -> _Samples | None:
@@ -101,7 +101,7 @@ def _samples(results: ResultsFolder, slide: str) -> _Samples | None:
     cells = results.cells(slide, ["CellID", "Sample"])
     shapes = [(region.name, region.geometry.wkb) for region in regions if region.name in names]
     of_row = pd.Index(names, dtype=object).get_indexer(cells["Sample"].astype(object))
-    return _Samples(names, shapes, Rows(cells["CellID"].to_numpy()), of_row)
+    return _Samples(names, shapes, RowsById(cells["CellID"].to_numpy()), of_row)
 
 
 def _write(export: _Export, window: Window) -> None:

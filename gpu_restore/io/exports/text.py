@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.exports.cohort import Cohort, Note, SameRows
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.sheets.sheet import guard, write_sheet
 from gpu_restore.markers.names import some
-from gpu_restore.threads import ahead
 
 
 def csv_notes(cohort: Cohort) -> dict[str, Note]:
@@ -22,7 +22,7 @@ def csv_notes(cohort: Cohort) -> dict[str, Note]:
 
 
 def write_cells(
-    cohort: Cohort, notes: Mapping[str, Note], slides: Sequence[str], path: Path
+    cohort: Cohort, notes: Mapping[str, Note], slides: Sequence[str], path: Path, ahead: Map
 ) -> None:
     """CellID, raw intensities, position and shape, then the calls and the normalized values.
 
@@ -48,9 +48,8 @@ def write_cells(
         return sink.getvalue()
 
     batches = ((s, batch) for s in slides for batch in cohort.batches(s, list(notes.values())))
-    largest = max(cohort.results.record(slide).cells for slide in slides)
     with path.open("ab") as file:
-        file.writelines(ahead(lines, batches, largest * len(header)))
+        file.writelines(ahead(lines, batches))
 
 
 def write_gates(results: ResultsFolder, path: Path) -> None:
@@ -60,8 +59,7 @@ def write_gates(results: ResultsFolder, path: Path) -> None:
     if uneven := [s for own in results.normalization.slides.values() for s in own.levellings]:
         note = (
             f"The gates of {some(uneven)} are for levelled values, and scimap sets them against "
-            f"the "
-            "raw ones; take the calls from the h5ad's `positive` layer, or use --no-levelling."
+            "the raw ones; take the calls from the h5ad's `positive` layer, or use --no-levelling."
         )
         warnings.warn(note, InputWarning, stacklevel=2)
     wide = results.thresholds.pivot(index="marker", columns="sample", values="threshold")

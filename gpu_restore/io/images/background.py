@@ -5,15 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.io.images.despiked import Despiked
-from gpu_restore.io.images.image import Image, without_fill
+from gpu_restore.io.images.image import Filtered, Image, without_fill
+from gpu_restore.markers.channel import Channel
 from gpu_restore.window import Window
 
 _BAND = 1 << 15  # pixels at a time, so that the float copy stays in the processor's cache
-
-# Each thread's background planes for the window it is on: a tile is read a few channels at a time.
-_current = threading.local()
 
 
 def subtract_background(image: Image, channels: Sequence[Channel]) -> Image:
@@ -28,28 +25,24 @@ def subtract_background(image: Image, channels: Sequence[Channel]) -> Image:
         return image
     # An image that comes from earlier results has had its background subtracted once already.
     stored = image.image if isinstance(image, Despiked) else image
-    return (
-        image
-        if isinstance(stored, Subtracted) and stored.rules == rules
-        else Subtracted(stored.image if isinstance(stored, Subtracted) else image, rules)
-    )
+    if isinstance(stored, Subtracted):
+        return image if stored.rules == rules else Subtracted(stored.image, rules)
+    return Subtracted(image, rules)
 
 
-class Subtracted(Image):
+class Subtracted(Filtered):
     def __init__(self, image: Image, rules: dict[int, tuple[int, float]]) -> None:
-        super().__init__(
-            image.source, (len(image.channels), *image.shape), image.dtype, image.chunks
-        )
-        self.image, self.channels, self.named = image, image.channels, image.named
-        self.pixel_size, self.in_memory = image.pixel_size, image.in_memory
+        super().__init__(image)
         self.rules = rules  # channel: (its background, the scale)
         if image.chunks[0] > 1:  # a background shares its chunks with other channels
             self.chunks = (len(image.channels), *image.chunks[1:])
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
-        if getattr(_current, "place", None) != (self.token, window):
-            _current.place, _current.planes = (self.token, window), {}
-        planes = _current.planes
+        # A window is read a few channels at a time, so each thread keeps its backgrounds.
+        current = self.cache.get(self.token, threading.local)
+        if getattr(current, "window", None) != window:
+            current.window, current.planes = window, {}
+        planes = current.planes
         backgrounds = {background for background, _ in self.rules.values()}
         unread = {slot: channel for slot, channel in wanted.items() if channel not in planes}
         if unread:

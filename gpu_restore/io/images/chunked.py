@@ -7,9 +7,10 @@ import math
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
+import pyarrow as pa
 import tensorstore as ts
 from numpy.typing import DTypeLike
 
@@ -18,7 +19,6 @@ from gpu_restore.errors import BackendError, InputError
 from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.image import DECODE_ERRORS, Image, damaged
 from gpu_restore.io.images.unpacked import Decoding, copy_unpacked
-from gpu_restore.threads import made_once
 from gpu_restore.window import Window
 
 # A chunk beyond either of these is too large to be a tile: it is unpacked to disk, once.
@@ -31,28 +31,30 @@ STALLED_SECONDS = 15
 
 
 def context(cache_bytes: int = 0) -> ts.Context:
-    """The settings of every read and write."""
+    """TensorStore's settings for a read or a write."""
     if _first_process() != os.getpid():  # TensorStore would abort the process
         raise BackendError(
             "Images cannot be read in a process that was forked after one was read; "
             "start it with multiprocessing's 'spawn' or 'forkserver' method."
         )
-    return _context(cache_bytes)
+    shared = _threads(pa.cpu_count())  # which is what `open_executor` has set
+    pool = {"cache_pool": {"total_bytes_limit": cache_bytes}}
+    return ts.Context(pool, shared) if cache_bytes else shared
 
 
 _first_process = cache(os.getpid)
 
 
-@made_once(2)
-def _context(cache_bytes: int) -> ts.Context:
-    # A stalled request is dropped and tried again. TensorStore takes this only from there.
+@cache
+def _threads(count: int) -> ts.Context:
+    # A stalled request is dropped and tried again. These can only be set in the environment.
     os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_TIME_SECONDS", str(STALLED_SECONDS))
     os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_LIMIT_BYTES", "1")
     os.environ.setdefault("TENSORSTORE_CURL_CONNECT_TIMEOUT_SECONDS", str(STALLED_SECONDS))
     retries = {"max_retries": 4, "initial_delay": "0.2s"}
     return ts.Context(
         {
-            "cache_pool": {"total_bytes_limit": cache_bytes},
+            **{f"{work}_concurrency": {"limit": count} for work in ("data_copy", "file_io")},
             **{f"{service}_request_retries": retries for service in ("http", "s3", "gcs")},
             # Each chunk is written once, into a folder that is renamed when it is whole.
             "file_io_sync": False,
@@ -67,7 +69,6 @@ class Chunked(Image):
     ) -> None:
         super().__init__(source, shape, dtype, grid)
         self.grid = self.chunks  # as they are stored
-        self.slide_token = self.token  # the pages of one slide are unpacked into one file
         size = math.prod(self.grid) * self.dtype.itemsize
         counts = (-(-whole // step) for whole, step in zip(shape, self.grid, strict=True))
         limits.require_at_most(math.prod(counts), limits.CHUNKS, "chunks", source)
@@ -93,7 +94,7 @@ class Chunked(Image):
 
         def whole() -> list[np.ndarray]:
             out = np.empty((len(channels), *area.shape), self.dtype)
-            self.decode(_opened(self, context()), dict(enumerate(channels)), area, out)
+            self.decode(self._opened(0), dict(enumerate(channels)), area, out)
             return [out.reshape(-1)]
 
         size = len(channels) * area.size * self.dtype.itemsize
@@ -111,7 +112,7 @@ class Chunked(Image):
             if self.huge or width > max(WIDE, window.shape[1]):
                 copy_unpacked(self, wanted, window, out)
             else:
-                self.decode(_opened(self, context(CACHE_BYTES * shares)), wanted, window, out)
+                self.decode(self._opened(CACHE_BYTES * shares), wanted, window, out)
         except InputError:
             raise
         except OSError as error:
@@ -119,23 +120,16 @@ class Chunked(Image):
         except DECODE_ERRORS as error:
             raise self.refusal(error, window) from None
 
+    def _opened(self, cache_bytes: int) -> ts.TensorStore:
+        settings = self.cache.get(("context", cache_bytes), partial(context, cache_bytes))
+        return self.cache.get((self.token, cache_bytes), partial(self.open, settings))
+
     def refusal(self, error: Exception, window: Window) -> InputError:
         return undecodable(self.source, window.y0, window.x0, error)
 
 
 def undecodable(source: str, y: int, x: int, cause: object) -> InputError:
     return damaged(source, f"a chunk at x={x}, y={y} does not decode ({cause})")
-
-
-@made_once(1024)  # a few slides of many TIFF pages, with and without the cache
-def _opened(image: Chunked, settings: ts.Context) -> ts.TensorStore:
-    return image.open(settings)
-
-
-def forget_chunks() -> None:
-    """Free the decoded chunks that were kept for neighbouring tiles."""
-    _opened.forget()
-    _context.forget()
 
 
 def _index(numbers: list[int]) -> slice | list[int]:

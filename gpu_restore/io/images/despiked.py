@@ -4,12 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpu_restore.io.images.image import Filtered, Image
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.channel_names import parse
-from gpu_restore.io.images.image import Image
-from gpu_restore.io.results.records import HotPixels
 from gpu_restore.qc.biology import is_blank
-from gpu_restore.qc.hot_pixels import ENOUGH, Spikes, find_spikes, hot_limit, judge_spikes
+from gpu_restore.qc.hot_pixels import (
+    ENOUGH,
+    HotPixels,
+    Spikes,
+    find_spikes,
+    hot_limit,
+    judge_spikes,
+)
 from gpu_restore.window import Window
 
 _GLANCE, _LOOK = 256, 1024  # the sides of a window that shows any spikes, and of one to judge them
@@ -32,7 +38,7 @@ def find_hot_limits(image: Image, channels: Sequence[Channel]) -> HotPixels:
 
 
 def for_segmenting(image: Image, nuclear: int) -> Image:
-    """It goes by that channel alone, so the same plane gives the same cells in any image."""
+    """Without hot pixels, judged by the nuclear channel alone: the others must not change cells."""
     limits, spikes = _sample(image, [nuclear], _GLANCE)
     is_spiked = spikes and len(spikes[0].rows) >= ENOUGH
     return despiked(image, limits * len(image.channels) if is_spiked else [])
@@ -55,13 +61,10 @@ def despiked(image: Image, limits: Limits, seen: list | None = None) -> Image:
     return Despiked(image, limits, seen) if limits else image
 
 
-class Despiked(Image):
+class Despiked(Filtered):
     def __init__(self, image: Image, limits: Limits, seen: list | None) -> None:
-        super().__init__(
-            image.source, (len(image.channels), *image.shape), image.dtype, image.chunks
-        )
-        self.describe(image.channels, image.pixel_size)
-        self.image, self.limits, self.seen, self.in_memory = image, limits, seen, image.in_memory
+        super().__init__(image)
+        self.limits, self.seen = limits, seen
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         wide = window.grow(1, self.shape)
@@ -74,9 +77,3 @@ class Despiked(Image):
             out[slot][rows, columns] = instead
             if self.seen is not None:
                 self.seen.append(np.column_stack([columns + window.x0, rows + window.y0]))
-
-    def absent(self, channels: Sequence[int], window: Window) -> list[int]:
-        return self.image.absent(channels, window)
-
-    def fingerprint(self) -> str:
-        return self.image.fingerprint()

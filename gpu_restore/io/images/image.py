@@ -1,24 +1,52 @@
 """What every image format is read through."""
 
 import re
+import threading
 import uuid
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpu_restore import limits
 from gpu_restore.backends import Backend
-from gpu_restore.backends.protocol import Array
+from gpu_restore.backends.protocol import Array, Result
 from gpu_restore.errors import InputError
 from gpu_restore.window import Window
 
 DECODE_ERRORS = (RuntimeError, ValueError, IndexError, EOFError, zlib.error)
-# Marks the fingerprints that are made differently than before release 0.3.0.
-FINGERPRINT_PREFIX = "2-"
 _GENERIC = re.compile(r"((channel|chan|ch|c)[\s:_#-]*[\d:]*)?|\d+", re.IGNORECASE)
+
+
+class Cache:
+    """What a slide's reader keeps between reads, such as open arrays and decoded chunks."""
+
+    def __init__(self, token: str = "") -> None:
+        self._token = token or uuid.uuid4().hex
+        self._slots: dict[Hashable, tuple[threading.Lock, list]] = {}
+
+    def __reduce__(self) -> tuple:
+        """Each task brings a new copy of the image to a worker. They share one cache there."""
+        return _in_worker, (self._token,)
+
+    def get(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        """Threads that ask for the same thing at once wait for one of them to make it."""
+        lock, made = self._slots.setdefault(key, (threading.Lock(), []))
+        with lock:
+            if not made:
+                made.append(make())
+        return made[0]
+
+    def clear(self) -> None:
+        self._slots = {}
+
+
+@lru_cache(6)  # two slides at a time, each with masks of cells and of nuclei
+def _in_worker(token: str) -> Cache:
+    return Cache(token)
 
 
 class Image(ABC):
@@ -29,7 +57,7 @@ class Image(ABC):
     """
 
     in_memory = False
-    on_gpu = False  # on the one that tasks run on
+    on_gpu = False  # whether the pixels lie on the GPU that tasks run on
 
     def __init__(
         self, source: str, shape: Sequence[int], dtype: DTypeLike, chunks: Sequence[int]
@@ -50,15 +78,8 @@ class Image(ABC):
         self.channels = [f"Channel {number + 1}" for number in range(shape[0])]
         self.named = False
         self.pixel_size: float | None = None  # micrometres
-        # Names this opening in caches, so that a file opened again is never served stale.
-        self.token = uuid.uuid4().hex
-
-    def __eq__(self, other: object) -> bool:
-        """A copy that was sent to a worker is the same image, and finds the same caches."""
-        return isinstance(other, Image) and other.token == self.token
-
-    def __hash__(self) -> int:
-        return hash(self.token)
+        self.cache = Cache()
+        self.token = uuid.uuid4().hex  # names it in a cache that it shares with a slide's parts
 
     def describe(self, names: Sequence[str | None], pixel_size: float | None) -> None:
         """Take the file's own names, unless it has too few or too many to match by position."""
@@ -85,7 +106,7 @@ class Image(ABC):
             raise ValueError(f"out has shape {out.shape}, not {shape}")
         if out.size:
             self.copy(dict(enumerate(map(int, channels))), window, out)
-            out[...] = without_fill(out)  # NumPy copies nothing onto itself
+            out[...] = without_fill(out)  # no copy is made if it is the same array
         return out
 
     def read_in_place(self, channels: Sequence[int], window: Window) -> Array:
@@ -112,13 +133,29 @@ class Image(ABC):
         """A short text that changes when the stored data does."""
 
 
+class Filtered(Image):
+    """Another image, with its pixels changed as they are read."""
+
+    def __init__(self, image: Image) -> None:
+        shape = len(image.channels), *image.shape
+        super().__init__(image.source, shape, image.dtype, image.chunks)
+        self.describe(image.channels, image.pixel_size)
+        self.image, self.in_memory, self.cache = image, image.in_memory, image.cache
+
+    def absent(self, channels: Sequence[int], window: Window) -> list[int]:
+        return self.image.absent(channels, window)
+
+    def fingerprint(self) -> str:
+        return self.image.fingerprint()
+
+
 def without_fill(values: Array) -> Array:
     """NaN in place of infinities and no-data fills, or the same array if it has none."""
     if values.dtype.kind != "f" or values.dtype.itemsize < 4 or not values.size:
         return values
     if values.max() < limits.NO_DATA and values.min() > -limits.NO_DATA:
         return values
-    return np.where(np.abs(values) < limits.NO_DATA, values, np.nan)  # NumPy hands CuPy's to it
+    return np.where(np.abs(values) < limits.NO_DATA, values, np.nan)  # works on CuPy arrays too
 
 
 def damaged(source: str, cause: object) -> InputError:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpu_restore.backends.protocol import Array
-from gpu_restore.markers.channel_names import words
 from gpu_restore.errors import InputError
 from gpu_restore.host import on_host
-from gpu_restore.io.sheets.markers import COMPARTMENTS
 from gpu_restore.io.images.image import Image
+from gpu_restore.io.sheets.markers import COMPARTMENTS
+from gpu_restore.markers.channel_names import words
 from gpu_restore.markers.names import some
 from gpu_restore.window import Window, tiles
 
@@ -18,12 +18,12 @@ _ENOUGH = 16  # windows with cells, all of one id
 
 
 class Mask(Image):
-    """Ids as unsigned integers, whatever type they were saved in. `planes` are laid together."""
+    """Ids as unsigned integers, whatever their saved type. Several `planes` are merged into one."""
 
     def __init__(self, image: Image, planes: list[int]) -> None:
         width = max(4, image.dtype.itemsize) if image.dtype.kind == "f" else image.dtype.itemsize
         super().__init__(image.source, (1, *image.shape), f"u{width}", image.chunks)
-        self.image, self.planes = image, planes
+        self.image, self.planes, self.cache = image, planes, image.cache
         self.in_memory, self.on_gpu = image.in_memory, image.on_gpu
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
@@ -64,9 +64,8 @@ def as_mask(image: Image, shape: tuple[int, int], kind: str) -> Mask:
     if kind not in planes:
         raise InputError(
             f"{image.source} has {len(image.channels)} channels ({some(image.channels)}), and it "
-            f"is unclear "
-            f"which holds the {kind}; name it so, or give a mask of one plane, with each object's "
-            f"id."
+            f"is unclear which holds the {kind}; name it so, or give a mask of one plane, with "
+            "each object's id."
         )
     mask = Mask(image, planes[kind])
     if image.dtype.kind == "b" or _is_binary(mask):

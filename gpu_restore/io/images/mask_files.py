@@ -2,18 +2,18 @@
 
 import re
 import struct
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.images.axes import find_axes, guess_letters
 from gpu_restore.io.images.image import Image, damaged
 from gpu_restore.io.images.raw import Raw, Uncompressed
 from gpu_restore.io.images.whole import Whole
+from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.window import Window
 
 _PNG_HEADER = struct.Struct(">8s8xIIBB")  # signature, width, height, bits and kind of colour
@@ -60,43 +60,40 @@ class Outlines(Image):
     def __init__(self, path: Path, shape: tuple[int, int]) -> None:
         import shapely
 
-        self.path = path
-        planes = _shapes(path, self.fingerprint())
+        self.path, planes = path, _shapes(path)
         super().__init__(str(path), (len(planes), *shape), np.uint32, (1, 1, 1))
+        self.cache.get(self.token, lambda: planes)
         self.describe(["cells", "nuclei"][: len(planes)], None)
         *_, right, bottom = shapely.total_bounds(planes[0].geometries)
         if right > shape[1] + 2 or bottom > shape[0] + 2:
             raise InputError(
-                f"{path} has cells beyond an image of shape {shape}; give that image's, in its "
-                f"pixels."
+                f"{path} has cells beyond an image of shape {shape}; give that image's."
             )
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         import shapely
 
-        planes = _shapes(self.path, self.fingerprint())
+        planes = self.cache.get(self.token, partial(_shapes, self.path))
         for slot, channel in wanted.items():
             out[slot] = 0
-            for index in np.sort(
-                planes[channel].query(shapely.box(window.x0, window.y0, window.x1, window.y1))
-            ):
+            tree = planes[channel]
+            touching = tree.query(shapely.box(window.x0, window.y0, window.x1, window.y1))
+            for index in np.sort(touching):
                 # A copy, since testing points prepares a geometry, which threads cannot share.
-                outline = shapely.from_wkb(planes[channel].geometries[index].wkb)
+                outline = shapely.from_wkb(tree.geometries[index].wkb)
                 x0, y0, x1, y1 = map(int, outline.bounds)
                 box = Window(y0, y1 + 1, x0, x1 + 1).clip(window)
                 y, x = np.ogrid[box.slices]
                 shapely.prepare(outline)
                 # In QuPath a pixel's middle lies half a pixel from its corner.
-                out[slot][box.within(window)][shapely.contains_xy(outline, x + 0.5, y + 0.5)] = (
-                    index + 1
-                )
+                inside = shapely.contains_xy(outline, x + 0.5, y + 0.5)
+                out[slot][box.within(window)][inside] = index + 1
 
     def fingerprint(self) -> str:
         return file_fingerprint(self.path)
 
 
-@lru_cache(4)
-def _shapes(path: Path, fingerprint: str) -> list[Any]:
+def _shapes(path: Path) -> list[Any]:
     """A search tree of the cells, and one of their nuclei if they have any."""
     import shapely
 

@@ -7,20 +7,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.errors import InputError
-from gpu_restore.io.images.lazy import LazyImage
-from gpu_restore.io.sheets.markers import read_markers
-from gpu_restore.io.sheets.panel import make_panel
-from gpu_restore.io.paths import public
-from gpu_restore.io.images import imc
-from gpu_restore.io.images import mask_files
+from gpu_restore.io.images import imc, mask_files
 from gpu_restore.io.images.arrays import ArrayImage
 from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.lazy import LazyImage
 from gpu_restore.io.images.mask import Mask, as_mask, find_planes
 from gpu_restore.io.images.ome_zarr import MARKS, open_zarr
-
-__all__ = ["Image", "default_name", "nuclei_beside", "open_image", "open_mask", "open_with_panel"]
+from gpu_restore.io.paths import public
+from gpu_restore.io.sheets.markers import read_markers
+from gpu_restore.io.sheets.panel import make_panel
+from gpu_restore.markers.channel import Channel
 
 _SUFFIXES = re.compile(
     r"(?<=.)(\.(ome|zarr|tiff?|btf|tf[28]|qptiff|csv|tsv|txt|parquet|pq|h5ad|fcs|xlsx|mcd|companion|gz|bz2|xz|zst|zip))+$",

@@ -8,9 +8,9 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.image import Image, damaged
+from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.window import Window
 
 # Mapped pages count as the process's memory, so a window is copied in bands of this many bytes.

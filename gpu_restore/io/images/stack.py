@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpu_restore.io.images.chunked import Chunked
-from gpu_restore.io.images.image import FINGERPRINT_PREFIX, Image
+from gpu_restore.io.images.image import Image
 from gpu_restore.window import Window
 
 
@@ -22,8 +21,7 @@ class Stack(Image):
         chunks = np.max([part.chunks for part in parts], axis=0).tolist()
         super().__init__(source, (len(self.places), *parts[0].shape), dtype, chunks)
         for part in self.parts:
-            if isinstance(part, Chunked):
-                part.slide_token = self.token
+            part.cache = self.cache
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         by_part: dict[Image, dict[int, int]] = {}
@@ -38,6 +36,4 @@ class Stack(Image):
 
     def fingerprint(self) -> str:
         stamps = [part.fingerprint() for part in self.parts]
-        return (
-            FINGERPRINT_PREFIX + hashlib.sha256(repr((self.channels, stamps)).encode()).hexdigest()
-        )
+        return hashlib.sha256(repr((self.channels, stamps)).encode()).hexdigest()

@@ -4,12 +4,12 @@ import os
 import re
 from pathlib import Path
 
-from gpu_restore.markers.channel_names import parse
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.stack import Stack
 from gpu_restore.io.images.tiff import open_tiff
 from gpu_restore.limits import CHANNELS, require_at_most
+from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.names import some
 
 _SUFFIX = re.compile(r"(\.ome)?\.(tiff?|btf|tf[28]|qptiff)$", re.IGNORECASE)

@@ -11,12 +11,12 @@ import numpy as np
 import tensorstore as ts
 import tifffile
 
-from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.chunked import Chunked, undecodable
 from gpu_restore.io.images.image import DECODE_ERRORS
 from gpu_restore.io.images.tiff_checks import quietly
 from gpu_restore.io.images.unpacked import Decoding
+from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.window import Window, tiles
 
 # Arrow's names for the compressions that it can decode bit by bit, by TIFF's code.

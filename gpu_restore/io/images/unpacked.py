@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ import numpy as np
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.raw import Raw
-from gpu_restore.threads import made_once
 from gpu_restore.window import Window, tiles
 
 if TYPE_CHECKING:
@@ -34,37 +34,32 @@ class Decoding(NamedTuple):
 
 
 def copy_unpacked(image: Chunked, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
-    file, depth = _file_of(image.slide_token), image.grid[0]
+    file, depth = image.cache.get("unpacked", _File), image.grid[0]
     for slot, channel in wanted.items():
         first = channel - channel % depth
         channels = range(first, min(first + depth, len(image.channels)))
         for area in tiles(image.shape, image.grid[1:], window):
             part = area.clip(window)
-            chunk = file.chunk(image, channels, area)
+            chunk = image.cache.get(
+                (image.token, first, area), partial(file.add, image, channels, area)
+            )
             chunk.copy(channel - first, *part.within(area), out[slot][part.within(window)])
 
 
 class _File:
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with this object)
-        self._chunks: dict[tuple, Raw] = {}
-        self._unpacking: dict[tuple, threading.Lock] = {}
         self._lock, self._end = threading.Lock(), 0
 
     def __del__(self) -> None:
         self._file.close()
 
-    def chunk(self, image: Chunked, channels: range, area: Window) -> Raw:
-        key = image.token, channels, area
-        with self._unpacking.setdefault(key, threading.Lock()):
-            if key not in self._chunks:
-                decoding = image.decoding(channels, area)
-                with _one_at_a_time if decoding.needs_much_memory else nullcontext():
-                    offset = self._add(decoding, image.source)
-                self._chunks[key] = Raw(self._file, offset, *decoding[1:4])
-        return self._chunks[key]
+    def add(self, image: Chunked, channels: range, area: Window) -> Raw:
+        decoding = image.decoding(channels, area)
+        with _one_at_a_time if decoding.needs_much_memory else nullcontext():
+            return Raw(self._file, self._write(decoding, image.source), *decoding[1:4])
 
-    def _add(self, decoding: Decoding, source: str) -> int:
+    def _write(self, decoding: Decoding, source: str) -> int:
         size, done = math.prod(decoding.shape) * decoding.dtype.itemsize, 0
         with self._lock:
             start, self._end = self._end, self._end + size
@@ -83,8 +78,3 @@ class _File:
         if done != size:
             raise ValueError(f"{done} bytes where {size} belong")
         return start
-
-
-@made_once(6)  # two slides at a time, each with masks of cells and of nuclei
-def _file_of(slide_token: str) -> _File:
-    return _File()

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import uuid
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,10 @@ import numpy as np
 import tensorstore as ts
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.paths import files_below, public
 from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.chunked import Chunked, context, undecodable
-from gpu_restore.io.images.image import FINGERPRINT_PREFIX, damaged
+from gpu_restore.io.images.image import Cache, damaged
+from gpu_restore.io.paths import files_below, public
 from gpu_restore.window import Window
 
 _UNSEEN, _STORED, _ABSENT = range(3)
@@ -49,9 +49,7 @@ class Node:
         """The folders in it. A server cannot be asked for them."""
         folder = Path(self.base)
         found = folder.iterdir() if not self.remote and folder.is_dir() else ()
-        return sorted(
-            path.name for path in found if path.is_dir() and not path.name.startswith(".")
-        )
+        return sorted(p.name for p in found if p.is_dir() and not p.name.startswith("."))
 
     def child(self, name: str) -> "Node":
         if ".." in name.split("/"):
@@ -153,8 +151,7 @@ class ZarrImage(Chunked):
         self, array: ts.TensorStore, wanted: dict[int, int], window: Window, out: np.ndarray
     ) -> None:
         if not self._decode_stored(array, wanted, window, out):
-            # A share that has dropped, or a signature that has expired, makes all chunks look
-            # absent.
+            # A dropped network drive or an expired signature makes every chunk look absent.
             self._require_present()
 
     def _require_present(self) -> None:
@@ -169,7 +166,7 @@ class ZarrImage(Chunked):
         """Whether every chunk was there. The others are filled in."""
         groups = sorted({channel // self.grid[0] for channel in wanted.values()})
         rows, columns = self._spans(window)
-        seen = _seen(self)
+        seen = self._seen
         try:
             super().decode(array, wanted, window, out)
             seen[groups, rows.start : rows.stop, columns.start : columns.stop] = _STORED
@@ -191,7 +188,7 @@ class ZarrImage(Chunked):
 
     def absent(self, channels: Any, window: Window) -> list[int]:
         rows, columns = self._spans(window)
-        seen = _seen(self)[:, rows.start : rows.stop, columns.start : columns.stop]
+        seen = self._seen[:, rows.start : rows.stop, columns.start : columns.stop]
         self.read([c for c in channels if not seen[c // self.grid[0]].all()], window)
         return [channel for channel in channels if _ABSENT in seen[channel // self.grid[0]]]
 
@@ -210,8 +207,8 @@ class ZarrImage(Chunked):
         self._require_present()
         if self.node.remote:  # a web server cannot be listed: take chunks from all over the slide
             now = copy.copy(self)
-            now.token = now.slide_token = uuid.uuid4().hex  # so that no cache answers
-            places = np.random.default_rng(0).integers(0, _seen(self).shape, (16, 3)).tolist()
+            now.cache = Cache()  # or the answers would be those of the earlier reads
+            places = np.random.default_rng(0).integers(0, self._seen.shape, (16, 3)).tolist()
             for group, row, column in places:
                 area = self._area(row, column)
                 corner = area.clip(Window(area.y0, area.y0 + 256, area.x0, area.x0 + 256))
@@ -224,7 +221,13 @@ class ZarrImage(Chunked):
                     digest.update("".join(map(repr, listed)).encode())
             except OSError as error:
                 raise InputError(f"{self.source} cannot be read: {error}") from error
-        return FINGERPRINT_PREFIX + digest.hexdigest()
+        return digest.hexdigest()
+
+    @property
+    def _seen(self) -> np.ndarray:
+        """For each chunk: whether this process's reads have found it stored or absent."""
+        counts = -(-np.array([len(self.channels), *self.shape]) // self.grid)
+        return self.cache.get((self.token, "seen"), partial(np.zeros, counts, np.int8))
 
     def _spans(self, window: Window) -> tuple[range, range]:
         """The rows and columns of chunks that a window touches."""
@@ -236,10 +239,3 @@ class ZarrImage(Chunked):
         _, height, width = self.grid
         area = Window(row * height, (row + 1) * height, column * width, (column + 1) * width)
         return area.clip(Window.whole(self.shape))
-
-
-@lru_cache(1024)
-def _seen(image: ZarrImage) -> np.ndarray:
-    """What this process's reads have shown of each chunk."""
-    shape = len(image.channels), *image.shape
-    return np.zeros(-(-np.array(shape) // image.grid), np.int8)

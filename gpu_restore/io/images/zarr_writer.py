@@ -1,9 +1,9 @@
 """Write OME-Zarr 0.5 images and labels, chunk by chunk, from any thread or process."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,10 @@ import numpy as np
 import tensorstore as ts
 from numpy.typing import DTypeLike
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.io.images.chunked import context
-from gpu_restore.threads import made_once
 from gpu_restore.window import Window, tiles
 
-Map = Callable[[Callable, list], Iterable]
 _COLOURS = ("0000FF", "00FF00", "FF0000", "FF00FF", "00FFFF", "FFFF00", "FFFFFF")
 
 
@@ -33,7 +32,7 @@ class ImageWriter:
 
     def write(self, window: Window, block: np.ndarray, first: int = 0, level: int = 0) -> None:
         """Store (channels, rows, columns), from channel `first` on, in a window on the grid."""
-        array = _opened(self, level, context())
+        array = self._levels[level]
         areas = tiles(array.shape[1:], self.chunks, window)
         # Two tasks that shared a chunk would overwrite each other.
         if block.shape[1:] != window.shape or sum(area.size for area in areas) != window.size:
@@ -42,19 +41,23 @@ class ImageWriter:
         pixels = block.astype(self.dtype, copy=False)
         target.write(pixels, can_reference_source_data_indefinitely=True).result()
 
-    def finish(self, map: Map = map) -> None:
+    def finish(self, each: Map = map) -> None:
         """Build the smaller levels, each from the one before, a few chunks at a time."""
         for level in range(1, self.levels):
             windows = tiles(self._array(level).shape[1:], self.chunks)
-            list(map(partial(self._shrink, level), list(windows)))
+            list(each(partial(self._shrink, level), list(windows)))
 
     def _shrink(self, level: int, window: Window) -> None:
-        larger = _opened(self, level - 1, context())
+        larger = self._levels[level - 1]
         source = Window(*(2 * edge for edge in window)).clip(Window.whole(larger.shape[1:]))
         for channel in range(self.channels or 1):
             plane = larger[channel, *source.slices].read().result()
             smaller = plane[::2, ::2] if self.channels is None else _halve(plane)
             self.write(window, smaller[None], channel, level)
+
+    @cached_property
+    def _levels(self) -> list[Any]:
+        return [self._array(level) for level in range(self.levels)]
 
     def _array(self, level: int, create: bool = False) -> Any:
         """A level as (channels, rows, columns)."""
@@ -67,7 +70,7 @@ class ImageWriter:
             "data_type": self.dtype.name,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
             "codecs": [
-                # Left out, some releases of TensorStore refuse chunks of over a million pixels.
+                # Without this, some releases of TensorStore refuse chunks of over a million pixels.
                 {"name": "bytes", "configuration": {"endian": "little"}},
                 {"name": "blosc", "configuration": blosc | {"typesize": self.dtype.itemsize}},
             ],
@@ -99,11 +102,6 @@ class ImageWriter:
         return self
 
 
-@made_once(64)  # opening holds Python's lock, so at each write it would stop the other threads
-def _opened(writer: ImageWriter, level: int, settings: ts.Context) -> Any:
-    return writer._array(level)
-
-
 @dataclass(frozen=True)
 class LabelWriter:
     """A group of label images of one slide."""
@@ -113,9 +111,9 @@ class LabelWriter:
     def write(self, kind: str, window: Window, array: np.ndarray) -> None:
         self.kinds[kind].write(window, array[None])
 
-    def finish(self, map: Map = map) -> None:
+    def finish(self, each: Map = map) -> None:
         for writer in self.kinds.values():
-            writer.finish(map)
+            writer.finish(each)
 
 
 def create_image(
@@ -172,7 +170,8 @@ def _halve(plane: np.ndarray) -> np.ndarray:
     """Means of 2 x 2 pixels; at an odd edge, of those that there are."""
 
     def means(values: np.ndarray) -> np.ndarray:
-        return ts.downsample(ts.array(values, copy=False), [2, 2], "mean").read().result()
+        stored = ts.array(values, copy=False, context=context())
+        return ts.downsample(stored, [2, 2], "mean").read().result()
 
     if (known := np.isfinite(plane)).all():
         return means(plane)

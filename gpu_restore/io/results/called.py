@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpu_restore.io.tables.cell_files import column_names, index_in, open_stored, rows_by_index
-from gpu_restore.io.results.layout import RULES
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.tables.cell_files import column_names, index_in, open_stored, rows_by_index
 from gpu_restore.phenotype.cell_types import AMBIGUOUS, UNKNOWN
 
 
@@ -65,12 +64,8 @@ class Called:
 
 def type_names(results: ResultsFolder) -> list[str]:
     """Of the types that some cell of the cohort has, in the order of the rules."""
-    if RULES not in results.normalization.checksums:  # before format 3 only the cells had them
-        found = (
-            name for slide in results.slides for name in Called.read(results, slide).types.names
-        )
-        return sorted(set(found))
-    table = results.cell_types()
+    if (table := results.cell_types()).empty:  # then only the cells themselves can have types
+        return sorted({n for s in results.slides for n in Called.read(results, s).types.names})
     present = set(table["cell_type"][table["cells"] > 0])
     names = dict.fromkeys(table["cell_type"])
     return sorted(filter(present.__contains__, names), key=(AMBIGUOUS, UNKNOWN).__contains__)

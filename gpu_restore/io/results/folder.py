@@ -1,14 +1,11 @@
-"""Output folders: whose they are, who is writing, and writes that are whole or absent."""
+"""Output folders: whether they are ours, and who is writing to them."""
 
-import json
 import shutil
 import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
-from operator import call
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,13 +13,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from gpu_restore.errors import InputError
+from gpu_restore.io.atomic import LOCK, PARTIAL, read_json, remove, write_json
 from gpu_restore.io.paths import local_path
 
 FORMAT_VERSION = 4
-_LOCK, _WORK, _PARTIAL = ".lock", ".work", ".partial-"
-NEXT, _EDIT_LOCK = Path(".next"), ".edit-lock"
-HIDDEN = (_LOCK, _WORK, NEXT.name, _EDIT_LOCK)
-_DRAFT = ".gpu_restore-partial-"
+NEXT, _WORK, _EDIT_LOCK = Path(".next"), ".work", ".edit-lock"
+HIDDEN = (LOCK, _WORK, NEXT.name, _EDIT_LOCK)
 _LONGEST_NAME = 200  # bytes; leaves room for suffixes within the usual limit of 255
 
 
@@ -44,69 +40,6 @@ def file_name(slide: str) -> str:
     if not 0 < len(name.encode()) <= _LONGEST_NAME:
         raise InputError(f"The name {slide[:40]!r} must have 1 to {_LONGEST_NAME} bytes.")
     return name
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-def publish(finished: Path, path: Path) -> None:
-    """Move a finished file or folder into place."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    old = _partial(finished)
-    if path.is_dir():
-        path.rename(old)
-    finished.replace(path)
-    remove(old)
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A path to write a file or folder to, which becomes `path` if the block succeeds."""
-    partial = _partial(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        yield partial
-        publish(partial, path)
-    finally:
-        remove(partial)
-
-
-@contextmanager
-def atomic_anywhere(path: Path) -> Iterator[Path]:
-    """As `atomic`, for a folder that is not claimed, so that nothing else would tidy up there.
-
-    The work lies in a hidden folder with a lock. One whose lock is free was left by a killed run.
-    """
-    for lock_file in path.parent.glob(f"{_DRAFT}*/{_LOCK}"):
-        with suppress(OSError), FileLock(lock_file, timeout=0):  # Timeout is an OSError
-            shutil.rmtree(lock_file.parent)
-    work = path.with_name(f"{_DRAFT}{uuid.uuid4().hex}")
-    work.mkdir(parents=True)
-    try:
-        with FileLock(work / _LOCK):
-            draft = work / f"draft{path.suffix}"
-            yield draft
-            publish(draft, path)
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
-
-
-def write_json(content: Any, path: Path, indent: int | None = 1) -> None:
-    with atomic(path) as partial:
-        partial.write_text(json.dumps(content, indent=indent) + "\n", encoding="utf-8")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """Empty for a file that is missing or cut short."""
-    try:
-        content = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return {}
-    return content if isinstance(content, dict) else {}
 
 
 def write_info(out: Path, kind: str, **fields: Any) -> None:
@@ -170,7 +103,7 @@ def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
     """Hold a folder for writing: a new one, an empty one, or an earlier one of this kind."""
     out = local_path(out).absolute()
     # The system drops this lock when its process dies, so a killed run blocks nothing.
-    lock = FileLock(out / _LOCK, timeout=0)
+    lock = FileLock(out / LOCK, timeout=0)
     try:
         made = [folder for folder in (out, *out.parents) if not folder.exists()]
         if not made and (not out.is_dir() or _contents(out)) and not _has_lost_info(out, kind):
@@ -182,7 +115,7 @@ def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}; name another.") from None
     try:
-        for leftover in [*out.glob(f"{_PARTIAL}*"), *out.glob(f"*/{_PARTIAL}*")]:
+        for leftover in [*out.glob(f"{PARTIAL}*"), *out.glob(f"*/{PARTIAL}*")]:
             remove(leftover)
         finish_replacing(out)
         for leftover in (out / _WORK, out / NEXT):
@@ -195,7 +128,7 @@ def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
         if _contents(out) == {"run.json"} and read_info(out, kind)["state"] == "new":
             remove(out / "run.json")
             with suppress(OSError):  # something else has been put there since
-                remove(out / _LOCK)
+                remove(out / LOCK)
                 remove(out / _EDIT_LOCK)
                 for folder in made:
                     folder.rmdir()
@@ -203,32 +136,27 @@ def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
 
 
 @contextmanager
-def scratch(out: Path, tidier: Executor | None = None) -> Iterator[Path]:
+def scratch(out: Path) -> Iterator[Path]:
     """A work folder inside a claimed one, where every worker of a cluster can reach it.
 
-    Its name is new each time, so the workers of a killed run cannot write into it. A `tidier`
-    removes it afterwards, so that the caller need not wait for the disk.
+    Its name is new each time, so the workers of a killed run cannot write into it.
     """
     folder = out / _WORK / uuid.uuid4().hex
     folder.mkdir(parents=True)
     try:
         yield folder
     finally:
-        (tidier.submit if tidier else call)(shutil.rmtree, folder, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _has_lost_info(out: Path, kind: str | None = None) -> bool:
     """Whether a folder is plainly ours, and of that kind, though its `run.json` does not say so."""
-    if read_json(out / "run.json") or not (out / _LOCK).is_file():
+    if read_json(out / "run.json") or not (out / LOCK).is_file():
         return False
     signs = {"results": ".resume/*.slide.json", "unmixing": "object_types.csv"}
     return any(any(out.glob(sign)) for each, sign in signs.items() if kind in (each, None))
 
 
-def _partial(path: Path) -> Path:
-    return path.with_name(f"{_PARTIAL}{uuid.uuid4().hex}{path.suffix}")
-
-
 def _contents(out: Path) -> set[str]:
-    names = {path.name for path in out.iterdir() if not path.name.startswith(_PARTIAL)}
-    return names - {_LOCK, _EDIT_LOCK, ".DS_Store"}
+    names = {path.name for path in out.iterdir() if not path.name.startswith(PARTIAL)}
+    return names - {LOCK, _EDIT_LOCK, ".DS_Store"}

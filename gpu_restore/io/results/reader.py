@@ -11,8 +11,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from gpu_restore.markers.channel import SUFFIXES, Channel, note_channels
+from gpu_restore.backends.protocol import Map
 from gpu_restore.errors import InputError
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.opening import open_image
+from gpu_restore.io.paths import local_path, size_of
+from gpu_restore.io.results.layout import RULES, STUDY_SHEETS, option_for, slide_path
+from gpu_restore.io.results.records import (
+    FINGERPRINT_KIND,
+    FailedSlide,
+    Normalization,
+    SlideRecord,
+    finished,
+    is_edited,
+    panels_of,
+    read_normalization,
+    read_outcomes,
+)
+from gpu_restore.io.results.source_image import as_measured, find_image, gives_stored_means
+from gpu_restore.io.results.swap import Swap
+from gpu_restore.io.results.upgrade import read_run, upgraded_sheet
 from gpu_restore.io.tables.cell_files import (
     CENTROID,
     column_names,
@@ -22,24 +40,7 @@ from gpu_restore.io.tables.cell_files import (
     read_text,
     read_values,
 )
-from gpu_restore.io.results.folder import read_info
-from gpu_restore.io.images.opening import open_image
-from gpu_restore.io.images.image import Image
-from gpu_restore.io.results.layout import RULES, STUDY_SHEETS, option_for, slide_path
-from gpu_restore.io.paths import checksum, local_path, size_of
-from gpu_restore.io.images.image import FINGERPRINT_PREFIX
-from gpu_restore.io.results.records import (
-    FailedSlide,
-    FromImage,
-    Normalization,
-    SlideRecord,
-    finished,
-    panels_of,
-    read_normalization,
-    read_outcomes,
-)
-from gpu_restore.io.results.source_image import as_measured, find_image, gives_stored_means
-from gpu_restore.io.results.swap import Swap
+from gpu_restore.markers.channel import SUFFIXES, Channel, note_channels
 from gpu_restore.markers.names import lookup
 from gpu_restore.qc.levelling import level_cells
 
@@ -113,14 +114,7 @@ class ResultsFolder:
     @cached_property
     def thresholds(self) -> pd.DataFrame:
         """`thresholds.csv`: a row for each sample and marker."""
-        text = ["sample", "marker", "compartment", "status", "partners", "note"]
-        table = self._sheet("thresholds.csv", text)
-        if "background" not in table:  # format 1 had one number for calls and scale, and no ranks
-            table = table.assign(background=table["threshold"], doubt=table["uncertain"] * 1.0)
-        if "automatic" not in table:  # before format 3 a gate left no trace of the estimate
-            is_gate = table["status"].isin(["manual", "carried"])
-            table = table.assign(automatic=table["threshold"].mask(is_gate), unit=np.nan)
-        return table
+        return self._sheet("thresholds.csv", ["compartment", "status", "partners", "note"])
 
     @property
     def uncertain(self) -> pd.DataFrame:
@@ -128,35 +122,30 @@ class ResultsFolder:
         table = self.thresholds[self.thresholds["uncertain"].astype(bool)]
         return table.sort_values("doubt", ascending=False, kind="stable")
 
-    @cached_property
+    @property
     def gates(self) -> list[list]:
         """The gates in force, as rows of sample ("" for all), marker, threshold and carry."""
-        if (how := self.normalization).gates is not None:
-            return how.gates
-        table = self.thresholds
-        # Format 1 listed only the gates of slides that failed.
-        manual = table.loc[table["status"] == "manual", ["sample", "marker", "threshold"]]
-        return [[*row, False] for row in (*manual.to_numpy().tolist(), *how.unused_gates)]
+        return self.normalization.gates
 
     @cached_property
     def pair_scores(self) -> pd.DataFrame:
         """`pair_scores.csv`: how exclusive each pair of markers is in each sample."""
-        return self._sheet("pair_scores.csv", ["sample", "marker", "partner"])
+        return self._sheet("pair_scores.csv")
 
     @cached_property
     def controls(self) -> pd.DataFrame:
         """`controls.csv`: which cells are each pair's negative control."""
-        return self._newer_sheet("controls.csv", ["sample", "marker", "partner"])
+        return self._sheet("controls.csv")
 
     @cached_property
     def cell_type_rules(self) -> pd.DataFrame:
         """`cell_type_rules.csv`: the rules that named the cells, to edit and give back."""
-        return self._newer_sheet(RULES, ["parent", "name"], self.markers)
+        return self._sheet(RULES, self.markers)
 
     @cached_property
     def sample_quality(self) -> pd.DataFrame:
         """`sample_quality.csv`: each sample's cells, area and share of impossible calls."""
-        return self._study_sheet("sample_quality.csv")
+        return self._sheet("sample_quality.csv")
 
     def cell_types(self, by: str | None = None) -> pd.DataFrame:
         """`cell_types.csv`: each type's cells, share and density in each sample.
@@ -165,7 +154,7 @@ class ResultsFolder:
         """
         from gpu_restore.phenotype.groups import types_by
 
-        table = self._study_sheet("cell_types.csv")
+        table = self._sheet("cell_types.csv")
         return table if by is None else types_by(table, self._groups(by))
 
     def positivity(self, by: str | None = None) -> pd.DataFrame:
@@ -175,7 +164,7 @@ class ResultsFolder:
         """
         from gpu_restore.phenotype.groups import positivity_by
 
-        table = self._study_sheet("positivity.csv")
+        table = self._sheet("positivity.csv")
         if by is None:
             return table
         return positivity_by(
@@ -185,7 +174,7 @@ class ResultsFolder:
     @cached_property
     def composition(self) -> pd.DataFrame:
         """`composition.csv`: the cells of each cluster in each sample."""
-        return self._sheet("composition.csv", ["sample"])
+        return self._sheet("composition.csv")
 
     @cached_property
     def metadata(self) -> pd.DataFrame:
@@ -231,7 +220,7 @@ class ResultsFolder:
         metadata: bool = False,
     ) -> pd.DataFrame:
         """The same rows, divided by their thresholds: a cell above 1 is positive."""
-        self._require_thresholds()
+        self.normalization  # noqa: B018 (it refuses if there are no thresholds)
         return self._table("normalized", slide, columns, metadata)
 
     def scaled(self, slide: str | None = None, *, metadata: bool = False) -> pd.DataFrame:
@@ -265,16 +254,15 @@ class ResultsFolder:
         import pandas as pd
 
         rows = np.arange(self.record(slide).cells) if rows is None else np.asarray(rows)
-        return pd.DataFrame(
-            self._measured(slide, rows, self.markers), rows, self.markers, copy=False
-        )
+        values = self.numbers(slide, self._judged_columns(slide, self.markers), rows)
+        return pd.DataFrame(values, rows, self.markers, copy=False)
 
     def judged(
-        self, slide: str, rows: np.ndarray, markers: Sequence[str] | None = None
+        self, slide: str, rows: np.ndarray, markers: Sequence[str] | None = None, each: Map = map
     ) -> np.ndarray:
         """Those rows by all markers, or some, as they were set against thresholds: levelled."""
         record, markers = self.record(slide), self.markers if markers is None else markers
-        values = self._measured(slide, rows, markers)
+        values = self.numbers(slide, self._judged_columns(slide, markers), rows, each)
         if uneven := self.normalization.slides[record.name].levellings:
             path = self.table_path("cells", record.name)
             index = index_in(record.samples, read_text(path, "Sample"))[rows]
@@ -282,23 +270,23 @@ class ResultsFolder:
             level_cells(levellings, index, markers, values, self.numbers(slide, CENTROID, rows))
         return values
 
-    def _measured(self, slide: str, rows: np.ndarray, markers: Sequence[str]) -> np.ndarray:
+    def _judged_columns(self, slide: str, markers: Sequence[str]) -> list[str | None]:
         parts = self.normalization.compartments[self.record(slide).name]
-        columns = [m + SUFFIXES[parts[m]] if m in parts else None for m in markers]
-        return self.numbers(slide, columns, rows)
+        return [m + SUFFIXES[parts[m]] if m in parts else None for m in markers]
 
     def numbers(
-        self, slide: str, columns: Sequence[str | None], rows: np.ndarray | None = None
+        self,
+        slide: str,
+        columns: Sequence[str | None],
+        rows: np.ndarray | None = None,
+        each: Map = map,
     ) -> np.ndarray:
         """Some columns of a slide's cell table, as floats."""
-        record = self.record(slide)
-        rows = np.arange(record.cells) if rows is None else rows
-        return read_values(self.table_path("cells", record.name), columns, rows)
+        return read_values(self.table_path("cells", self.record(slide).name), columns, rows, each)
 
     def positions(self, slide: str) -> np.ndarray | None:
         """Each cell's x and y; None for a table without them."""
-        record = self.record(slide)
-        return read_positions(self.table_path("cells", record.name), np.arange(record.cells))
+        return read_positions(self.table_path("cells", self.record(slide).name))
 
     def open_labels(self, slide: str, kind: str = "cells") -> Image | None:
         """The `cells` or `nuclei` label image; None if the slide has none."""
@@ -319,9 +307,14 @@ class ResultsFolder:
             return None
         if (given := self.held_images.get(record.name)) is not None:
             return as_measured(open_image(given, len(record.channels)), record, record.image)
-        is_unchanged = partial(self._is_unchanged, record, record.image)
-        found = find_image(slide, self.places(slide), len(record.channels), is_unchanged)
-        return as_measured(found, record, record.image)
+        return find_image(record, record.image, self.places(slide), partial(self._fits, record))
+
+    def _fits(self, record: SlideRecord, stored: Image, as_measured: Image) -> bool:
+        """Whether an image is still the one that the slide was measured in."""
+        if record.image and record.image.fingerprint:
+            return FINGERPRINT_KIND + stored.fingerprint() == record.image.fingerprint
+        labels, table = self.open_labels(record.name), self.table_path("cells", record.name)
+        return gives_stored_means(as_measured, labels, table)
 
     def places(self, slide: str) -> list[str]:
         """Where a slide's image was, and where it is if it has moved along with this folder."""
@@ -348,54 +341,26 @@ class ResultsFolder:
         return path
 
     def _read_info(self) -> dict[str, Any]:
-        if (info := read_info(self.path, "results"))["state"] != "done":
+        if (info := read_run(self.path))["state"] != "done":
             raise InputError(f"The run in {self.path} has not finished; give its command again.")
         return info
-
-    def _is_unchanged(self, record: SlideRecord, measured: FromImage, image: Image) -> bool:
-        now = image.fingerprint()
-        if measured.fingerprint.startswith(FINGERPRINT_PREFIX) or FINGERPRINT_PREFIX not in now:
-            return now == measured.fingerprint
-        # Before 0.3.0 the fingerprint was of another kind, which cannot be made again.
-        image, labels = as_measured(image, record, measured), self.open_labels(record.name)
-        names = [channel.name for channel in record.channels]
-        return gives_stored_means(image, labels, names, partial(self.cells, record.name))
-
-    def _require_thresholds(self) -> None:
-        self.normalization  # noqa: B018 (it refuses if there are none)
 
     def _groups(self, by: str) -> pd.Series:
         table = self.metadata.set_index("sample", drop=False)
         return table[lookup(by, list(table), "`by`", "column")]
 
-    def _study_sheet(self, name: str) -> pd.DataFrame:
-        added = [
-            f"{n}_metadata" if n in STUDY_SHEETS[name] else n for n in self.metadata.columns[1:]
-        ]
-        return self._newer_sheet(name, STUDY_SHEETS[name], added)
-
-    def _newer_sheet(
-        self, name: str, columns: list[str], more_text: Sequence[str] = ()
-    ) -> pd.DataFrame:
-        """One that folders before format 3 lack. There it has those columns, and no rows."""
-        import pandas as pd
-
-        if name not in self.normalization.checksums:
-            return pd.DataFrame(columns=columns)
-        return self._sheet(
-            name, ["sample", "marker", "partner", "cell_type", "parent", "name", *more_text]
-        )
-
-    def _sheet(self, name: str, text_columns: list[str]) -> pd.DataFrame:
+    def _sheet(self, name: str, more_text: Sequence[str] = ()) -> pd.DataFrame:
         from gpu_restore.io.sheets.sheet import read_written
 
-        self._require_thresholds()
-        if is_edited(path := self.file(self.path / name), self._normalization):
+        if is_edited(path := self.file(self.path / name), self.normalization):
             raise InputError(
                 f"{self.path / name} has been edited, and no longer fits the other results; "
                 f"give the run's command again, with any corrections as {option_for(name)}."
             )
-        return read_written(path, text_columns)
+        if own := STUDY_SHEETS.get(name):
+            more_text = [f"{n}_metadata" if n in own else n for n in self.metadata.columns[1:]]
+        text = ["sample", "marker", "partner", "cell_type", "parent", "name", *more_text]
+        return upgraded_sheet(name, self.info, partial(read_written, path, text))
 
     def _table(
         self, part: str, slide: str | None, columns: Sequence[str] | None, metadata: bool
@@ -423,7 +388,7 @@ class NextResults(ResultsFolder):
     def __init__(
         self, swap: Swap, info: dict[str, Any], images: Mapping[str, Any], is_checked: bool
     ) -> None:
-        """Images that this command `is_checked` are believed, since a check visits every chunk."""
+        """`is_checked`: this command has just checked the images, which visits every chunk."""
         self.info, self._sources, self._is_checked = info, swap.sources(), is_checked
         super().__init__(swap.out, images)
 
@@ -433,21 +398,11 @@ class NextResults(ResultsFolder):
     def _read_info(self) -> dict[str, Any]:
         return self.info
 
-    def _is_unchanged(self, record: SlideRecord, measured: FromImage, image: Image) -> bool:
-        return self._is_checked or super()._is_unchanged(record, measured, image)
+    def _fits(self, record: SlideRecord, stored: Image, as_measured: Image) -> bool:
+        return self._is_checked or super()._fits(record, stored, as_measured)
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
     import pandas as pd
 
     return pd.concat(tables or [pd.DataFrame()], ignore_index=True)
-
-
-def is_edited(sheet: Path, normalization: Normalization | None) -> bool:
-    """Whether a CSV file is there, but not as the run wrote it."""
-    written = normalization and normalization.checksums.get(sheet.name)
-    return written is not None and sheet.is_file() and checksum(sheet) != written
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

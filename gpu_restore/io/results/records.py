@@ -1,15 +1,22 @@
 """What `run.json` says of each slide and of the thresholds. `docs/results.md` defines it."""
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Any, TypeVar
 
+from gpu_restore import __version__
+from gpu_restore.io.paths import checksum
 from gpu_restore.markers.channel import Channel
 from gpu_restore.qc.biology import Suspect
+from gpu_restore.qc.hot_pixels import HotPixels
 from gpu_restore.qc.levelling import Levelling
 
 Json = dict[str, Any]
 Record = TypeVar("Record")
+FINGERPRINT_KIND = "2-"  # begins every stored one; change it when they are made differently
 
 
 @dataclass(frozen=True)
@@ -34,20 +41,11 @@ class Shift:
     dy: float
 
 
-@dataclass(frozen=True)
-class HotPixels:
-    # By channel, as `qc.hot_pixels` has them; None for a channel that is left as it is.
-    limits: Sequence[float | None] = ()
-    suspects: Sequence[int] = ()  # channels whose single bright pixels may or may not be stain
-    count: int = 0
-    places: Sequence[Sequence[int]] = ()  # the x and y of some
-
-
 @dataclass(frozen=True, kw_only=True)
 class FromImage:
     """The part of a slide's record that only an image has."""
 
-    fingerprint: str
+    fingerprint: str  # empty if it is not known
     shape: Sequence[int]
     pixel_size: float | None
     relative_source: str | None = None
@@ -98,14 +96,19 @@ class SlideRecord:
         return [channel.name for channel in self.channels if channel.marker]
 
     @property
+    def is_small(self) -> bool:
+        """Whether Python's overhead for a slide outweighs the work on its cells."""
+        return self.cells < 200_000
+
+    @property
     def pixel_size(self) -> float | None:
-        """In \u00b5m."""
+        """In micrometres."""
         source = self.image or self.table
         return source.pixel_size if source else None
 
     @property
     def pixels_per_unit(self) -> float | None:
-        """Of the cells' positions; None if they are in \u00b5m and the pixel size is unknown."""
+        """Of the cells' positions; None if they are in micrometres of unknown pixels."""
         if self.table and self.table.in_micrometres:
             return self.pixel_size and 1 / self.pixel_size
         return 1.0
@@ -200,11 +203,7 @@ class Normalization:
     pairs: dict[str, list[str]] = field(default_factory=dict)  # the user's
     levelling: bool = False
     keep_artefacts: bool = True
-    gates: list[list] | None = None  # rows of sample, marker, threshold and carry
-    unused_gates: Sequence[list] = ()  # all that format 1 kept of those: the failed slides'
-
-    def to_json(self) -> Json:
-        return {name: value for name, value in asdict(self).items() if value != ()}
+    gates: list[list]  # rows of sample, marker, threshold and carry
 
 
 def read_normalization(info: Json) -> Normalization | None:
@@ -217,3 +216,15 @@ def read_normalization(info: Json) -> Normalization | None:
 def _read(kind: type[Record], stored: Json, **parsed: object) -> Record:
     names = {each.name for each in fields(kind)}  # type: ignore[arg-type]
     return kind(**{name: value for name, value in stored.items() if name in names} | parsed)
+
+
+def is_edited(sheet: Path, normalization: Normalization | None) -> bool:
+    """Whether a CSV file is there, but not as the run wrote it."""
+    written = normalization and normalization.checksums.get(sheet.name)
+    return written is not None and sheet.is_file() and checksum(sheet) != written
+
+
+def make_key(*inputs: Any) -> str:
+    """Names a result by everything that it depends on."""
+    text = json.dumps([__version__, *inputs], sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

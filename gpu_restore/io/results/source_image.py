@@ -1,45 +1,45 @@
 """The image that a finished slide was measured in: finding it again, and reading it as then."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpu_restore.errors import InputError
+from gpu_restore.io.images.arrays import IN_MEMORY
 from gpu_restore.io.images.background import subtract_background
 from gpu_restore.io.images.despiked import despiked
-from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.images.image import Image
-from gpu_restore.io.images.arrays import IN_MEMORY
 from gpu_restore.io.images.imc import is_mcd
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.results.records import FromImage, SlideRecord
+from gpu_restore.io.tables.cell_files import read_values
 from gpu_restore.window import Window
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _CELL_REACH = 256  # pixels from a centroid, within which nearly any cell lies whole
 
 
 def find_image(
-    slide: str, places: list[str], channels: int, is_unchanged: Callable[[Image], bool]
+    record: SlideRecord,
+    measured: FromImage,
+    places: list[str],
+    fits: Callable[[Image, Image], bool],
 ) -> Image:
-    """From the first of the places that still holds it."""
+    """`as_measured`, from the first place that still holds it. `fits` gets both forms of it."""
+    slide = record.name
     if places == [IN_MEMORY]:
         raise InputError(f"{slide} was an array in memory; open Results(path, {{slide: array}}).")
-    present = [
-        place for place in places if Path(place).exists() or is_mcd(Path(place).parent)
-    ] or places[:1]
-    for image in (open_image(place, channels) for place in dict.fromkeys(present)):
-        if is_unchanged(image):
-            return image
+    present = [place for place in places if Path(place).exists() or is_mcd(Path(place).parent)]
+    for place in dict.fromkeys(present or places[:1]):
+        stored = open_image(place, len(record.channels))
+        if stored.shape == tuple(measured.shape) and len(stored.channels) == len(record.channels):
+            image = as_measured(stored, record, measured)
+            if fits(stored, image):
+                return image
     raise InputError(
-        f"{present[0]} has changed since {slide} was measured, or was copied without its "
-        "file times; give the run's command again."
+        f"{(present or places)[0]} has changed since {slide} was measured, or was copied without "
+        "its file times; give the run's command again."
     )
 
 
@@ -53,15 +53,11 @@ def as_measured(image: Image, record: SlideRecord, measured: FromImage) -> Image
     return image
 
 
-def gives_stored_means(
-    image: Image,
-    labels: Image | None,
-    names: list[str],
-    read_cells: Callable[[list[str]], pd.DataFrame],
-) -> bool:
+def gives_stored_means(image: Image, labels: Image | None, table: Path) -> bool:
     """Whether an image, `as_measured`, still has the means of a few cells in the cell table."""
-    cells = read_cells(["CellID", "Area", "Y_centroid", "X_centroid", *names])
-    for cell, area, y, x, *means in cells[:: 1 + len(cells) // 8].itertuples(index=False):
+    names = image.channels
+    cells = read_values(table, ["CellID", "Area", "Y_centroid", "X_centroid", *names])
+    for cell, area, y, x, *means in cells[:: 1 + len(cells) // 8]:
         window = Window(int(y), int(y), int(x), int(x)).grow(_CELL_REACH, image.shape)
         inside = labels is not None and labels.read([0], window)[0] == cell
         if np.count_nonzero(inside) == area:

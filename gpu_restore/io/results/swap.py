@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpu_restore.io.results.folder import NEXT, editing, finish_replacing, publish, remove, write_info
+from gpu_restore.io.atomic import publish, remove
+from gpu_restore.io.results.folder import NEXT, editing, finish_replacing, write_info
 
 
 class Swap:

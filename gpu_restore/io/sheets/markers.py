@@ -4,8 +4,8 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.errors import InputError
+from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.names import distinct, key, lookup
 
 if TYPE_CHECKING:

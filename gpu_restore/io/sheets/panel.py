@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpu_restore.markers.channel import SUFFIXES, Channel
-from gpu_restore.markers.channel_names import parse
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.sheets.markers import Listing, read_markers
+from gpu_restore.markers.channel import SUFFIXES, Channel
+from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.lineages import recognize
 from gpu_restore.markers.names import RENAMED, channel_matches, distinct, key, lookup
 

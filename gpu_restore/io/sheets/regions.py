@@ -11,7 +11,7 @@ import shapely
 from shapely.geometry import mapping, shape
 
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.results.folder import atomic
+from gpu_restore.io.atomic import atomic
 from gpu_restore.io.paths import local_path
 from gpu_restore.markers.names import distinct
 from gpu_restore.tma.regions import Region

@@ -12,8 +12,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
-from gpu_restore.markers.channel_names import parse
 from gpu_restore.errors import InputError
+from gpu_restore.io.atomic import atomic
+from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets.delimited import (
     PADDING,
     FindHeader,
@@ -24,9 +25,8 @@ from gpu_restore.io.sheets.delimited import (
     read_lines,
     unreadable,
 )
-from gpu_restore.io.results.folder import atomic
 from gpu_restore.io.sheets.numerals import Notation, is_error, is_missing
-from gpu_restore.io.paths import local_path
+from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.names import key
 
 SheetSource: TypeAlias = str | PathLike[str] | pd.DataFrame

@@ -13,8 +13,8 @@ import pandas as pd
 
 from gpu_restore.calls import AUTOMATIC, REMOVED
 from gpu_restore.errors import InputError
-from gpu_restore.io.sheets.numerals import is_missing
 from gpu_restore.io.paths import local_path
+from gpu_restore.io.sheets.numerals import is_missing
 from gpu_restore.io.sheets.plain_data import gates_sheet, pairs_sheet, rules_sheet
 from gpu_restore.io.sheets.sheet import Sheet, SheetSource, read_sheet, write_sheet
 from gpu_restore.markers.names import channel_matches, key, lookup

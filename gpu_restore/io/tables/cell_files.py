@@ -3,23 +3,23 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
-from itertools import chain, pairwise, product
+from itertools import accumulate, chain, groupby, product
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.markers.channel import Channel
-from gpu_restore.threads import blocks, each
+from gpu_restore.window import blocks
 
 Batch = dict[str, pa.Array]
 CellTable: TypeAlias = Path | pa.Table  # stored, or in memory for a single step
 CENTROID = ["X_centroid", "Y_centroid"]
 GROUP_ROWS = 131_072  # the most in a row group, which is the least that can be read
-_READ_VALUES = 500_000  # are read at a time
+_READ_VALUES = 2_000_000  # at a time
 
 
 def numbers(values: np.ndarray) -> pa.Array:
@@ -102,21 +102,36 @@ def read_text(table: CellTable, name: str) -> pa.ChunkedArray:
     return read_column(table, name, read_dictionary=[name])
 
 
-def read_values(table: CellTable, names: Sequence[str | None], rows: np.ndarray) -> np.ndarray:
-    """Those rows and columns as float64, each column contiguous; NaN where the name is None."""
+def read_values(
+    table: CellTable, names: Sequence[str | None], rows: np.ndarray | None = None, each: Map = map
+) -> np.ndarray:
+    """Those columns, of all rows or some, as float64 in Fortran order; NaN for a name of None."""
+    index = pq.read_metadata(table) if isinstance(table, Path) else None
+    sizes = [index.row_group(i).num_rows for i in range(index.num_row_groups)] if index else []
+    starts = np.cumsum([0, *sizes] if isinstance(table, Path) else [0, len(table)])
+    rows = np.arange(starts[-1]) if rows is None else rows
+    if len(rows) and not 0 <= rows.min() <= rows.max() < starts[-1]:
+        raise IndexError(f"Rows {rows.min()} to {rows.max()} of a table that has {starts[-1]}")
     values = np.empty((len(rows), len(names)), order="F")
-    stretches = _stretches(table, rows) if len(rows) else []
+    order = None if is_rising(rows) else np.argsort(rows, kind="stable")
+    edges = rows.searchsorted(starts, sorter=order)
 
-    def fill(part: tuple[_Stretch, slice]) -> None:
-        (here, start, _, read), some = part
-        found, own = read(list(dict.fromkeys(filter(None, names[some])))), rows[here] - start
-        is_run = own[-1] - own[0] + 1 == len(own) and is_rising(own)  # usual, and twice as fast
-        picked = slice(own[0], own[-1] + 1) if is_run else own
+    def fill(part: tuple[int, slice]) -> None:
+        group, some = part
+        here: Any = slice(*edges[group : group + 2])
+        own = rows[here if order is None else (here := order[here])] - starts[group]
+        if order is None and len(own) == starts[group + 1] - starts[group]:
+            own = slice(None)  # the whole row group, which is copied twice as fast
+        found: Any = table
+        if isinstance(table, Path):
+            with open_stored(table, metadata=index) as file:
+                wanted = list(dict.fromkeys(filter(None, names[some])))
+                found = file.read_row_group(group, wanted, use_threads=False)
         for column, name in enumerate(names[some], some.start):
-            values[here, column] = np.nan if name is None else found[name].to_numpy()[picked]
+            values[here, column] = np.nan if name is None else found[name].to_numpy()[own]
 
-    longest = max((stretch.length for stretch in stretches), default=1)
-    each(fill, product(stretches, blocks(len(names), max(1, _READ_VALUES // longest))), longest)
+    columns = blocks(len(names), max(1, _READ_VALUES // max([1, *sizes])))
+    list(each(fill, product(np.flatnonzero(np.diff(edges)).tolist(), columns)))
     return values
 
 
@@ -131,48 +146,26 @@ def index_in(names: Sequence[str], column: pa.ChunkedArray) -> np.ndarray:
 
 def rows_by_index(index: np.ndarray, count: int) -> list[np.ndarray]:
     """The rows that have each index from 0 up to `count`, in their order. -1 is for none."""
-    order = np.argsort(index.astype(np.int16), kind="stable")  # such numbers sort in linear time
+    order = np.argsort(index.astype(np.int16), kind="stable")  # 16 bits get a radix sort
     return np.split(order, np.cumsum(np.bincount(index + 1, minlength=count + 1))[:-1])[1:]
 
 
-def read_positions(table: CellTable, rows: np.ndarray) -> np.ndarray | None:
-    """Those rows of x and y; None if the table has no positions."""
+def read_positions(table: CellTable, rows: np.ndarray | None = None) -> np.ndarray | None:
+    """Rows of x and y; None if the table has no positions."""
     return read_values(table, CENTROID, rows) if set(CENTROID) <= set(column_names(table)) else None
-
-
-class _Stretch(NamedTuple):
-    """Some neighbouring rows of a table, which are read together."""
-
-    wanted: slice  # which of the wanted rows lie in it
-    start: int
-    length: int
-    read: Callable[[list[str]], pa.Table]
-
-
-def _stretches(table: CellTable, rows: np.ndarray) -> list[_Stretch]:
-    """The least that can be read for those rows. A long column comes in pieces, to save room."""
-    if not isinstance(table, Path):
-        return [_Stretch(slice(None), 0, len(table), table.select)]
-    index = pq.read_metadata(table)
-    starts = np.cumsum([0, *(index.row_group(i).num_rows for i in range(index.num_row_groups))])
-    low, high = np.searchsorted(starts, [rows.min(), rows.max()], "right") - [1, 0]
-    if low < 0 or high == len(starts):
-        raise IndexError(f"Rows {rows.min()} to {rows.max()} of a table that has {starts[-1]}")
-
-    def read(groups: range, names: list[str]) -> pa.Table:
-        with open_stored(table, metadata=index) as file:
-            return file.read_row_groups(groups, names, use_threads=False)
-
-    def stretch(first: int, end: int, wanted: slice) -> _Stretch:
-        start, stop = starts[[first, end]].tolist()
-        return _Stretch(wanted, start, stop - start, partial(read, range(first, end)))
-
-    if not is_rising(rows):
-        return [stretch(low, high, slice(None))]
-    edges = [*range(low, high, max(1, _READ_VALUES // np.diff(starts).max())), high]
-    pieces = zip(pairwise(edges), pairwise(rows.searchsorted(starts[edges])), strict=True)
-    return [stretch(*groups, slice(a, b)) for groups, (a, b) in pieces if a < b]
 
 
 def is_rising(rows: np.ndarray) -> bool:
     return bool((rows[1:] > rows[:-1]).all())
+
+
+def by_group(
+    members: Mapping[str, np.ndarray], read: Callable[[np.ndarray], np.ndarray], most_rows: int
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each group's name, and what `read` gives for its rows. Small groups share one read."""
+    ends = dict(zip(members, accumulate(map(len, members.values())), strict=True))
+    for _, together in groupby(members, lambda name: ends[name] // max(1, most_rows)):
+        names, start = list(together), 0
+        values = read(np.concatenate([members[name] for name in names]))
+        for name in names:
+            yield name, np.asfortranarray(values[start : (start := start + len(members[name]))])

@@ -12,14 +12,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.host import on_host, wait_for
+from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.sheets.delimited import check_file, unreadable
 from gpu_restore.io.sheets.numerals import Notation, is_missing
-from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.sheets.sheet import as_text
 from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
-from gpu_restore.threads import each
+from gpu_restore.markers.channel import Channel
 
 
 class FrameSource:
@@ -66,7 +65,7 @@ class FrameSource:
         for i in set(range(len(self.names))) - set(numbers):
             columns[i] = _storable(self.column(i))
             pa.default_memory_pool().release_unused()
-        columns |= zip(numbers, each(self._floats, numbers, self.rows), strict=True)
+        columns |= zip(numbers, map(self._floats, numbers), strict=True)
         return dict(sorted(columns.items()))
 
     def _floats(self, index: int) -> pd.Series:

@@ -6,8 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gpu_restore.markers.channel import SUFFIXES, Channel
-from gpu_restore.markers.channel_names import parse
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.sheets.markers import Listing
 from gpu_restore.io.sheets.panel import check_length, finish_panel, is_dna, is_numbered, without
@@ -16,6 +14,8 @@ from gpu_restore.io.tables.bookkeeping import find_column, is_bookkeeping
 from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.spellings import GENERAL, Intensity, Tool
 from gpu_restore.limits import CHANNELS, COLUMNS, require_at_most
+from gpu_restore.markers.channel import SUFFIXES, Channel
+from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.lineages import recognize
 from gpu_restore.markers.names import channel_matches, distinct, key, lookup
 
@@ -37,7 +37,7 @@ class Layout:
 
 
 @dataclass
-class _Found:
+class _Columns:
     channel: Channel
     dye: str = ""
     columns: dict[str, int] = field(default_factory=dict)  # by compartment
@@ -99,14 +99,14 @@ def _once(name: str) -> str:
     return left if left == right else name
 
 
-def _own_channels(channels: Sequence[Channel], names: list[str]) -> list[_Found]:
+def _own_channels(channels: Sequence[Channel], names: list[str]) -> list[_Columns]:
     found = []
     for channel in channels:
         columns = {
             c: names.index(channel.column(c)) for c in SUFFIXES if channel.column(c) in names
         }
         if columns:
-            found.append(_Found(channel, columns=columns))
+            found.append(_Columns(channel, columns=columns))
     return found
 
 
@@ -141,11 +141,11 @@ def _plain(source: Source, names: list[str], listing: Listing | None) -> dict[in
     return spellings.one_statistic({i: plain[i] for i in sorted(named + source.measured(likely))})
 
 
-def _channels(source: Source, tool: Tool, spelt: dict[int, Intensity]) -> list[_Found]:
+def _channels(source: Source, tool: Tool, spelt: dict[int, Intensity]) -> list[_Columns]:
     settings = find_column(["Analysis Inputs"], source.names)
     dyes = {} if settings is None else spellings.halo_dyes(source.first(settings))
-    found: list[_Found] = []
-    by_name: dict[str, list[_Found]] = defaultdict(list)
+    found: list[_Columns] = []
+    by_name: dict[str, list[_Columns]] = defaultdict(list)
     for index, (name, compartment, _) in spelt.items():
         # A name that comes again in the same compartment is another cycle's channel.
         one = next((each for each in by_name[name] if compartment not in each.columns), None)
@@ -160,7 +160,7 @@ def _channels(source: Source, tool: Tool, spelt: dict[int, Intensity]) -> list[_
                 and not parse(match[2]).is_metal
             ):
                 marker, dye = match[1], match[2]
-            found.append(one := _Found(Channel(marker, dna=is_dna(dye)), dye))
+            found.append(one := _Columns(Channel(marker, dna=is_dna(dye)), dye))
             by_name[name].append(one)
         one.columns[compartment] = index
     return found
@@ -197,7 +197,7 @@ def _refuse_unknown_spelling(names: list[str], where: str) -> None:
             )
 
 
-def _apply(listing: Listing, found: list[_Found], where: str) -> list[Channel]:
+def _apply(listing: Listing, found: list[_Columns], where: str) -> list[Channel]:
     """The list is joined by name, or by dye; by position only where columns are just numbered.
 
     Its backgrounds are dropped: they are subtracted from pixels, before there is a table.

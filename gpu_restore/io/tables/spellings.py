@@ -9,10 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_restore.markers.channel_names import words
 from gpu_restore.errors import InputError
 from gpu_restore.io.sheets.markers import COMPARTMENTS
 from gpu_restore.io.tables.bookkeeping import find_column, is_bookkeeping, is_descriptive
+from gpu_restore.markers.channel_names import words
 from gpu_restore.markers.names import key
 
 _DATA = tomllib.loads(Path(__file__).with_name("tools.toml").read_text(encoding="utf-8"))

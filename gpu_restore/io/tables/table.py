@@ -13,23 +13,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_restore.markers.channel import SUFFIXES, Channel, noted_channels
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.io.tables.cell_files import is_rising
+from gpu_restore.io.images.image import without_fill
+from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets.delimited import INVISIBLE
 from gpu_restore.io.sheets.markers import read_markers
 from gpu_restore.io.sheets.numerals import is_error
 from gpu_restore.io.sheets.panel import without
-from gpu_restore.io.paths import local_path
-from gpu_restore.io.images.image import without_fill
 from gpu_restore.io.sheets.sheet import as_text
 from gpu_restore.io.tables.bookkeeping import GROUP_NAMES
+from gpu_restore.io.tables.cell_files import is_rising
 from gpu_restore.io.tables.frames import FrameSource, ParquetSource, dense
 from gpu_restore.io.tables.layout import Layout, find_layout
 from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.text import TextSource
+from gpu_restore.markers.channel import SUFFIXES, Channel, noted_channels
 from gpu_restore.markers.names import key, some
-from gpu_restore.threads import each
 
 # Results have columns of these names, so another tool's are carried as `Cluster_input` and so on.
 _RESULT_COLUMNS = ("CellID", "Sample", "Cluster", "CellType", "Excluded")
@@ -100,8 +99,7 @@ class Table:
             result["CellID"] = self._ids(columns[layout.id], names[layout.id])
         if (samples := self._samples(columns)) is not None:
             result["Sample"] = samples
-        intensities = [columns[index].to_numpy() for index in layout.intensities.values()]
-        result |= zip(layout.intensities, each(without_fill, intensities, count), strict=True)
+        result |= {n: without_fill(columns[i].to_numpy()) for n, i in layout.intensities.items()}
         _blank_absent_compartments(result, self.channels)
         for name, sides in (("X_centroid", layout.x), ("Y_centroid", layout.y)):
             if sides:

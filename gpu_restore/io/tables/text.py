@@ -10,12 +10,11 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.sheets import delimited
-from gpu_restore.io.sheets import text_files
+from gpu_restore.io.images.imc import IMC_HEADER
+from gpu_restore.io.paths import file_fingerprint
+from gpu_restore.io.sheets import delimited, text_files
 from gpu_restore.io.sheets.delimited import PADDING, Row
 from gpu_restore.io.sheets.numerals import MISSING, Notation, is_error, is_missing, is_number
-from gpu_restore.io.paths import file_fingerprint
-from gpu_restore.io.images.imc import IMC_HEADER
 from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
 from gpu_restore.limits import COLUMNS, require_at_most
 

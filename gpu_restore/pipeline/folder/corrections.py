@@ -15,14 +15,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.results.folder import editing, file_name, read_json, write_json
-from gpu_restore.io.results.layout import CORRECTIONS, GATES, RULES
-from gpu_restore.io.paths import local_path
-from gpu_restore.io.results.reader import ResultsFolder, is_edited
-from gpu_restore.markers.names import channel_matches, some
-from gpu_restore.steps.gates import Gate, GateBook, Gates, Panels, named
 from gpu_restore.inputs.naming import is_path
 from gpu_restore.inputs.sampling import Sampling
+from gpu_restore.io.atomic import read_json, write_json
+from gpu_restore.io.paths import local_path
+from gpu_restore.io.results.folder import editing, file_name
+from gpu_restore.io.results.layout import CORRECTIONS, GATES
+from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.results.upgrade import earlier_corrections, read_run
+from gpu_restore.markers.names import channel_matches, some
+from gpu_restore.steps.gates import Gate, GateBook, Gates, Panels, named
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -213,36 +215,11 @@ def _read(out: Path, notes: list[str]) -> tuple[Json, GateBook]:
         return _nothing(), GateBook()
     if not kept and (out / CORRECTIONS).exists():
         raise InputError(f"{out / CORRECTIONS} is damaged; restore it, or delete it to do without.")
-    saved = GateBook.read(out / GATES) if (out / GATES).exists() else None
-    if not kept and info["format_version"] < 4 and "normalization" in info:
-        return _upgraded(ResultsFolder(out), saved, notes)
-    in_force = info.get("normalization", {}).get("gates") or ()
-    return _nothing() | kept, GateBook.of(in_force) if saved is None else saved
-
-
-def _upgraded(
-    results: ResultsFolder, saved: GateBook | None, notes: list[str]
-) -> tuple[Json, GateBook]:
-    """Before format 4 a folder had its last command's corrections, and the viewer's beside them."""
-    kept, settings, in_force = _nothing(), results.info["settings"], GateBook.of(results.gates)
-    if settings.get("gates"):
-        source = settings["gates"] if Path(settings["gates"]).is_absolute() else ""
-        kept["gate_files"][source] = [list(gate) for gate in in_force.values()]
-    if settings.get("cell_types") and not is_edited(results.path / RULES, results.normalization):
-        kept["rules"] = (
-            results.cell_type_rules.to_dict("list") if len(results.cell_type_rules) else None
-        )
-    if slides := [s for s in results.slides if "ignored region" in results.record(s).excluded]:
-        notes.append(
-            f"An earlier release kept no copy of the ignored regions of {some(slides)}; unless "
-            "this command gave them, give them once more."
-        )
-    if saved is None:
-        return kept, in_force
-    # A command after the viewer's last correction had the last word on the gates that it brought.
-    then = GateBook.of(read_json(results.path / ".resume/viewer.json").get("gates", ()))
-    saved.correct(gate for gate in in_force.values() if gate != then.get(gate.place))
-    return kept, saved
+    info = read_run(out)
+    kept, newer = (kept, []) if kept else earlier_corrections(out, info, notes)
+    if not (out / GATES).exists():
+        return _nothing() | kept, GateBook.of(info.get("normalization", {}).get("gates", ()))
+    return _nothing() | kept, GateBook.of([*GateBook.read(out / GATES).values(), *newer])
 
 
 def _last_given(files: Mapping[str, Any], source: str, content: Any) -> Any:

@@ -1,32 +1,48 @@
 """What every `run.json` says of the command that wrote it."""
 
-from collections.abc import Mapping
+import platform
+from dataclasses import fields
 from datetime import UTC, datetime
+from importlib.metadata import distributions
 from typing import Any
 
 import numpy as np
 
-from gpu_restore.io.paths import public
-from gpu_restore.executor.executor import Runner
+from gpu_restore.executor.executor import Executor
 from gpu_restore.inputs.naming import is_path
-from gpu_restore.versions import versions
+from gpu_restore.inputs.options import Command
+from gpu_restore.io.paths import public
 
-FILE_SETTINGS = (
-    *("markers", "pairs", "gates", "cell_types"),
-    *("metadata", "regions", "ignore_regions"),
+_SOURCES = (
+    *("images", "tables", "sheet", "mask", "nuclear_mask", "markers", "pairs", "gates"),
+    *("cell_types", "metadata", "regions", "ignore_regions"),
 )
-_SOURCES = ("images", "tables", "sheet", "mask", "nuclear_mask", *FILE_SETTINGS)
+_PACKAGES = [
+    *("gpu-restore", "numpy", "numba", "scipy", "scikit-learn", "scikit-image"),
+    *("pandas", "pyarrow", "tensorstore", "onnxruntime", "tifffile", "imagecodecs", "dask"),
+    # The GPU libraries have a name for each CUDA release, and a plain one under conda.
+    *("cupy", "cupy-cuda12x", "cupy-cuda13x", "dask-cuda"),
+    *(library + release for library in ("cuml", "cucim") for release in ("", "-cu12", "-cu13")),
+]
 
 
-def describe_run(command: str, settings: Mapping[str, Any], runner: Runner) -> dict[str, Any]:
+def versions() -> dict[str, str]:
+    """Those of Python, and of the installed packages that shape a result."""
+    found = {name: next(iter(distributions(name=name)), None) for name in _PACKAGES}
+    installed = {name: package.version for name, package in found.items() if package}
+    return {"python": platform.python_version(), **installed}
+
+
+def describe_run(command: str, options: Command, executor: Executor) -> dict[str, Any]:
+    settings = {each.name: getattr(options, each.name) for each in fields(options)}
     return {
         "command": command,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "settings": {name: _plain(value, name in _SOURCES) for name, value in settings.items()},
         "versions": versions(),
-        "backend": runner.backend.name,
-        "device": runner.device,
-        "workers": int(runner.workers),
+        "backend": executor.backend.name,
+        "device": executor.call(executor.backend.describe),
+        "workers": int(executor.workers),
     }
 
 

@@ -3,16 +3,23 @@
 import sys
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from gpu_restore.errors import InputWarning
+from gpu_restore.errors import BackendError, InputWarning
+from gpu_restore.executor.executor import Executor
+from gpu_restore.executor.opening import open_executor
+from gpu_restore.executor.progress import timed
+from gpu_restore.inputs.naming import is_path, refuse_overwriting
+from gpu_restore.inputs.options import CohortCommand, Normalizing
+from gpu_restore.inputs.understood import Described, understood
+from gpu_restore.io.paths import local_path
 from gpu_restore.io.results.folder import TemporaryFolder, claim, scratch
 from gpu_restore.io.results.layout import REPORT, RESERVED, RULES
-from gpu_restore.io.paths import local_path
+from gpu_restore.io.results.reader import NextResults, ResultsFolder
 from gpu_restore.io.results.records import (
     FailedSlide,
     Normalization,
@@ -21,18 +28,10 @@ from gpu_restore.io.results.records import (
     finished,
     read_outcomes,
 )
-from gpu_restore.io.results.reader import NextResults, ResultsFolder
 from gpu_restore.markers.names import matches, some
 from gpu_restore.pipeline.folder.corrections import Corrections
-from gpu_restore.pipeline.execution.chores import Chores
-from gpu_restore.executor.processes import Processes
-from gpu_restore.executor.progress import timed
-from gpu_restore.executor.executor import Runner
-from gpu_restore.executor.opening import open_runner
-from gpu_restore.pipeline.folder.describe import FILE_SETTINGS, describe_run
+from gpu_restore.pipeline.folder.describe import describe_run
 from gpu_restore.pipeline.folder.store import Store
-from gpu_restore.inputs.naming import is_path, refuse_overwriting
-from gpu_restore.inputs.understood import Described, understood
 from gpu_restore.report.page import is_whole_page
 
 Metadata = dict[str, dict[str, str]]  # columns of text, by the name of a slide or a sample
@@ -55,15 +54,12 @@ class Input(Described, Protocol):
 @dataclass
 class Run:
     command: str
-    arguments: Mapping[str, Any]
+    options: CohortCommand
     slides: Sequence[Input]
     metadata: Metadata  # as the option gave it
     corrections: Corrections
     store: Store
-    work: Path
-    runner: Runner
-    processes: Processes
-    chores: Chores
+    executor: Executor
     temporary: TemporaryFolder | None
     started: float  # before the inputs were opened
     timings: dict[str, float] = field(default_factory=dict)
@@ -86,11 +82,11 @@ class Run:
                 normalization = store.add_metadata(normalization, metadata)
         others = store.others(list(outcomes))
         info = {
-            **describe_run(self.command, self.arguments, self.runner),
+            **describe_run(self.command, self.options, self.executor),
             "slides": {name: outcome.to_json() for name, outcome in outcomes.items()},
             "other_slides": others,
             "metadata": metadata,
-            **({"normalization": normalization.to_json()} if normalization else {}),
+            **({"normalization": asdict(normalization)} if normalization else {}),
         }
         images = {s.name: s.held_image for s in self.slides if s.held_image is not None}
         if store.swap:
@@ -99,10 +95,9 @@ class Run:
             from gpu_restore.pipeline.report.write import write_report
 
             store.swap.put(REPORT)
-            runner = self.runner if images else self.processes.runner_for(finished(outcomes))
             with timed(self.timings, "report"):
                 is_checked = self.command != "normalize"
-                write_report(NextResults(store.swap, info, images, is_checked), runner)
+                write_report(NextResults(store.swap, info, images, is_checked), self.executor)
         self.corrections.save(store.out, outcomes.keys() - {r.name for r in finished(outcomes)})
         store.swap.commit("results", **info, timings=self._timings())
         for note in self._notes(outcomes, unmatched, others):
@@ -146,45 +141,39 @@ class Run:
 @contextmanager
 def open_run(
     command: str,
-    arguments: Mapping[str, Any],
+    options: CohortCommand,
     slides: Sequence[Input],
     corrections: Corrections,
     started: float,
 ) -> Iterator[Run]:
-    """`arguments` are those of the command's function, by their keywords."""
-    metadata = _read_metadata(arguments["metadata"])
-    temporary = TemporaryFolder() if arguments["out"] is None else None
-    out = temporary.path if temporary else local_path(arguments["out"])
-    # The rules that a run wrote may be edited where they are, and given back.
-    rules = arguments.get("cell_types", ())
-    is_own = is_path(rules) and local_path(rules).resolve() == (out / RULES).resolve()
-    files = [arguments.get(name) for name in FILE_SETTINGS if not (is_own and name == "cell_types")]
-    files += [file for slide in slides for file in slide.files(out)]
-    refuse_overwriting(out, RESERVED, files)
-    machine = arguments["backend"], arguments["workers"], arguments["scheduler"]
+    metadata = _read_metadata(options.metadata)
+    temporary = TemporaryFolder() if options.out is None else None
+    out = temporary.path if temporary else local_path(options.out or "")
+    files: list = [options.markers, options.metadata, options.regions, options.ignore_regions]
+    given_back = []
+    if isinstance(options, Normalizing):
+        # The rules that a run wrote may be edited where they are, and given back.
+        rules: Any = options.cell_types
+        if is_path(rules) and local_path(rules).resolve() == (out / RULES).resolve():
+            rules, given_back = None, [RULES]
+        files += [options.pairs, options.gates, rules]
+    refuse_overwriting(out, RESERVED, files + [file for s in slides for file in s.files(out)])
+    local = any(slide.in_memory for slide in slides)
     with (
         claim(out, "results") as out,
         scratch(out) as work,
-        Chores() as chores,
-        open_runner(*machine, local=any(slide.in_memory for slide in slides)) as runner,
-        closing(Processes(runner)) as processes,
+        open_executor(options.backend, options.workers, options.scheduler, local) as executor,
     ):
-        runner.require_access(work)
-        if arguments["progress"]:
+        if not executor.call(Path.is_dir, work):  # a GPU that fails its self-check fails here too
+            raise BackendError(
+                f"The cluster's workers cannot see {out}; "
+                "write the results to a disk that all nodes share."
+            )
+        if options.progress:
             print(*understood(slides), sep="\n", file=sys.stderr, flush=True)
+        store = Store(out, work, given_back)
         yield Run(
-            command,
-            arguments,
-            slides,
-            metadata,
-            corrections,
-            Store(out, work, [RULES] * is_own),
-            work,
-            runner,
-            processes,
-            chores,
-            temporary,
-            started,
+            command, options, slides, metadata, corrections, store, executor, temporary, started
         )
 
 

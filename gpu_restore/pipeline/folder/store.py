@@ -5,17 +5,14 @@ Finished results are not touched until `commit`. Until then a newly measured sli
 before its files change and written after, so a record always describes whole files.
 """
 
-import hashlib
-import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from gpu_restore import __version__
-from gpu_restore.io.tables.cell_files import is_whole
-from gpu_restore.io.results.folder import file_name, publish, read_info, read_json, remove, write_json
+from gpu_restore.io.atomic import publish, read_json, remove, write_json
+from gpu_restore.io.paths import checksum
+from gpu_restore.io.results.folder import file_name
 from gpu_restore.io.results.layout import (
     COHORT_PARTS,
     COHORT_SHEETS,
@@ -26,16 +23,16 @@ from gpu_restore.io.results.layout import (
     option_for,
     slide_path,
 )
-from gpu_restore.io.paths import checksum
-from gpu_restore.io.results.records import FailedSlide, Normalization, SlideRecord, read_normalization
-from gpu_restore.io.results.reader import is_edited
+from gpu_restore.io.results.records import (
+    FailedSlide,
+    Normalization,
+    SlideRecord,
+    is_edited,
+    read_normalization,
+)
 from gpu_restore.io.results.swap import Swap
-
-
-def make_key(*inputs: Any) -> str:
-    """Names a result by everything that it depends on."""
-    text = json.dumps([__version__, *inputs], sort_keys=True, default=repr)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+from gpu_restore.io.results.upgrade import read_run, upgraded_slide
+from gpu_restore.io.tables.cell_files import is_whole
 
 
 def earlier_names(out: Path | None) -> dict[str, str]:
@@ -50,7 +47,7 @@ class Store:
     def __init__(self, out: Path, work: Path, given_back: Sequence[str] = ()) -> None:
         """Sheets that are `given_back` as inputs were edited on purpose."""
         self.out, self.swap = out, Swap(out, work)
-        self.previous = read_info(out, "results")
+        self.previous = read_run(out)
         self.is_finished = self.previous["state"] == "done"
         self.normalization = read_normalization(self.previous)
         self.edited = [name for name in COHORT_SHEETS if is_edited(out / name, self.normalization)]
@@ -64,7 +61,7 @@ class Store:
         """A slide's record that `fits` and has all its files: in place, or else waiting aside."""
         for path in [_record_path(self.out, slide), self._waiting_record(slide)][: 1 + may_wait]:
             if note := read_json(path):
-                record = SlideRecord.from_json(note)
+                record = SlideRecord.from_json(upgraded_slide(note))
                 there = all(self.path(record, part).exists() for part in record.parts)
                 if there and is_whole(self.path(record, "cells")) and fits(record):
                     return record

@@ -1,20 +1,22 @@
 """Other gates for a finished folder, with every other choice as it was. No input is needed."""
 
+from dataclasses import asdict
+
 from gpu_restore import __version__
 from gpu_restore.errors import InputError
+from gpu_restore.executor.opening import open_executor
 from gpu_restore.io.results.folder import claim, scratch
 from gpu_restore.io.results.layout import GATES, REPORT
 from gpu_restore.io.results.reader import NextResults, ResultsFolder
 from gpu_restore.phenotype.cell_types import Naming
-from gpu_restore.steps.gates import Gates
 from gpu_restore.pipeline.folder.corrections import Corrections
-from gpu_restore.executor.opening import open_runner
 from gpu_restore.pipeline.folder.store import Store
-from gpu_restore.steps.choices import Choices
-from gpu_restore.pipeline.normalize.cohort import normalize_cohort
-from gpu_restore.steps.screen import Cleaning
+from gpu_restore.pipeline.normalize.cohort import Choices, normalize_cohort
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.restore import Settings
+from gpu_restore.steps.choices import Gating
+from gpu_restore.steps.gates import Gates
+from gpu_restore.steps.screen import Cleaning
 
 
 def apply_gates(given: ResultsFolder) -> list[str]:
@@ -24,7 +26,7 @@ def apply_gates(given: ResultsFolder) -> list[str]:
     with (
         claim(given.path, "results") as out,
         scratch(out) as work,
-        open_runner(backend, local=True) as runner,
+        open_executor(backend, local=True) as executor,
     ):
         # Opened again, now that no run can change it.
         results, store = ResultsFolder(out), Store(out, work)
@@ -35,20 +37,19 @@ def apply_gates(given: ResultsFolder) -> list[str]:
                 "corrections are saved: give the run's command again to apply them."
             )
         gates = Corrections(out).gates.respelt(panels).within(panels)
-        choices = Choices(
-            Settings(method=how.method, rule=how.rule),
+        gating = Gating(
+            Settings(how.method, how.rule),
             how.scope,
-            how.clusters,
             how.pairs,
             Gates(list(gates.values()), where=GATES),
-            Naming(results.cell_type_rules),
             Cleaning(how.levelling, how.keep_artefacts),
         )
-        found = normalize_cohort(results.outcomes, choices, store, runner, False)
+        choices = Choices(gating, how.clusters, Naming(results.cell_type_rules))
+        found = normalize_cohort(results.outcomes, choices, store, executor, False)
         if store.swap:
-            info["normalization"] = store.add_metadata(found, info["metadata"]).to_json()
+            info["normalization"] = asdict(store.add_metadata(found, info["metadata"]))
             if info["settings"].get("report", True):
                 store.swap.put(REPORT)
-                write_report(NextResults(store.swap, info, given.held_images, False), runner)
+                write_report(NextResults(store.swap, info, given.held_images, False), executor)
             store.swap.commit(**info)
     return store.kept

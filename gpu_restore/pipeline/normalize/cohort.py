@@ -1,143 +1,155 @@
 """Stored cells to thresholds, normalized values and clusters, a few slides in memory at a time."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from gpu_restore import __version__
-from gpu_restore.backends import Backend
-from gpu_restore.io.tables.cell_files import is_whole, write_table
-from gpu_restore.io.results.layout import COHORT_SHEETS, RULES, slide_path
-from gpu_restore.io.paths import checksum
-from gpu_restore.io.results.records import Normalization, Outcomes, Screening, finished, panels_of
-from gpu_restore.io.sheets.sheet import write_sheet
-from gpu_restore.phenotype.clusters import Model, fit_clusters, numbering_by_size
-from gpu_restore.steps.gates import Gates
+from gpu_restore.executor.executor import Executor
 from gpu_restore.executor.progress import bar
-from gpu_restore.executor.executor import Runner
-from gpu_restore.steps.workspace import OnDisk
-from gpu_restore.pipeline.folder.store import Store, make_key
-from gpu_restore.steps.choices import Choices
-from gpu_restore.steps.divide import Divided, divide
-from gpu_restore.steps.screen import write_outlines
-from gpu_restore.steps.slide_cells import Cohort, SlideCells
+from gpu_restore.inputs.options import Normalizing
+from gpu_restore.io.paths import checksum
+from gpu_restore.io.results.layout import COHORT_SHEETS, RULES, slide_path
+from gpu_restore.io.results.records import Normalization, Outcomes, finished, make_key
+from gpu_restore.io.sheets.sheet import write_sheet
+from gpu_restore.io.sheets.user_sheets import read_rules
+from gpu_restore.io.tables.cell_files import is_whole, read_positions, write_table
+from gpu_restore.limits import check_clusters
+from gpu_restore.markers.channel import Channel
+from gpu_restore.phenotype.built_in import built_in_rules
+from gpu_restore.phenotype.cell_types import Naming
+from gpu_restore.phenotype.clusters import Model, fit_clusters, numbering_by_size
+from gpu_restore.pipeline.folder.corrections import Corrections
+from gpu_restore.pipeline.folder.store import Store
 from gpu_restore.pipeline.normalize.study import composition, study_tables
+from gpu_restore.positions import is_placed
+from gpu_restore.qc.folds import outline
+from gpu_restore.steps.choices import Gating, markers_of, read_gating
+from gpu_restore.steps.divide import Divided, divide
+from gpu_restore.steps.screen import ARTEFACT
+from gpu_restore.steps.slide_cells import SlideCells, each_slide_table
 from gpu_restore.steps.thresholds import gate_cohort
-from gpu_restore.inputs.sampling import require_distinct
 
 
-def check_samples(outcomes: Outcomes, choices: Choices) -> Gates:
-    """Refuse samples that share a name and gates that fit none; return the gates."""
-    records = finished(outcomes)
-    require_distinct(sample for record in records for sample in record.samples)
-    return choices.gates.named(
-        panels_of(outcomes), list(outcomes.keys() - {record.name for record in records})
+@dataclass(frozen=True)
+class Choices:
+    gating: Gating
+    clusters: int
+    naming: Naming
+
+
+def read_choices(panels: list[list[Channel]], options: Normalizing, kept: Corrections) -> Choices:
+    markers, clusters = markers_of(panels), 0 if options.clusters is None else options.clusters
+    gating, source = read_gating(markers, options), options.cell_types
+    check_clusters(clusters)
+    rules = kept.with_rules(
+        None if source is None else read_rules(source, markers), source, markers
     )
+    if rules is None:
+        rules = built_in_rules(
+            markers, set(markers).intersection(*(markers_of([p]) for p in panels))
+        )
+    return Choices(gating, int(clusters), Naming(rules))
 
 
 def normalize_cohort(
-    outcomes: Outcomes, choices: Choices, store: Store, runner: Runner, progress: bool
+    outcomes: Outcomes, choices: Choices, store: Store, executor: Executor, progress: bool
 ) -> Normalization:
     """Make the cohort's outputs unless they are up to date, and describe them.
 
-    The gates of `choices` are the ones to use, under the samples' own names.
+    The gates must be under the samples' own names.
     """
-    gates, work = choices.gates, store.swap.work
-    workspace = OnDisk(work)
-    slides = [
-        SlideCells.open(number, record, store.path(record, "cells"), workspace)
-        for number, record in enumerate(finished(outcomes))
-    ]
-    sizes_of_pixels = [record.pixel_size for record in finished(outcomes)]
-    key = _key(slides, [list(outcomes), sizes_of_pixels], choices, gates, runner.backend)
-    if store.normalization and store.normalization.key == key and _is_intact(slides, store):
+    how, naming, work, records = choices.gating, choices.naming, store.swap.work, finished(outcomes)
+    key = make_key(
+        [(r.name, r.table_key, r.channels, r.pixel_size) for r in records],
+        [list(outcomes), choices.clusters, naming.rules.to_dict("list"), executor.backend.name],
+        [how.settings, how.scope, how.pairs, sorted(how.gates.rows), how.cleaning],
+    )
+    if store.normalization and store.normalization.key == key and _is_intact(outcomes, store):
         return store.normalization
 
-    with bar("Thresholds", 1, progress) as shown:
-        cohort, screened, (thresholds, scores, controls) = gate_cohort(
-            Cohort(slides, runner), choices, gates, shown.update
-        )
-    divided = divide(cohort, thresholds)
-    with bar("Clusters", 3, progress) as shown:
-        model = runner.call(_fit, divided, choices.clusters, runner.backend)
+    slides = [SlideCells.open(record, store.path(record, "cells")) for record in records]
+    by_slide = executor.for_small_slides(sum(record.is_small for record in records))
+    with bar("Thresholds", progress) as shown:
+        gated = gate_cohort(slides, how, by_slide, shown.update)
+    divided, thresholds = divide(gated.slides, gated.thresholds), gated.thresholds
+    with bar("Clusters", progress, 3) as shown:
+        levels = (row for slide in divided for row in slide.thresholds)
+        subsamples = [cells / row for cells, row in zip(gated.subsamples, levels, strict=True)]
+        model = executor.call(_fit, subsamples, choices.clusters, executor)
         shown.update(1)
-        count = partial(Divided.count, model=model, naming=choices.naming)
-        counted = [each for slide in cohort.map(count, divided, shown.update) for each in slide]
+        count = partial(Divided.count, model=model, naming=naming, executor=by_slide)
+        found = each_slide_table(count, divided, slides, by_slide, shown.update)
+        counted = [each for own, _ in found for each in own]
         sizes = np.reshape([each.clusters for each in counted], (len(counted), len(model.centres)))
         numbering = numbering_by_size(sizes.sum(axis=0))
+        for _, calls in found:
+            calls[0] = numbering[calls[0]]
         (work / "normalized").mkdir()
-        cohort.map(partial(_write, work, numbering, choices.naming.names), divided, shown.update)
-    spoilt = [
-        (slide, found, record.pixels_per_unit or 1.0)
-        for slide, record, found in zip(cohort.slides, finished(outcomes), screened, strict=True)
-        if "artefact" in found.excluded or found.suspects
-    ]
-    runner.map(partial(_write_outlines, work), spoilt)
+        tables = [(slide, calls) for slide, (_, calls) in zip(divided, found, strict=True)]
+        write = partial(_write, work, naming.names, by_slide)
+        each_slide_table(write, tables, slides, by_slide, shown.update)
+    samples = [sample for record in records for sample in record.samples]
     sheets = {
         "thresholds.csv": thresholds.assign(
             positive_fraction=np.ravel([c.shares for c in counted])
         ),
-        "pair_scores.csv": scores,
-        "controls.csv": controls,
-        "composition.csv": composition(cohort.samples, sizes[:, np.argsort(numbering[:-1])]),
-        RULES: choices.naming.rules,
-        **study_tables(finished(outcomes), thresholds, choices.naming, counted),
+        "pair_scores.csv": gated.pair_scores,
+        "controls.csv": gated.controls,
+        "composition.csv": composition(samples, sizes[:, np.argsort(numbering[:-1])]),
+        RULES: naming.rules,
+        **study_tables(records, thresholds, naming, counted),
     }
     for name, table in sheets.items():
         write_sheet(table, work / name)
     store.replace_cohort()
     return Normalization(
-        **asdict(choices.settings),
-        scope=choices.scope,
+        **asdict(how.settings),
+        **how.cleaning._asdict(),
+        scope=how.scope,
         clusters=choices.clusters,
         release=__version__,
-        pairs=choices.pairs,
-        **choices.cleaning._asdict(),
-        gates=[list(gate) for gate in gates.rows],
+        pairs=how.pairs,
+        gates=[list(gate) for gate in how.gates.rows],
         kmeans=model.engine,
-        compartments={s.slide: {m: s.compartments[m] for m in s.markers} for s in slides},
-        slides={slide.slide: found for slide, found in zip(slides, screened, strict=True)},
+        compartments={s.record.name: {m: s.compartments[m] for m in s.markers} for s in slides},
+        slides={r.name: own for r, own in zip(records, gated.screenings, strict=True)},
         checksums={name: checksum(work / name) for name in COHORT_SHEETS},
         key=key,
     )
 
 
-def _key(
-    slides: list[SlideCells], about: list, choices: Choices, gates: Gates, backend: Backend
-) -> str:
-    """A hash of everything that the cohort's outputs depend on."""
-    rules = choices.naming.rules.to_dict("list")
-    how = (
-        choices.settings,
-        choices.scope,
-        choices.clusters,
-        choices.pairs,
-        sorted(gates.rows),
-        rules,
-    )
-    return make_key(
-        [(s.slide, s.key, s.channels) for s in slides], about, how, choices.cleaning, backend.name
-    )
-
-
-def _is_intact(slides: list[SlideCells], store: Store) -> bool:
+def _is_intact(outcomes: Outcomes, store: Store) -> bool:
     sheets = ((store.out / name).exists() and name not in store.edited for name in COHORT_SHEETS)
-    return all(sheets) and all(
-        is_whole(slide_path(store.out, "normalized", s.slide)) for s in slides
-    )
+    tables = (slide_path(store.out, "normalized", r.name) for r in finished(outcomes))
+    return all(sheets) and all(map(is_whole, tables))
 
 
-def _fit(divided: list[Divided], count: int, backend: Backend) -> Model:
-    return fit_clusters(
-        [values for slide in divided for values in slide.subsamples()], count, backend
-    )
+def _fit(subsamples: list[np.ndarray], count: int, executor: Executor) -> Model:
+    return fit_clusters(subsamples, count, executor.backend, each=executor.map)
 
 
-def _write(work: Path, numbering: np.ndarray, types: list[str], slide: Divided) -> None:
-    write_table(slide.batches(numbering, types), slide_path(work, "normalized", slide.cells.slide))
+def _write(
+    work: Path, types: list[str], executor: Executor, given: tuple[Divided, np.ndarray]
+) -> None:
+    """A slide's normalized table, and the outlines of its artefacts and suspect cells."""
+    (divided, calls), slide = given, given[0].cells
+    name, is_artefact = slide.record.name, slide.reasons == ARTEFACT
+    write_table(divided.batches(calls, types, executor.ahead), slide_path(work, "normalized", name))
+    if (
+        not (is_artefact.any() or len(slide.suspect_rows))
+        or (xy := read_positions(slide.table)) is None
+    ):
+        return
+    from gpu_restore.io.sheets.regions import write_regions
+    from gpu_restore.tma.regions import Region
 
-
-def _write_outlines(work: Path, given: tuple[SlideCells, Screening, float]) -> None:
-    write_outlines(*given, work)
+    index = np.where(is_placed(xy), slide.sample_index(), -1)
+    xy *= slide.record.pixels_per_unit or 1.0
+    is_suspect = np.bincount(slide.suspect_rows, minlength=len(xy)) > 0
+    for part, is_chosen in (("artefacts", is_artefact), ("suspects", is_suspect)):
+        own = {slide.samples[i]: index == i for i in np.unique(index[is_chosen]) if i >= 0}
+        if regions := [Region(n, outline(xy[rows], is_chosen[rows])) for n, rows in own.items()]:
+            write_regions(regions, slide_path(work, part, name), part[:-1].title())

@@ -1,58 +1,67 @@
 """Each slide from pixels to labels and a cell table: survey, label, measure, write."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from gpu_restore.backends import Backend
-from gpu_restore.cells.recipe import Recipe
-from gpu_restore.cells.scattered import count_scattered
-from gpu_restore.cells.survey import survey
-from gpu_restore.io.images.despiked import find_hot_limits, for_segmenting
-from gpu_restore.io.results.folder import remove, scratch
-from gpu_restore.io.images.image import Image
-from gpu_restore.io.results.layout import slide_path
-from gpu_restore.io.paths import public, size_of
-from gpu_restore.io.images.chunked import forget_chunks
-from gpu_restore.io.images.mask import Mask
-from gpu_restore.io.results.records import FromImage, HotPixels, Outcomes, SlideRecord
-from gpu_restore.io.images.zarr_writer import create_labels
-from gpu_restore.executor.attempts import attempt_each, shrinking_tile
-from gpu_restore.executor.progress import Advance, ignore, timed
-from gpu_restore.executor.executor import Runner
-from gpu_restore.steps.tiling import Tiling, fitted_tile, make_tiling
-from gpu_restore.steps.workspace import Workspace, workspace_for
-from gpu_restore.pipeline.folder.run import Run
-from gpu_restore.pipeline.folder.store import make_key
+from gpu_restore.executor.attempts import attempt, each_slide, shrinking_tile
+from gpu_restore.executor.executor import Executor
+from gpu_restore.executor.progress import Advance, bar, ignore, timed
 from gpu_restore.inputs.images import Slide
-from gpu_restore.steps.label import LabelPass, nuclear_plane
-from gpu_restore.steps.matching import MatchPass
-from gpu_restore.steps.measure import Measured, MeasurePass, Rows, hot_pixels_in
-from gpu_restore.steps.register import find_shifts
+from gpu_restore.inputs.options import Segmenting
+from gpu_restore.inputs.sampling import Written, write_cells
+from gpu_restore.io.atomic import remove
+from gpu_restore.io.images.despiked import find_hot_limits
+from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.zarr_writer import create_labels
+from gpu_restore.io.paths import public, size_of
+from gpu_restore.io.results.folder import scratch
+from gpu_restore.io.results.layout import slide_path
+from gpu_restore.io.results.records import FromImage, Matching, Outcomes, SlideRecord, make_key
+from gpu_restore.io.tables.cell_files import Batch
+from gpu_restore.markers.channel import Channel
+from gpu_restore.pipeline.folder.run import Run
+from gpu_restore.pipeline.folder.store import Store
 from gpu_restore.pipeline.quantify.resume import (
-    RenamedRows,
     describe_input,
     measure_key,
+    renamed_rows,
     slide_notes,
 )
-from gpu_restore.pipeline.quantify.segmentation import Segmentation
-from gpu_restore.inputs.sampling import Written, write_cells
-from gpu_restore.threads import allowing
+from gpu_restore.qc.hot_pixels import HotPixels
+from gpu_restore.steps.label import LabelPass, nuclear_plane, survey_slide
+from gpu_restore.steps.matching import MatchPass
+from gpu_restore.steps.measure import Measurement, MeasurePass, Rows
+from gpu_restore.steps.register import find_shifts
+from gpu_restore.steps.tiling import fitted_tile, make_tiling
+from gpu_restore.steps.workspace import workspace_for
 from gpu_restore.window import Window
 
+# A larger slide gains more from a GPU, or from all threads, than Python's overhead costs it.
+_FEW_PIXELS, _FEW_PIXELS_PER_WORKER = 4096**2, 1024**2
 
-def quantify_slides(slides: list[Slide], how: Segmentation, run: Run, progress: bool) -> Outcomes:
+
+def quantify_slides(slides: list[Slide], how: Segmenting, run: Run) -> Outcomes:
     """A slide that fails does not stop the others."""
-    # A user's segmenter may hold a model or a GPU, which should not be copied.
-    movable = {} if how.segmenter else {s.name: s.image.shape for s in slides if not s.in_memory}
-    update = partial(_update, how, run, run.processes.small(movable))
-    shapes = [slide.image.shape for slide in slides]
-    attempts = attempt_each(update, slides, shapes, run.runner, "Cells", progress)
-    forget_chunks()
+    most = min(_FEW_PIXELS, run.executor.workers * _FEW_PIXELS_PER_WORKER)
+    # A user's segmenter may hold a model or a GPU, which should not be copied to other processes.
+    movable = [] if how.segmenter else [slide for slide in slides if not slide.in_memory]
+    small = {slide.name for slide in movable if math.prod(slide.image.shape) <= most}
+    for_small = run.executor.for_small_slides(len(small))
+
+    def update(slide: Slide, advance: Advance) -> tuple[SlideRecord | None, str]:
+        executor = for_small if slide.name in small else run.executor
+        outcome = attempt(_update, slide, how.segmenting, run.store, executor, advance)
+        slide.clear_caches()
+        return outcome
+
+    with bar("Cells", run.options.progress) as shown:
+        driver = for_small if len(small) == len(slides) else run.executor
+        attempts = each_slide(update, slides, [s.image.shape for s in slides], driver, shown)
     return {
         slide.name: record or run.store.fail(slide.name, public(slide.image.source), error)
         for slide, (record, error) in zip(slides, attempts, strict=True)
@@ -60,17 +69,14 @@ def quantify_slides(slides: list[Slide], how: Segmentation, run: Run, progress: 
 
 
 def _update(
-    how: Segmentation, run: Run, small: set[str], slide: Slide, advance: Advance
+    slide: Slide, how: Segmenting, store: Store, executor: Executor, advance: Advance
 ) -> SlideRecord:
-    """Redo only what has changed. A slide that is `small` goes to a worker process whole."""
-    store, source = run.store, public(slide.image.source)
-    key = measure_key(slide, how)
+    """Redo only what has changed."""
+    source, key = public(slide.image.source), measure_key(slide, how)
 
     def holds(record: SlideRecord) -> bool:
-        earlier, labels = record.image, store.path(record, "labels")
-        return bool(
-            earlier and earlier.measure_key == key and size_of(labels) >= earlier.label_bytes
-        )
+        image, labels = record.image, store.path(record, "labels")
+        return bool(image and image.measure_key == key and size_of(labels) >= image.label_bytes)
 
     saved = store.saved(slide.name, holds)
     image = describe_input(slide, key, store.out, saved.image if saved else None)
@@ -78,19 +84,16 @@ def _update(
     if saved and saved.table_key == table_key:
         advance(1)
         return replace(store.amend(replace(saved, source=source, image=image)), reused=True)
-    with scratch(store.out, run.chores) as work:
+    with scratch(store.out) as work:
         if saved:
-            rows = RenamedRows(store.path(saved, "cells"), saved.channels, slide.channels)
-            written = run.runner.call(
-                write_cells, rows, slide.name, slide.channels, slide.sampling, work
-            )
+            rows = partial(renamed_rows, store.path(saved, "cells"), saved.channels)
+            written = executor.call(_write_table, rows, slide, work)
             advance(1)
-        elif slide.name in small:
-            run.chores.idle()
-            written, image = run.processes.alone(_measure, slide, how, image, work)
+        elif executor.remote and not executor.is_cluster:  # a small slide goes to a process whole
+            written, image = executor.call(_measure, slide, how, image, work, executor)
             advance(1)
         else:
-            written, image = _measure(run.runner, slide, how, image, work, advance, run.chores.idle)
+            written, image = _measure(slide, how, image, work, executor, advance)
         record = SlideRecord(
             name=slide.name,
             source=source,
@@ -106,142 +109,97 @@ def _update(
 
 
 def _measure(
-    runner: Runner,
     slide: Slide,
-    how: Segmentation,
+    how: Segmenting,
     described: FromImage,
     work: Path,
+    executor: Executor,
     advance: Advance = ignore,
-    before_writing: Callable[[], object] = lambda: None,
 ) -> tuple[Written, FromImage]:
-    """From pixels to the slide's files in `work`."""
-    rows, image = _Passes(slide, described, work, runner, advance).run(how)
-    slide.require_unchanged()
-    before_writing()
-    timings = dict(image.timings)
-    with timed(timings, "table"):
-        written = runner.call(
-            write_cells, rows, slide.name, slide.channels, slide.sampling, work, rows.shapes()
+    """From pixels to the slide's label images and table in `work`."""
+    timings: dict[str, float] = {}
+    image, path = slide.image, slide_path(work, "labels", slide.name)
+    kinds, halo = ["cells", "nuclei"], 0
+    if not (slide.nuclear_mask if slide.mask else how.segmenter_finds == "nuclei"):
+        kinds = ["cells"]
+    if not slide.mask:
+        with timed(timings, "survey"):
+            plane = nuclear_plane(image, slide.nuclear, work, executor)
+            surveyed = executor.call(survey_slide, slide, plane, how, executor)
+        described = replace(
+            described, segmentation={"nuclear": slide.nuclear, **asdict(surveyed[2])}
         )
-    return written, replace(image, timings=timings)
+        halo = surveyed[2].halo
+    hot = HotPixels()
+    if not slide.keep_artefacts:
+        hot = executor.call(find_hot_limits, image, slide.channels)
 
+    def half(share: float) -> None:
+        advance(share / 2)
 
-def survey_slide(image: Image, nuclear: int, how: Segmentation, backend: Backend) -> Recipe:
-    def read(window: Window) -> np.ndarray:
-        return image.read_in_place([nuclear], window)[0]
-
-    # Only this thread has a stream on the GPU.
-    with allowing(1) if backend.name == "cuda" else nullcontext():
-        return survey(read, image.shape, backend, how.diameter, how.expand, image.pixel_size)
-
-
-@dataclass(frozen=True)
-class _Passes:
-    """The label images are written into `work`."""
-
-    slide: Slide
-    described: FromImage
-    work: Path
-    runner: Runner
-    advance: Advance
-    timings: dict[str, float] = field(default_factory=dict)
-
-    def run(self, how: Segmentation) -> tuple[Rows, FromImage]:
-        slide, runner = self.slide, self.runner
-        if slide.mask:
-            with_tile, halo, segmentation = partial(self._with_mask, slide.mask), 0, None
-        else:
-            with timed(self.timings, "survey"):
-                plane, channel = nuclear_plane(slide.image, slide.nuclear, self.work, runner)
-                stain = runner.call(for_segmenting, plane, channel), channel
-                recipe = runner.call(survey_slide, *stain, how, runner.backend)
-            own = slide.segmenter_channels
-            read: tuple[Image, int | list[int]] = (slide.image, own) if own else stain
-            with_tile, halo = partial(self._with_segmenting, *read, recipe, how), recipe.halo
-            segmentation = {"nuclear": slide.nuclear, **asdict(recipe)}
-        shape = slide.image.shape
-        tile = how.tile or runner.call(fitted_tile, runner.backend, shape, runner.workers, halo)
-        (rows, found), tile = shrinking_tile(with_tile, int(tile))
-        found = replace(found, label_bytes=size_of(slide_path(self.work, "labels", slide.name)))
-        return rows, replace(found, segmentation=segmentation, tile=tile, timings=self.timings)
-
-    def _with_segmenting(
-        self, image: Image, channels: int | list[int], recipe: Recipe, how: Segmentation, tile: int
-    ) -> tuple[Rows, FromImage]:
-        runner, (tiling, workspace) = self.runner, self._plan(tile)
-        with timed(self.timings, "label"):
-            labelling = LabelPass(image, channels, recipe, tiling, workspace, runner.backend)
-            labelled = labelling.run(how.segmenter, runner, self._advance_half)
-        with timed(self.timings, "measure"):
-            measuring = self._measuring(tiling, workspace, labelled.cells, not how.whole_cells)
-            measured = measuring.run_on_labels(labelled, runner, self._advance_half)
-        return self._rows(measured, workspace, not how.whole_cells)
-
-    def _with_mask(self, mask: Mask, tile: int) -> tuple[Rows, FromImage]:
-        runner, (tiling, workspace) = self.runner, self._plan(tile)
-        nuclei, matching, advance, largest = None, None, self.advance, 0
-        if self.slide.nuclear_mask:
-            nuclei, advance = (
-                MatchPass(mask, self.slide.nuclear_mask, workspace),
-                self._advance_half,
-            )
-            with timed(self.timings, "match"):
-                matching = nuclei.run(tiling.windows(), runner, advance)
-        with timed(self.timings, "measure"):
-            if mask.dtype.itemsize > 4:  # only then can an id be too large for uint32
-                largest = max(runner.map(partial(_largest_id, mask), tiling.windows()))
-            measuring = self._measuring(tiling, workspace, largest, nuclei is not None)
-            measured = measuring.run_on_mask(mask, nuclei, tiling.windows(), runner, advance)
-        rows, found = self._rows(measured, workspace, nuclei is not None)
-        scattered = runner.call(count_scattered, rows.shapes(), mask.image.dtype, mask.source)
-        return rows, replace(found, matching=matching, scattered_ids=scattered)
-
-    def _advance_half(self, share: float) -> None:
-        self.advance(share / 2)
-
-    def _plan(self, tile: int) -> tuple[Tiling, Workspace]:
-        image = self.slide.image
+    def with_tile(tile: int) -> tuple[Measurement, Matching | None]:
         tiling = make_tiling(image.shape, image.chunks[1:], tile)
-        return tiling, workspace_for(image.shape, self.runner, self.work)
+        windows, workspace = tiling.windows(), workspace_for(image.shape, executor, work)
 
-    def _measuring(
-        self, tiling: Tiling, workspace: Workspace, largest_id: int, has_nuclei: bool
-    ) -> MeasurePass:
-        image, dtype = self.slide.image, np.uint32 if largest_id < 2**32 else np.uint64
-        path = slide_path(self.work, "labels", self.slide.name)
-        remove(path)  # of a try with a larger tile
-        layout = image.shape, dtype, tiling.label_chunks, _label_kinds(has_nuclei), image.pixel_size
-        writer = create_labels(path, *layout)
-        return MeasurePass(image, writer, workspace, self.runner.backend, self._hot.limits)
+        def measuring(largest_id: int) -> MeasurePass:
+            remove(path)  # of a try with a larger tile
+            dtype = np.uint32 if largest_id < 2**32 else np.uint64
+            writer = create_labels(
+                path, image.shape, dtype, tiling.label_chunks, kinds, image.pixel_size
+            )
+            return MeasurePass(image, writer, workspace, executor.backend, hot, len(kinds) > 1)
 
-    @cached_property
-    def _hot(self) -> HotPixels:
-        slide = self.slide
-        return (
-            HotPixels()
-            if slide.keep_artefacts
-            else self.runner.call(find_hot_limits, slide.image, slide.channels)
-        )
+        if not (mask := slide.mask):
+            with timed(timings, "label"):
+                labelling = LabelPass(*surveyed, tiling, workspace, executor.backend)
+                labelled = labelling.run(how.segmenter, executor, half)
+            with timed(timings, "measure"):
+                return measuring(labelled.cells).run_on_labels(labelled, executor, half), None
+        nuclei, matching, largest = None, None, 0
+        if slide.nuclear_mask:
+            with timed(timings, "match"):
+                nuclei = MatchPass(mask, slide.nuclear_mask, workspace)
+                matching = nuclei.run(windows, executor, half)
+        with timed(timings, "measure"):
+            if mask.dtype.itemsize > 4:  # only then can an id be too large for uint32
+                largest = max(executor.distribute(partial(_largest_id, mask), windows))
+            step = half if nuclei else advance
+            return measuring(largest).run_on_mask(mask, nuclei, windows, executor, step), matching
 
-    def _rows(
-        self, measured: dict[Window, Measured], workspace: Workspace, has_nuclei: bool
-    ) -> tuple[Rows, FromImage]:
-        names = [channel.name for channel in self.slide.channels]
-        rows = Rows.of(measured, workspace, names, has_nuclei)
-        absent = sorted({channel for each in measured.values() for channel in each.absent})
-        return rows, replace(
-            self.described,
-            labels=_label_kinds(has_nuclei),
-            absent_channels=absent,
-            hot_pixels=hot_pixels_in(measured, self._hot),
-            shifts=find_shifts(
-                self.slide.image, self.slide.channels, measured, workspace, self.runner
-            ),
-        )
+    tile = how.tile or executor.call(
+        fitted_tile, executor.backend, image.shape, executor.workers, halo
+    )
+    ((rows, cells, absent, hot), matching), tile = shrinking_tile(with_tile, int(tile))
+    described = replace(
+        described,
+        labels=kinds,
+        label_bytes=size_of(path),
+        tile=tile,
+        timings=timings,
+        matching=matching,
+        absent_channels=absent,
+        hot_pixels=hot,
+        shifts=find_shifts(image, slide.channels, cells, rows.workspace, executor),
+        scattered_ids=executor.call(rows.scattered_ids, slide.mask) if slide.mask else 0,
+    )
+    slide.require_unchanged()
+    with timed(timings, "table"):
+        return executor.call(
+            _write_table, partial(_new_rows, rows, executor), slide, work
+        ), described
 
 
-def _label_kinds(has_nuclei: bool) -> list[str]:
-    return ["cells", "nuclei"] if has_nuclei else ["cells"]
+def _new_rows(rows: Rows, executor: Executor, channels: Sequence[Channel]) -> Iterable[Batch]:
+    return rows.batches([channel.name for channel in channels], executor.ahead)
+
+
+def _write_table(
+    rows: Callable[[Sequence[Channel]], Iterable[Batch]], slide: Slide, work: Path
+) -> Written:
+    """`rows` gives the table for those channels. Finding an array's cores needs none of them."""
+    return write_cells(
+        rows(slide.channels), slide.name, slide.channels, slide.sampling, work, rows([])
+    )
 
 
 def _largest_id(mask: Image, window: Window) -> int:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_restore.backends.protocol import Map
 from gpu_restore.errors import InputError
 from gpu_restore.io.results.called import Called, cell_diameter, nuclear_channel
-from gpu_restore.io.tables.cell_files import read_column
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.tables.cell_files import read_column
 from gpu_restore.report import crops
 from gpu_restore.report.packing import pack
-from gpu_restore.threads import by_blocks, each
 from gpu_restore.window import Window
 
 _TILE_SIDE, _TILE_CROPS = 768, 10  # a tile's least width, in pixels and in crops
@@ -50,11 +50,7 @@ def _some(rows: np.ndarray, xy: np.ndarray) -> np.ndarray:
     """Of a large sample, the cells in some squares from all over it."""
     if len(rows) <= _ENOUGH:
         return rows
-
-    def draw(some: slice) -> np.ndarray:
-        return (xy[rows[some]] // _SPREAD) @ [0.754877666, 0.569840291] % 1
-
-    lot = np.concatenate(by_blocks(draw, len(rows)))
+    lot = (xy[rows] // _SPREAD) @ [0.754877666, 0.569840291] % 1  # a random number for each square
     return rows[lot <= np.quantile(lot, _ENOUGH / len(rows))]
 
 
@@ -92,13 +88,14 @@ class SlideCrops:
             raise InputError("The image's chunks are too large to cut crops from quickly.")
         self.cuts: dict[Window, set[_Cut]] = defaultdict(set)
 
-    def pictures(self) -> Pictures:
+    def pictures(self, each: Map) -> Pictures:
         near = {sample: self._candidates(sample) for sample in self.members}
         fields = {sample: self._plan_field(rows) for sample, rows in near.items()}
         squares = [square for square in self.order.squares if square.sample in near]
         strips = {square: self._plan_strip(square, near[square.sample]) for square in squares}
-        read = each(self._read, self._by_chunk(), math.prod(self.tile))
+        read = each(self._read, self._by_chunk())
         pixels = {cut: piece for pieces in read for cut, piece in pieces.items()}
+        self.image.cache.clear()
         found: Pictures = {}
         for sample, (stain, outlines) in fields.items():
             where = {"channel": self.names[self.nuclear], "window": list(stain.window)}

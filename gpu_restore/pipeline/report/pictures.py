@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputError
+from gpu_restore.executor.executor import Executor
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.executor.executor import Runner
 from gpu_restore.pipeline.report.cut_crops import Order, Pictures, SlideCrops, Square
 from gpu_restore.report.attention import Finding, some
 
@@ -26,7 +26,7 @@ def add_pictures(
     flagged: pd.DataFrame,
     pairs: pd.DataFrame,
     room: float,
-    runner: Runner,
+    executor: Executor,
 ) -> list[Finding]:
     """Give each sample of an image its `field` and `strips`, or `noPictures` with the reason."""
     slide_of = {sample: s for sample, s in results.samples.items() if results.record(s).image}
@@ -46,7 +46,7 @@ def add_pictures(
     pictures: Pictures = {}
     troubles = defaultdict(list)
     row_of = {row["name"]: row for row in rows}
-    results_by_slide = runner.map(partial(_cut, results), list(orders.values()))
+    results_by_slide = executor.distribute(partial(_cut, results, executor), list(orders.values()))
     for slide, found in zip(orders, results_by_slide, strict=True):
         own = [row_of[sample] for sample in results.record(slide).samples]
         if isinstance(found, str):
@@ -83,9 +83,9 @@ def _by_urgency(table: pd.DataFrame, flagged: pd.DataFrame, pairs: pd.DataFrame)
     return [Square(*key, partner.get(key)) for key in keys]
 
 
-def _cut(results: ResultsFolder, order: Order) -> Pictures | str:
+def _cut(results: ResultsFolder, executor: Executor, order: Order) -> Pictures | str:
     """A slide's pictures, or why it has none: a moved image must not cost the whole report."""
     try:
-        return SlideCrops(results, order).pictures()
+        return SlideCrops(results, order).pictures(executor.map)
     except InputError as error:
         return error.with_flags

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpu_restore.executor.executor import Executor
+from gpu_restore.io.atomic import atomic
 from gpu_restore.io.results.called import type_names
-from gpu_restore.io.results.folder import atomic
 from gpu_restore.io.results.layout import REPORT
-from gpu_restore.io.results.records import SlideRecord
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.results.records import SlideRecord
 from gpu_restore.io.sheets.sheet import guard, read_written
 from gpu_restore.phenotype.cell_types import AMBIGUOUS, UNKNOWN
-from gpu_restore.executor.executor import Runner
 from gpu_restore.pipeline.report.gather import Gathered, SampleRows, gather
 from gpu_restore.pipeline.report.pictures import add_pictures
 from gpu_restore.report import attention, embedding, evaluation, phenotypes
@@ -26,16 +26,15 @@ from gpu_restore.report.composition import colours_of, composition_section
 from gpu_restore.report.page import Html, page
 from gpu_restore.report.squares import Detail, choose_partners, score_grids
 from gpu_restore.report.views import ASSETS, pair_scores_section, review_section, tissue_section
-from gpu_restore.threads import each
 
 _MOST_BYTES = 24_000_000
 _BYTES_PER_VALUE = 16  # a task holds about two copies of a slide's values
 
 
-def write_report(results: ResultsFolder, runner: Runner) -> Path:
+def write_report(results: ResultsFolder, executor: Executor) -> Path:
     """The caller holds the folder's lock."""
     if results.is_normalized and results.samples:
-        text = _whole_page(results, runner)
+        text = _whole_page(results, executor)
     else:
         part = attention.attention_section(_slide_findings(results), [], [])
         text = page(_title(results), "No sample has thresholds.", [part])
@@ -62,12 +61,15 @@ def gate_data(results: ResultsFolder, flagged: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _whole_page(results: ResultsFolder, runner: Runner) -> str:
+def _whole_page(results: ResultsFolder, executor: Executor) -> str:
     samples, markers = list(results.samples), results.markers
     detail = Detail.fit(len(results.thresholds))
     pairs = plotted_pairs(results, detail)
     types = type_names(results)
-    slides = _gather(results, pairs, detail, types, runner)
+    # An image that is held in this process's memory cannot go to another.
+    small = sum(results.record(slide).is_small for slide in results.slides)
+    by_slide = executor if results.held_images else executor.for_small_slides(small)
+    slides = _gather(results, pairs, detail, types, by_slide)
     flagged = attention.flag_squares(results.thresholds)
     rows = [row for slide in slides for row in slide.rows]
     findings = _slide_findings(results) + _sample_findings(results, flagged, rows)
@@ -78,7 +80,7 @@ def _whole_page(results: ResultsFolder, runner: Runner) -> str:
         *([pair_scores_section()] if len(markers) > 1 else []),
         *([tissue_section()] if maps else []),
         *cohort_sections,
-        *_embedding(results, slides, runner),
+        *_embedding(results, slides, executor),
         *_evaluation(results),
     ]
     keys = {"types": types, "clusters": names}
@@ -96,13 +98,17 @@ def _whole_page(results: ResultsFolder, runner: Runner) -> str:
     first = attention.attention_section(findings, samples, markers)
     rest = page(_title(results), _summary(results, rows), [first, *sections], {}, ASSETS)
     room = _MOST_BYTES - len(rest.encode()) - len(json.dumps(data))
-    findings += add_pictures(results, rows, flagged, pairs, room, runner)
+    findings += add_pictures(results, rows, flagged, pairs, room, by_slide)
     first = attention.attention_section(findings, samples, markers)
     return page(_title(results), _summary(results, rows), [first, *sections], data, ASSETS)
 
 
 def _gather(
-    results: ResultsFolder, pairs: pd.DataFrame, detail: Detail, types: list[str], runner: Runner
+    results: ResultsFolder,
+    pairs: pd.DataFrame,
+    detail: Detail,
+    types: list[str],
+    executor: Executor,
 ) -> list[Gathered]:
     samples = list(results.samples)
     by_sample: list[dict[str, list[dict]]] = [defaultdict(list), defaultdict(list)]
@@ -110,16 +116,13 @@ def _gather(
         for row in table.to_dict("records"):
             rows[row["sample"]].append(row)
     by_slide = defaultdict(list)
-    for sample, scores in zip(
-        samples, score_grids(results.pair_scores, samples, results.markers), strict=True
-    ):
-        by_slide[results.samples[sample]].append(
-            SampleRows(by_sample[0][sample], by_sample[1][sample], scores)
-        )
+    grids = score_grids(results.pair_scores, samples, results.markers)
+    for (sample, slide), scores in zip(results.samples.items(), grids, strict=True):
+        by_slide[slide].append(SampleRows(by_sample[0][sample], by_sample[1][sample], scores))
     largest = max(results.record(slide).cells for slide in by_slide) * len(results.markers)
-    work = partial(gather, results, detail, results.composition["cluster"].nunique(), types)
-    at_once = runner.fitting(len(by_slide), largest * _BYTES_PER_VALUE)
-    return runner.map(work, list(by_slide.items()), at_once=at_once)
+    clusters = results.composition["cluster"].nunique()
+    work = partial(gather, results, detail, clusters, types, executor)
+    return executor.distribute(work, list(by_slide.items()), memory=largest * _BYTES_PER_VALUE)
 
 
 def _slide_findings(results: ResultsFolder) -> list[Finding]:
@@ -188,7 +191,7 @@ def _phenotypes(
     return names, parts
 
 
-def _embedding(results: ResultsFolder, slides: list[Gathered], runner: Runner) -> list[Html]:
+def _embedding(results: ResultsFolder, slides: list[Gathered], executor: Executor) -> list[Html]:
     picked = [values for slide in slides for values in slide.subsamples]
     sample_of = np.repeat(np.arange(len(picked)), [len(values) for values in picked])
     if len(sample_of) < embedding.FEWEST_CELLS or len(set(sample_of)) < 2:
@@ -200,9 +203,7 @@ def _embedding(results: ResultsFolder, slides: list[Gathered], runner: Runner) -
     levels, raw = levels.loc[:, shared], raw[:, shared]
     # Before: one scale per marker for the whole cohort, so the two differ by normalization alone.
     scaled = [raw / levels.median().to_numpy(), raw / levels.to_numpy()[sample_of]]
-    before, after = runner.call(
-        each, embedding.embed, scaled, np.inf
-    )  # scikit-learn is loaded once
+    before, after = executor.distribute(embedding.embed, scaled)
     return [
         embedding.embedding_section(before, after, sample_of, list(results.samples), shared.sum())
     ]

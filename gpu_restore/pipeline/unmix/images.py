@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from gpu_restore.markers.channel import Channel
 from gpu_restore.errors import InputError
+from gpu_restore.inputs.naming import is_path, is_sheet, listed, name_slides
+from gpu_restore.inputs.options import UnmixOptions
 from gpu_restore.io.images.background import subtract_background
-from gpu_restore.io.images.opening import open_mask, open_with_panel
 from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.opening import open_mask, open_with_panel
 from gpu_restore.io.sheets.panel import join_names, nuclear_channel
 from gpu_restore.io.sheets.user_sheets import read_sample_sheet
-from gpu_restore.markers.names import distinct, key, lookup
-from gpu_restore.inputs.naming import is_path, is_sheet, listed, name_slides
+from gpu_restore.limits import check_tile
+from gpu_restore.markers.channel import Channel
+from gpu_restore.markers.names import distinct, key, lookup, some
 from gpu_restore.unmixing.space import MOST_PATTERNS
 
 METHODS = ("auto", "lda", "basis", "supervised")
@@ -37,9 +39,13 @@ class Micrograph:
     def in_memory(self) -> bool:
         return self.image.in_memory or bool(self.mask and self.mask.in_memory)
 
+    def clear_caches(self) -> None:
+        for image in filter(None, (self.image, self.mask)):
+            image.cache.clear()
+
 
 @dataclass(frozen=True)
-class Study:
+class Experiment:
     micrographs: list[Micrograph]
     method: str
     patterns: int | None
@@ -47,15 +53,10 @@ class Study:
     per_cell: bool
 
 
-def open_study(
-    sheet: Any,
-    channel: str | None,
-    nuclear: str | None,
-    markers: Any,
-    patterns: int | None,
-    method: str,
-    per_cell: bool,
-) -> Study:
+def open_study(options: UnmixOptions) -> Experiment:
+    sheet: Any = options.sheet
+    method, patterns, per_cell = options.method, options.patterns, options.per_cell
+    check_tile(options.tile)
     if method not in METHODS:
         raise InputError(f"There is no method {method!r}; choose from {', '.join(METHODS)}.")
     if patterns is not None and not (
@@ -94,12 +95,11 @@ def open_study(
         names.append(sample if repeated[sample] == 1 else f"{sample} ({seen[sample]})")
     if len(set(names)) < len(names):
         names = distinct(names)
-    options = {"markers": markers, "channel": channel, "mask": None}
-    micrographs = [
-        _open(name, sample, {**options, **row}, nuclear, per_cell)
-        for name, sample, row in zip(names, samples, rows, strict=True)
-    ]
-    return Study(micrographs, "lda" if method == "auto" else method, patterns, pure, per_cell)
+    shared, micrographs = {"markers": options.markers, "channel": options.channel, "mask": None}, []
+    for name, sample, row in zip(names, samples, rows, strict=True):
+        micrographs.append(_open(name, sample, shared | row, options.nuclear, per_cell))
+        micrographs[-1].clear_caches()  # checking a mask may have decoded all of it
+    return Experiment(micrographs, "lda" if method == "auto" else method, patterns, pure, per_cell)
 
 
 def _rows(sheet: Any) -> list[dict[str, Any]]:
@@ -194,5 +194,4 @@ def _tagged(channels: list[Channel], name: str | None, dna: int | None, where: s
     others = [i for i, channel in enumerate(channels) if channel.marker and i != dna]
     if len(others) == 1 or len(channels) == 1:
         return others[0] if others else 0
-    shown = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
-    raise InputError(f"{where}: choose the channel to unmix with --channel ({shown}).")
+    raise InputError(f"{where}: choose the channel to unmix with --channel ({some(names, 8)}).")

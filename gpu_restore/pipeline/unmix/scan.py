@@ -1,4 +1,4 @@
-"""The objects of every image of a study, found as Dask tasks over tiles."""
+"""The objects of every image of a study, found tile by tile."""
 
 from dataclasses import asdict
 from functools import partial
@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.backends import Backend
+from gpu_restore.executor.attempts import attempt, each_slide, shrinking_tile
+from gpu_restore.executor.executor import Executor
+from gpu_restore.executor.progress import Advance, bar
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.paths import public
 from gpu_restore.io.results.records import FailedSlide
-from gpu_restore.executor.attempts import attempt_each, shrinking_tile
-from gpu_restore.executor.progress import Advance
-from gpu_restore.executor.executor import Runner
-from gpu_restore.steps.tiling import fitted_tile
 from gpu_restore.pipeline.unmix.images import Micrograph
+from gpu_restore.steps.tiling import fitted_tile
 from gpu_restore.unmixing.levels import Levels
 from gpu_restore.unmixing.objects import (
     HALOS,
@@ -46,12 +46,17 @@ class Scan(NamedTuple):
 
 
 def scan_images(
-    micrographs: list[Micrograph], tile: int | None, runner: Runner, progress: bool
+    micrographs: list[Micrograph], tile: int | None, executor: Executor, progress: bool
 ) -> dict[str, Scan | FailedSlide]:
     shapes = [micrograph.image.shape for micrograph in micrographs]
-    attempts = attempt_each(
-        partial(_scan, tile, runner), micrographs, shapes, runner, "Objects", progress
-    )
+
+    def scan_one(micrograph: Micrograph, advance: Advance) -> tuple[Scan | None, str]:
+        outcome = attempt(_scan, tile, executor, micrograph, advance)
+        micrograph.clear_caches()
+        return outcome
+
+    with bar("Objects", progress) as shown:
+        attempts = each_slide(scan_one, micrographs, shapes, executor, shown)
     return {
         each.name: scan or FailedSlide(each.name, public(each.image.source), error)
         for each, (scan, error) in zip(micrographs, attempts, strict=True)
@@ -62,9 +67,9 @@ def read_plane(image: Image, channel: int, window: Window) -> np.ndarray:
     return image.read([channel], window)[0]
 
 
-def _scan(tile: int | None, runner: Runner, micrograph: Micrograph, advance: Advance) -> Scan:
+def _scan(tile: int | None, executor: Executor, micrograph: Micrograph, advance: Advance) -> Scan:
     image, nuclear, mask = micrograph.image, micrograph.nuclear, micrograph.mask
-    field = runner.call(
+    field = executor.call(
         open_field,
         image.shape,
         partial(read_plane, image, micrograph.tagged),
@@ -74,9 +79,11 @@ def _scan(tile: int | None, runner: Runner, micrograph: Micrograph, advance: Adv
 
     def scan_tiles(side: int) -> list[tuple[TileObjects, np.ndarray]]:
         cores = list(tiles(image.shape, (side, side)))
-        return runner.map(partial(_scan_tile, field, runner.backend), cores, advance)
+        return executor.distribute(partial(_scan_tile, field, executor.backend), cores, advance)
 
-    side = tile or runner.call(fitted_tile, runner.backend, image.shape, runner.workers, HALOS[0])
+    side = tile or executor.call(
+        fitted_tile, executor.backend, image.shape, executor.workers, HALOS[0]
+    )
     parts, side = shrinking_tile(scan_tiles, side)
     objects = join_tiles([part for part, _ in parts])
     notes = []
@@ -85,7 +92,7 @@ def _scan(tile: int | None, runner: Runner, micrograph: Micrograph, advance: Adv
             f"Objects over {MAX_SPAN} pixels long were left out; bin the image to keep them."
         )
     used = [channel for channel in (micrograph.tagged, nuclear) if channel is not None]
-    if runner.call(image.absent, used, Window.whole(image.shape)):
+    if executor.call(image.absent, used, Window.whole(image.shape)):
         notes.append(
             "Chunks are absent and were read as the fill value; unless they are blank, "
             "copy the image again."

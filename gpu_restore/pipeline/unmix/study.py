@@ -1,7 +1,6 @@
 """`unmix`: from a sheet of images to basic subcellular patterns and each sample's shares."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,18 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputWarning
-from gpu_restore.io.results.folder import TemporaryFolder, claim, scratch
-from gpu_restore.io.paths import local_path
-from gpu_restore.io.results.records import FailedSlide
-from gpu_restore.io.results.reader import counted
-from gpu_restore.io.sheets.sheet import write_sheet
-from gpu_restore.io.results.swap import Swap
-from gpu_restore.markers.names import some
+from gpu_restore.executor.opening import open_executor
 from gpu_restore.executor.progress import timed
-from gpu_restore.executor.opening import open_runner
-from gpu_restore.pipeline.folder.describe import describe_run
 from gpu_restore.inputs.naming import listed, refuse_overwriting
-from gpu_restore.pipeline.unmix.images import Study
+from gpu_restore.inputs.options import UnmixOptions
+from gpu_restore.io.paths import local_path
+from gpu_restore.io.results.folder import TemporaryFolder, claim, scratch
+from gpu_restore.io.results.records import FailedSlide
+from gpu_restore.io.results.swap import Swap
+from gpu_restore.io.sheets.sheet import write_sheet
+from gpu_restore.markers.names import counted, some
+from gpu_restore.pipeline.folder.describe import describe_run
+from gpu_restore.pipeline.unmix.images import Experiment, open_study
 from gpu_restore.pipeline.unmix.scan import Scan, read_plane, scan_images
 from gpu_restore.pipeline.unmix.tables import NO_FIT, NO_OBJECTS, Tables, make_tables
 from gpu_restore.report.unmix import example_window, unmixing_page
@@ -52,29 +51,30 @@ class Unmixing:
         return "\n".join(lines)
 
 
-def unmix_study(study: Study, arguments: Mapping[str, Any]) -> Unmixing:
-    """`arguments` are those of `gpu_restore.unmix`, by their keywords."""
-    sheet, out, tile, progress = (arguments[name] for name in ("sheet", "out", "tile", "progress"))
-    machine = arguments["backend"], arguments["workers"], arguments["scheduler"]
+def unmix_study(options: UnmixOptions) -> Unmixing:
+    study, out = open_study(options), options.out
     temporary = TemporaryFolder() if out is None else None
     folder = temporary.path if temporary else local_path(str(out))
-    sources = [*listed(sheet)[0], *(source for m in study.micrographs for source in m.sources)]
+    sources = [
+        *listed(options.sheet)[0],
+        *(source for m in study.micrographs for source in m.sources),
+    ]
     refuse_overwriting(folder, _OUTPUTS, sources)
     local = any(micrograph.in_memory for micrograph in study.micrographs)
     timings: dict[str, float] = {}
     with (
         claim(folder, "unmixing") as folder,
         scratch(folder) as work,
-        open_runner(*machine, local) as tasks,
+        open_executor(options.backend, options.workers, options.scheduler, local) as executor,
     ):
         with timed(timings, "objects"):
-            outcomes = scan_images(study.micrographs, tile, tasks, progress)
+            outcomes = scan_images(study.micrographs, options.tile, executor, options.progress)
         failed = {
             name: each.error for name, each in outcomes.items() if isinstance(each, FailedSlide)
         }
         scans = [each for each in outcomes.values() if isinstance(each, Scan)]
         with timed(timings, "patterns"):
-            tables = make_tables(study, scans, tasks)
+            tables = make_tables(study, scans, executor)
         notes = _notes(study, tables, scans, failed)
         with timed(timings, "write"):
             _write(study, tables, notes, work)
@@ -86,7 +86,7 @@ def unmix_study(study: Study, arguments: Mapping[str, Any]) -> Unmixing:
                 swap.drop(folder / name)
         swap.commit(
             "unmixing",
-            **describe_run("unmix", arguments, tasks),
+            **describe_run("unmix", options, executor),
             timings=timings,
             method=study.method,
             patterns=list(tables.patterns["pattern"]),
@@ -111,7 +111,9 @@ def _headline(samples: pd.DataFrame, patterns: pd.DataFrame) -> str:
     return ", ".join(counted(n, word) for word, n in counts.items()) + "."
 
 
-def _notes(study: Study, tables: Tables, scans: list[Scan], failed: dict[str, str]) -> list[str]:
+def _notes(
+    study: Experiment, tables: Tables, scans: list[Scan], failed: dict[str, str]
+) -> list[str]:
     """What deserves a look."""
     affected: dict[str, list[str]] = {}
     for scan in scans:
@@ -127,7 +129,7 @@ def _notes(study: Study, tables: Tables, scans: list[Scan], failed: dict[str, st
     return notes + tables.notes
 
 
-def _write(study: Study, tables: Tables, notes: list[str], folder: Path) -> None:
+def _write(study: Experiment, tables: Tables, notes: list[str], folder: Path) -> None:
     write_sheet(tables.fractions, folder / "fractions.csv")
     write_sheet(tables.fluorescence, folder / "fluorescence_fractions.csv")
     write_sheet(tables.samples, folder / "samples.csv")
@@ -162,7 +164,7 @@ def _caption(pattern: dict) -> str:
     return pattern["example_sample"] + cell
 
 
-def _picture(study: Study, objects: pd.DataFrame, pattern: dict) -> np.ndarray:
+def _picture(study: Experiment, objects: pd.DataFrame, pattern: dict) -> np.ndarray:
     """The pixels round the objects of a pattern's purest sample or cell."""
     own = objects[objects["sample"] == pattern["example_sample"]]
     if study.per_cell:

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputError
-from gpu_restore.executor.executor import Runner
-from gpu_restore.pipeline.unmix.images import Study
+from gpu_restore.executor.executor import Executor
+from gpu_restore.pipeline.unmix.images import Experiment
 from gpu_restore.pipeline.unmix.scan import Scan
 from gpu_restore.unmixing.census import Census, take_census
 from gpu_restore.unmixing.features import FEATURES
@@ -52,7 +52,7 @@ class Tables:
     notes: list[str]
 
 
-def make_tables(study: Study, scans: list[Scan], runner: Runner) -> Tables:
+def make_tables(study: Experiment, scans: list[Scan], executor: Executor) -> Tables:
     samples = list(dict.fromkeys(scan.micrograph.sample for scan in scans))
     objects = _all_objects(scans, samples)
     types, count = None, 1
@@ -60,7 +60,7 @@ def make_tables(study: Study, scans: list[Scan], runner: Runner) -> Tables:
     if len(objects):
         most = most_types(len(objects), objects["sample"].nunique(), study.patterns)
         wanted = len(study.pure) or study.patterns or 2
-        types = runner.call(fit_types, training_set(objects), runner.backend, most, wanted)
+        types = executor.call(fit_types, training_set(objects), executor.backend, most, wanted)
         objects["type"], count = types.assign(objects), len(types.centres)
 
     by_sample = take_census(objects, objects["sample"].cat.codes.to_numpy(), len(samples), types)
@@ -72,7 +72,7 @@ def make_tables(study: Study, scans: list[Scan], runner: Runner) -> Tables:
         names, notes = list(study.pure), list[str]()
         model = _supervised(study, units["sample"], by_unit)
     else:
-        model, notes = _unsupervised(study, by_unit, objects, types, runner)
+        model, notes = _unsupervised(study, by_unit, objects, types, executor)
         names = [f"pattern_{i + 1}" for i in range(len(model.profiles))]
     notes += [ONLY_SIZE] if _differ_only_in_size(objects, model) else []
     objects["type"] += 1
@@ -130,7 +130,7 @@ def _cells(scans: list[Scan]) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame(cells), np.concatenate(rows)
 
 
-def _supervised(study: Study, samples: pd.Series, census: Census) -> Patterns:
+def _supervised(study: Experiment, samples: pd.Series, census: Census) -> Patterns:
     pure = [np.flatnonzero(samples.isin(names)) for names in study.pure.values()]
     for (pattern, names), rows in zip(study.pure.items(), pure, strict=True):
         if not census.counts[rows].any():
@@ -142,11 +142,11 @@ def _supervised(study: Study, samples: pd.Series, census: Census) -> Patterns:
 
 
 def _unsupervised(
-    study: Study,
+    study: Experiment,
     census: Census,
     objects: pd.DataFrame,
     types: ObjectTypes | None,
-    runner: Runner,
+    executor: Executor,
 ) -> tuple[Patterns, list[str]]:
     """The patterns, and what to know about them."""
     if types is None:
@@ -155,7 +155,7 @@ def _unsupervised(
     clear, wanted = clear_patterns(counts), study.patterns or 2
     # Patterns show in which types occur together, so cells of one object each cannot show them.
     if study.per_cell and clear == 1 and len(objects) < _SPARSE * counts.any(axis=1).sum():
-        groups = runner.call(group_types, types, training_set(objects), wanted, runner.backend)
+        groups = executor.call(group_types, types, training_set(objects), wanted, executor.backend)
         note = "The cells hold too few objects to show mixtures, so patterns are kinds of object."
         return grouped_patterns(counts, groups), [note]
     model = find_patterns(census, study.patterns, study.method)
