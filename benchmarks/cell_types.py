@@ -9,8 +9,8 @@ from scipy import ndimage
 import gpu_restore
 from benchmarks.common import main
 from benchmarks.labelled_cells import LabelledSet, read_set
+from benchmarks.simulated_tables import simulate_crowd
 from gpu_restore.simulation.cohort import MAKE_UPS, cohort_slide
-from gpu_restore.simulation.tables import simulate_crowd
 
 QUICK = {"report": False, "clusters": 0}
 TYPED_SETS = ("imc-breast", "mibi-tnbc", "vectra-phenoptr-a", "vectra-prostate")

@@ -13,10 +13,10 @@ import gpu_restore
 from benchmarks.common import main
 from benchmarks.nuclei import f1
 from benchmarks.processes import mosaic, timed_command
+from benchmarks.simulated_tables import simulate_table
 from gpu_restore.executor.progress import timed
 from gpu_restore.io.tables.cell_files import CENTROID
 from gpu_restore.simulation.cohort import GAINS, MAKE_UPS
-from gpu_restore.simulation.tables import simulate_table
 from gpu_restore.window import Window
 
 

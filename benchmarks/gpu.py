@@ -22,7 +22,7 @@ from gpu_restore.cells.survey import survey
 from gpu_restore.executor.self_check import check_backend
 from gpu_restore.io.images.opening import open_image
 from gpu_restore.simulation.cohort import section
-from gpu_restore.simulation.slide import DIAMETER, Slide
+from gpu_restore.simulation.slide import DIAMETER, SimulatedSlide
 from gpu_restore.tools.bench import read_floor
 from gpu_restore.window import Window, tiles
 
@@ -38,7 +38,7 @@ _PROPERTIES = (
 def simulated(side: int, backend: Backend) -> tuple[Array, Recipe]:
     """A slide on the device, tissue from edge to edge, and how to segment it."""
     shape = (min(side, _RENDERED),) * 2
-    pixels = Slide(shape, section(shape), channels=CHANNELS).render()
+    pixels = SimulatedSlide(shape, section(shape), channels=CHANNELS).render()
     recipe = survey(lambda window: pixels[0][window.slices], shape, backend, DIAMETER)
     repeats = side // shape[0]
     return backend.device.xp.tile(backend.device.to_device(pixels), (1, repeats, repeats)), recipe

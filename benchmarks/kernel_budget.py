@@ -1,6 +1,6 @@
 """What can be counted without a GPU: each kernel's registers, and a tile's launches and bytes.
 
-The launches are the real backend's, recorded on the emulator. The times are estimates.
+The launches are the real backend's, recorded on the emulator.
 """
 
 import re
@@ -17,10 +17,6 @@ from gpu_restore.backends.cuda.sources import FOLDER, OPTIONS, source_names
 from tests import emulator
 
 ARCHITECTURES = ("sm_80", "sm_90")
-# An H100 SXM. The bandwidths are its data sheet's; the latencies are round assumptions.
-MEMORY_BYTES_PER_SECOND, BUS_BYTES_PER_SECOND = 3.35e12, 64e9
-LAUNCH_SECONDS, WAIT_SECONDS = 5e-6, 20e-6
-ESTIMATED_TILE = 2048
 
 
 def resources(source: str, architecture: str) -> dict[str, dict[str, int]]:
@@ -78,12 +74,6 @@ def traffic(side: int = 1024) -> dict:
         by_kind["kernel"] + by_kind["array"],
         by_kind["upload"] + by_kind["download"],
     )
-    pixels = ESTIMATED_TILE**2
-    seconds = {
-        "device_memory": pixels * in_memory / MEMORY_BYTES_PER_SECOND,
-        "bus": pixels * over_bus / BUS_BYTES_PER_SECOND,
-        "latency": launches * LAUNCH_SECONDS + calls_by_kind["wait"] * WAIT_SECONDS,
-    }
     return {
         "counted": {
             "tile": side,
@@ -98,12 +88,6 @@ def traffic(side: int = 1024) -> dict:
                 f"{kind} {name}": {"calls": n, "bytes_per_pixel": round(per_pixel[kind, name], 2)}
                 for (kind, name), n in calls.items()
             },
-        },
-        "estimate_not_measured": {
-            "assumes": "an H100 limited by bandwidth and latency alone: no arithmetic, no Python",
-            "tile": ESTIMATED_TILE,
-            "milliseconds": {part: round(1e3 * s, 3) for part, s in seconds.items()},
-            "gigapixels_per_second_at_most": round(pixels / sum(seconds.values()) / 1e9, 1),
         },
     }
 

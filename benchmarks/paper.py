@@ -11,8 +11,8 @@ import pandas as pd
 import gpu_restore
 from benchmarks import paper_figures
 from benchmarks.common import main, output_folder
+from benchmarks.simulated_tables import SimulatedTable, simulate_table
 from gpu_restore.simulation.cohort import MAKE_UPS, make_up
-from gpu_restore.simulation.tables import SimulatedTable, simulate_table
 
 
 def measure(data: Path | None) -> dict:

@@ -9,8 +9,8 @@ import pandas as pd
 
 import gpu_restore
 from benchmarks.common import main
+from benchmarks.simulated_tables import simulate_table
 from gpu_restore.simulation.cohort import MAKE_UPS
-from gpu_restore.simulation.tables import simulate_table
 
 SAMPLES, MARKERS = 200, 40
 

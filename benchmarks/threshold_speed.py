@@ -10,11 +10,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import main
+from benchmarks.simulated_tables import simulate_table
 from benchmarks.threshold_models import MARKERS, Model
 from gpu_restore.backends import get_backend
 from gpu_restore.restore import Sample, Settings, find_thresholds
 from gpu_restore.simulation.cohort import MAKE_UPS
-from gpu_restore.simulation.tables import simulate_table
 
 
 def textbook_ssc(pair: np.ndarray) -> float:

@@ -15,9 +15,9 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import spearmanr
 
 from benchmarks.common import main
+from benchmarks.simulated_organelles import PATTERNS, simulate_organelles
 from gpu_restore import InputWarning, unmix
 from gpu_restore.backends import get_backend
-from gpu_restore.simulation.organelles import PATTERNS, simulate_organelles
 from gpu_restore.unmixing.census import Census, take_census
 from gpu_restore.unmixing.object_types import fit_types, most_types, training_set
 from gpu_restore.unmixing.objects import MIN_SIZE, Plane, join_tiles, open_field, tile_objects

@@ -13,9 +13,9 @@ import numpy as np
 import gpu_restore
 from benchmarks.common import main
 from benchmarks.processes import median_run, mosaic, timed_command, timed_python
+from benchmarks.simulated_tables import simulate_table
 from gpu_restore.io.images.opening import open_image
 from gpu_restore.simulation.cohort import MAKE_UPS
-from gpu_restore.simulation.tables import simulate_table
 from gpu_restore.tools.bench import read_floor
 
 PANDAS = "import sys, pandas; pandas.read_parquet(sys.argv[1]).to_parquet(sys.argv[2])"

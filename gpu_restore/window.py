@@ -1,7 +1,9 @@
-"""Rectangles of a slide, in pixels."""
+"""Cutting work into parts: rectangles of a slide, blocks of rows, and batches of items."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+Item = TypeVar("Item")
 
 
 class Window(NamedTuple):
@@ -66,3 +68,17 @@ def tiles(
 def blocks(count: int, size: int) -> list[slice]:
     """Slices of that size that cover so many rows. Even a table without rows has one."""
     return [slice(start, min(start + size, count)) for start in range(0, count or 1, size)]
+
+
+def batched_by(items: Iterable[Item], sizes: Iterable[int], most: float) -> Iterator[list[Item]]:
+    """Runs of items whose sizes add up to at most that. A larger item is a run of its own."""
+    batch: list[Item] = []
+    total = 0
+    for item, size in zip(items, sizes, strict=True):
+        if batch and total + size > most:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+    if batch:
+        yield batch

@@ -12,11 +12,11 @@ from tests.tools import require
 
 COMMANDS = """
 import gpu_restore
-from gpu_restore.executor import processes
+from gpu_restore.executor import executor
 
 sheet = gpu_restore.simulate("slides", slides=2, size=256, channels=4)
 gpu_restore.segment("slides/slide1.ome.zarr")
-processes.FEWEST_SLIDES = processes.FEWEST_ON_FEW_CORES = 2  # so that workers segment too
+executor.FEWEST_SLIDES = executor.FEWEST_ON_FEW_CORES = 2  # so that workers segment too
 results = gpu_restore.run(sheet, "out", workers=2)
 for to in ("h5ad", "geojson", "ome-zarr"):
     gpu_restore.export(results, to, to)

@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gpu_restore.api.arrays import like
 from gpu_restore.api.origin import Origin, origin_of, remember
 from gpu_restore.api.parameters import documented, takes
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.executor.opening import open_executor
-from gpu_restore.host import is_cupy, on_host, wait_for
+from gpu_restore.host import is_cupy, like, on_host, wait_for
 from gpu_restore.inputs.naming import as_names
 from gpu_restore.inputs.options import NormalizeOptions, ThresholdOptions
 from gpu_restore.inputs.sampling import sample_name
@@ -128,7 +127,7 @@ def apply_thresholds(
     if isinstance(table, np.ndarray) or is_cupy(table):
         return _divide_array(table, thresholds, markers)
     wide = _by_sample(thresholds)
-    parts, origins = [], []
+    parts, origins = list[Any](), []
     for slide in _load(table, markers, sample_column, ()):
         own = [lookup(name, list(wide.index), "`thresholds`", "sample") for name in slide.samples]
         screen = Screen(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpu_restore.backends.protocol.device import DeviceOps
 from gpu_restore.backends.protocol.kmeans import KMeansOps
@@ -19,41 +19,21 @@ class Backend:
     """Only a name, so it pickles to workers; a family is imported when it is first used."""
 
     name: str
+    device: ClassVar[DeviceOps]
+    kmeans: ClassVar[KMeansOps]
+    labels: ClassVar[LabelOps]
+    measure: ClassVar[MeasureOps]
+    network: ClassVar[NetworkOps]
+    objects: ClassVar[ObjectOps]
+    segment: ClassVar[SegmentOps]
+    ssc: ClassVar[SscOps]
 
     def describe(self) -> str:
         return self.device.describe()
 
-    def _family(self, family: str) -> Any:
-        return import_module(f"gpu_restore.backends.{self.name}.{family}")
+    if not TYPE_CHECKING:  # or mypy would take any name for a family
 
-    @property
-    def device(self) -> DeviceOps:
-        return self._family("device")
-
-    @property
-    def network(self) -> NetworkOps:
-        return self._family("network")
-
-    @property
-    def segment(self) -> SegmentOps:
-        return self._family("segment")
-
-    @property
-    def measure(self) -> MeasureOps:
-        return self._family("measure")
-
-    @property
-    def ssc(self) -> SscOps:
-        return self._family("ssc")
-
-    @property
-    def kmeans(self) -> KMeansOps:
-        return self._family("kmeans")
-
-    @property
-    def objects(self) -> ObjectOps:
-        return self._family("objects")
-
-    @property
-    def labels(self) -> LabelOps:
-        return self._family("labels")
+        def __getattr__(self, family: str) -> Any:
+            if family not in Backend.__annotations__:
+                raise AttributeError(family)
+            return import_module(f"gpu_restore.backends.{self.name}.{family}")

@@ -46,7 +46,8 @@ class Executor:
         self._on_processes: Executor | None = None
 
     def __reduce__(self) -> tuple:
-        assert self.remote
+        if not self.remote:  # a scheduler passes on the copy that it was sent
+            return _in_worker, (self.backend, self.workers)
         return _in_worker, (self.remote.backend, self.remote.threads_each)
 
     def map(
@@ -158,8 +159,10 @@ class Executor:
         return self._on_processes
 
     def close(self) -> None:
-        for each in filter(None, (self._on_processes, self.remote)):
-            each.close()
+        if self._on_processes:
+            self._on_processes.close()
+        if self.remote:
+            self.remote.close()
         self._pool.shutdown()
 
     def _offer(self, call: Callable[[], Any]) -> Future:

@@ -64,7 +64,7 @@ def open_tables(
     earlier: Mapping[str, str] | None = None,
     corrected: Callable[[str, Path | None, Sampling], Sampling] = lambda name, file, given: given,
 ) -> list[TableSlide]:
-    """A file keeps the name that it had `earlier`. `corrected` adds the regions kept for a slide."""
+    """A file keeps the name that it had `earlier`. `corrected` adds a slide's kept regions."""
     tables, sample_column, pixel_size = options.tables, options.sample_column, options.pixel_size
     sampling = open_sampling(options.tma, options.regions, options.ignore_regions)
     check_pixel_size(pixel_size)

@@ -5,9 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.compiled import CAN_CACHE
 from gpu_restore.report.packing import raster
 
 # Only the sorted values at a few hundred ranks are stored. Neighbouring ranks are at most 1/320 of
@@ -91,11 +89,6 @@ def density(x: np.ndarray, y: np.ndarray, control: np.ndarray, side: int) -> dic
     return raster(np.where(counts > 0, codes, 0))
 
 
-@njit(nogil=True, cache=CAN_CACHE)
 def _count(x: np.ndarray, y: np.ndarray, side: int) -> np.ndarray:
-    """Not by `np.bincount`, which holds Python's lock and so stops the other plots' threads."""
-    counts = np.zeros((side, side), np.int64)
-    for cell in range(len(x)):
-        if x[cell] >= 0 and y[cell] >= 0:
-            counts[y[cell], x[cell]] += 1
-    return counts
+    places = (y.astype(np.intp) * side + x)[(x >= 0) & (y >= 0)]
+    return np.bincount(places, minlength=side * side).reshape(side, side)

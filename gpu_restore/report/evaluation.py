@@ -42,8 +42,6 @@ def evaluation_section(tables: Mapping[str, pd.DataFrame]) -> Html:
 
 
 def _disagreeing(cores: pd.DataFrame) -> list[Html]:
-    if "agrees" not in cores:  # an evaluation from before format 3
-        return []
     rows = [
         [r.group, r.sample_a, r.sample_b, r.r, f"{r.marker}: {r.share_a:.0%} and {r.share_b:.0%}"]
         for r in disagreeing(cores).itertuples()

@@ -10,13 +10,13 @@ def cells_per_sample(samples: int) -> int:
     return max(_LEAST_PER_SAMPLE, _COHORT_CELLS // max(1, samples))
 
 
-def representative(values: np.ndarray, limit: int, seed: int = 0) -> np.ndarray:
+def representative(values: np.ndarray, limit: int) -> np.ndarray:
     """The rows of at most `limit` cells, evenly spaced along a random mix of the markers.
 
     They come in the order of that mix, so `values[rows]` is the same for a shuffled table.
     """
     count = len(values)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     columns = [c if np.isfinite(c.sum()) else np.where(np.isfinite(c), c, 0) for c in values.T]
     mix, weights = np.zeros(count), 0.5 + rng.random(len(columns))
     for column, weight in zip(columns, weights, strict=True):

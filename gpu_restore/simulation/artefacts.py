@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from gpu_restore.simulation.slide import Slide
+from gpu_restore.simulation.slide import SimulatedSlide
 from gpu_restore.window import Window
 
 ARTEFACTS = ("gradient", "shading", "fold", "hot-pixels", "shift")
@@ -38,7 +38,7 @@ def hot_pixels(pixels: np.ndarray, share: float, height: float, seed: int = 0) -
     return np.minimum(spoilt, top).astype(pixels.dtype)
 
 
-def spoil(slide: Slide, kinds: Collection[str], window: Window) -> np.ndarray:
+def spoil(slide: SimulatedSlide, kinds: Collection[str], window: Window) -> np.ndarray:
     """A window's pixels with those artefacts. With "shift", a second cycle's DNA comes last."""
     pixels = slide.render(window)
     if "shift" in kinds:  # the second half of the markers was imaged three pixels to the right

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpu_restore.errors import InputError
 from gpu_restore.simulation.panel import TYPE_NAMES, panel
-from gpu_restore.simulation.slide import DIAMETER, Slide
-from gpu_restore.simulation.tissue import Patch
+from gpu_restore.simulation.slide import DIAMETER, SimulatedSlide
+from gpu_restore.simulation.tissue import Tissue
 from gpu_restore.tma.grid import core_name
 
 # Shares of the cell types in tumour-rich, mixed and inflamed tissue.
@@ -35,7 +35,7 @@ def cohort_slide(
     grid: tuple[int, int] | None = None,
     missing: float = 0.1,
     diameter: float = DIAMETER,
-) -> Slide:
+) -> SimulatedSlide:
     """One slide of a cohort. Make-ups and gains come round in turn, and each marker's gain varies.
 
     With `grid`, rows by columns, the slides are adjacent sections of one tissue microarray: a core
@@ -49,24 +49,24 @@ def cohort_slide(
     else:
         patches = section(shape, MAKE_UPS[index % len(MAKE_UPS)], margin)
     gains = np.clip(gains, min(GAINS), max(GAINS))
-    return Slide(
+    return SimulatedSlide(
         shape, patches, channels=channels, gains=gains, diameter=diameter, seed=[seed, index, 1]
     )
 
 
 def section(
     shape: tuple[int, int], shares: Mapping[str, float] = MAKE_UPS[1], margin: float = 0.0
-) -> list[Patch]:
+) -> list[Tissue]:
     """Tissue from edge to edge, or an ellipse with that share of the slide bare on each side."""
     if not 0 <= margin < 0.5:
         raise InputError(f"The margin is a share of the slide from 0 to under 0.5, not {margin}.")
     half = 0.5 - margin if margin else 1.0
-    return [Patch("", shape[0] / 2, shape[1] / 2, half * shape[0], half * shape[1], shares)]
+    return [Tissue("", shape[0] / 2, shape[1] / 2, half * shape[0], half * shape[1], shares)]
 
 
 def microarray(
     shape: tuple[int, int], grid: tuple[int, int], missing: float = 0.1, seed: int = 0
-) -> list[Patch]:
+) -> list[Tissue]:
     """A slightly tilted, uneven array of cores, of which a share is missing."""
     rows, columns = grid
     if min(grid) < 1 or not 0 <= missing < 1:
@@ -81,7 +81,7 @@ def microarray(
         y = shape[0] / 2 + pitch * (down + _TILT * across)
         x = shape[1] / 2 + pitch * (across - _TILT * down)
         radii = pitch * _CORE_RADIUS * rng.uniform(0.92, 1, 2)
-        patches.append(Patch(core_name(row, column), y, x, radii[0], radii[1], make_up(rng)))
+        patches.append(Tissue(core_name(row, column), y, x, radii[0], radii[1], make_up(rng)))
     return patches
 
 

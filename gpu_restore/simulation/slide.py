@@ -9,7 +9,7 @@ import pandas as pd
 from gpu_restore.simulation import optics
 from gpu_restore.simulation.panel import TYPE_NAMES, panel
 from gpu_restore.simulation.staining import BACKGROUND, stain
-from gpu_restore.simulation.tissue import Patch, draw_outlines, place_cells, smooth_noise
+from gpu_restore.simulation.tissue import Tissue, draw_outlines, place_cells, smooth_noise
 from gpu_restore.window import Window
 
 DIAMETER = 14.0  # of a typical nucleus, in pixels
@@ -17,9 +17,10 @@ PIXEL_SIZE = 0.65  # micrometres
 _AREA = 3.4  # of tissue for each cell, in squared diameters
 _MATRIX = 0.7  # autofluorescence between the cells, over that of a cell
 _GLASS = 0.03
+_SIGNAL = 10.0  # of a positive cell, over its background
 
 
-class Slide:
+class SimulatedSlide:
     """Only the list of cells is held. Any way of tiling the slide gives the same pixels.
 
     `gains` is one factor, or one for each channel.
@@ -28,11 +29,10 @@ class Slide:
     def __init__(
         self,
         shape: tuple[int, int],
-        patches: Sequence[Patch],
+        patches: Sequence[Tissue],
         *,
         channels: int = 8,
         gains: float | Sequence[float] | np.ndarray = 1.0,
-        signal_to_background: float = 10.0,
         diameter: float = DIAMETER,
         seed: int | Sequence[int] = 0,
     ) -> None:
@@ -50,9 +50,7 @@ class Slide:
         self._centres, self._types, self._patch = centres[order], types[order], patch[order]
         self._outlines = draw_outlines(self._types, diameter, rng)
         self._reaches = optics.reach(self._outlines)
-        self._positive, background, signal = stain(
-            self._types, self.markers, signal_to_background, rng
-        )
+        self._positive, background, signal = stain(self._types, self.markers, _SIGNAL, rng)
         self._background = self._by_label(background, _MATRIX * BACKGROUND)
         self._signal = self._by_label(signal, 0)
         self._keys = rng.integers(2**62, size=channels)
@@ -78,8 +76,7 @@ class Slide:
     def render(self, window: Window | None = None) -> np.ndarray:
         """The uint16 pixels of a window, or of the whole slide: channels, rows, columns."""
         window = window or Window.whole(self.shape)
-        blur = optics.BLUR
-        wide = Window(window.y0 - blur, window.y1 + blur, window.x0 - blur, window.x1 + blur)
+        wide = window.widen(optics.BLUR)
         owner, depth = self._paint(wide)
         grain, fibres, drift = (_repeat(texture, wide) for texture in _textures())
         haze = np.where(owner > 0, drift, drift * np.where(self._tissue(wide), fibres, _GLASS))

@@ -17,7 +17,7 @@ _STROMA_DENSITY = 0.3  # cells tried in the stroma for each one tried in a nest
 _TRIES = 12  # places tried for each cell
 
 
-class Patch(NamedTuple):
+class Tissue(NamedTuple):
     """An ellipse of tissue, in pixels: a whole section, or one core of an array."""
 
     name: str
@@ -48,7 +48,7 @@ def smooth_noise(shape: tuple[int, int], sigma: float, rng: np.random.Generator)
 
 
 def place_cells(
-    patch: Patch, shape: tuple[int, int], diameter: float, area: float, rng: np.random.Generator
+    patch: Tissue, shape: tuple[int, int], diameter: float, area: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (y, x) and the type of a patch's cells: one to each `area` pixels, if they fit."""
     box = patch.bounds(shape)

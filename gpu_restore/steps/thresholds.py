@@ -25,6 +25,7 @@ from gpu_restore.steps.choices import Gating, markers_of
 from gpu_restore.steps.gates import Gates
 from gpu_restore.steps.screen import Screen
 from gpu_restore.steps.slide_cells import SlideCells, each_slide_table
+from gpu_restore.window import batched_by
 
 COLUMNS = [
     *("sample", "marker", "compartment", "threshold", "status", "partners"),
@@ -50,9 +51,10 @@ def gate_cohort(
     markers = markers_of(slide.record.channels for slide in slides)
     limit = cells_per_sample(sum(len(slide.samples) for slide in slides))
     look = partial(_look_at, how, markers, limit, executor)
-    found = each_slide_table(
-        look, list(_batches(slides, executor.workers)), slides, executor, advance
-    )
+    # Small slides share a launch of the solver, as long as every worker gets a batch.
+    sizes = [slide.record.cells * len(slide.markers) for slide in slides]
+    batches = list(batched_by(slides, sizes, min(_BATCH_VALUES, sum(sizes) / executor.workers)))
+    found = each_slide_table(look, batches, slides, executor, advance)
     slides, screenings, subsamples, estimates = (
         [x for own in found for x in own[i]] for i in range(4)
     )
@@ -141,19 +143,3 @@ def _complete(
                 row["note"] = "; ".join(filter(None, [row["note"], f"levelled for {done}"]))
             completed.append(row)
     return pd.DataFrame(completed, columns=COLUMNS).astype({"threshold": float})
-
-
-def _batches(slides: list[SlideCells], workers: int) -> Iterator[list[SlideCells]]:
-    """Small slides share a launch of the solver, as long as every worker gets a batch."""
-    sizes = [slide.record.cells * len(slide.markers) for slide in slides]
-    limit = min(_BATCH_VALUES, sum(sizes) / workers)
-    batch: list[SlideCells] = []
-    total = 0
-    for slide, size in zip(slides, sizes, strict=True):
-        if batch and total + size > limit:
-            yield batch
-            batch, total = [], 0
-        batch.append(slide)
-        total += size
-    if batch:
-        yield batch

@@ -20,7 +20,7 @@ from gpu_restore.io.sheets.sheet import write_sheet
 from gpu_restore.markers.names import lookup
 from gpu_restore.simulation.artefacts import ARTEFACTS, spoil
 from gpu_restore.simulation.cohort import cohort_slide
-from gpu_restore.simulation.slide import PIXEL_SIZE, Slide
+from gpu_restore.simulation.slide import PIXEL_SIZE, SimulatedSlide
 from gpu_restore.window import Window, tiles
 
 _CHUNK = 1024
@@ -125,7 +125,7 @@ def _check(name: str, value: int, lowest: int, highest: int) -> None:
 
 
 def _write_window(
-    slide: Slide, kinds: list[str], image: ImageWriter, labels: LabelWriter, window: Window
+    slide: SimulatedSlide, kinds: list[str], image: ImageWriter, labels: LabelWriter, window: Window
 ) -> None:
     image.write(window, spoil(slide, kinds, window) if kinds else slide.render(window))
     for kind, array in zip(("cells", "nuclei"), slide.labels(window), strict=True):

@@ -143,14 +143,14 @@ def moved(steps, kind):
 
 
 def test_pixels_on_the_gpu_stay_there(cuda, card, monkeypatch):
-    from gpu_restore.api import image_steps
     from gpu_restore.executor.self_check import check_backend
+    from gpu_restore.steps import label
 
     check_backend(cuda)
     slide = cohort_slide(0, size=400, channels=3)
     pixels, options = slide.render(), {"nucleus_diameter": 24, "tile": 250}
     expected = gpu_restore.segment(pixels[0], **options, **CPU)
-    image, survey = cuda.device.to_device(pixels), image_steps.survey_slide
+    image, survey = cuda.device.to_device(pixels), label.survey_slide
 
     def surveyed(*given):
         """Its sample of the slide is bounded, and is all that the host sees."""
@@ -158,7 +158,7 @@ def test_pixels_on_the_gpu_stay_there(cuda, card, monkeypatch):
         steps[:] = [step for step in steps if step.kind != "download"]
         return recipe
 
-    monkeypatch.setattr(image_steps, "survey_slide", surveyed)
+    monkeypatch.setattr(label, "survey_slide", surveyed)
     with card.recording() as steps:
         labels = gpu_restore.segment(image[0], **options)
     uploads = [step.bytes for step in steps if step.kind == "upload"]

@@ -15,7 +15,8 @@ from tests.images.helpers import assert_reads, pixels, whole, write_ome_zarr
 from tests.images.server import serving
 
 READ = (
-    "import sys; from gpu_restore.io.images.opening import open_image; from gpu_restore import Window;"
+    "import sys; from gpu_restore.io.images.opening import open_image;"
+    "from gpu_restore import Window;"
     "image = open_image(sys.argv[1]); print(image.read([0, 1, 2], Window.whole(image.shape)).sum())"
 )
 

@@ -119,7 +119,8 @@ def test_it_runs_where_nothing_can_be_cached(tmp_path):
         (folder / "__pycache__").touch()
     (home := tmp_path / "home").touch()
     code = (
-        "import numpy, gpu_restore; from gpu_restore.backends.compiled import CAN_CACHE; assert not "
+        "import numpy, gpu_restore; from gpu_restore.backends.compiled import CAN_CACHE; "
+        "assert not "
         "CAN_CACHE;"
         "ids = numpy.arange(4).reshape(2, 2); print(len(gpu_restore.measure(ids, ids, "
         "backend='numpy')))"

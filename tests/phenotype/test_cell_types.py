@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.simulated_tables import simulate_table
 from gpu_restore.errors import InputError
 from gpu_restore.io.sheets.user_sheets import read_rules
 from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.simulation.cohort import MAKE_UPS
-from gpu_restore.simulation.tables import simulate_table
 
 
 def rules(*rows):

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from gpu_restore.backends import get_backend
 from gpu_restore.backends.cuda import kmeans as cuda_kmeans
+from gpu_restore.executor.opening import open_executor
 from gpu_restore.phenotype.clusters import NO_CLUSTER, assign_clusters, fit_clusters
 
 NUMPY = get_backend("numpy")
@@ -109,6 +110,6 @@ def test_cuda_uses_scikit_learn_where_cuml_is_absent(monkeypatch):
 
 def test_a_seeded_fit_repeats_to_the_last_bit(backend):
     points = np.random.default_rng(0).lognormal(size=(20_000, 6)).astype(np.float32)
-    with allowing(3):
-        first = backend.kmeans.fit(points, 5, 0, starts=2)[0]
+    with open_executor(backend.name, 3) as executor:
+        first = backend.kmeans.fit(points, 5, 0, starts=2, each=executor.map)[0]
     assert np.array_equal(first, backend.kmeans.fit(points, 5, 0, starts=2)[0])

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import gpu_restore
+from benchmarks.simulated_tables import simulate_crowd
 from gpu_restore.pipeline.normalize.again import apply_gates
 from gpu_restore.simulation.cohort import MAKE_UPS
-from gpu_restore.simulation.tables import simulate_crowd
 from gpu_restore.viewer.study import Study
 from tests.report.helpers import page_data
 

@@ -5,9 +5,11 @@ import numpy as np
 import pandas as pd
 import zarr
 
+from benchmarks.simulated_tables import simulate_table
 from gpu_restore import Results
+from gpu_restore.backends import get_backend
 from gpu_restore.simulation.cohort import MAKE_UPS, cohort_slide
-from gpu_restore.simulation.tables import simulate_table
+from gpu_restore.steps import label
 
 CLI = [sys.executable, "-m", "gpu_restore"]
 
@@ -61,3 +63,9 @@ def assert_same_results(first, second):
 
 def files(folder):
     return sorted(str(p.relative_to(folder)) for p in folder.rglob("*") if "lock" not in p.name)
+
+
+def survey_on_the_cpu(monkeypatch):
+    """The emulator would take long over it."""
+    survey, numpy = label.survey, get_backend("numpy")
+    monkeypatch.setattr(label, "survey", lambda *given: survey(*given[:2], numpy, *given[3:]))

@@ -15,6 +15,7 @@ import gpu_restore
 from gpu_restore import BackendError, InputError
 from gpu_restore.backends.numpy import device
 from gpu_restore.executor import dask_cluster as cluster_module
+from gpu_restore.executor.opening import open_executor
 from gpu_restore.pipeline.quantify import slide as slide_module
 from gpu_restore.steps import measure, tiling
 from tests.pipeline.helpers import assert_same_results
@@ -82,7 +83,7 @@ def test_a_task_that_kills_its_workers_is_explained():
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         LocalCluster(n_workers=1, dashboard_address="127.0.0.1:0", **LOOPBACK) as cluster,
-        cluster_module.connect(cluster, "numpy") as workers,
+        open_executor("numpy", scheduler=cluster) as workers,
         pytest.raises(ChildProcessError, match="give them more memory"),
     ):
         workers.call(die)

@@ -11,14 +11,12 @@ from skimage.measure import regionprops_table
 
 import gpu_restore
 from gpu_restore import InputWarning
-from gpu_restore.backends import get_backend
 from gpu_restore.io.images.opening import open_image
-from gpu_restore.pipeline.quantify import slide as passes
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.steps import measure, tiling
 from gpu_restore.steps.tiling import make_tiling
 from gpu_restore.window import tiles
-from tests.pipeline.helpers import assert_same_results, read_labels, write_zarr
+from tests.pipeline.helpers import assert_same_results, read_labels, survey_on_the_cpu, write_zarr
 
 SLIDE = cohort_slide(1, size=200, channels=3)
 PIXELS = SLIDE.render()
@@ -186,10 +184,7 @@ def test_own_segmenter_gives_whole_cells_at_any_tile(tmp_path):
 
 def test_a_gpu_out_of_memory_gets_a_smaller_tile(card, monkeypatch):
     # The survey's windows are as large as this whole slide, and no real card is too small for them.
-    survey = passes.survey_slide
-    monkeypatch.setattr(
-        passes, "survey_slide", lambda *given: survey(*given[:-1], get_backend("numpy"))
-    )
+    survey_on_the_cpu(monkeypatch)
     pixels = cohort_slide(0, size=512, channels=2).render()
     options = {"markers": ["DAPI", "CD3"], "tile": 512, "workers": 1, "nucleus_diameter": 14}
     expected = gpu_restore.quantify(pixels, backend="numpy", **options)

@@ -12,7 +12,7 @@ import pytest
 import gpu_restore
 from gpu_restore import InputError, InputWarning
 from gpu_restore.io.results.folder import claim
-from gpu_restore.pipeline.quantify.slide import _Passes
+from gpu_restore.pipeline.quantify import slide as passes
 from gpu_restore.steps import thresholds
 from tests.pipeline.helpers import (
     CLI,
@@ -28,10 +28,8 @@ from tests.pipeline.helpers import (
 def work_done(monkeypatch):
     """What has been measured and thresholded since the last look."""
     measured, found = [], []
-    measure, find = _Passes.run, thresholds.estimate_samples
-    monkeypatch.setattr(
-        _Passes, "run", lambda s, *a: measured.append(s.slide.name) or measure(s, *a)
-    )
+    measure, find = passes._measure, thresholds.estimate_samples
+    monkeypatch.setattr(passes, "_measure", lambda s, *a: measured.append(s.name) or measure(s, *a))
     monkeypatch.setattr(
         thresholds,
         "estimate_samples",
@@ -170,7 +168,7 @@ def test_a_passing_fault_costs_no_finished_slide(slides, tmp_path, work_done, mo
     out = tmp_path / "out"
     before = shutil.copytree(gpu_restore.run(slides[0], out).path, tmp_path / "before")
     with monkeypatch.context() as patch, pytest.warns(InputWarning):
-        patch.setattr(_Passes, "run", lambda *_: (tmp_path / "gone").read_bytes())
+        patch.setattr(passes, "_measure", lambda *_: (tmp_path / "gone").read_bytes())
         assert gpu_restore.run(slides[0], out, expand=1).failed
     work_done()
     gpu_restore.run(slides[0], out)

@@ -4,22 +4,19 @@ import itertools
 import os
 import subprocess
 import sys
-import threading
-import time
+from functools import partial
 
 import numpy as np
 import pytest
 
 import gpu_restore
-from gpu_restore import InputWarning, threads
-from gpu_restore.backends import get_backend
-from gpu_restore.executor import processes
-from gpu_restore.executor.opening import open_executor
+from gpu_restore import InputWarning
+from gpu_restore.executor import executor as executors
+from gpu_restore.executor import remote
 from gpu_restore.io.tables import cell_files
-from gpu_restore.phenotype import evidence
-from gpu_restore.pipeline.quantify import slide as passes
+from gpu_restore.phenotype import cell_types, evidence
 from gpu_restore.steps import slide_cells, tiling
-from tests.pipeline.helpers import assert_same_results, small_slide, small_table
+from tests.pipeline.helpers import assert_same_results, small_slide, small_table, survey_on_the_cpu
 
 SHEETS = ("positivity.csv", "cell_types.csv", "sample_quality.csv", "controls.csv")
 
@@ -33,12 +30,12 @@ def assert_same_sheets(first, second):
 @pytest.fixture
 def few_are_many(monkeypatch):
     """From when it is called. Gives the list of what is then sent to worker processes."""
-    sent, submit = [], processes.Processes._submit
+    sent, submit = [], remote.Processes.submit
 
     def start():
-        monkeypatch.setattr(processes, "FEWEST_ON_FEW_CORES", 3)
+        monkeypatch.setattr(executors, "FEWEST_ON_FEW_CORES", 3)
         monkeypatch.setattr(
-            processes.Processes, "_submit", lambda *task: sent.append(task[1]) or submit(*task)
+            remote.Processes, "submit", lambda *task: sent.append(task[1]) or submit(*task)
         )
         return sent
 
@@ -61,7 +58,7 @@ def test_slides_in_worker_processes_and_one_that_fails(slides, tmp_path, few_are
     sent = few_are_many()
     with pytest.warns(InputWarning, match="s3 failed: .*damaged"):
         results = gpu_restore.run([*slides, damaged], tmp_path / "b", workers=2)
-    assert sent.count(processes._call_alone) == 4 and list(results.failed) == ["s3"]
+    assert sum("_measure" in repr(task) for task in sent) == 4 and list(results.failed) == ["s3"]
     assert_same_sheets(tmp_path / "a", tmp_path / "b")
     assert not (tmp_path / "b/.work").exists()
 
@@ -69,12 +66,12 @@ def test_slides_in_worker_processes_and_one_that_fails(slides, tmp_path, few_are
 @pytest.mark.parametrize("fatal", [1, 4, 8])
 def test_a_dead_worker_costs_no_slide(slides, tmp_path, monkeypatch, fatal):
     gpu_restore.run(slides, tmp_path / "a", workers=2)
-    count, submit = itertools.count(1), processes.Processes._submit
-    monkeypatch.setattr(processes, "FEWEST_ON_FEW_CORES", 3)
+    count, submit = itertools.count(1), remote.Processes.submit
+    monkeypatch.setattr(executors, "FEWEST_ON_FEW_CORES", 3)
     monkeypatch.setattr(
-        processes.Processes,
-        "_submit",
-        lambda pool, *task: submit(pool, *((os._exit, 1) if next(count) == fatal else task)),
+        remote.Processes,
+        "submit",
+        lambda pool, task: submit(pool, partial(os._exit, 1) if next(count) == fatal else task),
     )
     gpu_restore.run(slides, tmp_path / "b", workers=2)
     assert next(count) > fatal
@@ -96,12 +93,11 @@ def test_a_users_segmenter_stays_in_this_process(slides, few_are_many):
 def test_workers_end_with_a_killed_command_and_never_run_its_script(tmp_path):
     (script := tmp_path / "unguarded.py").write_text(
         "import os, time\n"
-        "from gpu_restore.executor.processes import Processes\n"
         "from gpu_restore.executor.opening import open_executor\n"
         "with open_executor('numpy', 2) as executor:\n"
-        "    processes = Processes(executor)\n"
-        "    print(processes._submit(os.getpid).result(), flush=True)\n"
-        "    processes._submit(time.sleep, 600).result()\n"
+        "    processes = executor.for_small_slides(1000)\n"
+        "    print(processes.call(os.getpid), flush=True)\n"
+        "    processes.call(time.sleep, 600)\n"
     )
     with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as command:
         assert int(command.stdout.readline()) != command.pid
@@ -122,8 +118,8 @@ def test_a_large_sample_in_pieces(tmp_path, monkeypatch):
     found = whole.normalization.slides["a"]
     assert found.levellings and found.excluded["artefact"] and len(whole.cell_types()) > 3
     for module, name, value in [
-        (threads, "_WORTH_A_THREAD", 1),
-        (threads, "_BLOCK_ROWS", 512),
+        (executors, "_WORTH_THREADS", 1),
+        (cell_types, "_BLOCK", 512),
         (cell_files, "GROUP_ROWS", 300),
         (cell_files, "_READ_VALUES", 700),
         (slide_cells, "_HELD_VALUES", 1000),
@@ -137,26 +133,6 @@ def test_a_large_sample_in_pieces(tmp_path, monkeypatch):
 def test_a_tile_of_several_windows(slides, backend, tmp_path, monkeypatch):
     gpu_restore.quantify(slides[0], tmp_path / "a", backend="numpy")
     monkeypatch.setattr(tiling, "_WINDOW", 128)
-    survey, numpy = passes.survey_slide, get_backend("numpy")  # the emulator would take long
-    monkeypatch.setattr(passes, "survey_slide", lambda *given: survey(*given[:-1], numpy))
+    survey_on_the_cpu(monkeypatch)
     gpu_restore.quantify(slides[0], tmp_path / "b", tile=300, backend=backend.name)
     assert_same_results(tmp_path / "a", tmp_path / "b")
-
-
-def test_no_more_tasks_run_than_asked_and_none_after_a_failure():
-    running, counts, lock = set(), [], threading.Lock()
-
-    def task(number):
-        with lock:
-            running.add(number)
-            counts.append(len(running))
-        time.sleep(0.005)
-        running.remove(number)
-        return 1 / (20 - number)
-
-    with open_executor("numpy", 6) as executor:
-        assert executor.map(task, range(12), at_once=2) == [1 / (20 - n) for n in range(12)]
-        assert max(counts) <= 2
-        with pytest.raises(ZeroDivisionError):
-            executor.map(task, range(1000))
-        assert not running and len(counts) < 500

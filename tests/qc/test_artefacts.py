@@ -9,12 +9,12 @@ import shapely
 from scipy import ndimage
 
 import gpu_restore
+from benchmarks.simulated_tables import simulate_crowd
 from gpu_restore.markers.channel import Channel
 from gpu_restore.qc.folds import find_folds
 from gpu_restore.qc.register import shifts_from_first
 from gpu_restore.simulation import artefacts
 from gpu_restore.simulation.cohort import MAKE_UPS, cohort_slide
-from gpu_restore.simulation.tables import simulate_crowd
 from gpu_restore.window import Window
 from tests.report.helpers import page_data, unpack
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from benchmarks.simulated_tables import simulate_table
 from gpu_restore.executor.opening import open_executor
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.simulation.cohort import MAKE_UPS
-from gpu_restore.simulation.tables import simulate_table
 from tests.report.browser import open_page
 
 

@@ -7,11 +7,11 @@ import pytest
 
 from benchmarks.gated_slides import drift_cases, read_slides
 from benchmarks.labelled_cells import read_sets
+from benchmarks.simulated_tables import simulate_table
 from benchmarks.threshold_models import MARKERS, READOUTS, SHAPES, Model, random_model
 from benchmarks.thresholds import clipped_agreement
 from gpu_restore.restore import METHODS
 from gpu_restore.simulation.cohort import MAKE_UPS
-from gpu_restore.simulation.tables import simulate_table
 from tests.restore.helpers import NAMELESS, first, thresholds, wrong_share
 
 

@@ -5,13 +5,13 @@ from scipy import ndimage
 from gpu_restore.errors import InputError
 from gpu_restore.markers.names import key
 from gpu_restore.simulation.cohort import MAKE_UPS, cohort_slide, section
-from gpu_restore.simulation.slide import Slide
-from gpu_restore.simulation.tissue import Patch
+from gpu_restore.simulation.slide import SimulatedSlide
+from gpu_restore.simulation.tissue import Tissue
 from gpu_restore.window import Window, tiles
 
 
 def tissue(size=300, **options):
-    return Slide((size, size), section((size, size)), **options)
+    return SimulatedSlide((size, size), section((size, size)), **options)
 
 
 @pytest.mark.parametrize("layout", [{}, {"margin": 0.1}, {"grid": (2, 2)}])
@@ -93,7 +93,7 @@ def test_sections_of_an_array_share_their_cores():
 
 def test_the_far_corner_of_a_huge_sparse_slide_is_cheap():
     side = 100_000
-    slide = Slide((side, side), [Patch("", side - 100, side - 100, 90, 90, MAKE_UPS[0])])
+    slide = SimulatedSlide((side, side), [Tissue("", side - 100, side - 100, 90, 90, MAKE_UPS[0])])
     corner = Window(side - 200, side, side - 200, side)
     nuclei = slide.labels(corner)[1]
     assert len(np.unique(nuclei)) - 1 == len(slide.cells()) > 20
@@ -101,7 +101,7 @@ def test_the_far_corner_of_a_huge_sparse_slide_is_cheap():
 
 
 def test_a_slide_may_be_all_glass():
-    slide = Slide((50, 70), [])
+    slide = SimulatedSlide((50, 70), [])
     assert slide.cells().empty
     assert slide.render().shape == (8, 50, 70)
 

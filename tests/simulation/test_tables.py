@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from benchmarks.simulated_tables import simulate_table
 from gpu_restore.errors import InputError
-from gpu_restore.simulation.tables import simulate_table
 
 SHARES = {"Tumour": 0.7, "Cytotoxic T": 0.25, "Fibroblast": 0.05}
 

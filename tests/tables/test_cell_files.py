@@ -2,6 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from gpu_restore.executor.opening import open_executor
 from gpu_restore.io.tables import cell_files
 from gpu_restore.io.tables.cell_files import (
     index_in,
@@ -34,8 +35,8 @@ def table(tmp_path, monkeypatch):
     ],
 )
 def test_any_rows_are_read_across_row_groups(table, rows):
-    with allowing(3):
-        found = read_values(table, ["c", None, "a", "c"], rows)
+    with open_executor("numpy", 3) as executor:
+        found = read_values(table, ["c", None, "a", "c"], rows, executor.map)
     np.testing.assert_array_equal(found, VALUES[rows][:, [2, 0, 0, 2]] * [1, np.nan, 1, 1])
 
 

@@ -154,7 +154,8 @@ def test_panels_join_by_name_not_position():
 
 
 def test_a_panel_without_a_file_does_not_load_pandas():
-    code = "import sys, gpu_restore.io.sheets.panel as p; p.make_panel('a', ['b']); print(*sys.modules)"
+    code = "import sys, gpu_restore.io.sheets.panel as p; p.make_panel('a', ['b'])"
+    code += "; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

@@ -4,11 +4,11 @@ import pytest
 from scipy import stats
 
 import gpu_restore
+from benchmarks.simulated_tables import simulate_table
 from gpu_restore import InputError, InputWarning, evaluate
 from gpu_restore.cli import main
 from gpu_restore.io.results.folder import claim
 from gpu_restore.simulation.cohort import make_up
-from gpu_restore.simulation.tables import simulate_table
 from gpu_restore.tma.replicates import correlation, number_sections
 
 GROUPS = ["001", "NA", "=c", "d"]

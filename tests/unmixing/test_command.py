@@ -6,11 +6,11 @@ import pytest
 import tifffile
 import zarr
 
+from benchmarks.simulated_organelles import simulate_organelles
 from benchmarks.unmixing import score
 from gpu_restore import InputError, InputWarning, quantify, unmix
 from gpu_restore.cli import main
 from gpu_restore.io.sheets.sheet import read_written
-from gpu_restore.simulation.organelles import simulate_organelles
 from tests.report.browser import draw_everything, open_page
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpu_restore.errors.InputWarning")

@@ -5,8 +5,8 @@ import tifffile
 from scipy import ndimage
 from skimage import filters, morphology
 
+from benchmarks.simulated_organelles import simulate_organelles
 from gpu_restore.backends import get_backend
-from gpu_restore.simulation.organelles import simulate_organelles
 from gpu_restore.unmixing.features import DNA_FEATURES, FEATURES
 from gpu_restore.unmixing.levels import Levels, find_levels
 from gpu_restore.unmixing.objects import (

@@ -10,8 +10,6 @@ from gpu_restore.io.images.image import Filtered, Image, without_fill
 from gpu_restore.markers.channel import Channel
 from gpu_restore.window import Window
 
-_BAND = 1 << 15  # pixels at a time, so that the float copy stays in the processor's cache
-
 
 def subtract_background(image: Image, channels: Sequence[Channel]) -> Image:
     """Each channel less its background times their exposure ratio, and never under 0."""
@@ -74,9 +72,6 @@ def _subtract(plane: np.ndarray, background: np.ndarray, scale: float) -> None:
     """In place. As in MCMICRO, 16-bit pixels go through float32 and are then rounded down."""
     real = np.result_type(plane.dtype, np.float32)
     top = np.inf if plane.dtype.kind == "f" else np.iinfo(plane.dtype).max
-    step = max(1, _BAND // plane.shape[1])
-    for first in range(0, len(plane), step):
-        rows = plane[first : first + step]
-        values = np.multiply(background[first : first + step], scale, dtype=real)
-        np.subtract(rows, values, out=values)
-        rows[...] = np.clip(values, 0, top, out=values)
+    values = np.multiply(background, scale, dtype=real)
+    np.subtract(plane, values, out=values)
+    plane[...] = np.clip(values, 0, top, out=values)

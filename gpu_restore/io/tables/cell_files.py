@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from itertools import accumulate, chain, groupby, product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from gpu_restore.backends.protocol import Map
 from gpu_restore.markers.channel import Channel
-from gpu_restore.window import blocks
+from gpu_restore.window import batched_by, blocks
 
 Batch = dict[str, pa.Array]
 CellTable: TypeAlias = Path | pa.Table  # stored, or in memory for a single step
@@ -163,9 +163,8 @@ def by_group(
     members: Mapping[str, np.ndarray], read: Callable[[np.ndarray], np.ndarray], most_rows: int
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each group's name, and what `read` gives for its rows. Small groups share one read."""
-    ends = dict(zip(members, accumulate(map(len, members.values())), strict=True))
-    for _, together in groupby(members, lambda name: ends[name] // max(1, most_rows)):
-        names, start = list(together), 0
+    for names in batched_by(members, [len(rows) for rows in members.values()], most_rows):
+        start = 0
         values = read(np.concatenate([members[name] for name in names]))
         for name in names:
             yield name, np.asfortranarray(values[start : (start := start + len(members[name]))])
