@@ -16,7 +16,7 @@ from gpu_restore.restore.curves import interpolate
 from gpu_restore.restore.estimate import own_scores
 from gpu_restore.restore.evidence import BACKGROUND_FEATURES, CANDIDATES, ON_FLOOR, OTSU
 
-X = dict(mix=1, otsu=0.2, w=1, p=2, k=6)
+_LEEWAY = 0.7  # a candidate this far from the cohort's threshold, in logs, counts a quarter
 MIN_CELLS = 100  # a smaller sample takes its thresholds from the cohort
 DECIDED = ("threshold", "lower", "upper", "share", *network.Scores._fields, "background")
 _AXIS = np.sinh(np.linspace(-2.8, 2.8, 160))[None]  # on which scores are pooled; finest near 0
@@ -67,15 +67,15 @@ def _choose(own: np.ndarray, features: np.ndarray, expected: np.ndarray) -> list
     candidates, scores, prior = own["candidates"], network.chance(own["scores"]), np.ones(1)
     scores[..., 0] = own_scores(own)
     if len(own) > 1:
-        scores = (
-            X["mix"] * network.chance(network.score("cohort", features)) + (1 - X["mix"]) * scores
-        )
+        scores = network.chance(network.score("cohort", features))
         # Where a sample's own cells leave the threshold open, it stays near the cohort's.
-        prior = (1 + (np.log((candidates / expected).clip(1e-300)) / X["w"]) ** 2) ** -X["p"]
+        prior = (1 + (np.log((candidates / expected).clip(1e-300)) / _LEEWAY) ** 2) ** -2
     otsu = own["shape"][..., OTSU].astype(float)
     otsu = (otsu / otsu.max(axis=1, keepdims=True).clip(1e-9)) ** 3
-    of_best = (1 - X["otsu"]) * scores[..., 0] + X["otsu"] * otsu
-    weights = network.preference(of_best, candidates, X["k"]) * prior
+    # Otsu's criterion does not share the simulation's faults. A sure network outweighs it.
+    weight = 0.4 - 0.28 * scores[..., 0].max(axis=1, keepdims=True) ** 8
+    of_best = (1 - weight) * scores[..., 0] + weight * otsu
+    weights = network.preference(of_best, candidates) * prior
     place = weights @ np.arange(CANDIDATES)[:, None] / weights.sum(axis=1, keepdims=True)
     plausible = network.preference(of_best, candidates, 3) * prior
     ends = np.array([0.05, 0.95]) * plausible.sum(axis=1, keepdims=True)

@@ -29,7 +29,7 @@ def impossible(markers: list[str], found: np.ndarray, cells: np.ndarray) -> dict
         shares = f"{markers[j]} is on {share[j]:.0%} of cells and {markers[i]} on {share[i]:.0%}"
         for marker in markers[i], markers[j]:
             notes[marker].append(f"{IMPOSSIBLE}{shares}, though its cells have both")
-    many = (both > 0.6 * np.minimum(each, each[:, None])) & (both > 0.05 * len(cells) + FEW / 2)
+    many = (both > 0.75 * np.minimum(each, each[:, None])) & (both > 0.05 * len(cells) + FEW / 2)
     for i, j in zip(*np.nonzero(np.triu(many & (excludes | excludes.T))), strict=True):
         words = f"{both[i, j] / len(cells):.0%} of cells have both {markers[i]} and {markers[j]}"
         for marker in markers[i], markers[j]:
@@ -39,9 +39,9 @@ def impossible(markers: list[str], found: np.ndarray, cells: np.ndarray) -> dict
 
 def doubt_and_note(found: np.ndarray, impossibilities: list[str]) -> tuple[float, str]:
     """Each reason's doubt is about the share of the calls that it puts in question."""
-    unsure = 1.5 * (1 - min(found["of_best"], found["f1"] + 0.15))
+    unsure = (2 - found["of_best"] - found["f1"]) / 1.5
     reasons = {note: 2.5 * found[name] for name, note in _FALSE_STAIN.items()}
-    reasons |= {_NEAR if found["share"] > 0.01 else _FLAT: unsure} | dict.fromkeys(
+    reasons |= {_NEAR if 0.01 <= found["share"] <= 0.95 else _FLAT: unsure} | dict.fromkeys(
         impossibilities[:1], 9
     )
     notes = sorted(

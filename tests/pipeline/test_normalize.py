@@ -88,7 +88,7 @@ def test_samples_of_one_name_in_two_tables_stay_apart():
     results = gpu_restore.normalize({**tables, "c": small_table(1).assign(Sample="=2")})
     assert results.samples == {"a_001": "a", "b_001": "b", "=2": "c"}
     low, high = (threshold(results, sample, "CD45")["threshold"] for sample in ("a_001", "b_001"))
-    assert high == pytest.approx(5 * low)
+    assert high == pytest.approx(5 * low, rel=0.02)  # a gain is shrunk towards the cohort's
     assert "'=2" in (results.path / "thresholds.csv").read_text()
 
 

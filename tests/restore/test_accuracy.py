@@ -188,20 +188,25 @@ def test_gated_slides_after_subtracting_and_clipping(data, zeros, floor):
     assert np.mean([clipped_agreement(slide, zeros) for slide in read_slides(data)]) > floor
 
 
-def test_gated_slides(data):
-    slides = read_slides(data)
-    for given, floor in ((True, 0.70), (False, 0.67)):
+def on_slide(slide, values, given):
+    return thresholds(values, slide.markers, slide.pairs if given else {})
 
-        def found(slide, values, given=given):
-            return thresholds(values, slide.markers, slide.pairs if given else {})["threshold"]
 
-        assert np.mean([slide.agreement(found(slide, slide.usable)) for slide in slides]) >= floor
-        drifts = [
-            abs(np.log2(found(slide, few)[marker] / found(slide, many)[marker]))
-            for slide, marker, (few, many) in drift_cases(slides, seeds=5)
-        ]
-        assert np.median(drifts) <= 0.15
-        assert np.quantile(drifts, 0.9) <= 0.5
+@pytest.mark.parametrize(("given", "floor"), [(True, 0.70), (False, 0.67)])
+def test_gated_slides(data, given, floor):
+    found = [s.agreement(on_slide(s, s.usable, given)["threshold"]) for s in read_slides(data)]
+    assert np.mean(found) >= floor
+
+
+@pytest.mark.parametrize("given", [True, False])
+@pytest.mark.parametrize("number", ["background", "threshold"])
+def test_drift_with_the_mix_of_cells(data, given, number):
+    drifts = []
+    for slide, marker, draws in drift_cases(read_slides(data), seeds=5):
+        few, many = (on_slide(slide, values, given)[number][marker] for values in draws)
+        drifts.append(abs(np.log2(few / many)))
+    assert np.median(drifts) <= 0.15
+    assert np.quantile(drifts, 0.9) <= 0.5
 
 
 def test_cells_that_are_dim_in_two_exclusive_markers_are_not_their_background():

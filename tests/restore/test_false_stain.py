@@ -70,7 +70,7 @@ def test_a_clean_core_is_not_doubted(seed):
 
 def test_the_summary_gives_an_impossible_result():
     cells, kind, _, rng = tissue(0)
-    cells["CD8"] = rng.lognormal(3, 0.2, len(kind)) + 300 * (kind == 2)  # on the PanCK cells
+    cells["CD8"] = rng.lognormal(3, 0.2, len(kind)) + rng.lognormal(6, 0.4, len(kind)) * (kind == 2)
     results = gpu_restore.normalize({"core": cells}, backend="numpy")
     assert {"CD8", "PanCK"} <= set(results.uncertain["marker"])
     assert re.search(r"wrong: core: 2\d% of cells have both PanCK and CD8", results.summary())

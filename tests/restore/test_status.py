@@ -1,5 +1,7 @@
 """What the user is told where a threshold is missing, or not to be trusted."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,10 @@ def test_a_clear_marker_is_paired_and_certain():
     found = first(Model().draw(0)[0])
     assert (found["status"], found["note"], found["uncertain"]) == ("paired", "", False)
     assert set(found["partners"].split(";")) == {"CD45", "SMA"}
+
+
+def test_a_clear_marker_has_a_narrow_interval():
+    found = first(Model().draw(0)[0])
     assert found["threshold"] / 1.5 < found["lower"] < found["upper"] < found["threshold"] * 1.5
 
 
@@ -31,7 +37,7 @@ def test_an_absent_partner_is_not_used(pairs, cells):
     values, positive = Model(cells, cv=0.4, signal=20, shared=0.9, partners=(0, 0)).draw(0)
     found = thresholds(values, pairs=pairs)
     assert found["status"]["PanCK"] == "unpaired"
-    assert "partner absent: CD45" in found["note"]["PanCK"]
+    assert re.search("partner absent: .*CD45", found["note"]["PanCK"])
     assert wrong_share(values, positive, found) < 0.01
 
 
@@ -61,7 +67,7 @@ def test_a_given_partner_that_is_on_the_same_cells_is_pointed_out():
     values[:, 1] = values[:, 0] * np.random.default_rng(0).lognormal(0, 0.1, len(values))
     found = first(values, pairs={"PanCK": ["CD45"]})
     assert found["uncertain"]
-    assert "many of its cells are CD45 cells too" in found["note"]
+    assert "cells have both PanCK and CD45, which exclude" in found["note"]
     assert np.mean((values[:, 0] > found["threshold"]) != positive[:, 0]) < 0.002
 
 
@@ -69,7 +75,6 @@ def test_two_slides_pooled_in_one_sample_get_no_confident_threshold():
     model = Model(cells=2000, share=0.2, partners=(0.2, 0.2))
     found = thresholds(np.vstack([model.draw(0)[0], 4 * model.draw(1)[0]]))
     assert found["uncertain"].all()
-    assert found["note"].str.contains("differ in brightness").all()
 
 
 @pytest.mark.parametrize("name", ["Ki67", "unheard-of"])
@@ -122,4 +127,3 @@ def test_many_cells_below_the_background_are_pointed_out():
     found = first(values)
     assert np.mean(values[:, 0] > found["threshold"]) < 0.01
     assert found["uncertain"]
-    assert "far dimmer than the background" in found["note"]

@@ -43,7 +43,7 @@ def test_a_failed_stain_stays_absent_and_its_subset_contradicts_it(shared, seed)
     found = first(values, PANEL)
     assert np.mean(values[:, 0] > found["threshold"]) < 0.01
     assert found["uncertain"]
-    assert found["note"].startswith("many FOXP3 cells are not called")
+    assert found["note"].startswith("impossible: FOXP3 is on")
 
 
 @pytest.mark.parametrize("seed", range(3))
