@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from gpu_restore.backends.protocol.chunks import ChunkOps
 from gpu_restore.backends.protocol.device import DeviceOps
 from gpu_restore.backends.protocol.kmeans import KMeansOps
 from gpu_restore.backends.protocol.labels import LabelOps
@@ -19,6 +20,7 @@ class Backend:
     """Only a name, so it pickles to workers; a family is imported when it is first used."""
 
     name: str
+    chunks: ClassVar[ChunkOps]
     device: ClassVar[DeviceOps]
     kmeans: ClassVar[KMeansOps]
     labels: ClassVar[LabelOps]

@@ -72,7 +72,7 @@ class LabelPass:
 
     def _segment_tile(self, tile: Window) -> _TileParts:
         window = tile.grow(self.recipe.halo, self.image.shape)
-        pixels = self.image.read_for(self.backend, self._channel_list, window)[0]
+        pixels = self.image.plane_for(self.backend, self._channel_list[0], window)
         return self._save(tile, segment_tile(pixels, window, tile, self.recipe, self.backend))
 
     def _segment_block(self, segmenter: Segmenter, block: Window) -> None:

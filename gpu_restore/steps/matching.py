@@ -90,4 +90,4 @@ class NumberedLikeCells:
         return self.backend.device.to_device(codes) | (self._read(self.nuclei, window) != 0)
 
     def _read(self, mask: Image, window: Window) -> Array:
-        return self.backend.device.to_device(mask.read_for(self.backend, [0], window)[0])
+        return self.backend.device.to_device(mask.plane_for(self.backend, 0, window))

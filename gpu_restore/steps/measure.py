@@ -4,7 +4,7 @@ Windows follow the image's chunks and have no halo, so each chunk is decoded onc
 has sums in several windows, which add.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -29,7 +29,6 @@ from gpu_restore.steps.tiling import IdRange, id_ranges
 from gpu_restore.steps.workspace import Workspace
 from gpu_restore.window import Window, tiles
 
-_BLOCK_BYTES = 16 << 20  # pixels held at once by a task, unless one chunk holds more
 _SOME_HOT = 300  # places that are enough to show where hot pixels lie
 
 
@@ -127,15 +126,16 @@ class MeasurePass:
 
     def _measure_labelled(self, place: tuple[Window, list[Window]]) -> Measured:
         window, (codes, ids) = place[0], load_window(self.workspace, *place)
+        codes = self.backend.device.to_device(codes)
         if self.writer:
-            cells, nuclei = get_backend("numpy").labels.final_labels(codes, ids)
+            cells, nuclei = self.backend.labels.final_labels(codes, ids)
             self._write(window, cells=cells, nuclei=nuclei)
         return self._measure(window, codes, ids)
 
     def _measure_masked(
         self, mask: Image, nuclei: Nuclei | None, window: Window
     ) -> Measured | None:
-        cells = mask.read_for(self.backend, [0], window)[0]
+        cells = mask.plane_for(self.backend, 0, window)
         if not cells.any():
             return None
         holder = self.backend if is_cupy(cells) else get_backend("numpy")
@@ -150,11 +150,12 @@ class MeasurePass:
     def _write(self, window: Window, **labels: Array) -> None:
         for kind, image in labels.items():
             if self.writer and kind in self.writer.kinds:
-                self.writer.write(kind, window, on_host(image))
+                self.writer.write(kind, window, image)
 
     def _measure(self, window: Window, codes: Array, ids: np.ndarray) -> Measured:
         seen = [np.empty((0, 2), np.intp)]
-        blocks = channel_blocks(despiked(self.image, self.hot.limits, seen), window, self.backend)
+        image = despiked(self.image, self.hot.limits, seen)
+        blocks = image.blocks_for(self.backend, range(len(image.channels)), window)
         sums, order = measure_tile(codes, len(ids), blocks, window, self.backend), np.argsort(ids)
         # A record for each id, in their order, so that any range can be read without the rest.
         fields = {"id": ids, **sums._asdict()}
@@ -172,11 +173,3 @@ class MeasurePass:
             if codes[chunk.within(window)].any():
                 found.update(image.absent(suspects, chunk))
         return sorted(found)
-
-
-def channel_blocks(image: Image, window: Window, backend: Backend) -> Iterator[Array]:
-    """A window's channels, a few at a time."""
-    together = image.chunks[0]
-    step = max(1, _BLOCK_BYTES // (window.size * image.dtype.itemsize * together)) * together
-    for first in range(0, len(image.channels), step):
-        yield image.read_for(backend, range(first, min(first + step, len(image.channels))), window)

@@ -34,7 +34,7 @@ class Tiling:
 IdRange = list[tuple[Window, slice]]
 
 
-def make_tiling(shape: Shape, chunks: Shape, tile: int) -> Tiling:
+def make_tiling(shape: Shape, chunks: Shape, tile: int, for_gpu: bool = False) -> Tiling:
     side = min(tile, _WINDOW)
     width = _round_up(side, chunks[1])
     # Strips make a window as wide as the slide, so it must be less tall to fit in memory.
@@ -42,6 +42,9 @@ def make_tiling(shape: Shape, chunks: Shape, tile: int) -> Tiling:
     # On an axis with a single window, label chunks of any size line up with it.
     label_height = height if height < shape[0] else min(shape[0], _WINDOW)
     label_width = width if width < shape[1] else min(shape[1], _WINDOW**2 // label_height)
+    if for_gpu:  # it needs thousands of chunks at a time, so its windows are as large as a tile
+        width *= max(1, min(tile, shape[1]) // width)
+        height *= max(1, tile * tile // (width * height))
     return Tiling(shape, tile, (height, width), (label_height, label_width))
 
 
@@ -50,9 +53,10 @@ def fitted_tile(backend: Backend, shape: Shape, workers: int, halo: int) -> int:
     share = backend.device.free_memory() / workers / _DEVICE_BYTES_PER_PIXEL
     fits = math.sqrt(share) - 2 * halo
     # A GPU is done with a tile so soon that most of the time goes in the calls from Python.
-    wanted = max(4096 if backend.name == "cuda" else 2048, 8 * halo)
+    least = 2048 if backend.name == "cuda" else 1024
+    wanted = max(2 * least, 8 * halo)
     busy = math.sqrt(shape[0] * shape[1] / (2 * workers))
-    side = min(fits, wanted, max(busy, 1024, 4 * halo))
+    side = min(fits, wanted, max(busy, least, 4 * halo))
     return 2 ** int(math.log2(max(side, 256)))
 
 

@@ -21,7 +21,6 @@ from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.results.layout import slide_path
 from gpu_restore.simulation.cohort import cohort_slide
-from gpu_restore.steps.measure import channel_blocks
 from gpu_restore.steps.tiling import make_tiling
 from gpu_restore.tools.peer import peer_quantify
 from gpu_restore.tools.simulate import simulate
@@ -199,7 +198,7 @@ def peak_memory() -> Iterator[list[int]]:
 
 
 def _read(image: Image, backend: Backend, window: Window) -> None:
-    for _ in channel_blocks(image, window, backend):
+    for _ in image.blocks_for(backend, range(len(image.channels)), window):
         pass
 
 

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import imagecodecs
 import numpy as np
 
 from gpu_restore.backends import get_backend
@@ -19,6 +20,7 @@ from gpu_restore.restore.ssc import split_angles
 from gpu_restore.unmixing.objects import join_tiles, open_field, tile_objects
 from gpu_restore.window import Window
 from tests import emulator
+from tests.cuda import chunks
 
 TILE = Window(0, 75, 0, 107)
 
@@ -54,10 +56,25 @@ def answers(backend):
     return found
 
 
+def decode_chunks(cuda, damaged=150):
+    """Sound and damaged chunks of every codec. Then labels are compressed."""
+    rng = np.random.default_rng(0)
+    for codec, dtype in zip(cuda.chunks.CODECS, ["u1", "u2", "u4"], strict=True):
+        truth = chunks.planes(rng, dtype)
+        packed = [chunks.compressed(codec, plane, rng) for plane in truth]
+        np.testing.assert_array_equal(chunks.decoded(cuda, codec, packed, dtype), truth)
+        assert sum(found is None for _, found in chunks.fuzz(cuda, codec, 1, damaged))
+    for labels in truth:
+        for *_, frame in cuda.chunks.encode_labels(labels[:-1, :-1], labels.shape):
+            stored = np.frombuffer(imagecodecs.blosc_decode(frame), "u4").reshape(labels.shape)
+            np.testing.assert_array_equal(stored, np.pad(labels[:-1, :-1], (0, 1)))
+
+
 def on_the_emulator(path):
     with emulator.emulated() as card, card.recording() as steps:
         card.seed = 2
         found = answers(get_backend("cuda"))
+        decode_chunks(get_backend("cuda"))
     launched = {step.name for step in steps if step.kind == "kernel"}
     path.write_bytes(pickle.dumps((launched, found)))
 
@@ -68,6 +85,7 @@ def on_the_gpu():
     runtime.set_allocator(None)  # for good: the pool's large blocks would hide an overrun
     with mock.patch.object(runtime, "set_allocator"), cucim_on_the_cpu(cuda, cpu):
         answers(cuda)
+        decode_chunks(cuda, damaged=30)
 
 
 def cucim_on_the_cpu(cuda, cpu):

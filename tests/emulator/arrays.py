@@ -78,6 +78,14 @@ class ndarray:
         out[...] = self._host
         return out
 
+    def set(self, host):
+        if (host.shape, host.dtype) != (self.shape, self.dtype):
+            raise TypeError("`host` must have the array's shape and dtype")
+        self._host[...] = host
+        card.queue("upload", "set", writes=[self._host])
+        if id(owner(host)) in card.pinned:
+            card.stream.uploads.append((host, host.tobytes()))
+
     def item(self):
         return self.get().item()
 

@@ -39,7 +39,8 @@ class MemoryPool:
 
 
 def _properties(device):
-    return {"name": b"Emulated GPU", "major": 9, "minor": 0, "totalGlobalMem": card.total_memory}
+    sizes = {"totalGlobalMem": card.total_memory, "multiProcessorCount": 132}
+    return {"name": b"Emulated GPU", "major": 9, "minor": 0, **sizes}
 
 
 cupy = mirror(

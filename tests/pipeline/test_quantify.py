@@ -13,7 +13,7 @@ import gpu_restore
 from gpu_restore import InputWarning
 from gpu_restore.io.images.opening import open_image
 from gpu_restore.simulation.cohort import cohort_slide
-from gpu_restore.steps import measure, tiling
+from gpu_restore.steps import tiling
 from gpu_restore.steps.tiling import make_tiling
 from gpu_restore.window import tiles
 from tests.pipeline.helpers import assert_same_results, read_labels, survey_on_the_cpu, write_zarr
@@ -56,7 +56,7 @@ def test_tiles_workers_and_backends_change_nothing(image, untiled, backend, tile
 
 def test_small_batches_of_rows_change_nothing(image, untiled, monkeypatch):
     monkeypatch.setattr(tiling, "_RANGE_CELLS", 7)
-    monkeypatch.setattr(measure, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr("gpu_restore.io.images.image._BLOCK_BYTES", 1)
     batched = gpu_restore.quantify(image, tile=64)
     assert_same_results(untiled.path, batched.path)
 

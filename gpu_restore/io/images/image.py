@@ -5,8 +5,9 @@ import threading
 import uuid
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,9 +16,11 @@ from gpu_restore import limits
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Array, Result
 from gpu_restore.errors import InputError
+from gpu_restore.io.images.packed import Packed, decode
 from gpu_restore.window import Window
 
 DECODE_ERRORS = (RuntimeError, ValueError, IndexError, EOFError, zlib.error)
+_BLOCK_BYTES = 16 << 20  # pixels that a task reads at once, unless one chunk holds more
 _GENERIC = re.compile(r"((channel|chan|ch|c)[\s:_#-]*[\d:]*)?|\d+", re.IGNORECASE)
 
 
@@ -113,12 +116,53 @@ class Image(ABC):
         """As `read`, but pixels that are on the GPU stay there."""
         return self.read(channels, window)
 
-    def read_for(self, backend: Backend, channels: Sequence[int], window: Window) -> Array:
-        """As `read`, into the memory from which the backend gets them soonest."""
-        if self.on_gpu and backend.name == "cuda":
-            return self.read_in_place(channels, window)
-        out = backend.device.host_buffer((len(channels), *window.shape), self.dtype)
-        return self.read(channels, window, out)
+    def plane_for(self, backend: Backend, channel: int, window: Window) -> Array:
+        return next(self.blocks_for(backend, range(channel, channel + 1), window))[0]
+
+    def blocks_for(self, backend: Backend, channels: range, window: Window) -> Iterator[Array]:
+        """The channels in order, a few at a time, by the way that the backend gets them soonest.
+
+        It decodes their chunks itself where it can. The reader takes the rest: other codecs, odd
+        chunks, and the next few channels whenever the device is full.
+        """
+        plane, together = window.size * self.dtype.itemsize, self.chunks[0]
+        step, is_sound = max(1, _BLOCK_BYTES // (plane * together)) * together, True
+        while channels:
+            block = None
+            if is_sound and (found := self._leading(backend, channels, window)):
+                block = decode(found, window, self.dtype, backend)
+                is_sound = block is not None
+            if block is not None:
+                self.mark_stored(channels[: len(block)], window)
+                block = without_fill(block)
+            elif self.on_gpu and backend.name == "cuda":
+                block = self.read_in_place(channels[:step], window)
+            else:
+                out = backend.device.host_buffer((len(channels[:step]), *window.shape), self.dtype)
+                block = self.read(channels[:step], window, out)
+            channels = channels[len(block) :]
+            yield block
+
+    def _leading(self, backend: Backend, channels: range, window: Window) -> list[Packed]:
+        """Of the first channels, as far as the backend should decode them in one call."""
+        first = self.dtype.itemsize <= 4 and self.packed(channels[0], window)
+        if not first or first.encoding.codec not in backend.chunks.CODECS:
+            return []
+        if not (room := backend.chunks.room()):
+            return []
+        # Calls of like size, since the last would else be too small to keep the device busy.
+        calls = -(-len(channels) * window.size * self.dtype.itemsize // room)
+        others = (self.packed(c, window) for c in channels[1 : -(-len(channels) // calls)])
+        found = [first, *takewhile(lambda own: own and own.encoding == first.encoding, others)]
+        count, wanted = len(found) * len(first.table), len(found) * window.size
+        return found if backend.chunks.is_worth(first.encoding, count, wanted) else []  # type: ignore[return-value]
+
+    def packed(self, channel: int, window: Window) -> Packed | None:
+        """The channel's chunks in a window, if they are of a kind that backends decode."""
+        return None
+
+    def mark_stored(self, channels: range, window: Window) -> None:  # noqa: B027
+        """Hear that a backend has decoded these, so that `absent` need not read them."""
 
     @abstractmethod
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:

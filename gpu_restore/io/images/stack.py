@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpu_restore.io.images.image import Image
+from gpu_restore.io.images.packed import Packed
 from gpu_restore.window import Window
 
 
@@ -30,6 +31,10 @@ class Stack(Image):
             by_part.setdefault(part, {})[slot] = within
         for part, slots in by_part.items():
             part.copy(slots, window, out)
+
+    def packed(self, channel: int, window: Window) -> Packed | None:
+        part, within = self.places[channel]
+        return part.packed(within, window) if part.dtype == self.dtype else None
 
     def absent(self, channels: Sequence[int], window: Window) -> list[int]:
         return [c for c in channels if self.places[c][0].absent([self.places[c][1]], window)]

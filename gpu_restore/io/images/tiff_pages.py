@@ -11,9 +11,11 @@ import numpy as np
 import tensorstore as ts
 import tifffile
 
+from gpu_restore.backends.protocol.chunks import LENGTH, NEEDED, START, Encoding
 from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.chunked import Chunked, undecodable
 from gpu_restore.io.images.image import DECODE_ERRORS
+from gpu_restore.io.images.packed import Packed, chunk_table
 from gpu_restore.io.images.tiff_checks import quietly
 from gpu_restore.io.images.unpacked import Decoding
 from gpu_restore.io.paths import file_fingerprint
@@ -23,6 +25,8 @@ from gpu_restore.window import Window, tiles
 _STREAMED = {1: None, 8: "gzip", 32946: "gzip", 50000: "zstd"}
 # Those that hold plain bytes, with no shape of their own: also LZW, PackBits and LZMA.
 _OF_BYTES = {*_STREAMED, 5, 32773, 34925, 34926, 50013}
+_LZW = 5
+_PACKED = {_LZW: "lzw", 8: "deflate", 32946: "deflate"}  # which the backends decode
 _JPEG, _JPEG_END = {7, 33007, 34892}, b"\xff\xd9"
 PIECE = 8 << 20  # bytes held at a time while it does
 
@@ -38,16 +42,39 @@ class Page(Chunked):
         self.path, self.offset = Path(page.parent.filehandle.path), page.offset
         # A sparse TIFF leaves out its blank tiles.
         self._blank = frozenset(np.flatnonzero(np.equal(page.databytecounts, 0)).tolist())
+        self._encoding, codec = None, _PACKED.get(page.compression)
+        is_plain = page.bitspersample == 8 * self.dtype.itemsize and page.fillorder == 1
+        self._is_simple = is_plain and page.predictor in (1, 2 if self.dtype.kind in "ui" else 1)
+        if codec and self._is_simple and together == 1 and not self.huge:
+            is_swapped = not np.dtype(page.parent.byteorder + "u2").isnative
+            self._encoding = Encoding(codec, rows, columns, is_swapped, page.predictor == 2)
 
     def open(self, settings: ts.Context) -> ts.TensorStore:
-        decoder = _Decoder(self.path, self.offset)
-        return _by_chunk(self, partial(self._decode_chunk, decoder), settings)
+        return _by_chunk(self, partial(self._decode_chunk, self._decoder), settings)
+
+    @property
+    def _decoder(self) -> "_Decoder":
+        return self.cache.get((self.token, "decoder"), partial(_Decoder, self.path, self.offset))
+
+    def packed(self, channel: int, window: Window) -> Packed | None:
+        if not (encoding := self._encoding):
+            return None
+        try:
+            extents = self._decoder.extents
+        except (OSError, *DECODE_ERRORS):  # the usual read will say what is wrong
+            return None
+        rows, columns, table = chunk_table(window, self.grid[1:])
+        y, x = rows * self.grid[1], columns * self.grid[2]
+        table[:, [START, LENGTH]] = extents[self._number(channel, y, x)]
+        row_bytes = encoding.columns * self.dtype.itemsize
+        table[:, NEEDED] = np.minimum(encoding.rows, self.shape[0] - y) * row_bytes
+        return Packed(encoding, [self.path] * len(table), table)
 
     def _decode_chunk(self, decoder: "_Decoder", corner: tuple[int, ...]) -> np.ndarray | None:
         number = self._number(*corner)
         return None if number in self._blank else decoder.chunk(number).transpose(2, 0, 1)
 
-    def _number(self, channel: int, y: int, x: int) -> int:
+    def _number(self, channel: int, y: Any, x: Any) -> Any:
         """Of the strip or tile that holds a pixel."""
         (depth, rows, columns), (height, width) = self.grid, self.shape
         return (channel // depth * -(-height // rows) + y // rows) * -(
@@ -63,15 +90,8 @@ class Page(Chunked):
     def decoding(self, channels: range, area: Window) -> Decoding:
         if not self.huge:
             return super().decoding(channels, area)
-        page = _Decoder(self.path, self.offset).page
-        number = self._number(channels[0], area.y0, area.x0)
-        whole_bytes = page.bitspersample == 8 * self.dtype.itemsize and page.fillorder == 1
-        simple = page.predictor == 1 or (page.predictor == 2 and self.dtype.kind in "ui")
-        if (
-            page.compression not in _STREAMED
-            or not (whole_bytes and simple)
-            or number in self._blank
-        ):
+        page, number = self._decoder.page, self._number(channels[0], area.y0, area.x0)
+        if page.compression not in _STREAMED or not self._is_simple or number in self._blank:
             return super().decoding(channels, area)
         row = page.tilewidth or self.shape[1], len(channels)
         stream = partial(self._stream, page, number, row)
@@ -126,6 +146,7 @@ class _Decoder:
             if plain.compression in _OF_BYTES:
                 plain.compression, plain.fillorder = 1, 1
             self._decode = plain.decode  # made now, while the file is open
+        self.extents = np.array([self.page.dataoffsets, self.page.databytecounts], np.int64).T
 
     def chunk(self, number: int) -> np.ndarray:
         """As (rows, columns, samples)."""
@@ -147,8 +168,12 @@ class _Decoder:
         _, (_, _, y, x, _), (_, rows, columns, _) = self._decode(None, number)
         if page.fillorder == 2:
             data = imagecodecs.bitorder_decode(data)
-        if page.compression != 1:
-            room = math.prod(page.chunks) * page.dtype.itemsize
+        room = math.prod(page.chunks) * page.dtype.itemsize
+        if page.compression == _LZW and data[:1] == b"\x80":  # the oldest writers start otherwise
+            from gpu_restore.backends.numpy import lzw
+
+            data = lzw.decode(bytes(data), room).tobytes()
+        elif page.compression != 1:
             data = tifffile.TIFF.DECOMPRESSORS[page.compression](data, out=room)
         # A tile at the image's edge may be stored without the rows or columns beyond it.
         bits = page.bitspersample

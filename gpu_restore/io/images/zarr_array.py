@@ -5,6 +5,7 @@ import copy
 import hashlib
 import itertools
 import json
+import math
 import os
 import re
 import uuid
@@ -15,10 +16,12 @@ from typing import Any
 import numpy as np
 import tensorstore as ts
 
+from gpu_restore.backends.protocol.chunks import LENGTH, NEEDED, Encoding
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.chunked import Chunked, context, undecodable
 from gpu_restore.io.images.image import Cache, damaged
+from gpu_restore.io.images.packed import Packed, chunk_files, chunk_table
 from gpu_restore.io.paths import files_below, public
 from gpu_restore.window import Window
 
@@ -142,6 +145,9 @@ class ZarrImage(Chunked):
         grid = [side or 1 for side in array.chunk_layout.read_chunk.shape or ()]
         super().__init__(source, array.shape, array.dtype.numpy_dtype, grid)
         self.fill = 0 if array.fill_value is None else array.fill_value.item()
+        is_flat = axes.y < axes.x and not (node.remote or self.huge)
+        full = array.spec().to_json()["metadata"]  # with defaults
+        self._files = chunk_files(full, math.prod(self.grid[1:])) if is_flat else None
 
     def open(self, settings: ts.Context) -> ts.TensorStore:
         array = open_array(self.node, self.metadata, settings)
@@ -153,6 +159,26 @@ class ZarrImage(Chunked):
         if not self._decode_stored(array, wanted, window, out):
             # A dropped network drive or an expired signature makes every chunk look absent.
             self._require_present()
+
+    def packed(self, channel: int, window: Window) -> Packed | None:
+        if not self._files:
+            return None
+        (codec, start, between, rank), (_, height, width) = self._files, self.grid
+        rows, columns, table = chunk_table(window, (height, width))
+        place = self.axes.spread((channel, "{0}", "{1}"), rank, 0)
+        name = start + between.join(map(str, place))
+        files = [Path(self.node.base, name.format(*at)) for at in zip(rows, columns, strict=True)]
+        try:
+            table[:, LENGTH] = [file.stat().st_size for file in files]
+        except OSError:  # the usual read tells a blank chunk from a lost one
+            return None
+        table[:, NEEDED] = height * width * self.dtype.itemsize
+        is_whole = table[:, LENGTH].all()  # an empty file is damaged, and not blank
+        return Packed(Encoding(codec, height, width), files, table) if is_whole else None
+
+    def mark_stored(self, channels: range, window: Window) -> None:
+        rows, columns = self._spans(window)
+        self._seen[channels, rows.start : rows.stop, columns.start : columns.stop] = _STORED
 
     def _require_present(self) -> None:
         if self.node.read("zarr.json" if self.metadata["zarr_format"] == 3 else ".zarray") is None:

@@ -11,7 +11,8 @@ import numpy as np
 import tensorstore as ts
 from numpy.typing import DTypeLike
 
-from gpu_restore.backends.protocol import Map
+from gpu_restore.backends.protocol import Array, Map
+from gpu_restore.host import is_cupy, on_host
 from gpu_restore.io.images.chunked import context
 from gpu_restore.window import Window, tiles
 
@@ -108,8 +109,18 @@ class LabelWriter:
 
     kinds: dict[str, ImageWriter]
 
-    def write(self, kind: str, window: Window, array: np.ndarray) -> None:
-        self.kinds[kind].write(window, array[None])
+    def write(self, kind: str, window: Window, array: Array) -> None:
+        """Labels on the GPU are compressed there, since few of their bytes then come down."""
+        writer = self.kinds[kind]
+        if not (is_cupy(array) and array.dtype == writer.dtype == np.uint32):
+            writer.write(window, on_host(array)[None])
+            return
+        from gpu_restore.backends.cuda.chunks import encode_labels
+
+        top, left = window.y0 // writer.chunks[0], window.x0 // writer.chunks[1]
+        for row, column, frame in encode_labels(array, writer.chunks):
+            (folder := writer.path / f"0/c/{top + row}").mkdir(parents=True, exist_ok=True)
+            (folder / str(left + column)).write_bytes(frame.data)
 
     def finish(self, each: Map = map) -> None:
         for writer in self.kinds.values():

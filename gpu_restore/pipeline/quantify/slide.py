@@ -138,7 +138,7 @@ def _measure(
         advance(share / 2)
 
     def with_tile(tile: int) -> tuple[Measurement, Matching | None]:
-        tiling = make_tiling(image.shape, image.chunks[1:], tile)
+        tiling = make_tiling(image.shape, image.chunks[1:], tile, executor.backend.name == "cuda")
         windows, workspace = tiling.windows(), workspace_for(image.shape, executor, work)
 
         def measuring(largest_id: int) -> MeasurePass:
