@@ -20,7 +20,7 @@ from gpu_restore.inputs.sampling import Sampling
 from gpu_restore.inputs.types import AnnDataLike, Annotated, AnyPath, NormalizeKeywords, Tables
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.results.layout import slide_path
-from gpu_restore.io.results.records import Outcomes, finished, panels_of
+from gpu_restore.io.results.records import Outcomes, SlideRecord, finished, panels_of
 from gpu_restore.pipeline.folder.corrections import Corrections
 from gpu_restore.pipeline.folder.run import Run, open_run
 from gpu_restore.pipeline.folder.store import earlier_names
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
     from gpu_restore.pipeline.normalize.cohort import Choices
+    from gpu_restore.steps.thresholds import Looks
 
 
 @takes(RunOptions)
@@ -40,29 +41,39 @@ def run(options: RunOptions) -> Results:
     """
     started = time.perf_counter()
     from gpu_restore.pipeline.normalize.cohort import read_choices
+    from gpu_restore.steps.choices import markers_of
+    from gpu_restore.steps.slide_cells import SlideCells
+    from gpu_restore.steps.thresholds import Looks
 
     slides, corrections = _open_images(options)
     choices = read_choices([slide.channels for slide in slides], options, corrections)
     # A mistyped gate should not cost hours. Only the cores of an array are not known yet.
     gates, arrays = choices.gating.gates, [slide.name for slide in slides if slide.sampling.tma]
     markers = {s.name: [channel.name for channel in s.channels if channel.marker] for s in slides}
-    gates.named(
-        {n: markers[s.name] for s in slides for n in s.sampling.known_samples(s.name)}, arrays
-    )
-    with open_run("run", options, slides, corrections, started) as current:
+    samples = {n: markers[s.name] for s in slides for n in s.sampling.known_samples(s.name)}
+    gates.named(samples, arrays)
+    with open_run(
+        "run", options, slides, corrections, started, [s.image for s in slides]
+    ) as current:
         for slide in slides:
             if slide.sampling.tma and not current.store.saved(slide.name):
                 from gpu_restore.pipeline.quantify.core_names import check_core_names
 
                 check_core_names(slide, list(markers), gates, current.executor)
-        outcomes = quantify_slides(slides, options, current)
+        early, expected = Looks(), markers_of(slide.channels for slide in slides)
+
+        def look(record: SlideRecord) -> None:
+            cells = SlideCells.open(record, current.store.path(record, "cells"))
+            early.add(cells, choices.gating, expected, len(samples), current.executor)
+
+        outcomes = quantify_slides(slides, options, current, None if arrays else look)
         try:
             gates.for_cohort(outcomes)
         except InputError:  # a gate for a core that was not found; the cells are good
             if current.store.has_new_slides and not current.store.is_finished:
                 current.finish(outcomes)
             raise
-        return _normalize(current, outcomes, choices, options.report)
+        return _normalize(current, outcomes, choices, options.report, early)
 
 
 @takes(QuantifyOptions)
@@ -70,7 +81,9 @@ def quantify(options: QuantifyOptions) -> Results:
     """Segment and measure images, stopping at the labels and cell tables."""
     started = time.perf_counter()
     slides, corrections = _open_images(options)
-    with open_run("quantify", options, slides, corrections, started) as current:
+    with open_run(
+        "quantify", options, slides, corrections, started, [s.image for s in slides]
+    ) as current:
         return Results.of(current.finish(quantify_slides(slides, options, current)))
 
 
@@ -146,7 +159,9 @@ def _open_images(options: QuantifyOptions) -> tuple[list[Slide], Corrections]:
     return [replace(s, sampling=kept.with_regions(s.name, s.sampling)) for s in slides], kept
 
 
-def _normalize(current: Run, outcomes: Outcomes, choices: Choices, report: bool) -> Results:
+def _normalize(
+    current: Run, outcomes: Outcomes, choices: Choices, report: bool, early: Looks | None = None
+) -> Results:
     from gpu_restore.pipeline.normalize.cohort import normalize_cohort
 
     store, normalization, given = current.store, None, choices.gating.gates.for_cohort(outcomes)
@@ -156,5 +171,7 @@ def _normalize(current: Run, outcomes: Outcomes, choices: Choices, report: bool)
     if finished(outcomes):
         with timed(current.timings, "normalize"):
             progress = current.options.progress
-            normalization = normalize_cohort(outcomes, choices, store, current.executor, progress)
+            normalization = normalize_cohort(
+                outcomes, choices, store, current.executor, progress, early
+            )
     return Results.of(current.finish(outcomes, normalization, report))

@@ -73,7 +73,7 @@ def segment(  # type: ignore[misc]
     slide, *others = open_slides(options)
     if others:
         raise InputError(f"`segment` takes one image, such as {slide.image.source}.")
-    with open_executor(backend, workers, local=True) as executor:
+    with open_executor(backend, workers, local=True, images=[slide.image]) as executor:
         cells, nuclei, recipe = label_images(slide, options, executor)
     for note in size_notes(recipe.diameter, recipe.other_diameter):
         warnings.warn(note, InputWarning, stacklevel=2)
@@ -108,7 +108,7 @@ def measure(
     mask, nuclear_mask = open_masks(cells, nuclei, opened.shape, "`nuclei`")
     if mask is None:
         raise InputError("`cells` is a label image; `segment` makes one.")
-    with open_executor(backend, workers, local=True) as executor:
+    with open_executor(backend, workers, local=True, images=[pixels]) as executor:
         found, notes = measure_masks(
             pixels, channels, (mask, nuclear_mask), keep_artefacts, tile, executor
         )

@@ -35,7 +35,7 @@ def each_slide(
 ) -> list[Result]:
     """`work` for every slide, on this process's threads. It reports to the bar that is `shown`.
 
-    At least two are under way, so that one's table is written while the next one's pixels are read.
+    At least two are under way, so that one's cells are judged while the next one's pixels are read.
     More are only if that keeps the workers busy: a finished slide is safe from a kill.
     """
     sizes = [height * width for height, width in shapes]

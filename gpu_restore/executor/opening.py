@@ -1,6 +1,7 @@
 """Choose where a command's tasks run: on threads, on every GPU of this machine, or on a cluster."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from numbers import Integral
 from typing import Any
@@ -12,18 +13,31 @@ from threadpoolctl import threadpool_limits
 from gpu_restore.backends import get_backend
 from gpu_restore.errors import InputError
 from gpu_restore.executor.executor import Executor
+from gpu_restore.io.images.image import Image
+
+_OPENING_SECONDS = 2.5  # CuPy's import, the device's context and its self-check
+_SAVED_PER_PIXEL, _SAVED_PER_BYTE = 100e-9, 1.5e-9  # CPU seconds of segmenting, and of decoding
 
 
 @contextmanager
 def open_executor(
-    backend: str = "auto", workers: int | None = None, scheduler: Any = None, local: bool = False
+    backend: str = "auto",
+    workers: int | None = None,
+    scheduler: Any = None,
+    local: bool = False,
+    images: Sequence[Image] = (),
 ) -> Iterator[Executor]:
-    """`local` keeps the tasks in this process, for arrays that are held in its memory."""
+    """`local` keeps the tasks in this process, for arrays that are held in its memory.
+
+    `auto` takes the GPU only if that is faster for the `images`. It never is for tables.
+    """
     if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
         raise InputError(f"--workers must be a whole number from 1 up, not {workers}.")
     if scheduler is not None and local:
         raise InputError("Data in memory cannot go to a cluster; save it, or drop the scheduler.")
     threads = int(workers or cpu_count())  # it knows a container's and a job's limits
+    if backend == "auto" and scheduler is None and not _gains_from_gpu(images, threads):
+        backend = "numpy"
     with ExitStack() as stack:
         # Our threads use every core already, and those of BLAS would spin against them.
         stack.enter_context(threadpool_limits(1, "blas"))
@@ -40,3 +54,12 @@ def open_executor(
             cluster = DaskWorkers(scheduler, backend)
             executor = Executor(cluster.backend, cluster.count(), cluster)
         yield stack.enter_context(closing(executor))
+
+
+def _gains_from_gpu(images: Sequence[Image], threads: int) -> bool:
+    saved = sum(
+        math.prod(image.shape)
+        * (_SAVED_PER_PIXEL + _SAVED_PER_BYTE * len(image.channels) * image.dtype.itemsize)
+        for image in images
+    )
+    return saved / threads > _OPENING_SECONDS or any(image.on_gpu for image in images)

@@ -81,12 +81,15 @@ def gather_evidence(
     """Each sample with the splits of its pairs, and the network's features."""
     waiting = iter(samples)
     while True:
-        batch, size = [], 0
+        firsts, size = [], 0
         while size < _BATCH_VALUES and (sample := next(waiting, None)):
-            batch.append(_look(sample, pairs, backend))
+            rows = representative(sample.values, MOST_CELLS)
+            firsts.append((sample, rows, *first_look(sample.markers, sample.values[rows])))
             size += sample.values.size
-        if not batch:
+        if not firsts:
             return
+        ratios = pair_scores([seen for _, _, seen, _ in firsts], backend)
+        batch = [_look(*first, own, pairs) for first, own in zip(firsts, ratios, strict=True)]
         wanted = [(each.seen, *pair) for each in batch for pair in each.pairs]
         found = iter(find_splits(wanted, settings.method, backend).tolist())
         for each in batch:
@@ -129,11 +132,16 @@ def no_estimates(shape: int | tuple[int, ...]) -> np.ndarray:
     return numbers
 
 
-def _look(sample: Sample, pairs: Pairs, backend: Backend) -> Looked:
-    rows = representative(sample.values, MOST_CELLS)
-    seen, every = first_look(sample.markers, sample.values[rows])
+def _look(
+    sample: Sample,
+    rows: np.ndarray,
+    seen: FirstLook,
+    every: Curves,
+    ratios: np.ndarray,
+    pairs: Pairs,
+) -> Looked:
     blanks = np.empty((len(rows), 0)) if sample.blanks is None else sample.blanks[rows]
-    around, ratios = None, pair_scores(seen, backend)
+    around = None
     if sample.xy is not None and (near := nearest(sample.xy, rows, _NEIGHBOURS)) is not None:
         needed, near = np.unique(np.column_stack([rows, near]), return_inverse=True)
         above = sample.values[needed][:, seen.places] - seen.level.T

@@ -1,11 +1,14 @@
 """A plain look at each channel of a sample alone, and the SVD scores of all pairs of markers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from gpu_restore.backends import Backend
+from gpu_restore.backends.protocol import Array
 from gpu_restore.restore.curves import Curves
 
 FEWEST_VALUES = 8
@@ -48,10 +51,25 @@ def first_look(names: Sequence[str], values: np.ndarray) -> tuple[FirstLook, Cur
     return FirstLook(places, [names[i] for i in places.tolist()], *found), every
 
 
-def pair_scores(seen: FirstLook, backend: Backend) -> np.ndarray:
-    """[i, j]: the smaller singular value of a pair's signals over the larger, from one product."""
-    signal = backend.device.to_device(seen.signal)
-    gram = backend.device.to_host(signal @ signal.T)
+def pair_scores(batch: Sequence[FirstLook], backend: Backend) -> list[np.ndarray]:
+    """For each sample, [i, j]: the smaller singular value of a pair's signals over the larger.
+
+    They come from one product for each sample, with one copy to the backend and one back.
+    """
+    device, shapes = backend.device, [seen.signal.shape for seen in batch]
+    signals = _cut(
+        device.to_device(np.concatenate([seen.signal.ravel() for seen in batch])), shapes
+    )
+    grams = device.to_host(device.xp.concatenate([(own @ own.T).ravel() for own in signals]))
+    return [_ratios(gram) for gram in _cut(grams, [(markers, markers) for markers, _ in shapes])]
+
+
+def _cut(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    edges = pairwise(accumulate(map(math.prod, shapes), initial=0))
+    return [flat[a:b].reshape(shape) for (a, b), shape in zip(edges, shapes, strict=True)]
+
+
+def _ratios(gram: np.ndarray) -> np.ndarray:
     lengths = np.sqrt(np.maximum(np.diag(gram), 1e-12))
     cosine = np.minimum(gram / lengths / lengths[:, None], 1)
     # Two columns of unit length have the squared singular values 1 + cosine and 1 - cosine.

@@ -44,8 +44,26 @@ class Gated(NamedTuple):
     controls: pd.DataFrame
 
 
+class Looks(dict[tuple, tuple]):
+    """Slides that were screened and estimated early, while later ones were still being measured.
+
+    Each is of use only if the cohort turns out to have the markers and samples that were expected.
+    """
+
+    def add(
+        self, slide: SlideCells, how: Gating, markers: list[str], samples: int, executor: Executor
+    ) -> None:
+        limit = cells_per_sample(samples)
+        found = executor.call(_look_at, how, markers, limit, executor, [slide])
+        self[slide.record.name, limit, *markers] = found
+
+
 def gate_cohort(
-    slides: list[SlideCells], how: Gating, executor: Executor, advance: Advance = ignore
+    slides: list[SlideCells],
+    how: Gating,
+    executor: Executor,
+    advance: Advance = ignore,
+    early: Looks | None = None,
 ) -> Gated:
     """The gates must be under the samples' own names."""
     markers = markers_of(slide.record.channels for slide in slides)
@@ -53,8 +71,12 @@ def gate_cohort(
     look = partial(_look_at, how, markers, limit, executor)
     # Small slides share a launch of the solver, as long as every worker gets a batch.
     sizes = [slide.record.cells * len(slide.markers) for slide in slides]
-    batches = list(batched_by(slides, sizes, min(_BATCH_VALUES, sum(sizes) / executor.workers)))
-    found = each_slide_table(look, batches, slides, executor, advance)
+    most = min(_BATCH_VALUES, sum(sizes) / executor.workers)
+    batches = [[slide] for slide in slides] if early else list(batched_by(slides, sizes, most))
+    ready = [early and early.get((own[0].record.name, limit, *markers)) for own in batches]
+    waiting = [own for own, done in zip(batches, ready, strict=True) if not done]
+    rest = iter(each_slide_table(look, waiting, slides, executor, advance))
+    found = [done or next(rest) for done in ready]
     slides, screenings, subsamples, estimates = (
         [x for own in found for x in own[i]] for i in range(4)
     )

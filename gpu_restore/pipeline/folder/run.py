@@ -16,6 +16,7 @@ from gpu_restore.executor.progress import timed
 from gpu_restore.inputs.naming import is_path, refuse_overwriting
 from gpu_restore.inputs.options import CohortCommand, Normalizing
 from gpu_restore.inputs.understood import Described, understood
+from gpu_restore.io.images.image import Image
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.results.folder import TemporaryFolder, claim, scratch
 from gpu_restore.io.results.layout import REPORT, RESERVED, RULES
@@ -145,6 +146,7 @@ def open_run(
     slides: Sequence[Input],
     corrections: Corrections,
     started: float,
+    images: Sequence[Image] = (),
 ) -> Iterator[Run]:
     metadata = _read_metadata(options.metadata)
     temporary = TemporaryFolder() if options.out is None else None
@@ -162,7 +164,9 @@ def open_run(
     with (
         claim(out, "results") as out,
         scratch(out) as work,
-        open_executor(options.backend, options.workers, options.scheduler, local) as executor,
+        open_executor(
+            options.backend, options.workers, options.scheduler, local, images
+        ) as executor,
     ):
         if not executor.call(Path.is_dir, work):  # a GPU that fails its self-check fails here too
             raise BackendError(

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from gpu_restore import __version__
+from gpu_restore.backends import get_backend
 from gpu_restore.errors import InputError
 from gpu_restore.executor.opening import open_executor
 from gpu_restore.io.results.folder import claim, scratch
@@ -21,8 +22,8 @@ from gpu_restore.steps.screen import Cleaning
 
 def apply_gates(given: ResultsFolder) -> list[str]:
     """Use the gates that the folder has saved. Returns what the user should know."""
-    # A folder from a GPU node may be looked at on a machine without one.
-    backend = "numpy" if given.info["backend"] == "numpy" else "auto"
+    # Clusters may differ between backends. But a GPU node's folder may be looked at without one.
+    backend = "numpy" if given.info["backend"] == "numpy" else get_backend().name
     with (
         claim(given.path, "results") as out,
         scratch(out) as work,

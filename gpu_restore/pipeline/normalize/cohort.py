@@ -30,7 +30,7 @@ from gpu_restore.steps.choices import Gating, markers_of, read_gating
 from gpu_restore.steps.divide import Divided, divide
 from gpu_restore.steps.screen import ARTEFACT
 from gpu_restore.steps.slide_cells import SlideCells, each_slide_table
-from gpu_restore.steps.thresholds import gate_cohort
+from gpu_restore.steps.thresholds import Looks, gate_cohort
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,12 @@ def read_choices(panels: list[list[Channel]], options: Normalizing, kept: Correc
 
 
 def normalize_cohort(
-    outcomes: Outcomes, choices: Choices, store: Store, executor: Executor, progress: bool
+    outcomes: Outcomes,
+    choices: Choices,
+    store: Store,
+    executor: Executor,
+    progress: bool,
+    early: Looks | None = None,
 ) -> Normalization:
     """Make the cohort's outputs unless they are up to date, and describe them.
 
@@ -73,7 +78,7 @@ def normalize_cohort(
     slides = [SlideCells.open(record, store.path(record, "cells")) for record in records]
     by_slide = executor.for_small_slides(sum(record.is_small for record in records))
     with bar("Thresholds", progress) as shown:
-        gated = gate_cohort(slides, how, by_slide, shown.update)
+        gated = gate_cohort(slides, how, by_slide, shown.update, early)
     divided, thresholds = divide(gated.slides, gated.thresholds), gated.thresholds
     with bar("Clusters", progress, 3) as shown:
         levels = (row for slide in divided for row in slide.thresholds)

@@ -45,8 +45,13 @@ from gpu_restore.window import Window
 _FEW_PIXELS, _FEW_PIXELS_PER_WORKER = 4096**2, 1024**2
 
 
-def quantify_slides(slides: list[Slide], how: Segmenting, run: Run) -> Outcomes:
-    """A slide that fails does not stop the others."""
+def quantify_slides(
+    slides: list[Slide],
+    how: Segmenting,
+    run: Run,
+    then: Callable[[SlideRecord], None] | None = None,
+) -> Outcomes:
+    """A slide that fails does not stop the others. `then` gets each large one that was measured."""
     most = min(_FEW_PIXELS, run.executor.workers * _FEW_PIXELS_PER_WORKER)
     # A user's segmenter may hold a model or a GPU, which should not be copied to other processes.
     movable = [] if how.segmenter else [slide for slide in slides if not slide.in_memory]
@@ -57,6 +62,8 @@ def quantify_slides(slides: list[Slide], how: Segmenting, run: Run) -> Outcomes:
         executor = for_small if slide.name in small else run.executor
         outcome = attempt(_update, slide, how.segmenting, run.store, executor, advance)
         slide.clear_caches()
+        if then and outcome[0] and not (outcome[0].reused or slide.name in small):
+            attempt(then, outcome[0])  # what goes wrong will do so again in its own stage
         return outcome
 
     with bar("Cells", run.options.progress) as shown:

@@ -61,11 +61,14 @@ def unmix_study(options: UnmixOptions) -> Unmixing:
     ]
     refuse_overwriting(folder, _OUTPUTS, sources)
     local = any(micrograph.in_memory for micrograph in study.micrographs)
+    images = [micrograph.image for micrograph in study.micrographs]
     timings: dict[str, float] = {}
     with (
         claim(folder, "unmixing") as folder,
         scratch(folder) as work,
-        open_executor(options.backend, options.workers, options.scheduler, local) as executor,
+        open_executor(
+            options.backend, options.workers, options.scheduler, local, images
+        ) as executor,
     ):
         with timed(timings, "objects"):
             outcomes = scan_images(study.micrographs, options.tile, executor, options.progress)
