@@ -1,6 +1,5 @@
 """A caller's arrays, which may lie on a GPU."""
 
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -27,11 +26,3 @@ def on_host(array: Any) -> np.ndarray:
         with array.device:  # a task's stream may be another GPU's
             array = array.get()
     return array.toarray() if hasattr(array, "toarray") else np.asarray(array)
-
-
-def like(given: Any, result: Any) -> Any:
-    """`result` on the GPU that holds `given`, if one does. It is not copied if it is there."""
-    if not is_cupy(given):
-        return result
-    with given.device:
-        return import_module("cupy").asarray(result, order="C")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 
 from gpu_restore.api.parameters import documented
+from gpu_restore.backends.backend import like
 from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.executor.opening import open_executor
-from gpu_restore.host import like
 from gpu_restore.inputs.images import open_masks, open_slides
 from gpu_restore.inputs.naming import as_names, join_panels, name_slides
 from gpu_restore.inputs.options import QuantifyOptions

@@ -13,9 +13,10 @@ import pyarrow as pa
 
 from gpu_restore.api.origin import Origin, origin_of, remember
 from gpu_restore.api.parameters import documented, takes
+from gpu_restore.backends.backend import like
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.executor.opening import open_executor
-from gpu_restore.host import is_cupy, like, on_host, wait_for
+from gpu_restore.host import is_cupy, on_host, wait_for
 from gpu_restore.inputs.naming import as_names
 from gpu_restore.inputs.options import NormalizeOptions, ThresholdOptions
 from gpu_restore.inputs.sampling import sample_name

@@ -13,6 +13,7 @@ from gpu_restore.backends.protocol.network import NetworkOps
 from gpu_restore.backends.protocol.objects import ObjectOps
 from gpu_restore.backends.protocol.segment import SegmentOps
 from gpu_restore.backends.protocol.ssc import SscOps
+from gpu_restore.host import is_cupy
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,11 @@ class Backend:
             if family not in Backend.__annotations__:
                 raise AttributeError(family)
             return import_module(f"gpu_restore.backends.{self.name}.{family}")
+
+
+def like(given: Any, result: Any) -> Any:
+    """`result` on the GPU that holds `given`, if one does. It is not copied if it is there."""
+    if not is_cupy(given):
+        return result
+    with given.device:
+        return Backend("cuda").device.to_device(result)

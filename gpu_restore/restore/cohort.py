@@ -113,7 +113,8 @@ def read_gains(own: np.ndarray, slides: np.ndarray) -> Readings:
         *np.arcsinh(values[1:]),
         *(np.arcsinh(3 * np.abs(signs[a] - signs[b])) for a, b in ((0, 1), (0, 2), (1, 2))),
         *(has, 2 * telling, 2 * share, sure, np.log1p(own["cells"]) / 3 - 2, *about),
-        *(np.log1p(totals[1].clip(0)), np.log1p(has.sum(axis=1, keepdims=True)), np.log(len(own))),
+        *(np.log1p(totals[1].clip(0)), np.log1p(has.sum(axis=1, keepdims=True))),
+        np.log(max(1, has.any(axis=1).sum())),
         *(has * (logs[1] - logs[0]) / 2, _mean(logs[1] - logs[0], telling, 0) / 2),
         *(*np.moveaxis(shape, -1, 0), *(_mean(x, telling, 0) for x in np.moveaxis(shape, -1, 0))),
     ]

@@ -40,6 +40,8 @@ def first_look(names: Sequence[str], values: np.ndarray) -> tuple[FirstLook, Cur
     varies = every.values[:, -1] > every.values[:, 0].clip(0)
     places = np.flatnonzero(varies & (every.cells[:, 0] >= FEWEST_VALUES))
     columns, curves = columns[places], Curves(every.values[places], every.below[places])
+    if not len(values):  # no channel is left, but NumPy would still warn of means over no cells
+        columns = np.empty((0, 1))
     level, spread, _ = curves.background(curves.cells)
     off_floor = curves.cells - curves.below[:, :1]
     top = curves.value_at(curves.cells - np.minimum(2 + 0.002 * curves.cells, off_floor / 4))

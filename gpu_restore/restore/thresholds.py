@@ -45,7 +45,8 @@ def conclude(
     for row, each in zip(own, estimates, strict=True):
         row[[place[marker] for marker in each.markers]] = each.numbers
     slides = np.unique([each.slide for each in estimates], return_inverse=True)[1]
-    if not slides.any():  # one table may hold one slide's cores or many slides; both are alike
+    # One table may hold one slide's cores or many slides; both are treated alike.
+    if len(set(slides[own["cells"].any(axis=1)])) == 1:
         slides = np.arange(len(slides))
     decided = cohort.decide(own, slides, settings.rule != "background")
     for each, cells, found in zip(estimates, subsamples, decided, strict=True):

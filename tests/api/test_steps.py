@@ -113,6 +113,7 @@ def test_built_in_names():
     assert list(gpu_restore.name_cells(table)) == list(positive)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_nothing_to_find():
     cells, nuclei = gpu_restore.segment(np.zeros((40, 50), np.uint16))
     table = gpu_restore.measure(np.zeros((2, 40, 50)), cells, nuclei, markers=["DAPI", "CD3"])

@@ -60,7 +60,7 @@ def test_exported_gates_that_became_an_input_are_kept(cohort, tmp_path):
 
 
 def test_a_failed_export_leaves_the_earlier_one(cohort, tmp_path, monkeypatch):
-    def fail(cohort, notes, slides, path):
+    def fail(cohort, notes, slides, path, ahead):
         path.write_text("half")
         raise OSError("No space left on device")
 

@@ -3,7 +3,6 @@
 import re
 from functools import partial
 
-import openpyxl
 import pytest
 
 from gpu_restore.errors import InputError
@@ -21,7 +20,7 @@ ABROAD = ["#NV", "#WERT!", "#N/D", "#\u00a1DIV/0!", "#\u00bfNOMBRE?", "#VALEUR !
 @pytest.fixture(params=["csv", "xlsx"])
 def save(request, write, tmp_path):
     def workbook(text):
-        book = openpyxl.Workbook()
+        book = pytest.importorskip("openpyxl").Workbook()
         for line in text.splitlines():
             book.active.append(line.split(","))
         cells = [cell for row in book.active for cell in row]
