@@ -6,7 +6,7 @@ import sys
 NAMES = (
     *("segmentation", "platforms", "steadiness", "thresholds", "artefacts", "biology"),
     *("cell_types", "paper"),
-    *("speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
+    *("scanned", "speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
     *("unmixing", "kills", "kernel_budget"),
 )
 
