@@ -112,6 +112,9 @@ def read_gains(own: np.ndarray, slides: np.ndarray) -> Readings:
     features = [
         *np.arcsinh(values[1:]),
         *(np.arcsinh(3 * np.abs(signs[a] - signs[b])) for a, b in ((0, 1), (0, 2), (1, 2))),
+        np.arcsinh(10 * np.abs(signs[0] - in_panel[0])),
+        np.log(np.sinh(2 * shape[..., 0].clip(0.01)))
+        - 3 * shape[..., 1],  # how narrow the background is
         *(has, 2 * telling, 2 * share, sure, np.log1p(own["cells"]) / 3 - 2, *about),
         *(np.log1p(totals[1].clip(0)), np.log1p(has.sum(axis=1, keepdims=True))),
         np.log(max(1, has.any(axis=1).sum())),

@@ -37,6 +37,8 @@ def cohort(rng: Random, size: int) -> tuple[int, list[Example]]:
     has_places &= not is_tidy or rng.random() < 0.5
     study = Study.draw(rng, markers, is_tidy)
     staining = Staining.draw(rng, study)
+    if size > 1 and (is_tidy or staining.readout == "raw") and rng.random() < 0.25:
+        staining.variety[4] = rng.uniform(0.5, 1.4)  # expression itself differs severalfold
     is_gated = (rng.random() < 0.6 and not is_tidy) | study.is_graded
     cells_each, slides = (
         spread(rng, 100 if is_tidy else 200, 16_000 if size < 3 else 4000),

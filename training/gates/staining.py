@@ -194,9 +194,9 @@ class Staining:
         own = glowing @ (many(rng, 2, 60, (2, self.blanks)) * self.glow.any(axis=1, keepdims=True))
         blanks = common * np.exp(rng.normal(0, 0.5 * self.noise.mean(), own.shape)) + own
         # A true and steady background is the scale on which samples are compared.
-        scale = np.log((level + self.offset) / (self.background + self.offset)) * (
-            self.readout == "raw" and self.variety[2:4].max() < 0.3
-        )
+        is_steady = self.is_tidy or (self.readout == "raw" and self.variety[2:4].max() < 0.3)
+        offset = self.offset * (self.readout == "raw")
+        scale = np.log((level + offset) / (self.background + offset)) * is_steady
         gain = np.exp(log_gain)
         return Measured(
             values * gain,
