@@ -6,7 +6,7 @@ from typing import Protocol
 
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.channel_names import parse
-from gpu_restore.markers.names import counted, some
+from gpu_restore.markers.names import counted, key, some
 
 _MOST_NAMES, _MOST_KINDS = 60, 3
 
@@ -25,7 +25,11 @@ def understood(slides: Sequence[Described]) -> list[str]:
     if rest := sum(count for _, count in kinds[_MOST_KINDS:]):
         lines.append(f"{counted(rest, 'slide')} of other kinds")
     uses = Counter(c.name for slide in slides for c in slide.channels if c.marker)
-    lines.append(f"Markers ({len(uses)}): {some(list(uses), _MOST_NAMES)}")
+    known = {name: parse(name).known for name in uses}
+    shown = [f"{n} = {k.name.upper()}" if k and k.name != key(n) else n for n, k in known.items()]
+    lines.append(f"Markers ({len(uses)}): {some(shown, _MOST_NAMES)}")
+    if unknown := [name for name in uses if not known[name]]:
+        lines.append(f"Not recognised, so judged by values alone: {some(unknown, _MOST_NAMES)}")
     if partial := [name for name, count in uses.items() if count < len(slides)]:
         lines.append(f"Not on every slide: {some(partial, 10)}")
     aside: dict[str, dict[str, None]] = defaultdict(dict)
@@ -45,5 +49,9 @@ def _why_no_marker(channel: Channel, backgrounds: set[str | None]) -> str:
         return "DNA"
     if channel.name in backgrounds:
         return "subtracted as background"
-    by_name = {"blank": "blank or control", "dye": "a dye with no antibody"}
+    by_name = {
+        "blank": "blank or control",
+        "dye": "a dye with no antibody",
+        "element": "an element or noise",
+    }
     return by_name.get(parse(channel.name).kind, "left out, or used to find the cells")

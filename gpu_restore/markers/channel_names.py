@@ -1,7 +1,8 @@
 """The one parser of channel names, for lineages, stains, blanks, files and table columns alike.
 
 Instruments and people decorate a marker's name with dyes, metals, dilutions, cycles and more:
-`Er(170)_170Er-CD3`, `CD45_200_TRITC`, `cyc002_ch002_CD8`. This finds the marker among them.
+`Er(170)_170Er-CD3`, `CD45_200_TRITC`, `cyc002_ch002_CD8`. Those that tell something of the channel
+are read and taken off. `search.py` then finds a known marker in what is left.
 """
 
 import re
@@ -9,13 +10,17 @@ import unicodedata
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-Kind = Literal["marker", "dna", "blank", "dye"]  # a dye: nothing but a dye, filter or metal
+from gpu_restore.markers.search import Known, find_marker, spelt
+
+# A dye: nothing but a dye, filter or metal. An element: the tissue's or the slide's own, by mass.
+Kind = Literal["marker", "dna", "blank", "dye", "element"]
 
 
 class ChannelName(NamedTuple):
     marker: str  # as it is spelt in the name; the whole name if it has none
     kind: Kind
-    label: str = ""  # the dye or metal
+    known: Known | None = None
+    is_plain: bool = False  # a known marker, with nothing beside it that is not understood
     is_metal: bool = False  # so the panel was imaged at once, by mass, and has no cycles
     cycle: int | None = None
     region: str = ""  # of the slide, where a file's name says
@@ -49,7 +54,13 @@ _MASS = r"(?:8\d|9\d|1\d\d|20\d)"
 # In the elements' own letter case, or cadmium would take CD112 and tin the clone SN110.
 _METAL = (
     rf"(?-i:(?:{_ELEMENTS})\({_MASS}\)|{_MASS}(?:{_ELEMENTS})(?:Di)?"
-    rf"|(?!Cd\d+(?!\d|Di))(?:{_ELEMENTS}){_MASS}(?:D[id])?)"
+    rf"|(?!Cd\d+(?!\d|Di))(?:{_ELEMENTS}){_MASS}(?:D[id])?)|(?:{_ELEMENTS}){_MASS}Di"
+)
+# MIBI's other channels. Of the elements with one letter, only their own masses: P62 is a protein.
+_ELEMENT = re.compile(
+    r"\d*[ _]?(Na|Mg|Al|Si|Cl|Ca|Ti|Mn|Fe|Co|Ni|Cu|Zn|Se|Br|Mo|Ag|Ta|Au|Hg)[ _(-]?(\d{2,3}\)?)?"
+    r"|[CNOPSK]|12C|14N|16O|31P|32S|39K|C12|N14|O16|P31|S32|K39"
+    r"|(chan|mass)_\d{2,3}|(?i:noodle|noise)"
 )
 _DYE = (
     r"(?:opal(?:.?polaris)?|alexa(?:.?fluor)?|af|a|atto|cf|dylight|dl|argo(?:.?fluor)?|e(?:fluor|f)?|bv)"
@@ -63,10 +74,10 @@ _PART = r"cell|nucleus|nuclear|nuclei|cytoplasm|cyto|membrane"
 
 # Each is taken off in turn, again and again, for as long as something is left.
 _DECORATIONS = [
-    _pattern(rf"^(?P<label>{_METAL})(?:{_EDGE}+(?=\w)|(?=(?-i:[A-Z][A-Z\d])))"),
+    _pattern(rf"^\d*?(?P<label>{_METAL})(?:{_EDGE}+(?=\w)|(?=(?-i:[A-Z][A-Z\d])))"),
     _pattern(rf"{_EDGE}*[(\[](?P<label>[^()\[\]]*)[)\]]$"),
     _pattern(
-        rf"(?:{_EDGE}+|(?<=\d))(?P<label>{_METAL})$|(?P<glued>(?-i:(?:{_ELEMENTS}){_MASS}Di))$"
+        rf"(?:{_EDGE}+|(?<=[\d)]))(?P<label>{_METAL})$|(?P<glued>(?-i:(?:{_ELEMENTS}){_MASS}Di))$"
     ),
     _pattern(rf"^(?:\d{{1,2}}{_EDGE}+)?(?P<label>{_DYE}|apc){_EDGE}+(?=\w)"),
     _pattern(
@@ -74,36 +85,43 @@ _DECORATIONS = [
         rf"|(?:{_WAVELENGTH})(?: ?nm)?)$"
     ),
     _pattern(rf"^(?:anti|{_TAG}(?<!cy\d)(?=_)|{_RUN}|\d{{1,3}}(?=_)){_EDGE}+(?=\w)"),
-    _pattern(rf"(?:_{_TAG}|_(?:{_PART})| - .*)$"),
+    _pattern(rf"(?:_{_TAG}|_(?:{_PART})| - (?P<note>.*))$"),
 ]
 
 # These match the words of a marker's name, in lower case and joined by spaces.
 _STAIN = re.compile(
     r"\b(dapi(r|c|ch|cy|cyc|cycle|round)?|hoe?chst|hoescht|h 33(342|258)|draq [57]|iridium"
-    r"|intercalator"
+    r"|intercalator|(?<!ds )dna [1-9]"
     r"|ir 19[13]|19[13] ir|syto \d+|sytox\w*|to ?pro 3|[ty]o[ty]o [13]|nuc ?blue|propidium)\b"
 )
 _NUMBERING = r"(\d+|[a-z]|ch|cy|cyc|cycle|round|channel|stain|nd|st|rd|th)"
 # The word alone, or DNA-PKcs and DNA ligase would be stains.
 _DNA = re.compile(rf"({_NUMBERING} )*(dna[rc]?|nuclei|nucleus|nuclear)( {_NUMBERING})*")
 _COLOUR = r"blue|green|yellow|orange|red|far|uv|nir"
+_HOST = r"(goat|gt|rabbit|rbt?|mouse|ms|rat|donkey|hamster|sheep|chicken|normal)"
+# An antibody's class with its animal, or a class that people lack. Human IgG and IgG4 are markers.
+_CLASS = r" ?ig ?[gmy]( \d+| [a-ck\u03ba]| kappa)*"
+_ISOTYPE = rf"(anti )?({_HOST} ?|[mr]){{1,2}}{_CLASS}|(?=.*( 2 [a-c]| k|\u03ba)){_CLASS}|mopc.*"
 _BESIDE = (
     rf"({_NUMBERING}|{_COLOUR}|opal|alexa|fluor|fitc|tritc|texas|sample|negative|neg|only|anti"
-    r"|goat|rabbit|mouse|rat|donkey|ig ?g)"
+    rf"|{_HOST}|ig ?g)"
 )
 _CONTROL = (
-    r"(af|autofluo|autofl|background|bckg|bkgd|bkg|bg|bleach|bleached|control|ctrl|secondary)"
+    r"(af|autofluo|autofl|background|bckg|bkgd|bkg|bg|bleach|bleached|controls?|ctrl?|secondary"
+    r"|iso|no primary|no ab|neg|negative)"
 )
 _BLANK = re.compile(
-    r"\b(blank|empty|unused|unstained|autofluorescence|isotype|masks?|segmentation)\b"
+    r"\b(blank|empty|unused|unstained|auto ?fluorescence|masks?|segmentation)\b"
     # These only with no antibody's name beside them: `CD3 background removed` is a marker.
     rf"|^({_BESIDE} )*{_CONTROL}( ({_BESIDE}|{_CONTROL}))*$"
-    r"|^(none|na|n a|(anti )?(goat|rabbit|mouse|rat|donkey) ig ?g)( \d+)*$"
+    rf"|^(none|na|n a|{_ISOTYPE})( \d+)*$"
     r"|^(\d+ )?(ar ?ar|xe)( \d+)?\b"  # a mass cytometer's carrier gas
 )
 _ONLY_LABEL = _pattern(
     rf"(?:{_DYE}|{_METAL}|(?:{_WAVELENGTH})(?: ?nm)?)(?:{_EDGE}*(?:\d{{1,2}}|{_TAG}))?"
 )
+_NO_TARGET = re.compile(r"\b(iso ?type|fmo|(iso|ig ?g( \w)*|rea( s)?) (control|ctrl?))\b")
+_ANY_METAL = _pattern(rf"(?<![a-z])(?![YI]\d)(?:{_METAL})(?![a-z\d])")  # Y188 is a clone
 _LONGEST = 300  # characters; no real name is longer, and the patterns would be slow on one
 
 
@@ -114,18 +132,25 @@ def parse(name: str) -> ChannelName:
     text = left if colon and left == right else text  # FCS exports repeat a name so
     found = next(filter(None, (convention.fullmatch(text) for convention in _CONVENTIONS)), None)
     said = {part: value for part, value in found.groupdict().items() if value} if found else {}
-    marker, labels = _undecorated(said.get("marker") or said.get("label") or text)
+    text = said.get("marker") or said.get("label") or text
+    bare, labels = _undecorated(text)
     labels += [said["label"]] if "label" in said else []
-    metals = [
-        label for label in (*labels, marker) if re.fullmatch(rf"{_METAL}|Ir|Pt|{_MASS}", label)
-    ]
+    is_metal = any(re.fullmatch(rf"{_METAL}|Ir|Pt|{_MASS}", label) for label in (*labels, bare))
     # In a file's name the label is only the filter, and DAPI's may serve an antibody too.
-    kind = "blank" if "blank" in said else _kind(marker, [] if said else labels)
+    kind = _kind(bare, [] if said or spelt(bare) else labels)
+    kind = "blank" if "blank" in said or _NO_TARGET.search(" ".join(words(text))) else kind
+    marker, known = bare, None
+    # What was taken off may have been the marker itself, as in `Opal 520 (CD8)`.
+    for place in () if kind in ("dna", "blank") else (text if spelt(text) else bare, *labels):
+        if (hit := find_marker(place))[1]:
+            (marker, known), kind = hit, "marker"
+            break
     return ChannelName(
         marker,
         kind,
-        next(iter(metals + labels), ""),
-        bool(metals),
+        known,
+        bool(spelt(text) or spelt(re.sub(r"_\d\d?$", "", bare))),
+        is_metal or bool(_ANY_METAL.search(text)),
         int(said["cycle"]) if "cycle" in said else None,
         said.get("region", "") + said.get("part", ""),
         "region" in said,
@@ -159,4 +184,6 @@ def _kind(marker: str, labels: list[str]) -> Kind:
         return "dna"
     if _ONLY_LABEL.fullmatch(marker) and not _BLANK.search(spaced.removeprefix("af ")):
         return "dye"
+    if _ELEMENT.fullmatch(marker):
+        return "element"
     return "blank" if _BLANK.search(spaced) else "marker"

@@ -1,57 +1,25 @@
-"""What is generally known of common markers: their spellings, lineages and compartments."""
+"""What is generally known of common markers: their lineages and compartments."""
 
-import re
-import tomllib
 from collections.abc import Collection
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 from gpu_restore.markers.channel import SUFFIXES, Channel
 from gpu_restore.markers.channel_names import parse
-from gpu_restore.markers.names import key
-
-TABLES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-_ANY = frozenset(cells for group in TABLES["lineages"] for cells in group["cells"])
+from gpu_restore.markers.search import ANY, TABLES, Known
 
 
-class Known(NamedTuple):
-    name: str
-    lineages: frozenset[str]
-    defines_control: bool
-
-
-KNOWN = {
-    spelling: Known(spellings.split("|")[0], frozenset(group["cells"]), kind == "controls")
-    for group in [*TABLES["lineages"], {"cells": _ANY, "others": TABLES["states"]}]
-    for kind in ("controls", "others")
-    for spellings in group.get(kind, ())
-    for spelling in spellings.split("|")
-}
-
-
-def _spellings(name: str) -> list[str]:
-    # A name that a panel repeats ends in its number.
-    keys = [key(name), key(parse(re.sub(r"_\d\d?$", "", name)).marker), key(parse(name).marker)]
-    # KRT8, Keratin 8 and Cytokeratin-8 are CK8, and CK8/18 is one antibody.
-    return [
-        "ck" + found[1].replace(" ", "")
-        if (found := re.fullmatch(r"(?:cytokeratin|keratin|krt|ck)(\d[\d ]*)", text))
-        else text
-        for text in keys
-    ]
-
-
-@lru_cache(maxsize=4096)
 def recognize(name: str) -> Known | None:
-    return next((KNOWN[text] for text in _spellings(name) if text in KNOWN), None)
+    """The marker in a name, if it is known which cells have it."""
+    known = parse(name).known
+    return known if known and known.lineages else None
 
 
 @lru_cache(maxsize=1 << 16)
 def exclusive(marker: str, partner: str) -> bool | None:
     """Whether cells that express `partner` are a negative control for `marker`; None if unknown."""
     first, second = recognize(marker), recognize(partner)
-    if (first and first.lineages == _ANY) or (second and second.lineages == _ANY):
+    if (first and first.lineages == ANY) or (second and second.lineages == ANY):
         return False
     if first is None or second is None:
         return None
@@ -81,9 +49,9 @@ def habits_of(name: str) -> Habits:
         return Habits()
     shares, cells = TABLES["usual_shares"], known.lineages
     of_lineages = sum(shares[lineage] for lineage in cells) * (1 if known.defines_control else 0.4)
-    usual = shares.get(known.name, shares["states"] if cells == _ANY else of_lineages)
+    usual = shares.get(known.name, shares["states"] if cells == ANY else of_lineages)
     kinds = cells <= set(TABLES["parenchyma"]), cells <= set(TABLES["with_strands"])
-    return Habits(True, cells == _ANY, known.name in TABLES["nuclear"], *kinds, usual)
+    return Habits(True, cells == ANY, known.name in TABLES["nuclear"], *kinds, usual)
 
 
 def compartment_of(channel: Channel, available: Collection[str]) -> str:
@@ -91,9 +59,8 @@ def compartment_of(channel: Channel, available: Collection[str]) -> str:
 
     Where the table lacks that compartment, the nearest that it has.
     """
-    known = recognize(channel.name)
-    names = [known.name] if known else _spellings(channel.name)
-    if any(name in TABLES["nuclear"] for name in names):
+    known = parse(channel.name).known
+    if known and known.name in TABLES["nuclear"]:
         order = ["nucleus", "cell", "ring", "membrane"]
     else:
         order = ["cell", "ring", "membrane", "nucleus"]

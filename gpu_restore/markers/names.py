@@ -2,27 +2,15 @@
 
 import difflib
 import re
-import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 
-from gpu_restore.errors import InputError
+from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.markers.channel_names import parse
+from gpu_restore.markers.search import key
 
 RENAMED = "_channel"  # follows the name of a channel that is called like one of our columns
-_GREEK = {
-    ord(letter): unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
-    for letter in "\u03b1\u03b2\u03b3\u03b4\u03b5\u03b6\u03ba\u03bb"
-}
-
-
-@lru_cache(maxsize=8192)
-def key(name: str) -> str:
-    """A name without case or punctuation. `CD3_1` keeps its break, or it would be `CD31`."""
-    text = unicodedata.normalize("NFKC", name).casefold().translate(_GREEK)
-    text = re.sub(r"[\W_]+", " ", text)
-    return re.sub(r"(?<!\d) | (?!\d)", "", text) or name
 
 
 def distinct(names: Sequence[str]) -> list[str]:
@@ -79,6 +67,20 @@ def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") ->
     nearest = [by_key[k] for k in difflib.get_close_matches(key(name), by_key, n=3, cutoff=0)]
     hint = f"the nearest are {', '.join(nearest)}" if nearest else "the input has none"
     raise InputError(f"{where}: unknown {kind} {name!r}; {hint}.")
+
+
+def warn_of_unknown(markers: Sequence[str], has_types: bool) -> None:
+    """Cells must not all be `Unknown` without a word, nor most of a panel go unused."""
+    unknown = [name for name in markers if not parse(name).known]
+    if markers and (not has_types or 2 * len(unknown) > len(markers)):
+        warnings.warn(
+            f"{len(markers) - len(unknown)} of {counted(len(markers), 'marker')} recognised, so "
+            f"{'few' if has_types else 'no'} cell types can be named"
+            + (f"; say what {some(unknown)} stand for with --markers, or" if unknown else ";")
+            + " give your own types with --cell-types.",
+            InputWarning,
+            stacklevel=2,
+        )
 
 
 def some(names: Sequence[str], most: int = 5) -> str:

@@ -7,8 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from gpu_restore.markers.channel_names import parse
-from gpu_restore.markers.lineages import recognize
-from gpu_restore.markers.names import key
+from gpu_restore.markers.names import warn_of_unknown
 from gpu_restore.phenotype.cell_types import ROOT
 
 _TYPES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
@@ -19,7 +18,7 @@ def built_in_rules(markers: Sequence[str], in_all: Collection[str]) -> pd.DataFr
 
     A slide that lacks a marker which speaks against a type still has that type, as it would alone.
     """
-    known = {m: found.name if (found := recognize(m)) else key(parse(m).marker) for m in markers}
+    known = {m: found.name for m in markers if (found := parse(m).known)}
 
     def listed(name: str, under: str) -> list[str]:
         return [marker for marker in known if known[marker] in _TYPES[name].get(under, ())]
@@ -43,5 +42,6 @@ def built_in_rules(markers: Sequence[str], in_all: Collection[str]) -> pd.DataFr
             rule = dict.fromkeys(own, "anypos" if len(set(own)) > 1 else "pos")
             rule |= {m: "neg" if m in in_all else "notpos" for m in listed(name, "unless")}
             rows.append({"parent": parent, "name": name} | rule)
+    warn_of_unknown(markers, has_types=bool(rows))
     used = [marker for marker in markers if any(marker in row for row in rows)]
     return pd.DataFrame(rows, columns=["parent", "name", *used]).fillna("")

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from gpu_restore.markers.lineages import KNOWN, TABLES, Habits, exclusive, habits_of, implies
+from gpu_restore.markers.lineages import Habits, exclusive, habits_of, implies
+from gpu_restore.markers.search import KNOWN, TABLES
 from training.chance import SIDE, Random, pattern_index, patterns, spread
 
 LINEAGES = [*dict.fromkeys(c for group in TABLES["lineages"] for c in group["cells"]), "other"]
 _USUAL = np.array([TABLES["usual_shares"].get(name, 0.15) for name in LINEAGES])
-_MARKERS = {known.name: known for known in KNOWN.values()}
+_MARKERS = {known.name: known for known in KNOWN.values() if known.lineages}
 _FAVOURITES = {
     *("panck", "ecad", "cd45", "cd3", "cd4", "cd8", "foxp3", "cd20", "cd68", "cd163", "cd31"),
     *("sma", "vim", "ki67", "pd1", "pdl1", "cd11c", "cd11b", "gzmb"),

@@ -24,14 +24,14 @@ _ALIASES = {
     "cycle": "cycle_number",
     "exposure_time": "exposure",
     "filter": "channel",
-    "dye": "channel",
+    **dict.fromkeys(["dye", "column"], "channel"),
 }
 
 
 class Listing(NamedTuple):
     where: str
     channels: list[Channel]  # only what the list says: DNA and blanks are not yet told apart
-    dyes: list[str]  # each channel's dye or metal, or ""
+    dyes: list[str]  # each channel's dye, metal or name in a table, or ""
 
 
 def read_markers(source: Any) -> Listing:

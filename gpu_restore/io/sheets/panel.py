@@ -1,19 +1,20 @@
 """Which channels there are, and which of them are markers."""
 
-import os
 import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+from itertools import product
 from typing import Any
 
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.sheets.markers import Listing, read_markers
 from gpu_restore.markers.channel import SUFFIXES, Channel
-from gpu_restore.markers.channel_names import parse
-from gpu_restore.markers.lineages import recognize
+from gpu_restore.markers.channel_names import ChannelName, parse
 from gpu_restore.markers.names import RENAMED, channel_matches, distinct, key, lookup
+from gpu_restore.markers.search import CHANGES_NEXT, KNOWN
 
 OWN_COLUMNS = (
     *("CellID", "Sample", "X_centroid", "Y_centroid", "Area", "MajorAxisLength"),
@@ -73,7 +74,7 @@ def check_length(listing: Listing, count: int, where: str) -> None:
 def finish_panel(drafts: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:
     """Give each channel a usable name, and tell DNA, blanks and cycles from the names."""
     typed = [draft.name.strip() or f"Channel {i + 1}" for i, draft in enumerate(drafts)]
-    given = _without_run_name(typed)
+    given = _without_decoration(tuple(typed))
     names, parsed = distinct(given), [parse(name) for name in given]
     dna = [draft.dna or each.kind == "dna" for draft, each in zip(drafts, parsed, strict=True)]
     cycles = [draft.cycle for draft in drafts]
@@ -81,37 +82,63 @@ def finish_panel(drafts: Sequence[Channel], exclude: Sequence[str]) -> list[Chan
         cycles = [each.cycle for each in parsed]
     if all(cycle is None for cycle in cycles) and not any(each.is_metal for each in parsed):
         cycles = _cycles(dna)
-    # A bare dye among antibodies is a channel with none; among other dyes it is all that we know.
-    kinds = [each.kind for each in parsed]
-    gated = ("marker",) if kinds.count("marker") > kinds.count("dye") else ("marker", "dye")
     renamed = dict(zip(distinct(typed), _free_names(names), strict=True))
     backgrounds = {draft.background for draft in drafts}
     channels = [
         replace(
             draft,
             name=renamed[name],
-            marker=draft.marker and kind in gated and not (stain or name in backgrounds),
+            marker=draft.marker and gated and not (stain or name in backgrounds),
             dna=stain,
             cycle=cycle,
             background=renamed.get(draft.background or ""),
         )
-        for draft, name, kind, stain, cycle in zip(drafts, renamed, kinds, dna, cycles, strict=True)
+        for draft, name, gated, stain, cycle in zip(
+            drafts, renamed, _are_antibodies(parsed), dna, cycles, strict=True
+        )
     ]
     return without(channels, exclude)
 
 
-def _without_run_name(names: list[str]) -> list[str]:
-    """Drop a beginning that all antibodies share, if the markers can be known only without it."""
-    antibodies = [name for name in names if parse(name).kind == "marker"]
-    shared = os.path.commonprefix(antibodies)  # noqa: RUF071 (these are no paths)
+def _are_antibodies(names: list[ChannelName]) -> list[bool]:
+    """A bare dye or metal among antibodies has none; among its like it is all that we know."""
+    kinds, has_known = Counter(each.kind for each in names), any(each.known for each in names)
+    # C, P and K are elements only beside the likes of Au.
+    by_mass = has_known and any(each.kind == "element" and each.marker[1:] for each in names)
+    gated = {"marker": True, "element": not by_mass, "dye": kinds["marker"] <= kinds["dye"]}
+    return [
+        gated.get(each.kind, False) and not (has_known and each.is_metal and each.kind == "dye")
+        for each in names
+    ]
 
-    def known(cut: int) -> int:
-        return sum(recognize(name[cut:]) is not None for name in antibodies)
 
-    cut = max(range(len(shared) + 1), key=known)
-    if cut < 3 or known(cut) < known(0) + 2:
-        return names
-    return [name.removeprefix(shared[:cut]).lstrip(" _-:.") or name for name in names]
+@lru_cache(maxsize=64)  # the slides of a cohort have the same names
+def _without_decoration(names: tuple[str, ...]) -> list[str]:
+    """Drop the beginning and the ending that most antibodies share round their markers."""
+    sides = [name.lower().partition(text) for name in names for text in KNOWN]
+    antibodies = [name.lower() for name in names if parse(name).kind == "marker"] or [
+        name.lower() for name in names
+    ]
+    starts, ends = (
+        [
+            text
+            for text, _ in Counter(each[side] for each in sides if each[1]).most_common(4)
+            if 2 * sum(has(name, text) for name in antibodies) > len(antibodies)
+            and not CHANGES_NEXT.search(text)
+        ]
+        for side, has in ((0, str.startswith), (2, str.endswith))
+    )
+
+    def cut(start: str, end: str) -> list[str]:
+        ends = re.compile(rf"^{re.escape(start)}[ _:.-]*|[ _:.-]*{re.escape(end)}$", re.IGNORECASE)
+        return [ends.sub("", name) or name for name in names]
+
+    def plain(panel: Sequence[str]) -> int:
+        return sum(parse(name).is_plain for name in panel)
+
+    panels = [cut(*each) for each in product(["", *starts], ["", *ends])]
+    best = max(panels, key=lambda panel: plain(panel) * (len(set(panel)) == len(set(names))))
+    return best if plain(best) >= plain(names) + 2 else list(names)  # one may be chance
 
 
 def without(channels: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:

@@ -17,7 +17,8 @@ from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets.numerals import is_missing
 from gpu_restore.io.sheets.plain_data import gates_sheet, pairs_sheet, rules_sheet
 from gpu_restore.io.sheets.sheet import Sheet, SheetSource, read_sheet, write_sheet
-from gpu_restore.markers.names import channel_matches, key, lookup
+from gpu_restore.markers.channel_names import parse
+from gpu_restore.markers.names import channel_matches, key, lookup, matches
 
 RULE_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg", "notpos")
 
@@ -60,7 +61,9 @@ def _listed_pairs(sheet: Sheet) -> Iterator[tuple[int, str, str]]:
 
 def _several(text: str, markers: Sequence[str]) -> list[str]:
     """The names in one cell, which may be a list."""
-    if channel_matches(text, markers):
+    # A marker is found among any words, so a list that has one would pass for that marker.
+    may_be_list = parse(text).known and not parse(text).is_plain
+    if matches(text, markers) or (channel_matches(text, markers) and not may_be_list):
         return [text]
     if is_missing(text):
         return []

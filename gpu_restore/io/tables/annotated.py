@@ -15,7 +15,9 @@ from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.sheets.delimited import PADDING, check_file, unreadable
 from gpu_restore.io.tables.bookkeeping import find_column
 from gpu_restore.io.tables.frames import FrameSource, dense
-from gpu_restore.io.tables.spellings import GENERAL, find_positions
+from gpu_restore.io.tables.positions import named_positions
+from gpu_restore.io.tables.source import HEAD_ROWS
+from gpu_restore.io.tables.spellings import GENERAL
 
 
 class AnnDataSource:
@@ -27,7 +29,8 @@ class AnnDataSource:
         with self._open() as data:
             self._matrix(data)
             self.variables = [str(name).strip(PADDING) for name in data.var_names]
-            self.names = self.variables + FrameSource(_annotations(data)).names
+            self._head = FrameSource(_annotations(data)[:HEAD_ROWS].copy())
+            self.names = self.variables + self._head.names
 
     @contextmanager
     def _open(self) -> Iterator[anndata.AnnData]:
@@ -73,6 +76,10 @@ class AnnDataSource:
     def first(self, column: int) -> str:
         return ""
 
+    def numbers(self, column: int) -> np.ndarray:
+        column -= len(self.variables)  # which are never positions
+        return self._head.numbers(column) if column >= 0 else np.full(self._head.rows, np.nan)
+
     def measured(self, columns: Sequence[int]) -> list[int]:
         return [index for index in columns if index < len(self.variables)]
 
@@ -93,7 +100,7 @@ def _annotations(data: anndata.AnnData) -> pd.DataFrame:
     names = [str(name) for name in obs.columns]
     if find_column(GENERAL.id, names) is None:
         obs["CellID"] = data.obs_names.to_numpy()
-    if not find_positions(names)[0] and "spatial" in data.obsm:
+    if not named_positions(names)[0] and "spatial" in data.obsm:
         points: np.ndarray = np.asarray(data.obsm["spatial"])
         if points.ndim == 2 and points.shape[1] >= 2:
             obs["X_centroid"], obs["Y_centroid"] = points[:, 0], points[:, 1]

@@ -13,15 +13,19 @@ GROUP_NAMES = tuple(
     for end in ("", "id", "name")
 )
 
-# No marker has one of these words in its name.
-_ANYWHERE = words("""
-    area areas perimeter centroid eccentricity solidity extent orientation circularity roundness
-    convexity compactness diameter radius caliper feret axis length width height volume shape
+# No marker has one of these words in its name. A position's name may have one of the first kind.
+_PLACES = words("""
+    centroid position coord coords coordinate coordinates location slide roi fov tile region scene
+    image axis
+""")
+_ANYWHERE = _PLACES + words("""
+    area areas perimeter eccentricity solidity extent orientation circularity roundness
+    convexity compactness diameter radius caliper feret length width height volume shape
     size bbox euler moments inertia distance dist density neighbors neighbours neighborhood
-    neighbourhood position coord coords coordinate coordinates location xmin xmax ymin ymax
+    neighbourhood xmin xmax ymin ymax
     cluster clusters metacluster leiden louvain kmeans phenograph flowsom umap tsne pca
     phenotype celltype classification classifier annotation category label labels
-    batch slide sample patient donor subject specimen roi fov tile region scene image tma
+    batch sample patient donor subject specimen tma
     replicate condition treatment timepoint cohort experiment dataset barcode unnamed index idx
     confidence probability prob score ratio fraction percent excluded qc doublet outlier quality
     hull concavities convex touching zernike dice homogeneity formfactor granularity texture
@@ -60,6 +64,12 @@ def is_descriptive(name: str) -> bool:
     """Whether the name has a word, such as area or batch, that no marker's has."""
     # Akoya calls its autofluorescence channel `Sample AF`.
     return key(name) != "sampleaf" and any(word in _ANYWHERE for word in _stems(name))
+
+
+def is_no_place(name: str) -> bool:
+    """Whether it is a size, a score or an embedding, which may come as x and y too."""
+    stems = [*_stems(name), key(name)[:4]]  # tSNE falls into two words
+    return any(word in _ANYWHERE and word not in _PLACES for word in stems)
 
 
 def is_bookkeeping(name: str) -> bool:

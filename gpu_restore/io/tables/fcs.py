@@ -1,6 +1,7 @@
 """Cell tables in FCS, as the CODEX processor and histoCAT write them."""
 
 import struct
+import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -36,7 +37,13 @@ class FcsSource(FrameSource):
 
     def _read(self) -> pd.DataFrame:
         try:
-            data = flowio.FlowData(str(self.path))
+            # Many programs write an offset one too high. The count of cells shows any worse fault.
+            with warnings.catch_warnings(action="ignore"):
+                data = flowio.FlowData(
+                    str(self.path), ignore_offset_error=True, ignore_offset_discrepancy=True
+                )
+            if len(data.events) != data.event_count * data.channel_count:
+                raise ValueError(f"it does not hold its {data.event_count} cells")
             names = list(map(_name, data.pnn_labels, data.pns_labels))
             return pd.DataFrame(data.as_array(), columns=names)
         except (FlowIOException, OSError, EOFError, LookupError, ValueError, struct.error) as error:

@@ -35,6 +35,9 @@ class FrameSource:
     def first(self, column: int) -> str:
         return next(map(as_text, self.head(column)), "")
 
+    def numbers(self, column: int) -> np.ndarray:
+        return pd.to_numeric(self.head(column), errors="coerce").to_numpy(float, na_value=np.nan)
+
     def at(self, row: int) -> str:
         return f"{self.where}, row {row + 1}"
 

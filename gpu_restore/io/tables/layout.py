@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,13 +10,14 @@ from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.sheets.markers import Listing
 from gpu_restore.io.sheets.panel import check_length, finish_panel, is_dna, is_numbered, without
 from gpu_restore.io.tables import spellings
-from gpu_restore.io.tables.bookkeeping import find_column, is_bookkeeping
+from gpu_restore.io.tables.bookkeeping import find_column
+from gpu_restore.io.tables.patterns import general_intensities, refuse_unclear
+from gpu_restore.io.tables.positions import axis_pairs, named_positions, plane_of
 from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.spellings import GENERAL, Intensity, Tool
 from gpu_restore.limits import CHANNELS, COLUMNS, require_at_most
 from gpu_restore.markers.channel import SUFFIXES, Channel
 from gpu_restore.markers.channel_names import parse
-from gpu_restore.markers.lineages import recognize
 from gpu_restore.markers.names import channel_matches, distinct, key, lookup
 
 
@@ -63,7 +64,12 @@ def find_layout(
             None,
         )
     identity = find_column([*tool.id, *GENERAL.id], names)
-    x, y = spellings.find_positions(names)
+    x, y = named_positions(names)
+    if not x and not own:
+        bare = (i for i in spelt if spelt[i].name == names[i] and not parse(names[i]).known)
+        taken = {*spelt, *{sample, identity} - {None}} - {*(() if listing or tool.name else bare)}
+        if plane := plane_of(source, names, taken):
+            x, y = plane[:1], plane[1:]
     spelt = {i: each for i, each in spelt.items() if i not in (sample, identity, *x, *y)}
 
     found = _own_channels(own, names) if own else _channels(source, tool, spelt)
@@ -77,8 +83,6 @@ def find_layout(
     drafts = [one.channel for one in found]
     if listing is not None:
         drafts = _apply(listing, found, source.where)
-    elif tool is GENERAL and not own:
-        _refuse_unknown_spelling([draft.name for draft in drafts], source.where)
     channels = without(drafts, exclude) if own and not listing else finish_panel(drafts, exclude)
     intensities = {
         channel.column(compartment): one.columns[compartment]
@@ -114,7 +118,11 @@ def _intensities(
     source: Source, names: list[str], listing: Listing | None
 ) -> tuple[Tool, dict[int, Intensity]]:
     tool, spelt = spellings.find_tool(names, source.where)
-    # One column in a tool's spelling may be chance.
+    # Names that still hold a compartment or a statistic fit the tool's spelling by chance.
+    left = general_intensities({i: each.name for i, each in spelt.items()}).values()
+    if 2 * sum(each[1:] != ("cell", None) for each in left) >= len(spelt) and not tool.signature:
+        spelt = {}
+    # So may a single column.
     if len(spelt) < 2 and len(plain := _plain(source, names, listing)) > len(spelt):
         return GENERAL, {i: each for i, each in plain.items() if i not in spelt}
     return tool, spellings.one_statistic(spelt)
@@ -123,22 +131,21 @@ def _intensities(
 def _plain(source: Source, names: list[str], listing: Listing | None) -> dict[int, Intensity]:
     """Columns that the user lists, and those that neither name nor values give away."""
     listed = {key(channel.name) for channel in listing.channels} if listing else set()
-    exported = {f"{name}_normalized" for name in names}  # by our export to CSV
+    listed |= {key(dye) for dye in listing.dyes if dye} if listing else set()
+    named = {i: Intensity(n, "cell", None) for i, n in enumerate(names) if key(n) in listed}
+    others = {f"{name}_normalized" for name in names}  # by our export to CSV
+    others |= {names[i] for pair in axis_pairs(names) for i in pair}
     known = {key(name) for name in (*GENERAL.id, *GENERAL.sample)}
-    free = {
-        i: name for i, name in enumerate(names) if name not in exported and key(name) not in known
-    }
-    plain = spellings.general_intensities(free)
-    plain |= {i: Intensity(name, "cell", None) for i, name in free.items() if key(name) in listed}
-    named = [i for i in plain if key(plain[i].name) in listed]
-    likely = [i for i in plain if i not in named and not is_bookkeeping(plain[i].name)]
-    require_at_most(
-        len({plain[i].name for i in likely}),
-        2 * CHANNELS,
-        "columns that could be channels",
-        source.where,
-    )
-    return spellings.one_statistic({i: plain[i] for i in sorted(named + source.measured(likely))})
+    free = {i: n for i, n in enumerate(names) if n not in others and key(n) not in known}
+    plain = general_intensities({i: name for i, name in free.items() if i not in named})
+    channels = {each.name for each in plain.values()}
+    require_at_most(len(channels), 2 * CHANNELS, "columns that could be channels", source.where)
+    plain = named | {i: plain[i] for i in source.measured(sorted(plain))}
+    if len(named) > 1:  # the user has said which columns are the means
+        return {i: plain[i] for i in sorted(plain) if plain[i].statistic is None}
+    plain = spellings.one_statistic(dict(sorted(plain.items())))
+    refuse_unclear(names, plain, source.where)
+    return plain
 
 
 def _channels(source: Source, tool: Tool, spelt: dict[int, Intensity]) -> list[_Columns]:
@@ -166,37 +173,6 @@ def _channels(source: Source, tool: Tool, spelt: dict[int, Intensity]) -> list[_
     return found
 
 
-def _refuse_unknown_spelling(names: list[str], where: str) -> None:
-    """Refuse a table in which most channels come in several columns, told apart by unknown words.
-
-    Taken as they are, its maxima, sums or compartments would each become a marker.
-    """
-    for at_end in (True, False):
-        forms = defaultdict(set)  # by what is left of a name: the words that were taken off it
-        for name in names:
-            parts = re.split(r"[ _.:]+", parse(name).marker)
-            forms[tuple(parts)].add("")
-            for cut in range(1, len(parts)):
-                stem, word = (parts[:cut], parts[cut:]) if at_end else (parts[cut:], parts[:cut])
-                if not all(map(str.isdigit, word)):
-                    forms[tuple(stem)].add("_".join(word))
-        # Those words describe the measurement if the markers go with several of them each.
-        known = {
-            stem: found
-            for stem, found in forms.items()
-            if len(found) > 1 and recognize("_".join(stem))
-        }
-        shared = Counter(word for found in known.values() for word in found if word)
-        unknown = sorted(word for word, count in shared.items() if count > 1)
-        if unknown and 2 * sum(map(len, known.values())) > len(names):
-            raise InputError(
-                f"{where}: {'_'.join(next(iter(known)))} and other markers have several columns "
-                f"each, and it is "
-                f"unclear what {', '.join(unknown[:6])} stands for. List the columns of mean "
-                f"intensities with --markers."
-            )
-
-
 def _apply(listing: Listing, found: list[_Columns], where: str) -> list[Channel]:
     """The list is joined by name, or by dye; by position only where columns are just numbered.
 
@@ -210,7 +186,7 @@ def _apply(listing: Listing, found: list[_Columns], where: str) -> list[Channel]
     ]
     columns = distinct([one.channel.name for one in found])
     rows = [
-        _row(column, one.dye, names, listing.dyes)
+        _row(column, one.dye, names, listing.dyes, columns)
         for column, one in zip(columns, found, strict=True)
     ]
     if all(row is None for row in rows):
@@ -246,10 +222,13 @@ def _apply(listing: Listing, found: list[_Columns], where: str) -> list[Channel]
     return channels
 
 
-def _row(column: str, dye: str, names: list[str], dyes: list[str]) -> int | None:
-    if len(named := channel_matches(column, names)) == 1:
-        return names.index(named[0])
+def _row(
+    column: str, dye: str, names: list[str], dyes: list[str], columns: list[str]
+) -> int | None:
     # A dye identifies a channel only where the table has no better name for it.
     unnamed = dye if re.fullmatch(r"dye\d+", key(column)) else column
     rows = [i for i, listed in enumerate(dyes) if listed and key(listed) == key(unnamed)]
+    if len(rows) != 1:  # a row that is another column's very name is not this one's
+        named = channel_matches(column, names)
+        rows = [names.index(name) for name in named if name == column or name not in columns]
     return rows[0] if len(rows) == 1 else None

@@ -22,6 +22,9 @@ class Source(Protocol):
     def first(self, column: int) -> str:
         """The column's first value, as text."""
 
+    def numbers(self, column: int) -> np.ndarray:
+        """The column's first rows, with NaN for what is no number."""
+
     def measured(self, columns: Sequence[int]) -> list[int]:
         """Those of `columns` whose values could be intensities."""
 

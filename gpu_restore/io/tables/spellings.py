@@ -11,21 +11,21 @@ from typing import NamedTuple
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.sheets.markers import COMPARTMENTS
-from gpu_restore.io.tables.bookkeeping import find_column, is_bookkeeping, is_descriptive
+from gpu_restore.io.tables.bookkeeping import is_descriptive
 from gpu_restore.markers.channel_names import words
 from gpu_restore.markers.names import key
 
 _DATA = tomllib.loads(Path(__file__).with_name("tools.toml").read_text(encoding="utf-8"))
-_STATISTICS = {kind: "|".join(forms) for kind, forms in _DATA["statistics"].items()}
+STATISTICS = {kind: "|".join(forms) for kind, forms in _DATA["statistics"].items()}
 _INTENSITY = r"(?:[ ._]*intensity)?"
-_PARTS = "|".join(sorted(COMPARTMENTS, key=len, reverse=True))
+PARTS = "|".join(sorted(COMPARTMENTS, key=len, reverse=True))
 _PIECES = {
     "{name}": r"(?P<name>.+?)",
-    "{part}": rf"(?P<part>(?:whole|entire)[ ._]?cell|{_PARTS})",
-    "{stat}": rf"(?:intensity[ ._]*)?(?P<stat>{'|'.join(_STATISTICS.values())}){_INTENSITY}",
+    "{part}": rf"(?P<part>(?:whole|entire)[ ._]?cell|{PARTS})",
+    "{stat}": rf"(?:intensity[ ._]*)?(?P<stat>{'|'.join(STATISTICS.values())}){_INTENSITY}",
     "{_}": r"[ ._:-]+",
 }
-_MICROMETRES = "(?:um|\u00e2?\u03bcm|microns?)"  # the second also as it looks when misdecoded
+MICROMETRES = "(?:um|\u00e2?\u03bcm|microns?)"  # the second also as it looks when misdecoded
 
 
 class Intensity(NamedTuple):
@@ -48,7 +48,8 @@ class Tool:
 
 
 TOOLS = [Tool(**fields) for fields in _DATA["tool"]]
-GENERAL = Tool("", **{name: _DATA["general"][name] for name in ("intensities", "id", "sample")})
+GENERAL = Tool("", (), id=_DATA["general"]["id"], sample=_DATA["general"]["sample"])
+POSITIONS = _DATA["general"]["positions"]
 
 
 def find_tool(names: Sequence[str], where: str) -> tuple[Tool, dict[int, Intensity]]:
@@ -57,26 +58,10 @@ def find_tool(names: Sequence[str], where: str) -> tuple[Tool, dict[int, Intensi
     return max(((tool, _read(tool, names, where)) for tool in fitting), key=lambda it: len(it[1]))
 
 
-def general_intensities(names: Mapping[int, str]) -> dict[int, Intensity]:
-    """Every column as a channel, with the compartment and statistic that its name has."""
-    found = {i: Intensity(name, "cell", None) for i, name in names.items()}
-    free = dict(names)
-    for template in GENERAL.intensities:
-        spelt = {
-            i: _intensity(m)
-            for i, name in free.items()
-            if (m := _pattern(template).fullmatch(name))
-        }
-        channels = {each.name for each in spelt.values() if not is_bookkeeping(each.name)}
-        is_suffix = template.startswith("{name}") and "{stat}" not in template
-        if len(channels) > 1 or is_suffix:
-            # "total ERK" is an antibody, unless ERK is there in another statistic too.
-            averaged = {each.name for each in spelt.values() if each.statistic != "other"}
-            for i, each in spelt.items():
-                if each.name in averaged or not names[i].casefold().startswith("total"):
-                    found[i] = each
-                    del free[i]
-    return found
+def statistic_of(word: str) -> str | None:
+    return next(
+        (kind for kind, forms in STATISTICS.items() if re.fullmatch(forms, word, re.I)), None
+    )
 
 
 def one_statistic(columns: Mapping[int, Intensity]) -> dict[int, Intensity]:
@@ -88,34 +73,12 @@ def one_statistic(columns: Mapping[int, Intensity]) -> dict[int, Intensity]:
     return {i: each for i, each in columns.items() if each.statistic == best}
 
 
-def find_positions(names: Sequence[str]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The columns of x and of y: none, the centroid, or the two sides of a box."""
-    keys = [key(name) for name in names]
-    for template in _DATA["general"]["positions"]:
-        template = template.replace("{unit}", f"(?:px|pixels?|{_MICROMETRES})")
-        x, y = (
-            [i for i, text in enumerate(keys) if re.fullmatch(template.format(**axis), text)][:1]
-            for axis in (
-                {"axis": "x", "index": 1, "line": "column"},
-                {"axis": "y", "index": 0, "line": "row"},
-            )
-        )
-        if x and y:
-            return tuple(x), tuple(y)
-    box = [
-        i
-        for side in ("XMin", "XMax", "YMin", "YMax")
-        if (i := find_column([side], names)) is not None
-    ]
-    return (tuple(box[:2]), tuple(box[2:])) if len(box) == 4 else ((), ())
-
-
 def is_in_micrometres(names: Sequence[str], x: Sequence[int]) -> bool:
     """Whether the header says so of the positions."""
     if any(key(names[i]).endswith(("px", "pixels")) for i in x):
         return False
     said = any(re.search(tool.micrometres, name, re.I) for tool in TOOLS for name in names)
-    return said or any(re.search(f"{_MICROMETRES}$", key(names[i])) for i in x)
+    return said or any(re.search(f"{MICROMETRES}$", key(names[i])) for i in x)
 
 
 def halo_dyes(analysis_inputs: str) -> dict[str, str]:
@@ -152,15 +115,10 @@ def _compartments_of(objects: set[str], where: str) -> dict[str, str]:
     return parts
 
 
-def _intensity(match: re.Match[str], compartment: str = "cell") -> Intensity:
+def _intensity(match: re.Match[str], compartment: str) -> Intensity:
     said = match.groupdict()
-    kinds = (
-        kind
-        for kind, forms in _STATISTICS.items()
-        if re.fullmatch(forms, said.get("stat", ""), re.I)
-    )
     part = COMPARTMENTS[key(said["part"])] if said.get("part") else compartment
-    return Intensity(_unmangled(said["name"]), part, next(kinds, None))
+    return Intensity(_unmangled(said["name"]), part, statistic_of(said.get("stat", "")))
 
 
 @cache

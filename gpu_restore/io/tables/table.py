@@ -227,7 +227,7 @@ def open_table(
 def _open(source: Any, layer: str | None) -> Source:
     path = local_path(source) if isinstance(source, str | PathLike) else None
     suffix = path.suffix.lower() if path else ""
-    if suffix in (".tif", ".tiff", ".qptiff", ".btf", ".mcd", ".zarr"):
+    if suffix in (".tif", ".tiff", ".qptiff", ".btf", ".mcd", ".zarr", ".czi", ".lif", ".nd2"):
         raise InputError(f"{path} is an image, not a cell table; give it to `run`.")
     if suffix == ".h5ad" or (not isinstance(source, pd.DataFrame) and hasattr(source, "obs")):
         from gpu_restore.io.tables.annotated import AnnDataSource  # anndata is slow to load

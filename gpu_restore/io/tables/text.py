@@ -49,11 +49,14 @@ class TextSource:
         self._first = rows[0] if rows else [""] * len(self.names)
         self._numeric = [mostly_numbers([row[i] for row in rows]) for i in range(len(head))]
         self._unclear = [all(is_missing(t) or _is_bit(t) for t in texts) for texts in head]
-        self._fractional = [self._is_fractional(list(texts)) for texts in head]
+        self._head = np.full((len(head), len(rows)), np.nan)
+        for i, column in enumerate(zip(*rows, strict=True)):
+            if (values := self.notation.typed(column)) is not None:
+                self._head[i] = np.where(np.isfinite(values), values, np.nan)
+        self._fractional = (self._head % 1 > 0).any(axis=1)
 
-    def _is_fractional(self, texts: list[str]) -> bool:
-        values = self.notation.typed(texts)
-        return values is not None and bool((values[np.isfinite(values)] % 1).any())
+    def numbers(self, column: int) -> np.ndarray:
+        return self._head[column]
 
     def first(self, column: int) -> str:
         return self._first[column]
