@@ -1,22 +1,31 @@
 """Open and check every image of a cohort before any work starts."""
 
 import copy
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpu_restore.errors import InputError
+from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.inputs.naming import as_names, is_path, is_sheet, join_panels, listed, name_slides
 from gpu_restore.inputs.options import QuantifyOptions
 from gpu_restore.inputs.sampling import Sampling, open_sampling, require_distinct
+from gpu_restore.io.images.axes import NoSlide
 from gpu_restore.io.images.background import subtract_background
 from gpu_restore.io.images.image import Image
-from gpu_restore.io.images.imc import acquisitions, is_mcd
 from gpu_restore.io.images.mask import Mask
-from gpu_restore.io.images.opening import default_name, nuclei_beside, open_mask, open_with_panel
+from gpu_restore.io.images.opening import (
+    default_name,
+    nuclei_beside,
+    open_image,
+    open_mask,
+    open_with_panel,
+)
+from gpu_restore.io.images.scenes import scene_places
 from gpu_restore.io.images.stack import Stack
 from gpu_restore.io.paths import local_path
+from gpu_restore.io.sheets.markers import read_markers
 from gpu_restore.io.sheets.panel import nuclear_channel
 from gpu_restore.limits import check_pixel_size
 from gpu_restore.markers.channel import Channel
@@ -80,7 +89,7 @@ class Slide:
 def open_slides(options: QuantifyOptions, earlier: Mapping[str, str] | None = None) -> list[Slide]:
     """A file keeps the name that it had `earlier`."""
     check_pixel_size(options.pixel_size)
-    rows = [each for row in _rows(options.images) for each in _by_acquisition(row)]
+    rows = [each for row in _rows(options.images) for each in _by_scene(row, options.markers)]
     # The options that a sample sheet may have as columns.
     shared = {"mask": options.mask, "nuclear_mask": options.nuclear_mask}
     shared |= {"regions": options.regions, "ignore_regions": options.ignore_regions}
@@ -113,16 +122,24 @@ def _rows(images: Any) -> list[dict[str, Any]]:
     return [{str(k): v for k, v in row.items() if isinstance(v, str) and v} for row in rows]
 
 
-def _by_acquisition(row: dict[str, Any]) -> list[dict[str, Any]]:
-    """An IMC file holds several acquisitions, and each is a slide."""
+def _by_scene(row: dict[str, Any], markers: Any) -> list[dict[str, Any]]:
+    """Each scene of a file is a slide. A stack among them is left out, with a warning."""
     source = row["image"]
-    if not is_path(source) or "://" in str(source) or not is_mcd(path := local_path(source)):
+    if not is_path(source) or "://" in str(source) or any(column in row for column in _ONE_SLIDE):
         return [row]
-    places = acquisitions(path)
-    if len(places) == 1 or any(column in row for column in _ONE_SLIDE):
+    if len(places := scene_places(path := local_path(source))) == 1:
         return [row]
-    name = row.get("sample") or default_name(path)
-    return [row | {"image": place, "sample": f"{name}_{place.name}"} for place in places]
+    markers, name = row.get("markers", markers), row.get("sample") or default_name(path)
+    planes, rows = None if markers is None else len(read_markers(markers).channels), []
+    for place in places:
+        try:
+            open_image(place, planes)
+            rows.append(row | {"image": place, "sample": f"{name}_{place.name}"})
+        except NoSlide as error:
+            if place == places[-1] and not rows:
+                raise
+            warnings.warn(f"Left out: {error.with_flags}", InputWarning, stacklevel=2)
+    return rows
 
 
 def _open(name: str, row: dict[str, Any], options: QuantifyOptions) -> Slide:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gpu_restore.errors import InputError
+from gpu_restore.markers.names import some
 
 _MICROMETRES = {
     **dict.fromkeys(["\u00b5m", "\u03bcm", "\\u00b5m", "um", "micron", "microns"], 1.0),
@@ -18,7 +19,12 @@ _MICROMETRES = {
 _STACKS = {
     "Z": "a Z stack of {} planes; give one plane or a projection",
     "T": "a time series of {} frames; give one frame",
+    "M": "a scan of {} tiles that are not stitched; merge them first",
 }
+
+
+class NoSlide(InputError):
+    """A sound image, but with more axes than a slide has."""
 
 
 class Axes(NamedTuple):
@@ -52,17 +58,17 @@ class Axes(NamedTuple):
 def find_axes(letters: str, shape: Sequence[int], source: str) -> Axes:
     """Read declared axes: a letter each of TZCYX, S for samples, any other for unknown."""
     if "Y" not in letters or "X" not in letters:
-        raise InputError(f"{source}: axes {letters} of shape {tuple(shape)} have no Y and X.")
+        raise NoSlide(f"{source}: axes {letters} of shape {tuple(shape)} have no Y and X.")
     y, x = letters.index("Y"), letters.index("X")
     rest = [axis for axis, size in enumerate(shape) if size > 1 and axis not in (y, x)]
     for axis in rest:
         if letters[axis] in _STACKS:
-            raise InputError(
+            raise NoSlide(
                 f"{source} is {_STACKS[letters[axis]].format(shape[axis])}. "
                 "If they are channels or cycles, name every plane with --markers."
             )
     if len(rest) > 1:
-        raise InputError(
+        raise NoSlide(
             f"{source}: shape {tuple(shape)} has more than channels, rows and columns; "
             "give one 2-D plane for each channel."
         )
@@ -82,6 +88,17 @@ def find_frames(letters: str, shape: Sequence[int], source: str, planes: int | N
     (axis,) = stacked
     axes = find_axes(letters, [*shape[:axis], 1, *shape[axis + 1 :]], source)
     return [axes._replace(frame=(axis, at)) for at in range(shape[axis])]
+
+
+def choose_scene(path: object, numbers: Sequence[int], wanted: int | None) -> int:
+    if wanted in numbers or (wanted is None and len(numbers) == 1):
+        return numbers[0] if wanted is None else wanted
+    if not numbers:
+        raise InputError(f"{path} holds no image with pixels.")
+    raise InputError(
+        f"{path} holds {len(numbers)} separate images ({some([*map(str, numbers)])}); "
+        f"name one, as in {path}/{numbers[-1]}."
+    )
 
 
 def guess_letters(shape: Sequence[int]) -> str:

@@ -1,12 +1,12 @@
 """Imaging mass cytometry: a `.mcd` file of several acquisitions, or one acquisition's `.txt`."""
 
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpu_restore.errors import InputError
 from gpu_restore.io.images.image import Image, damaged
 from gpu_restore.io.images.whole import Whole
 
@@ -21,31 +21,14 @@ def is_imc_text(path: Path) -> bool:
         return file.read(len(IMC_HEADER)) == IMC_HEADER.encode()
 
 
-def is_mcd(path: Path) -> bool:
-    return path.suffix.lower() == ".mcd" and path.is_file()
+def acquisitions(path: Path) -> dict[int, Any]:
+    """For each acquisition that has pixels, what opens it."""
+    return {n: partial(_open_acquisition, path, each) for n, each in _listed(path).items()}
 
 
-def acquisitions(path: Path) -> dict[Path, str]:
-    """A place for each acquisition that has pixels, as `file.mcd/3`, and its description."""
-    return {
-        path / str(number): each.description or str(number)
-        for number, each in _listed(path).items()
-    }
-
-
-def open_mcd(place: Path) -> Image:
-    path, listed = (
-        (place, _listed(place)) if is_mcd(place) else (place.parent, _listed(place.parent))
-    )
-    wanted = [n for n in listed if place == path or str(n) == place.name]
-    if len(wanted) != 1:
-        raise InputError(
-            f"{path} has the acquisitions {', '.join(map(str, listed))}; name one, as in "
-            f"{path}/{min(listed)}."
-        )
-    found = listed[wanted[0]]
+def _open_acquisition(path: Path, found: Any, source: str, planes: int | None) -> Image:
     shape = found.num_channels, found.height_px, found.width_px
-    image = Whole(str(place), path, shape, np.float32, partial(_read_mcd, path, wanted[0]))
+    image = Whole(source, path, shape, np.float32, partial(_read_mcd, path, found.id))
     image.describe(_names(found), found.pixel_size_x_um)
     return image
 
@@ -79,8 +62,6 @@ def _listed(path: Path) -> dict[int, Any]:
         }
     except _ERRORS as error:
         raise damaged(str(path), error) from None
-    if not found:
-        raise InputError(f"{path} holds no acquisition with pixels.")
     return found
 
 
@@ -94,7 +75,9 @@ def _read_mcd(path: Path, number: int) -> np.ndarray:
     from readimc import MCDFile
 
     with MCDFile(path) as file:
-        return file.read_acquisition(_listed(path)[number])
+        # Instruments cut the last shot short, or count its last byte in. Neither is damage.
+        warnings.filterwarnings("ignore", "MCD file .* adjusting data size")
+        return file.read_acquisition(_listed(path)[number], strict=False)
 
 
 def _read_text(path: Path) -> np.ndarray:

@@ -1,9 +1,10 @@
 """Find the full-resolution array of an OME-Zarr 0.4 or 0.5, its axes and its names."""
 
+from pathlib import Path
 from typing import Any
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.images.axes import find_frames, guess_letters, micrometres
+from gpu_restore.io.images.axes import choose_scene, find_frames, guess_letters, micrometres
 from gpu_restore.io.images.image import Image, damaged
 from gpu_restore.io.images.stack import Stack
 from gpu_restore.io.images.zarr_array import Node, ZarrImage, cause_of
@@ -54,7 +55,7 @@ def _open(
     if "plate" in attributes or "well" in attributes:
         raise InputError(f"{source} is a plate or well; name its images, as in A/1/0 inside it.")
     if _attributes(node.child("0")).get("multiscales"):  # bioformats2raw
-        _refuse_more_scenes(source, node)
+        choose_scene(source, _scenes(node), None)
         return _open(source, node.child("0"), labels, planes, level)
     if images := node.child("images").children():  # a SpatialData store
         if len(images) > 1:
@@ -83,14 +84,18 @@ def _array_metadata(node: Node) -> dict[str, Any] | None:
     return document if document["node_type"] == "array" else None
 
 
-def _refuse_more_scenes(source: str, node: Node) -> None:
-    number = 1
+def zarr_scenes(folder: Path) -> list[int]:
+    return _scenes(Node(str(folder))) if any((folder / mark).is_file() for mark in MARKS) else []
+
+
+def _scenes(node: Node) -> list[int]:
+    """bioformats2raw gives each image of a file a numbered group."""
+    found, number = [], 0
     while multiscales := _attributes(node.child(str(number))).get("multiscales"):
-        if not any(word in str(multiscales[0].get("name")).lower() for word in SIDE_IMAGES):
-            raise InputError(
-                f"{source} holds several images; name each, as in {source}/0 and {source}/{number}."
-            )
+        if not found or not any(w in str(multiscales[0].get("name")).lower() for w in SIDE_IMAGES):
+            found.append(number)
         number += 1
+    return found
 
 
 def _multiscale(

@@ -14,19 +14,20 @@ from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.lazy import LazyImage
 from gpu_restore.io.images.mask import Mask, as_mask, find_planes
 from gpu_restore.io.images.ome_zarr import MARKS, open_zarr
+from gpu_restore.io.images.scenes import is_scene, open_scene
 from gpu_restore.io.paths import public
 from gpu_restore.io.sheets.markers import read_markers
 from gpu_restore.io.sheets.panel import make_panel
 from gpu_restore.markers.channel import Channel
 
 _SUFFIXES = re.compile(
-    r"(?<=.)(\.(ome|zarr|tiff?|btf|tf[28]|qptiff|csv|tsv|txt|parquet|pq|h5ad|fcs|xlsx|mcd|companion|gz|bz2|xz|zst|zip))+$",
+    r"(?<=.)(\.(ome|zarr|tiff?|btf|tf[28]|qptiff|csv|tsv|txt|parquet|pq|h5ad|fcs|xlsx|mcd|czi|lif|nd2|companion|gz|bz2|xz|zst|zip))+$",
     re.IGNORECASE,
 )
 
 
 def open_image(source: Any, planes: int | None = None, level: int = 0) -> Image:
-    """An OME-Zarr by path or URL, a TIFF, a folder of TIFFs, an IMC acquisition, or an array.
+    """An OME-Zarr by path or URL, a file or one of its scenes, a folder of TIFFs, or an array.
 
     `planes` is the number of channels that the user has named; see `find_frames`. A `level` is a
     smaller copy in the file's pyramid, or the smallest that it has.
@@ -61,7 +62,7 @@ def default_name(source: Any) -> str:
     text = os.fspath(source)
     path = Path(unquote(urlsplit(text).path) if "://" in text else os.path.abspath(text))  # noqa: PTH100
     name = _SUFFIXES.sub("", path.name) or "slide"
-    if name.isdigit() and path.parent.suffix.lower() in (".zarr", ".mcd"):  # one of several images
+    if name.isdigit() and (path.parent.suffix.lower() == ".zarr" or is_scene(path)):
         return f"{default_name(path.parent)}_{name}"
     return name
 
@@ -87,18 +88,15 @@ def _open(
     try:
         if any((path / mark).is_file() for mark in MARKS):
             return open_zarr(str(path), labels, planes, level)
-        if imc.is_mcd(path) or imc.is_mcd(path.parent):
-            return imc.open_mcd(path)
         if imc.is_imc_text(path):
             return imc.open_imc_text(path)
         if shape and (suffix := path.suffix.lower()) in (".geojson", ".json"):
             return mask_files.Outlines(path, shape)
         if shape and suffix in (".png", ".npy"):
             return (mask_files.open_png if suffix == ".png" else mask_files.open_npy)(path)
-        from gpu_restore.io.images.tiff import open_tiff
         from gpu_restore.io.images.tiff_folder import open_folder
 
-        return open_folder(path) if path.is_dir() else open_tiff(path, planes, level)
+        return open_folder(path) if path.is_dir() else open_scene(path, planes, level)
     except FileNotFoundError as error:
         raise InputError(f"{text} does not exist; check the path.") from error
     except OSError as error:

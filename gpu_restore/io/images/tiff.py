@@ -2,6 +2,8 @@
 
 import math
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -9,7 +11,7 @@ from xml.etree.ElementTree import ParseError
 import tifffile
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.images.axes import find_axes, find_frames, guess_letters
+from gpu_restore.io.images.axes import choose_scene, find_axes, find_frames, guess_letters
 from gpu_restore.io.images.image import Image, damaged
 from gpu_restore.io.images.ome_zarr import SIDE_IMAGES
 from gpu_restore.io.images.raw import Raw, Uncompressed
@@ -26,26 +28,47 @@ from gpu_restore.io.images.tiff_pages import Page, RowPages
 _MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def open_tiff(path: Path, planes: int | None = None, level: int = 0) -> Stack:
+def open_tiff(
+    path: Path, planes: int | None = None, level: int = 0, scene: int | None = None
+) -> Stack:
     """`planes` is the number of channels that the user has named, if any."""
+    with _opened(path) as (file, logged):
+        check_file(str(path), file, logged)
+        scenes = _scenes(file)
+        chosen = scenes[choose_scene(path, range(1, len(scenes) + 1), scene) - 1]
+        return _open(str(path / str(scene or "")), file, chosen, planes, level)
+
+
+def tiff_scenes(path: Path) -> range:
+    """Images of one plane each may as well be one slide's channels, so they count as none."""
+    with suppress(InputError), _opened(path) as (file, _):  # opening it will say what is wrong
+        if file.is_ome and any(_planes_held(series) > 1 for series in file.series):
+            return range(1, len(_scenes(file)) + 1)
+    return range(0)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, list[str]]]:
     source = str(path)
     try:
         path = first_file_of(path) if path.suffix.lower() == ".ome" else path
         with path.open("rb") as raw:
-            if raw.read(4) not in _MAGIC:
-                raise InputError(f"{source} is neither a TIFF nor an OME-Zarr; convert it to one.")
+            # Olympus's .vsi is a TIFF, but of previews only.
+            if raw.read(4) not in _MAGIC or path.suffix.lower() == ".vsi":
+                raise InputError(
+                    f"{source} is neither a TIFF nor another format that is read here; "
+                    "convert it to OME-Zarr with bioformats2raw, or to OME-TIFF with bfconvert."
+                )
         with quietly() as logged, tifffile.TiffFile(path, omexml=companion_of(path)) as file:
             require_few_planes(source, file)
-            check_file(source, file, logged)
-            return _open(source, file, planes, level)
+            yield file, logged
     except InputError:
         raise
     except (ValueError, LookupError, RuntimeError, TypeError, struct.error, ParseError) as error:
         raise damaged(source, f"its headers do not parse ({error})") from error
 
 
-def _open(source: str, file: Any, planes: int | None, level: int) -> Stack:
-    chosen = _slide_series(source, file)
+def _open(source: str, file: Any, chosen: list[Any], planes: int | None, level: int) -> Stack:
     about = describe(file, chosen, file.series.index(chosen[0]))
     held = sum(_planes_held(series) for series in chosen)
     lost = any(page is None for page in _stored_pages(chosen[0]))
@@ -57,30 +80,37 @@ def _open(source: str, file: Any, planes: int | None, level: int) -> Stack:
     return image
 
 
-def _slide_series(source: str, file: Any) -> list[Any]:
-    """The series that hold the slide's channels: no label, thumbnail or pyramid level."""
+def _scenes(file: Any) -> list[list[Any]]:
+    """For each scene, the series that hold its channels: no label, thumbnail or pyramid level."""
     if file.is_qpi:
-        return file.series[:1]
+        return [file.series[:1]]
     first, *others = [
         series
         for series in file.series
         if series.name.lower().removesuffix(" image") not in SIDE_IMAGES
     ] or file.series
+    found = [first]
+    for series in others:
+        if not any(_is_preview(series, slide) for slide in found):
+            found.append(series)
     size = first.keyframe.imagelength * first.keyframe.imagewidth
-    others = [series for series in others if not _is_preview(series.keyframe, first.keyframe)]
     # Writing planes one by one makes a series of each.
-    if all(s.shape == first.shape and s.size == size for s in others) and first.kind != "ome":
-        return [first, *others]
-    if others:
-        raise InputError(
-            f"{source} holds {len(others) + 1} separate images; save each as its own file."
-        )
-    return [first]
+    if all(s.shape == first.shape and s.size == size for s in found) and first.kind != "ome":
+        return [found]
+    return [[series] for series in found]
 
 
-def _is_preview(page: Any, slide: Any) -> bool:
-    """Whether a page is a smaller copy of the slide, or a photograph beside it."""
+def _is_preview(series: Any, of: Any) -> bool:
+    """Whether a series is a smaller copy of a slide, or a photograph beside it."""
+    page, slide = series.keyframe, of.keyframe
     scale = slide.imagewidth / page.imagewidth
+    # With all the slide's planes it is a level of its pyramid, whose scale is whole; or a scene.
+    if series.kind == "ome" and series.shape[:-2] == of.shape[:-2]:
+        scale = (
+            round(scale)
+            if abs(slide.imagewidth / max(1, round(scale)) - page.imagewidth) <= 1
+            else 1
+        )
     smaller_copy = scale > 1.9 and abs(slide.imagelength / scale - page.imagelength) <= 2
     photograph = page.samplesperpixel == 3 and slide.samplesperpixel == 1
     return page.is_reduced or smaller_copy or photograph

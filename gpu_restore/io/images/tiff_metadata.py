@@ -1,6 +1,7 @@
 """What the flavours of TIFF say of their channels, their pixel size and their planes."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -72,7 +73,8 @@ def describe(file: Any, chosen: list[Any], number: int = 0) -> Description:
     if file.is_imagej:
         return _imagej(file.imagej_metadata, first)
     pages = [p for each in chosen for p in ([each.keyframe] if each.is_truncated else each.pages)]
-    if file.is_qpi:
+    # inForm's masks have a QPTIFF's kind of XML on each page, and nothing else of one.
+    if file.is_qpi or re.search("<(TissueClassMap|SegmentationImage)>", first.description):
         names = [_qpi_name(page.aspage().description) for page in pages]
     elif first.tags.valueof("PageName"):
         names = [page.aspage().tags.valueof("PageName") for page in pages]

@@ -11,8 +11,8 @@ from gpu_restore.io.images.arrays import IN_MEMORY
 from gpu_restore.io.images.background import subtract_background
 from gpu_restore.io.images.despiked import despiked
 from gpu_restore.io.images.image import Image
-from gpu_restore.io.images.imc import is_mcd
 from gpu_restore.io.images.opening import open_image
+from gpu_restore.io.images.scenes import is_scene
 from gpu_restore.io.results.records import FromImage, SlideRecord
 from gpu_restore.io.tables.cell_files import read_values
 from gpu_restore.window import Window
@@ -30,7 +30,7 @@ def find_image(
     slide = record.name
     if places == [IN_MEMORY]:
         raise InputError(f"{slide} was an array in memory; open Results(path, {{slide: array}}).")
-    present = [place for place in places if Path(place).exists() or is_mcd(Path(place).parent)]
+    present = [place for place in places if Path(place).exists() or is_scene(Path(place))]
     for place in dict.fromkeys(present or places[:1]):
         stored = open_image(place, len(record.channels))
         if stored.shape == tuple(measured.shape) and len(stored.channels) == len(record.channels):
