@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 
 from gpu_restore.api.parameters import documented
+from gpu_restore.backends.backend import like
 from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.executor.opening import open_executor
-from gpu_restore.host import like
 from gpu_restore.inputs.images import open_masks, open_slides
 from gpu_restore.inputs.naming import as_names, join_panels, name_slides
 from gpu_restore.inputs.options import QuantifyOptions
@@ -73,7 +73,7 @@ def segment(  # type: ignore[misc]
     slide, *others = open_slides(options)
     if others:
         raise InputError(f"`segment` takes one image, such as {slide.image.source}.")
-    with open_executor(backend, workers, local=True) as executor:
+    with open_executor(backend, workers, local=True, images=[slide.image]) as executor:
         cells, nuclei, recipe = label_images(slide, options, executor)
     for note in size_notes(recipe.diameter, recipe.other_diameter):
         warnings.warn(note, InputWarning, stacklevel=2)
@@ -108,7 +108,7 @@ def measure(
     mask, nuclear_mask = open_masks(cells, nuclei, opened.shape, "`nuclei`")
     if mask is None:
         raise InputError("`cells` is a label image; `segment` makes one.")
-    with open_executor(backend, workers, local=True) as executor:
+    with open_executor(backend, workers, local=True, images=[pixels]) as executor:
         found, notes = measure_masks(
             pixels, channels, (mask, nuclear_mask), keep_artefacts, tile, executor
         )
