@@ -7,7 +7,7 @@ NAMES = (
     *("segmentation", "platforms", "steadiness", "thresholds", "artefacts", "biology"),
     *("cell_types", "paper"),
     *("speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
-    *("unmixing", "kills", "kernel_budget"),
+    *("czi", "unmixing", "kills", "kernel_budget"),
 )
 
 for name in NAMES:

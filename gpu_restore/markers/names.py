@@ -76,7 +76,7 @@ def warn_of_unknown(markers: Sequence[str], has_types: bool) -> None:
         warnings.warn(
             f"{len(markers) - len(unknown)} of {counted(len(markers), 'marker')} recognised, so "
             f"{'few' if has_types else 'no'} cell types can be named"
-            + (f"; say what {some(unknown)} stand for with --markers, or" if unknown else ";")
+            + (f"; name the marker of {some(unknown)} with --markers, or" if unknown else ";")
             + " give your own types with --cell-types.",
             InputWarning,
             stacklevel=2,

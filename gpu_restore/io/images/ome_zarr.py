@@ -1,5 +1,6 @@
 """Find the full-resolution array of an OME-Zarr 0.4 or 0.5, its axes and its names."""
 
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -90,12 +91,9 @@ def zarr_scenes(folder: Path) -> list[int]:
 
 def _scenes(node: Node) -> list[int]:
     """bioformats2raw gives each image of a file a numbered group."""
-    found, number = [], 0
-    while multiscales := _attributes(node.child(str(number))).get("multiscales"):
-        if not found or not any(w in str(multiscales[0].get("name")).lower() for w in SIDE_IMAGES):
-            found.append(number)
-        number += 1
-    return found
+    each = (_attributes(node.child(str(number))).get("multiscales") for number in count())
+    names = [str(multiscales[0].get("name")).lower() for multiscales in takewhile(bool, each)]
+    return [n for n, name in enumerate(names) if not n or not any(w in name for w in SIDE_IMAGES)]
 
 
 def _multiscale(

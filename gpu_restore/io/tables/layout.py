@@ -66,10 +66,10 @@ def find_layout(
     identity = find_column([*tool.id, *GENERAL.id], names)
     x, y = named_positions(names)
     if not x and not own:
-        bare = (i for i in spelt if spelt[i].name == names[i] and not parse(names[i]).known)
-        taken = {*spelt, *{sample, identity} - {None}} - {*(() if listing or tool.name else bare)}
-        if plane := plane_of(source, names, taken):
-            x, y = plane[:1], plane[1:]
+        # Only a column that is a marker for want of a better guess may yet be a position.
+        guessed = {i for i in spelt if spelt[i].name == names[i] and not listing and not tool.name}
+        taken = {i for i in spelt if i not in guessed or parse(names[i]).known}
+        x, y = plane_of(source, names, taken | {i for i in (sample, identity) if i is not None})
     spelt = {i: each for i, each in spelt.items() if i not in (sample, identity, *x, *y)}
 
     found = _own_channels(own, names) if own else _channels(source, tool, spelt)

@@ -13,11 +13,12 @@ from gpu_restore.io.tables.spellings import MICROMETRES, POSITIONS
 from gpu_restore.markers.channel_names import parse, words
 from gpu_restore.markers.names import key, some
 
-# Of an even spread, on 200 cells: a full field has 0.94, a round core 0.85, a bell curve 0.55.
-_GRID, _LEAST_SPREAD, _LEAST_CELLS = 5, 0.75, 100
+Columns = tuple[tuple[int, ...], tuple[int, ...]]  # of x and of y
+# How evenly 200 cells fill a grid: a field 0.84, a round core 0.77, two real markers under 0.55.
+_GRID, _LEAST_SPREAD, _LEAST_CELLS = 8, 0.68, 100
 
 
-def named_positions(names: Sequence[str]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def named_positions(names: Sequence[str]) -> Columns:
     """The columns of x and of y in a known spelling: none, the centroid, or the sides of a box."""
     keys = [key(name) for name in names]
     for template in POSITIONS:
@@ -49,9 +50,7 @@ def axis_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
     return pairs
 
 
-def plane_of(
-    source: Source, names: Sequence[str], taken: Collection[int]
-) -> tuple[int, int] | None:
+def plane_of(source: Source, names: Sequence[str], taken: Collection[int]) -> Columns:
     """The pair of columns that spreads the cells over a plane, whatever it is called."""
     free = [i for i, name in enumerate(names) if i not in taken and not is_no_place(name)]
     extents = {}
@@ -61,11 +60,12 @@ def plane_of(
         if set(pair) <= set(free) and 2 * len(np.unique(points, axis=0)) > len(points):
             extents[pair] = round(np.log2(1 + np.ptp(points, axis=0).prod()))
     if extents:  # positions on the slide reach further than those in a tile
-        return max(extents, key=extents.__getitem__)
+        x, y = max(extents, key=extents.__getitem__)
+        return (x,), (y,)
     # With no name to go by, the known markers must show that intensities look otherwise.
     known = [i for i in taken if parse(names[i]).known]
     if len(known) < 2 or any(_is_spread(_points(source, pair)) for pair in pairwise(known)):
-        return None
+        return (), ()
     found = [
         (x, y) for x, y in pairwise(free) if y == x + 1 and _is_spread(_points(source, (x, y)))
     ]
@@ -75,7 +75,7 @@ def plane_of(
             f"{source.where}: it is unclear which of {unclear} are the cells' positions; "
             "call those X_centroid and Y_centroid."
         )
-    return found[0] if found else None
+    return (found[0][:1], found[0][1:]) if found else ((), ())
 
 
 def _points(source: Source, pair: tuple[int, int]) -> np.ndarray:
@@ -87,5 +87,5 @@ def _is_spread(points: np.ndarray) -> bool:
     steps = np.diff(points, axis=0)
     if len(np.unique(points, axis=0)) < _LEAST_CELLS or (steps == 1).mean(axis=0).max() > 0.5:
         return False  # the second is a count of the rows
-    shares = np.histogram2d(*points.T, bins=_GRID)[0].ravel() / len(points)
+    shares = np.histogramdd(points, _GRID)[0].ravel() / len(points)
     return bool(np.prod(shares**-shares) / _GRID**2 > _LEAST_SPREAD)  # the squares' perplexity

@@ -1,0 +1,125 @@
+"""CZI, LIF and ND2, and every kind of file that holds several slides."""
+
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+
+import gpu_restore
+from gpu_restore.errors import InputError, InputWarning
+from gpu_restore.io.images.opening import open_image
+from gpu_restore.io.images.scenes import scene_places
+from tests.images.helpers import NAMES, assert_reads, pixels, whole, write_ome_zarr
+from tests.images.makers import write_czi, write_lif, write_nd2
+from tests.inputs import planted
+
+
+def write_ome(path, scenes, names):
+    with tifffile.TiffWriter(path, ome=True) as file:
+        for scene in scenes:
+            about = {"axes": "CYX", "Channel": {"Name": names}, "PhysicalSizeX": 0.5}
+            file.write(scene, photometric="minisblack", metadata=about)
+    return path
+
+
+WRITERS = {
+    "a.czi": write_czi,
+    "zstd.czi": partial(write_czi, compression="zstd1:ExplicitLevel=1"),
+    "a.lif": write_lif,
+    "a.nd2": write_nd2,
+    "zlib.nd2": partial(write_nd2, compressed=True),
+    "a.ome.tif": write_ome,
+}
+every_format = pytest.mark.parametrize("name", WRITERS)
+
+
+@every_format
+@pytest.mark.parametrize("count", [1, 3])
+def test_each_scene_has_its_pixels_names_and_pixel_size(tmp_path, name, count):
+    scenes = [pixels(seed=seed) for seed in range(count)]
+    path = WRITERS[name](tmp_path / name, scenes, NAMES)
+    places = scene_places(path)
+    assert places == ([path] if count == 1 else [path / "1", path / "2", path / "3"])
+    for place, truth in zip(places, scenes, strict=True):
+        image = open_image(place)
+        assert (image.channels, image.pixel_size) == (NAMES, pytest.approx(0.5))
+        assert_reads(image, truth)
+    with pytest.raises(InputError, match=f"name one, as in .*{name}/{count}"):
+        open_image(path / "4")
+
+
+@pytest.mark.parametrize("name", ["a.czi", "a.lif", "a.nd2", "a.ome.tif"])
+def test_scenes_are_slides_and_are_found_again(tmp_path, name):
+    scenes = [planted.slide(seed=seed)[0] for seed in (0, 1)]
+    results = planted.run(WRITERS[name](tmp_path / name, scenes, planted.NAMES), tmp_path / "out")
+    planted.assert_planted(results, samples=2)
+    assert results.slides == ["a_1", "a_2"]
+    assert np.array_equal(gpu_restore.Results(tmp_path / "out").image("a_2"), scenes[1])
+
+
+@every_format
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.9])
+def test_a_file_that_is_cut_short_is_refused(tmp_path, name, share):
+    path = WRITERS[name](tmp_path / name, [pixels()], NAMES)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(InputError, match=r"damaged|neither a TIFF"):
+        whole(open_image(path))
+
+
+def test_a_stack_among_scenes_is_left_out_with_a_word(tmp_path):
+    flat = planted.slide()[0]
+    path = write_lif(tmp_path / "a.lif", [flat, np.stack([flat, flat])], planted.NAMES)
+    with pytest.warns(InputWarning, match=r"Left out: .*a\.lif/2 is a Z stack of 2"):
+        assert planted.run(path).slides == ["a_1"]
+    assert_reads(open_image(path / "2", planes=8), np.concatenate([flat, flat]))
+
+
+def test_positions_that_were_never_scanned_are_no_slides(tmp_path):
+    path = write_nd2(tmp_path / "a.nd2", [pixels(), pixels()], NAMES, planned=4)
+    assert scene_places(path) == [path / "1", path / "2"]
+
+
+def test_a_small_scene_is_no_level_of_a_pyramid(tmp_path):
+    sides = [200, 100, 90, 45]  # two scenes, each with a copy of half its size
+    path = write_ome(tmp_path / "a.ome.tif", [pixels((3, n, n)) for n in sides], NAMES)
+    assert [open_image(place).shape for place in scene_places(path)] == [(200, 200), (90, 90)]
+
+
+def test_the_images_that_bioformats2raw_writes(tmp_path):
+    zarr.open_group(path := tmp_path / "a.zarr", mode="w").attrs["bioformats2raw.layout"] = 3
+    for number in "01":
+        write_ome_zarr(path / number, pixels())
+    assert scene_places(path) == [path / "0", path / "1"]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "module"), [("czi", "pylibCZIrw.czi"), ("lif", "liffile"), ("nd2", "nd2")]
+)
+def test_a_missing_library_gives_the_install_command(tmp_path, monkeypatch, suffix, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    (tmp_path / f"a.{suffix}").write_bytes(b"any")
+    with pytest.raises(InputError, match=r'pip install "\.\[scanners\]"'):
+        planted.run(tmp_path / f"a.{suffix}")
+
+
+def test_other_formats_are_sent_to_a_converter(tmp_path):
+    (tmp_path / "a.mrxs").write_bytes(b"any")
+    tifffile.imwrite(tmp_path / "a.vsi", pixels()[0])
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match=r"bioformats2raw.*bfconvert"):
+            planted.run(path)
+
+
+def test_real_files_against_their_libraries(data):
+    import liffile
+    from pylibCZIrw import czi
+
+    with czi.open_czi(str(path := data / "formats/aicspylibczi/tiles.czi")) as file:
+        assert_reads(
+            open_image(path), np.stack([file.read(plane={"C": c})[..., 0] for c in (0, 1)])
+        )
+    path = data / "formats/readlif/wavelength-sweep.lif"
+    assert_reads(open_image(path / "2"), liffile.imread(path, image=1))
