@@ -22,6 +22,13 @@ def local_path(given: str | os.PathLike) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises at Excel's `~$a.csv`)
 
 
+def as_utf8(path: str | Path) -> str:
+    """For the libraries written in C++, which take no other names."""
+    if (shown := os.fsencode(path).decode(errors="backslashreplace")) != str(path):
+        raise InputError(f"The name {shown} is not UTF-8; rename it, or give a link to it.")
+    return shown
+
+
 def public(source: str) -> str:
     """Where an input is, fit to be stored and shared: a URL loses its password and token."""
     if "://" in source:

@@ -64,7 +64,10 @@ def write_nd2(path, scenes, names, compressed=False, planned=None):
     attributes = {"uiWidth": width, "uiHeight": height, "uiWidthBytes": 2 * width * count}
     attributes |= {"uiComp": count, "uiBpcInMemory": 16, "uiBpcSignificant": 16}
     attributes |= {"uiSequenceCount": len(scenes), "eCompression": 0 if compressed else 2}
-    planes = {f"a{c}": {"sDescription": name, "pFluorescentProbe": {"m_sName": name}} for c, name in enumerate(names)}
+    planes = {
+        f"a{c}": {"sDescription": name, "pFluorescentProbe": {"m_sName": name}}
+        for c, name in enumerate(names)
+    }
     picture = {"bCalibrated": True, "dCalibration": 0.5}
     picture["sPicturePlanes"] = {"uiCount": count, "sPlaneNew": planes}
     points = {f"p{n}": {"dPosX": 1.0 * n} for n in range(planned or len(scenes))}

@@ -1,5 +1,6 @@
 """CZI, LIF and ND2, and every kind of file that holds several slides."""
 
+import os
 import sys
 from functools import partial
 
@@ -123,3 +124,18 @@ def test_real_files_against_their_libraries(data):
         )
     path = data / "formats/readlif/wavelength-sweep.lif"
     assert_reads(open_image(path / "2"), liffile.imread(path, image=1))
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.czi"])
+def test_a_folder_whose_name_is_latin_1(tmp_path, name):
+    (tmp_path / "plain").mkdir()
+    truth, path = planted.slide()[0], tmp_path / "plain" / name
+    if name == "a.zarr":
+        write_ome_zarr(path, truth, names=planted.NAMES)
+    else:
+        write_czi(path, [truth], planted.NAMES)
+    folder = path.parent.rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    with pytest.raises(InputError, match="not UTF-8; rename it, or give a link"):
+        planted.run(folder / name)
+    path.parent.symlink_to(folder)
+    planted.assert_planted(planted.run(path, tmp_path / "out"))

@@ -113,7 +113,7 @@ def test_bioformats2raw(tmp_path, version):
     write_ome_zarr(path / "0", pixels(), version=version)
     assert_reads(open_image(path), pixels())
     write_ome_zarr(path / "1", pixels(seed=1), version=version)
-    with pytest.raises(InputError, match=r"several images.*a\.zarr/1"):
+    with pytest.raises(InputError, match=r"2 separate images.*a\.zarr/1"):
         open_image(path)
     assert_reads(open_image(path / "1"), pixels(seed=1))
 

@@ -51,7 +51,7 @@ def _threads(count: int) -> ts.Context:
     os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_TIME_SECONDS", str(STALLED_SECONDS))
     os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_LIMIT_BYTES", "1")
     os.environ.setdefault("TENSORSTORE_CURL_CONNECT_TIMEOUT_SECONDS", str(STALLED_SECONDS))
-    retries = {"max_retries": 4, "initial_delay": "0.2s"}
+    retries = {"max_retries": 6, "initial_delay": "0.2s"}  # 13 s, as busy servers ask for 10
     return ts.Context(
         {
             **{f"{work}_concurrency": {"limit": count} for work in ("data_copy", "file_io")},

@@ -9,6 +9,7 @@ from gpu_restore.io.images.axes import choose_scene, find_frames, guess_letters,
 from gpu_restore.io.images.image import Image, damaged
 from gpu_restore.io.images.stack import Stack
 from gpu_restore.io.images.zarr_array import Node, ZarrImage, cause_of
+from gpu_restore.io.paths import as_utf8
 from gpu_restore.markers.names import some
 
 MARKS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
@@ -21,7 +22,7 @@ def open_zarr(
     root: str, labels: str | None = None, planes: int | None = None, level: int = 0
 ) -> Image:
     """With `labels`, a group of label images stands for the one of that name, or its only one."""
-    node = Node(root)
+    node = Node(root if "://" in root else as_utf8(root))
     try:
         return _open(node.name, node, labels, planes, level)
     except InputError:
@@ -86,7 +87,9 @@ def _array_metadata(node: Node) -> dict[str, Any] | None:
 
 
 def zarr_scenes(folder: Path) -> list[int]:
-    return _scenes(Node(str(folder))) if any((folder / mark).is_file() for mark in MARKS) else []
+    return (
+        _scenes(Node(as_utf8(folder))) if any((folder / mark).is_file() for mark in MARKS) else []
+    )
 
 
 def _scenes(node: Node) -> list[int]:

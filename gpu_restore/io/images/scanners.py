@@ -16,7 +16,7 @@ from gpu_restore.io.images.axes import find_frames, micrometres
 from gpu_restore.io.images.image import DECODE_ERRORS, Cache, Image, damaged
 from gpu_restore.io.images.raw import Raw, Uncompressed
 from gpu_restore.io.images.stack import Stack
-from gpu_restore.io.paths import file_fingerprint
+from gpu_restore.io.paths import as_utf8, file_fingerprint
 from gpu_restore.window import Window
 
 Scenes = dict[int, Callable[[str, int | None], Image]]  # given its name and the user's `planes`
@@ -80,7 +80,7 @@ class Planes(Image):
 
 
 def czi_scenes(path: Path) -> Scenes:
-    with _library(path) as czi, czi.open_czi(str(path)) as file:
+    with _library(path) as czi, czi.open_czi(as_utf8(path)) as file:
         boxes = file.scenes_bounding_rectangle_no_pyramid or {
             None: file.total_bounding_rectangle_no_pyramid
         }
