@@ -6,18 +6,8 @@ import sys
 NAMES = (
     *("segmentation", "platforms", "steadiness", "thresholds", "artefacts", "biology"),
     *("cell_types", "paper"),
-    *(
-        "scanned",
-        "speed",
-        "whole_run",
-        "reading",
-        "czi",
-        "threshold_speed",
-        "cohort",
-        "report",
-        "viewer",
-    ),
-    *("unmixing", "kills", "kernel_budget"),
+    *("scanned", "speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
+    *("czi", "unmixing", "kills", "kernel_budget"),
 )
 
 for name in NAMES:

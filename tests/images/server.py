@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest import mock
+
+from gpu_restore.io.images import chunked
 
 
 class Handler(SimpleHTTPRequestHandler):
@@ -61,17 +64,23 @@ class Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(folder):
+def serving(folder, retries=3):
     """`once` lists faults that each spoil one chunk's answer: busy, cut or stalled.
 
-    `refused` has the status for the paths that match each pattern.
+    `refused` has the status for the paths that match each pattern. Few `retries` keep tests of
+    lasting faults short.
     """
-    with Server(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+    with (
+        Server(("127.0.0.1", 0), partial(Handler, directory=folder)) as server,
+        mock.patch.object(chunked, "RETRIES", retries),
+    ):
+        chunked._threads.cache_clear()
         server.url, server.once = f"http://127.0.0.1:{server.server_port}", []
         server.closing, server.refused, server.asked = threading.Event(), {}, []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server
         finally:
+            chunked._threads.cache_clear()
             server.closing.set()
             server.shutdown()

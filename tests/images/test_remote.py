@@ -5,11 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 
 import pytest
 import zarr
 
 from gpu_restore.errors import InputError
+from gpu_restore.io.images.chunked import RETRIES
 from gpu_restore.io.images.opening import open_image, open_mask
 from tests.images.helpers import assert_reads, pixels, whole, write_ome_zarr
 from tests.images.server import serving
@@ -43,6 +45,14 @@ def test_one_bad_answer_is_asked_for_again(server, fault):
     server.once = [fault] * 2
     assert (whole(open_image(server.image)) == server.data).all()
     assert not server.once and not server.heads
+
+
+def test_a_server_that_is_busy_for_ten_seconds_is_waited_for(tmp_path):
+    write_ome_zarr(tmp_path / "a.zarr", pixels())
+    with serving(tmp_path, RETRIES) as server:
+        image, server.failing = open_image(f"{server.url}/a.zarr"), True
+        threading.Timer(10, setattr, (server, "failing", False)).start()
+        assert (whole(image) == pixels()).all()
 
 
 def test_a_stalled_answer_is_given_up_and_asked_for_again(server):

@@ -28,6 +28,7 @@ WIDE = 8192
 # Holds four rows of 1024 px chunks across 16,384 px, which is all that two rows of tiles share.
 CACHE_BYTES = 128 << 20
 STALLED_SECONDS = 15
+RETRIES = 6  # they take 13 s, and a busy server commonly asks for 10
 
 
 def context(cache_bytes: int = 0) -> ts.Context:
@@ -51,7 +52,7 @@ def _threads(count: int) -> ts.Context:
     os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_TIME_SECONDS", str(STALLED_SECONDS))
     os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_LIMIT_BYTES", "1")
     os.environ.setdefault("TENSORSTORE_CURL_CONNECT_TIMEOUT_SECONDS", str(STALLED_SECONDS))
-    retries = {"max_retries": 6, "initial_delay": "0.2s"}  # 13 s, as busy servers ask for 10
+    retries = {"max_retries": RETRIES, "initial_delay": "0.2s"}
     return ts.Context(
         {
             **{f"{work}_concurrency": {"limit": count} for work in ("data_copy", "file_io")},
