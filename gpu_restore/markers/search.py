@@ -54,6 +54,7 @@ def spelt(name: str) -> Known | None:
     return KNOWN.get("ck" + found[1].replace(" ", "") if found else text)
 
 
+@lru_cache(maxsize=1 << 15)
 def find_marker(name: str) -> tuple[str, Known | None]:
     """The part of a name that is a known marker. All of it and None, if none is or several are."""
     words, found, reached = list(_WORD.finditer(name)), [], 0
@@ -70,8 +71,9 @@ def find_marker(name: str) -> tuple[str, Known | None]:
     if len({known.lineages if known.defines_control else known for _, known in found}) == 1:
         return found[0]
     # Instruments cut long names short. Only numbers may follow, or TNF alpha would be alpha-SMA.
-    if cut := re.fullmatch(r"(.*?[a-z])(?:[\W_]+\d[^\W_]*)*[\W_]*", name, re.IGNORECASE):
-        fits = {known for text, known in KNOWN.items() if text.startswith(key(cut[1]))}
-        if len(fits) == 1 and len(key(cut[1])) >= _LEAST_CLIPPED and not reached:
+    cut = re.fullmatch(r"(.*?[a-z])(?:[\W_]+\d[^\W_]*)*[\W_]*", name, re.IGNORECASE)
+    if cut and not reached and len(start_of := key(cut[1])) >= _LEAST_CLIPPED:
+        fits = {known for text, known in KNOWN.items() if text.startswith(start_of)}
+        if len(fits) == 1:
             return cut[1], fits.pop()
     return name, None
