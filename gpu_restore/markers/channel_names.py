@@ -101,7 +101,7 @@ _COLOUR = r"blue|green|yellow|orange|red|far|uv|nir"
 _HOST = r"(goat|gt|rabbit|rbt?|mouse|ms|rat|donkey|hamster|sheep|chicken|normal)"
 # An antibody's class with its animal, or a class that people lack. Human IgG and IgG4 are markers.
 _CLASS = r" ?ig ?[gmy]( \d+| [a-ck\u03ba]| kappa)*"
-_ISOTYPE = rf"(anti )?({_HOST} ?|[mr]){{1,2}}{_CLASS}|(?=.*( 2 [a-c]| k|\u03ba)){_CLASS}|mopc.*"
+_ISOTYPE = rf"(anti )?({_HOST} ?|[mr]){{1,2}}{_CLASS}|(?=.*( 2 [a-c]| k|\u03ba)){_CLASS}"
 _BESIDE = (
     rf"({_NUMBERING}|{_COLOUR}|opal|alexa|fluor|fitc|tritc|texas|sample|negative|neg|only|anti"
     rf"|{_HOST}|ig ?g)"
@@ -120,7 +120,10 @@ _BLANK = re.compile(
 _ONLY_LABEL = _pattern(
     rf"(?:{_DYE}|{_METAL}|(?:{_WAVELENGTH})(?: ?nm)?)(?:{_EDGE}*(?:\d{{1,2}}|{_TAG}))?"
 )
-_NO_TARGET = re.compile(r"\b(iso ?type|fmo|(iso|ig ?g( \w)*|rea( s)?) (control|ctrl?))\b")
+# These count wherever they stand in a name, in its brackets too.
+_NO_TARGET = re.compile(
+    rf"\b(iso ?type|fmo|mopc|(iso|{_CLASS}|rea( s)?) (control|ctrl?)|^{_CLASS} {_HOST})\b"
+)
 _ANY_METAL = _pattern(rf"(?<![a-z])(?![YI]\d)(?:{_METAL})(?![a-z\d])")  # Y188 is a clone
 _LONGEST = 300  # characters; no real name is longer, and the patterns would be slow on one
 

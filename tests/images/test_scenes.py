@@ -139,3 +139,12 @@ def test_a_folder_whose_name_is_latin_1(tmp_path, name):
         planted.run(folder / name)
     path.parent.symlink_to(folder)
     planted.assert_planted(planted.run(path, tmp_path / "out"))
+
+
+def test_a_czi_in_colour_is_red_green_and_blue(tmp_path):
+    from pylibCZIrw import czi
+
+    truth = pixels(dtype="uint8")
+    with czi.create_czi(str(tmp_path / "a.czi")) as file:
+        file.write(truth[::-1].transpose(1, 2, 0).copy())
+    assert_reads(open_image(tmp_path / "a.czi"), truth)

@@ -108,6 +108,7 @@ def test_what_a_name_holds(marker, names):
 
 def test_controls_and_elements_get_no_gates():
     controls = ["Rat IgG2a", "mIgG1", "IgG2b, κ", "Rb IgG", "CD3 (isotype)", "CD3 FMO", "Iso ctrl"]
+    controls += ["IgG (rabbit)", "IgG1 ctrl", "MOPC-21"]
     elements = ["197Au", "Ca", "Fe_56", "C", "P", "Noodle", "chan_39", "Yb176"]
     antibodies = ["CD3", "IgG", "IgG4", "CD8 rabbit IgG", "Ca9", "P62"]
     panel = make_panel(["DAPI", *controls, *elements, *antibodies])

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.axes import find_frames, micrometres
-from gpu_restore.io.images.image import DECODE_ERRORS, Cache, Image, damaged
+from gpu_restore.io.images.image import DECODE_ERRORS, Image, damaged
 from gpu_restore.io.images.raw import Raw, Uncompressed
 from gpu_restore.io.images.stack import Stack
 from gpu_restore.io.paths import as_utf8, file_fingerprint
@@ -24,7 +24,8 @@ Plane = dict[str, int]  # its place on each axis
 _LIBRARIES = {".czi": "pylibCZIrw.czi", ".lif": "liffile", ".nd2": "nd2"}
 _ERRORS = (*DECODE_ERRORS, OSError, LookupError, SyntaxError, struct.error)
 # A CZI's tiles overlap, so they lie on no grid. Those that the next window needs too are kept.
-_CZI_CACHE_BYTES, _CZI_CHUNKS = 256 << 20, (1, 2048, 2048)
+_CZI_CACHE_BYTES, _CZI_SIDE = 256 << 20, 2048
+_CZI_TYPES = {"Gray8": "u1", "Bgr24": "u1", "Gray16": "u2", "Bgr48": "u2"}
 
 
 @contextmanager
@@ -45,19 +46,11 @@ def _library(path: Path) -> Iterator[Any]:
         raise damaged(str(path), error) from None
 
 
-class Planes(Image):
-    """One scene, whose `sizes` are by axis. `cut` gives a window of each of some planes."""
+class _Planes(Image):
+    """A scene whose library reads a plane by its place on each of the axes in `sizes`."""
 
     def __init__(
-        self,
-        path: Path,
-        sizes: dict[str, int],
-        dtype: np.dtype,
-        chunks: tuple[int, int, int],
-        cut: Callable[[Cache, list[Plane], Window], Iterator[np.ndarray]],
-        about: tuple[list[str | None], float | None],
-        source: str,
-        planes: int | None,
+        self, path: Path, sizes: Plane, dtype: Any, source: str, planes: int | None
     ) -> None:
         shape = list(sizes.values())
         self.planes = [
@@ -65,15 +58,8 @@ class Planes(Image):
             for axes in find_frames("".join(sizes), shape, source, planes)
             for channel in range(axes.pick(shape)[0])
         ]
-        super().__init__(source, (len(self.planes), sizes["Y"], sizes["X"]), dtype, chunks)
-        self.path, self.cut = path, cut
-        self.describe(*about)
-
-    def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
-        with _library(self.path):
-            parts = self.cut(self.cache, [self.planes[c] for c in wanted.values()], window)
-            for slot, part in zip(wanted, parts, strict=True):
-                out[slot] = part
+        super().__init__(source, (len(self.planes), sizes["Y"], sizes["X"]), dtype, (1, 1, 1))
+        self.path = path
 
     def fingerprint(self) -> str:
         return file_fingerprint(self.path)
@@ -81,81 +67,66 @@ class Planes(Image):
 
 def czi_scenes(path: Path) -> Scenes:
     with _library(path) as czi, czi.open_czi(as_utf8(path)) as file:
-        boxes = file.scenes_bounding_rectangle_no_pyramid or {
-            None: file.total_bounding_rectangle_no_pyramid
-        }
-        sizes = {axis: stop - start for axis, (start, stop) in file.total_bounding_box.items()}
-        kinds, root = set(file.pixel_types.values()), ElementTree.fromstring(file.raw_metadata)
-    bits = {"8": "u1", "24": "u1", "16": "u2", "48": "u2"}
-    dtype = np.result_type(*(bits.get(kind.lstrip("GrayBg"), "f4") for kind in kinds))
-    sizes["S"] = 3 if any(kind.startswith("Bgr") for kind in kinds) else 1
-    channels = root.findall("Metadata/Information/Image/Dimensions/Channels/Channel")
-    size = micrometres(root.findtext("Metadata/Scaling/Items/Distance[@Id='X']/Value"), "m")
-    about = [each.get("Name") or each.findtext("Fluor") for each in channels], size
-    return {
-        (scene or 0) + 1: partial(
-            Planes, path, sizes | {"Y": box.h, "X": box.w}, dtype, _CZI_CHUNKS,
-            partial(_cut_czi, path, scene, box.x, box.y), about,
-        )
-        for scene, box in boxes.items()
-    }  # fmt: skip
+        scenes = list(file.scenes_bounding_rectangle) or [None]
+    return {(scene or 0) + 1: partial(Czi, path, scene) for scene in scenes}
 
 
-def _cut_czi(
-    path: Path, scene: int | None, x: int, y: int, cache: Cache, planes: list[Plane], window: Window
-) -> Iterator[np.ndarray]:
-    from pylibCZIrw import czi
+class Czi(_Planes):
+    def __init__(self, path: Path, scene: int | None, source: str, planes: int | None) -> None:
+        with _library(path) as czi, czi.open_czi(str(path)) as file:
+            whole = file.total_bounding_rectangle_no_pyramid
+            box = file.scenes_bounding_rectangle_no_pyramid.get(scene, whole)
+            sizes = {axis: end - start for axis, (start, end) in file.total_bounding_box.items()}
+            kinds, root = set(file.pixel_types.values()), ElementTree.fromstring(file.raw_metadata)
+        sizes |= {"Y": box.h, "X": box.w, "S": 3 if any("Bgr" in kind for kind in kinds) else 1}
+        dtype = np.result_type(*(_CZI_TYPES.get(kind, "f4") for kind in kinds))
+        super().__init__(path, sizes, dtype, source, planes)
+        self.scene, self.corner = scene, (box.x, box.y)
+        self.chunks = (1, min(box.h, _CZI_SIDE), min(box.w, _CZI_SIDE))
+        channels = root.findall("Metadata/Information/Image/Dimensions/Channels/Channel")
+        size = micrometres(root.findtext("Metadata/Scaling/Items/Distance[@Id='X']/Value"), "m")
+        self.describe([each.get("Name") or each.findtext("Fluor") for each in channels], size)
 
-    kept = czi.CacheOptions(czi.CacheType.Standard, _CZI_CACHE_BYTES)
-    file = cache.get(path, partial(czi.CziReader, str(path), cache_options=kept))
-    box = x + window.x0, y + window.y0, *window.shape[::-1]
-    return (file.read(box, plane, scene)[..., -1 - plane["S"]] for plane in planes)  # blue is first
+    def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
+        box = self.corner[0] + window.x0, self.corner[1] + window.y0, *window.shape[::-1]
+        with _library(self.path) as czi:
+            kept = czi.CacheOptions(czi.CacheType.Standard, _CZI_CACHE_BYTES)
+            reader = partial(czi.CziReader, str(self.path), cache_options=kept)
+            for slot, channel in wanted.items():
+                plane, file = self.planes[channel], self.cache.get(self.token, reader)
+                out[slot] = file.read(box, plane, self.scene)[..., -1 - plane["S"]]  # blue first
 
 
 def nd2_scenes(path: Path) -> Scenes:
     with _library(path) as nd2, nd2.ND2File(path) as file:
-        sizes, dtype, frames = dict(file.sizes), file.dtype, file.loop_indices
-        frames = frames[: file.attributes.sequenceCount]  # a stopped scan's others would be zeros
-        channels = file.metadata.channels
-        size = file.voxel_size().x if channels and channels[0].volume.axesCalibrated[0] else None
-    about = [each.channel.name for each in channels], size
-    sizes.pop("P", None)
-    return {
-        at + 1: partial(
-            Planes,
-            path,
-            sizes,
-            dtype,
-            (sizes.get("C", 1), 1, 1),
-            partial(_cut_nd2, path, frames, at),
-            about,
-        )
-        for at in sorted({frame.get("P", 0) for frame in frames})
-    }
+        # For the rest of a scan that was stopped, the library would give zeros.
+        frames = file.loop_indices[: file.attributes.sequenceCount]
+    return {at.get("P", 0) + 1: partial(Nd2, path, frames, at.get("P", 0)) for at in frames}
 
 
-def _cut_nd2(
-    path: Path,
-    frames: tuple[Plane, ...],
-    at: int,
-    cache: Cache,
-    planes: list[Plane],
-    window: Window,
-) -> Iterator[np.ndarray]:
-    import nd2
-
-    with nd2.ND2File(path) as file:  # opened anew, or its mapped pages would add up in memory
-        for plane in planes:
-            number = frames.index({axis: (plane | {"P": at}).get(axis, 0) for axis in frames[0]})
-            read = partial(file.read_frame, number)
-            # A compressed frame is one piece, with all its channels.
-            frame = (
-                cache.get((path, number), read)
-                if file.attributes.compressionType == "lossless"
-                else read()
+class Nd2(_Planes):
+    def __init__(
+        self, path: Path, frames: Any, scene: int, source: str, planes: int | None
+    ) -> None:
+        with _library(path) as nd2, nd2.ND2File(path) as file:
+            super().__init__(path, dict(file.sizes) | {"P": 1}, file.dtype, source, planes)
+            places = (
+                {a: (each | {"P": scene}).get(a, 0) for a in frames[0]} for each in self.planes
             )
-            frame = frame.reshape(file.sizes.get("C", 1), file.sizes["Y"], file.sizes["X"], -1)
-            yield frame[plane.get("C", 0), *window.slices, plane.get("S", 0)].copy()
+            self.frames, channels = list(map(frames.index, places)), file.metadata.channels
+            size = file.voxel_size().x if channels[0].volume.axesCalibrated[0] else None
+        self.chunks = (len(self.planes), 1, 1)  # a pixel's channels lie side by side
+        self.describe([each.channel.name for each in channels], size)
+
+    def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
+        # It is opened anew, or its mapped pages would add up in memory.
+        with _library(self.path) as nd2, nd2.ND2File(self.path) as file:
+            is_whole = file.attributes.compressionType == "lossless"  # so it is decoded once
+            for slot, channel in wanted.items():
+                plane, read = self.planes[channel], partial(file.read_frame, self.frames[channel])
+                frame = self.cache.get((self.token, *read.args), read) if is_whole else read()
+                frame = frame.reshape(file.sizes.get("C", 1), *self.shape, -1)
+                out[slot] = frame[plane.get("C", 0), *window.slices, plane.get("S", 0)]
 
 
 def lif_scenes(path: Path) -> Scenes:
