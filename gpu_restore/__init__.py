@@ -9,7 +9,7 @@ from gpu_restore.window import Window
 
 if TYPE_CHECKING:
     from gpu_restore.api.commands import normalize, quantify, run
-    from gpu_restore.api.downstream import evaluate, export, view
+    from gpu_restore.api.downstream import compare, evaluate, export, view
     from gpu_restore.api.image_steps import measure, segment
     from gpu_restore.api.patterns import unmix
     from gpu_restore.api.results import Results
@@ -36,6 +36,7 @@ __all__ = [
     "apply_thresholds",
     "bench",
     "cluster",
+    "compare",
     "demo",
     "doctor",
     "evaluate",
@@ -58,7 +59,7 @@ _MODULES = {
     **dict.fromkeys(
         ["find_thresholds", "apply_thresholds", "cluster", "name_cells"], "api.table_steps"
     ),
-    **dict.fromkeys(["export", "evaluate", "view"], "api.downstream"),
+    **dict.fromkeys(["compare", "export", "evaluate", "view"], "api.downstream"),
     **{"unmix": "api.patterns", "Results": "api.results", "LazyImage": "io.images.lazy"},
     **{name: f"tools.{name}" for name in ("bench", "demo", "doctor", "simulate")},
 }

@@ -127,14 +127,15 @@ def glass_around(xy: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return 1 - ndimage.map_coordinates(tissue, places, order=1, mode="nearest")
 
 
-def tissue_area(xy: np.ndarray) -> float:
-    """The area that the cells cover, with gaps of up to about six cells' spacing filled in."""
+def tissue_squares(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """A map with about one cell in a square. Gaps of up to about six cells count as tissue.
+
+    Gives each cell's place in the flattened map, which squares are tissue, and their side.
+    """
     from scipy import ndimage
 
-    xy = xy.compress(is_placed(xy), axis=0)
-    if len(xy) < 3:
-        return np.nan
     squares, _, side = squares_of(xy, 1)
-    filled = np.zeros(squares.max(axis=0) + 1, np.uint8)
-    filled[tuple(squares.T)] = 1
-    return float(ndimage.grey_closing(np.pad(filled, 5), size=5).sum() * side**2)
+    filled = np.zeros([along.max() + 11 for along in squares.T], np.uint8)  # with a bare margin
+    places = (squares[:, 0] + 5) * filled.shape[1] + squares[:, 1] + 5
+    filled.ravel()[places] = 1
+    return places, ndimage.grey_closing(filled, size=5) > 0, side

@@ -32,8 +32,8 @@ def annotate(adata: AnnData, results: ResultsFolder, positions: dict[str, int], 
     count = results.composition["cluster"].nunique()
     names = [str(cluster) for cluster in range(count)]
     adata.obs[f"{key}_cluster"] = pd.Categorical.from_codes(cells["Cluster"], names)
-    adata.obs[f"{key}_excluded"] = pd.Categorical(cells["Excluded"].to_numpy(object))
-    adata.obs[f"{key}_cell_type"] = pd.Categorical(cells["CellType"].to_numpy(object))
+    for name, column in (("excluded", "Excluded"), ("cell_type", "CellType"), ("zone", "Zone")):
+        adata.obs[f"{key}_{name}"] = pd.Categorical(cells[column].to_numpy(object))
     how = results.normalization
     adata.uns[key] = {
         "params": {name: getattr(how, name) for name in ("method", "rule", "scope", "clusters")},

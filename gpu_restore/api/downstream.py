@@ -1,4 +1,4 @@
-"""The commands that start from results: `export`, `evaluate` and `view`."""
+"""The commands that start from results: `compare`, `export`, `evaluate` and `view`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,21 @@ from gpu_restore.inputs.types import AnyPath, BackendName, ExportFormat, Sheet
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+@documented(
+    results="The results, or their folder.",
+    by="The column of the metadata that holds the groups. Each is compared with each other one.",
+    unit="The column that says which samples are of one patient or animal; their cells are pooled.",
+)
+def compare(results: Results | AnyPath, by: str, unit: str | None = None) -> DataFrame:
+    """Compare groups by their types, zones and markers, with a sample or patient as the unit.
+
+    The table is also written to the folder's `comparison.csv`, and drawn in its report.
+    """
+    from gpu_restore.pipeline.compare import compare_results
+
+    return compare_results(_opened(results), by, unit or "sample")
 
 
 @documented(

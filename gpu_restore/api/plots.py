@@ -1,5 +1,6 @@
 """Plotly figures for notebooks. Plotly reads text as markup, so users' names are escaped."""
 
+from collections.abc import Sequence
 from functools import partial
 from html import escape
 from typing import Any
@@ -7,21 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from plotly import graph_objects as go
-from skimage.segmentation import mark_boundaries
+from plotly.colors import hex_to_rgb
+from skimage.segmentation import find_boundaries
 
-from gpu_restore.calls import is_positive
+from gpu_restore.calls import calls, is_positive
 from gpu_restore.errors import InputError
-from gpu_restore.io.results.called import nuclear_channel
+from gpu_restore.io.results.called import nuclear_channel, type_names
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.tables.cell_files import CENTROID, column_names
 from gpu_restore.markers.names import lookup
 from gpu_restore.phenotype.clusters import NO_CLUSTER
+from gpu_restore.report.composition import colours_of
 from gpu_restore.report.page import COLOURS
 from gpu_restore.window import Window
 
 _MOST_POINTS = 20_000
 _USUAL_SIDE, _MOST_PIXELS = 512, 4096**2
 _GREY = "#9aa3ad"
+_LIGHTS = ("#2050ff", "#00c000", "#e00000", "#00b0b0", "#c000c0", "#b0b000")  # of the stains
 _as_text = partial(escape, quote=False)
 
 
@@ -57,28 +61,67 @@ def gate(results: ResultsFolder, sample: str, marker: str, partner: str | None) 
     return figure.update_yaxes(type="linear" if (values[partner] <= 0).any() else "log")
 
 
-def outlines(
-    results: ResultsFolder, slide: str, window: Any, channel: str | int | None
+def cells(
+    results: ResultsFolder,
+    slide: str,
+    window: Any,
+    stains: Sequence[str | int] | None,
+    by: str | None,
 ) -> go.Figure:
     image, labels = results.open_image(slide), results.open_labels(slide)
     if image is None or labels is None:
         raise InputError(f"{slide} came as a cell table, so it has no image to draw on.")
     names = [each.name for each in results.channels(slide)]
-    index = nuclear_channel(results, slide) if channel is None else channel
-    if isinstance(index, str):
-        index = names.index(lookup(index, names, slide, "channel"))
+    chosen = [
+        names.index(lookup(stain, names, slide, "channel")) if isinstance(stain, str) else stain
+        for stain in stains or [nuclear_channel(results, slide)]
+    ]
+    if len(chosen) > len(_LIGHTS):
+        raise InputError(f"Up to {len(_LIGHTS)} stains can be told apart; choose fewer.")
     if window and all(isinstance(part, slice) for part in window):
         (y0, y1, _), (x0, x1, _) = map(slice.indices, window, image.shape)
         window = y0, y1, x0, x1
     window = Window(*(window or _amid_tissue(results, slide))).clip(Window.whole(image.shape))
     if not 0 < window.size <= _MOST_PIXELS:
         raise InputError(f"`window` must hold from 1 to {_MOST_PIXELS:,} pixels of the slide.")
-    pixels = np.nan_to_num(image.read([index], window)[0].astype(float), posinf=0, neginf=0)
-    black, white = np.quantile(pixels, [0.01, 0.997])
-    grey = ((pixels - black) / (white - black or 1)).clip(0, 1)
-    picture = mark_boundaries(grey, labels.read([0], window)[0], color=(1, 0.6, 0), mode="inner")
-    figure = _figure(f"{names[index]} in {slide}", "x", "y")
-    return figure.add_image(z=(255 * picture).astype(np.uint8), x0=window.x0, y0=window.y0)
+    picture, lights = np.zeros((*window.shape, 3)), _LIGHTS if len(chosen) > 1 else ["#ffffff"]
+    for pixels, light in zip(image.read(chosen, window), lights, strict=False):
+        pixels = np.nan_to_num(pixels.astype(float), posinf=0, neginf=0)
+        black, white = np.quantile(pixels, [0.01, 0.997])
+        picture += ((pixels - black) / (white - black or 1)).clip(0, 1)[..., None] * hex_to_rgb(
+            light
+        )
+    shown, owners = [names[index] for index in chosen], labels.read([0], window)[0]
+    figure, is_edge = (
+        _figure(f"{', '.join(shown)} in {slide}", "x", "y"),
+        find_boundaries(owners, mode="inner"),
+    )
+    kinds = {} if by is None else _kinds(results, slide, by)
+    if by is None:
+        picture[is_edge] = hex_to_rgb("#ff9900")
+    for colour, ids in kinds.values():
+        picture[is_edge & np.isin(owners, ids)] = hex_to_rgb(colour)
+    figure.add_image(z=picture.clip(0, 255).astype(np.uint8), x0=window.x0, y0=window.y0)
+    key = [(name, colour, "circle-open") for name, (colour, _) in kinds.items()]
+    key += [
+        (name, light, "square") for name, light in zip(shown, lights, strict=False) if lights[1:]
+    ]
+    for name, colour, symbol in key:
+        look = {"color": colour, "symbol": symbol, "size": 11, "line_width": 2}
+        figure.add_scatter(x=[None], y=[None], mode="markers", name=_as_text(name), marker=look)
+    return figure
+
+
+def _kinds(results: ResultsFolder, slide: str, by: str) -> dict[str, tuple[str, pd.Series]]:
+    """The colour and the ids of each kind of cell. Excluded cells are of none."""
+    table = results.normalized(slide, ["CellID", "Excluded", by]).query("Excluded == ''")
+    ids, kind = table["CellID"], table.iloc[:, -1]
+    if kind.name in results.markers:
+        negative, positive = (ids[calls(kind.to_numpy()) == call] for call in (0, 1))
+        return {f"{by} negative": ("#555555", negative), f"{by} positive": ("#ffd600", positive)}
+    names = type_names(results) if kind.name == "CellType" else sorted(kind.dropna().unique())
+    colours = zip(names, colours_of(names), strict=True)
+    return {str(name): (colour, ids[kind == name]) for name, colour in colours}
 
 
 def composition(results: ResultsFolder, of: str, by: str) -> go.Figure:

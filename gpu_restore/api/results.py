@@ -87,7 +87,19 @@ class Results(ResultsFolder):
         """The cells' outlines on a window of a channel: by default the nuclear one, amid tissue."""
         from gpu_restore.api import plots
 
-        return plots.outlines(self, slide, window, channel)
+        return plots.cells(self, slide, window, None if channel is None else [channel], None)
+
+    def plot_cells(
+        self,
+        slide: str,
+        by: str = "CellType",
+        stains: str | Sequence[str] | None = None,
+        window: Window | tuple[slice, slice] | None = None,
+    ) -> Figure:
+        """The same, coloured by "CellType", "Zone" or a marker's calls, over up to six stains."""
+        from gpu_restore.api import plots
+
+        return plots.cells(self, slide, window, [stains] if isinstance(stains, str) else stains, by)
 
     def plot_composition(
         self, of: Literal["Cluster", "CellType"] = "Cluster", by: str = "Sample"

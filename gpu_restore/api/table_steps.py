@@ -203,16 +203,11 @@ def name_cells(
         raise InputError("Name an array's columns with `markers`.")
     values, usable, origin = frame[names].to_numpy(float), _usable(frame), origin_of(normalized)
     samples = [rows for rows in _by_sample_rows(frame, usable) if len(rows)]
-    in_all = [
-        m
-        for m, own in zip(names, values.T, strict=True)
-        if all(np.isfinite(own[rows]).any() for rows in samples)
-    ]
-    rules = built_in_rules(names, in_all) if cell_types is None else read_rules(cell_types, names)
+    rules = built_in_rules(names) if cell_types is None else read_rules(cell_types, names)
     naming, codes = Naming(rules), np.full(len(frame), -1)
     for rows in samples:
         known = _surroundings(origin, frame.iloc[rows], names, naming.markers)
-        codes[rows] = naming.name(names, values[rows], *known)
+        codes[rows] = naming.name(names, values[rows], *known).codes
     return pd.Series(
         pd.Categorical.from_codes(codes, pd.Index(naming.names)), frame.index, name="CellType"
     )

@@ -66,6 +66,11 @@ def _show(command: str, result: Any, as_json: bool) -> int:
         print(result["summary"].to_string(index=False))
         if len(pairs := disagreeing(result["core_correlation"])):
             print(f"\nThese disagree:\n{pairs.round(2).to_string(index=False, max_rows=20)}")
+    elif command == "compare":
+        lowest = result.sort_values("p", kind="stable").head(10).drop(columns=["lower", "upper"])
+        print(lowest.to_string(index=False, float_format="{:.4g}".format, na_rep=""))
+        print(f"{(result['q'] < 0.05).sum()} of {result['p'].count()} tests have q under 0.05.")
+        print("All are in the folder's comparison.csv.")
     elif command == "view":
         return DONE
     elif command in ("simulate", "export"):

@@ -97,6 +97,13 @@ def make_parser() -> argparse.ArgumentParser:
         "--no-browser", dest="browser", action="store_false", help="only print the address"
     )
 
+    sub = command("compare", "differences between groups of samples or patients")
+    sub.add_argument("results", metavar="OUT", help="a results folder, made with --metadata")
+    sub.add_argument(
+        "--by", required=True, metavar="COLUMN", help="the groups, as the metadata has them"
+    )
+    sub.add_argument("--unit", metavar="COLUMN", help="such as the patient (each sample)")
+
     sub = command("evaluate", "agreement between replicate sections", "backend")
     sub.add_argument("out", metavar="OUT", help="a results folder")
     sub.add_argument("--replicates", required=True, metavar="CSV", help="sample,group rows")

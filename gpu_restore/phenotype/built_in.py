@@ -1,7 +1,8 @@
 """Rules for the common cell types, as far as a panel has their markers."""
 
 import tomllib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
@@ -9,39 +10,41 @@ import pandas as pd
 from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.lineages import recognize
 from gpu_restore.markers.names import key
-from gpu_restore.phenotype.cell_types import ROOT
+from gpu_restore.phenotype.rules import ROOT
 
 _TYPES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+_WORDS = {"markers": "linepos", "within_parent": "withinpos", "unless": "notpos"}
 
 
-def built_in_rules(markers: Sequence[str], in_all: Collection[str]) -> pd.DataFrame:
-    """In scimap's layout. `in_all` are the markers that every slide has.
+def built_in_rules(markers: Sequence[str]) -> pd.DataFrame:
+    """In scimap's layout. Each word means the same for a slide, whatever other slides have."""
+    known = {marker: _known_as(marker) for marker in markers}
 
-    A slide that lacks a marker which speaks against a type still has that type, as it would alone.
-    """
-    known = {m: found.name if (found := recognize(m)) else key(parse(m).marker) for m in markers}
+    def words(name: str) -> dict[str, str]:
+        about = _TYPES[name]
+        own = {m: w for kind, w in _WORDS.items() for m in known if known[m] in about.get(kind, ())}
+        if set(own.values()) - {"notpos"}:
+            return own
+        # A row needs a rule, so a type with no marker of its own lists those below it.
+        below = (words(child) for child in _TYPES if _TYPES[child].get("parent") == name)
+        return {m: word for rule in below for m, word in rule.items() if word != "notpos"}
 
-    def listed(name: str, under: str) -> list[str]:
-        return [marker for marker in known if known[marker] in _TYPES[name].get(under, ())]
-
-    def signs(name: str, is_for_ancestor: bool = False) -> list[str]:
-        """The panel's markers that show a type: its own, and those of the types below it."""
-        found = listed(name, "markers")
-        if not is_for_ancestor:
-            found += listed(name, "within_parent")
-        for child in (child for child, about in _TYPES.items() if about.get("parent") == name):
-            found += signs(child, True)
-            # With no marker for the parent, the child's own have to stand for both.
-            if not listed(name, "markers") and _TYPES[child].get("may_stand_alone"):
-                found += listed(child, "within_parent")
-        return found
-
-    rows: list[dict[str, str]] = []
-    for name, about in _TYPES.items():
-        parent = about.get("parent", ROOT)
-        if (own := signs(name)) and parent in {ROOT, *(row["name"] for row in rows)}:
-            rule = dict.fromkeys(own, "anypos" if len(set(own)) > 1 else "pos")
-            rule |= {m: "neg" if m in in_all else "notpos" for m in listed(name, "unless")}
-            rows.append({"parent": parent, "name": name} | rule)
+    rows = [
+        {"parent": about.get("parent", ROOT), "name": name} | rule
+        for name, about in _TYPES.items()
+        if (rule := words(name))
+    ]
     used = [marker for marker in markers if any(marker in row for row in rows)]
     return pd.DataFrame(rows, columns=["parent", "name", *used]).fillna("")
+
+
+def is_parenchymal(marker: str) -> bool:
+    """Whether it shows epithelial or melanocytic cells."""
+    return any(
+        _known_as(marker) in _TYPES[name]["markers"] for name in ("Epithelial", "Melanocytic")
+    )
+
+
+@lru_cache(maxsize=4096)
+def _known_as(marker: str) -> str:
+    return found.name if (found := recognize(marker)) else key(parse(marker).marker)

@@ -1,4 +1,4 @@
-"""How strongly each positive call speaks for a cell's type, once spill-over is allowed for."""
+"""How much of a positive call is the cell's own, and how much is a touching cell's light."""
 
 from collections.abc import Mapping
 
@@ -20,41 +20,46 @@ _LEAST_OWN = 0.25  # a signal under this share of a touching cell's is taken for
 OverNucleus = Mapping[str, np.ndarray]
 
 
-def strength_of(
-    normalized: np.ndarray,
-    background: float,
-    doubt: float,
-    near: np.ndarray | None,
-    over_nucleus: np.ndarray | None,
+def own_percent(
+    normalized: np.ndarray, floor: float, near: np.ndarray | None, over_nucleus: np.ndarray | None
 ) -> np.ndarray:
-    """One marker in one sample: 0 for negative, NaN for no call, and about 1 for the brightest.
+    """One marker in one sample: 0 for a negative cell and for spill-over, else up to 100.
 
-    Intensities are over the marker's threshold, and `near` is from `touching`. A signal that a
-    touching neighbour explains counts as negative.
+    Intensities are over the marker's threshold, as is their `floor`. `near` is from `touching`.
     """
-    floor = np.nan_to_num(background, nan=0.5).clip(0, 0.9)
     rows = np.flatnonzero(is_positive(normalized))
     inside, signal = None if over_nucleus is None else over_nucleus[rows], normalized[rows] - floor
-    # A few stray cells just above the threshold are not what a bright cell looks like.
-    top = np.quantile(np.append(signal, [3 * (1 - floor)] * 3), 0.95)
-    typical, trust = 0.0, 1 - 0.5 * np.nan_to_num(doubt)
+    typical, percent = 0.0, np.zeros(len(normalized), np.uint8)
     if inside is not None:
         # A neighbour's light lies on one side of the rim, and hardly over the nucleus.
         inside = (inside - floor) / signal
-        usual = inside[(signal > top / 2) & np.isfinite(inside)]
+        usual = inside[(signal > _bright(signal, floor) / 2) & np.isfinite(inside)]
         typical = np.median(usual) if len(usual) >= _FEW else 0.0
-    strength = np.where(np.isfinite(normalized), np.float32(0), np.float32(np.nan))
     for some in blocks(len(rows), _BLOCK):  # so that a large sample needs little room
         share = np.ones(some.stop - some.start)
         if near is not None:
-            around = normalized[near.take(rows[some], axis=1)] - floor
-            share = signal[some] / np.fmax(signal[some], np.fmax.reduce(around))
+            around = np.fmax.reduce(normalized[near.take(rows[some], axis=1)]) - floor
+            share = signal[some] / np.fmax(signal[some], around)
         if inside is not None and typical > 0.3:
             by_pixels = ramp(inside[some] / typical, 0.4, 0.9)
             share = np.where(np.isnan(by_pixels), share, (share + by_pixels) / 2)
-        height = np.minimum(signal[some] / top, 2) * trust
-        strength[rows[some]] = np.where(share > _LEAST_OWN, height * share, 0)
-    return strength
+        percent[rows[some]] = np.where(share > _LEAST_OWN, np.rint(100 * share), 0)
+    return percent
+
+
+def strength_of(signal: np.ndarray, doubt: float, own: np.ndarray) -> np.ndarray:
+    """0 for negative, NaN for no call, and about 1 for the brightest.
+
+    `signal` is 0 at the background and 1 at the threshold, and `own` is from `own_percent`.
+    """
+    height = (signal / _bright(signal[is_positive(signal)], 0)).clip(0, 2)
+    strength = height * own * (1 - 0.5 * np.nan_to_num(doubt)) / 100
+    return np.where(np.isfinite(signal), strength, np.nan).astype(np.float32)
+
+
+def _bright(signal: np.ndarray, floor: float) -> float:
+    """A few stray cells just above the threshold are not what a bright cell looks like."""
+    return float(np.quantile(np.append(signal, [3 * (1 - floor)] * 3), 0.95))
 
 
 def touching(xy: np.ndarray | None, each: Map = map) -> np.ndarray | None:

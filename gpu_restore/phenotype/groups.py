@@ -1,42 +1,49 @@
-"""The tables of cell types and their markers, rolled up from samples to groups of them."""
+"""The tables of cell types, zones and markers, rolled up from samples to groups of them."""
 
-import numpy as np
 import pandas as pd
 
-_OURS = {"samples", "cell_type", "cells", "fraction", "per_mm2"}
-_OURS |= {"marker", "positive_fraction", "median_scaled"}
+from gpu_restore.errors import InputError
+
+KEYS = ("zone", "cell_type", "marker")  # what a row is about, besides its sample
+_OURS = {*KEYS, "samples", "cells", "fraction", "per_mm2", "area_mm2", "how"}
+_OURS |= {"positive_fraction", "median_scaled"}
 
 
-def types_by(types: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
-    """`groups` gives each sample's. Cells are pooled, over the samples that can show the type."""
-    total = types.groupby("sample")["cells"].transform("sum")
-    area = (total / types.groupby("sample")["per_mm2"].transform("sum")).where(
-        types["per_mm2"].notna()
-    )
-    parts = pd.DataFrame({"samples": 1, "cells": types["cells"], "total": total, "area": area})
-    parts["placed"] = types["cells"].where(area.notna())
-    sums = parts.groupby([_of(types, groups), types["cell_type"]], sort=False).sum(min_count=1)
-    shares = {"fraction": sums["cells"] / sums["total"], "per_mm2": sums["placed"] / sums["area"]}
-    return sums[["samples", "cells"]].assign(**shares).reset_index()
+def roll_up(table: pd.DataFrame, groups: pd.DataFrame, how: str) -> pd.DataFrame:
+    """`groups` has a row for each sample. A type counts only in the samples that can show it.
+
+    To "pool" gives each cell the same weight, and to "average" each sample.
+    """
+    if how not in ("pool", "average"):
+        raise InputError(f"`how` is 'pool', for cells, or 'average', for samples; not {how!r}.")
+    groups = groups.rename(columns=lambda name: f"{name}_metadata" if name in _OURS else name)
+    about = groups.reindex(table["sample"]).set_axis(table.index)
+    about = about.join(table[[key for key in KEYS if key in table]])
+    number = about.groupby(list(about), sort=False, observed=True).ngroup().rename(None)
+    sums = table.filter(["cells", "area_mm2"]).groupby(number).sum(min_count=1)
+    found = about[~number.duplicated()].set_axis(sums.index).assign(samples=number.value_counts())
+    found = found.join(sums)
+    for column, weight in _pooling_weights(table).items():
+        weight = (weight if how == "pool" else weight * 0 + 1).where(table[column].notna())
+        total = weight.groupby(number).sum()
+        if column == "median_scaled":
+            values = table[column].sort_values()
+            so_far = weight[values.index].groupby(number).cumsum()
+            # With the middle between two samples, the median lies halfway.
+            beyond = so_far - number[values.index].map(total) / 2
+            found[column] = sum(
+                values[b].groupby(number).first() for b in (beyond >= 0, beyond > 0)
+            )
+            found[column] /= 2
+        else:
+            found[column] = (table[column] * weight).groupby(number).sum() / total
+    return found.assign(how=how).reset_index(drop=True)
 
 
-def positivity_by(positivity: pd.DataFrame, types: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
-    """Each sample weighs as its cells of the type do, also in the median of their medians."""
-    keys = ["sample", "cell_type"]
-    table = positivity.merge(types[[*keys, "cells"]], on=keys)
-    table["group"] = table.groupby([_of(table, groups), "cell_type", "marker"], sort=False).ngroup()
-    table["positive"] = table["positive_fraction"] * table["cells"]
-    sums = table.groupby("group")[["positive", "cells"]].sum()
-    table = table.sort_values(["group", "median_scaled"])
-    is_past_half = 2 * table.groupby("group")["cells"].cumsum() >= table["group"].map(sums["cells"])
-    middle = table[is_past_half].drop_duplicates("group").reset_index(drop=True)
-    shares = np.asarray(sums["positive"] / sums["cells"])
-    found = middle[["cell_type", "marker"]].assign(
-        positive_fraction=shares, median_scaled=middle["median_scaled"]
-    )
-    return pd.concat([_of(middle, groups), found], axis=1)
-
-
-def _of(table: pd.DataFrame, groups: pd.Series) -> pd.Series:
-    name = f"{groups.name}_metadata" if groups.name in _OURS else groups.name
-    return table["sample"].map(groups).rename(name)
+def _pooling_weights(table: pd.DataFrame) -> dict[str, pd.Series]:
+    """For each measure, what it was divided by."""
+    if "marker" in table:
+        return dict.fromkeys(table.filter(["positive_fraction", "median_scaled"]), table["cells"])
+    whole = table.groupby(list(table.filter(["sample", "zone"])))[["cells", "per_mm2"]]
+    cells, density = (column for _, column in whole.transform("sum").items())
+    return {"fraction": cells, "per_mm2": table.get("area_mm2", cells / density)}

@@ -1,27 +1,29 @@
 """What a study reports of one sample: its types, their markers, and how clean its calls are."""
 
-from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
 
 from gpu_restore.backends.protocol import Map
-from gpu_restore.calls import is_positive
 from gpu_restore.markers.lineages import exclusive, recognize
 from gpu_restore.window import blocks
 
 _VALUES = 2_000_000  # sorted at a time
 
 
-def positivity(normalized: np.ndarray, members: list[np.ndarray], each: Map = map) -> np.ndarray:
-    """By group of rows and by marker: the positive share, and the median. NaN with no values."""
+def positivity(
+    normalized: np.ndarray, is_own: np.ndarray, members: list[np.ndarray], each: Map = map
+) -> np.ndarray:
+    """By group of rows and by marker: the share that `is_own`, and the median. NaN with no values."""
     found = np.full((len(members), normalized.shape[1], 2), np.nan)
 
     def tally(part: tuple[int, slice]) -> None:
         group, markers = part
         values = normalized.T[markers].take(members[group], axis=1)
         known = np.isfinite(values).sum(axis=1, dtype=np.int32)
-        share = is_positive(values).sum(axis=1, dtype=np.int32) / np.maximum(known, 1)
+        positive = is_own.T[markers].take(members[group], axis=1)
+        share = positive.sum(axis=1, dtype=np.int32) / np.maximum(known, 1)
         both = np.stack([share, _medians(values, known)], axis=1)
         found[group, markers] = np.where(known[:, None] > 0, both, np.nan)
 
@@ -40,7 +42,8 @@ def _medians(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.take_along_axis(values, np.c_[(known - 1) // 2, known // 2], axis=1).mean(axis=1)
 
 
-def impossible_pairs(markers: Sequence[str]) -> np.ndarray:
+@lru_cache(maxsize=16)
+def impossible_pairs(markers: tuple[str, ...]) -> np.ndarray:
     """Markers by markers: 1 where no cell is known to have both."""
     known = [i for i, marker in enumerate(markers) if recognize(marker)]
     pairs = np.zeros((len(markers),) * 2, np.float32)

@@ -135,7 +135,9 @@ def _type_sizes(
             values = results.judged(str(slide), rows) / thresholds[row]
             xy = None if called.xy is None else called.xy[rows]
             around = xy, stored.over_nucleus(naming.markers, name, rows, xy)
-            codes = naming.name(markers, values, thresholds[row], levels[0], levels[1], *around)
+            codes = naming.name(
+                markers, values, thresholds[row], levels[0], levels[1], *around
+            ).codes
             sizes[row] = np.bincount(codes, minlength=len(naming.names))
     return pd.DataFrame(sizes[:, sizes.any(axis=0)])
 

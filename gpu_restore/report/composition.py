@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpu_restore.phenotype.cell_types import AMBIGUOUS, UNKNOWN
+from gpu_restore.phenotype.rules import AMBIGUOUS, UNKNOWN
 from gpu_restore.report.page import COLOURS, Html, figure, section, short, table, tag
 
 _GREYS = {AMBIGUOUS: "#7b8794", UNKNOWN: "#c4cad1"}

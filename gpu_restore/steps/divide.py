@@ -23,7 +23,7 @@ from gpu_restore.io.tables.cell_files import (
 from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.phenotype.clusters import NO_CLUSTER, Model, assign_clusters
 from gpu_restore.phenotype.tally import count_impossible, impossible_pairs, positivity
-from gpu_restore.positions import tissue_area
+from gpu_restore.phenotype.zones import ZONES, find_zones
 from gpu_restore.qc.levelling import level_cells
 from gpu_restore.steps.choices import markers_of
 from gpu_restore.steps.slide_cells import REASONS, SlideCells
@@ -37,10 +37,10 @@ class Counted(NamedTuple):
 
     shares: np.ndarray  # by marker: of positive cells
     clusters: np.ndarray  # their sizes
-    types: np.ndarray  # their sizes
+    types: np.ndarray  # their sizes: in the whole sample, then in each zone
     positivity: np.ndarray  # by type and marker: the positive share and the median
     impossible: int  # cells that are positive for exclusive markers
-    area: float  # in the square of the positions' unit
+    areas: np.ndarray  # of the same three, in the square of the positions' unit
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ class Divided:
     def count(
         self, model: Model, naming: Naming, executor: Executor
     ) -> tuple[list[Counted], np.ndarray]:
-        """Each sample's counts; and a row of every cell's cluster, and one of its type."""
-        cells, pairs, found = self.cells, impossible_pairs(self.markers), []
-        clusters, types = calls = np.full((2, cells.record.cells), NO_CLUSTER, np.int16)
+        """Each sample's counts; and rows of every cell's cluster, type and zone."""
+        cells, pairs, found = self.cells, impossible_pairs(tuple(self.markers)), []
+        clusters, types, zones = calls = np.full((3, cells.record.cells), NO_CLUSTER, np.int16)
 
         def count_block(rows: np.ndarray, values: np.ndarray, some: slice) -> np.ndarray:
             clusters[rows[some]] = assign_clusters(model, own := values[some])
@@ -73,17 +73,23 @@ class Divided:
             each = executor.map_for(len(rows))
             levels = self.thresholds[i], self.backgrounds[i], self.doubts[i]
             inner = cells.over_nucleus(naming.markers, cells.samples[i], rows, xy)
-            types[rows] = naming.name(self.markers, values, *levels, xy, inner, each)
+            types[rows], is_own, in_nests = naming.name(
+                self.markers, values, *levels, xy, inner, each
+            )
             counted = each(partial(count_block, rows, values), blocks(len(rows), _BLOCK))
             *counts, impossible = np.sum(list(counted), axis=0)
             members = rows_by_index(types[rows], len(naming.names))
+            zones[rows], areas = find_zones(
+                np.full((len(rows), 2), np.nan) if xy is None else xy, in_nests
+            )
+            in_zones = (np.bincount(zones[rows[own]] + 1, minlength=3) for own in members)
             own = Counted(
                 _share(*np.reshape(counts, (2, -1))),
                 np.bincount(clusters[rows] + 1, minlength=len(model.centres) + 1)[1:],
-                np.array([len(own) for own in members]),
-                positivity(values, members, each),
+                np.transpose([[sizes.sum(), *sizes[1:]] for sizes in in_zones]),
+                positivity(values, is_own, members, each),
                 int(impossible),
-                np.nan if xy is None else tissue_area(xy),
+                areas,
             )
             found.append(own)
         return found, calls
@@ -110,7 +116,8 @@ class Divided:
             if calls is None:
                 return batch | excluded
             clusters = {"Cluster": numbers(calls[0, rows].astype(np.int32))}
-            return batch | clusters | excluded | {"CellType": text(types, calls[1, rows])}
+            named = {"CellType": text(types, calls[1, rows]), "Zone": text(ZONES, calls[2, rows])}
+            return batch | clusters | excluded | named
 
         return ahead(make, blocks(len(samples), GROUP_ROWS))
 

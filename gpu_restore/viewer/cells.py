@@ -63,10 +63,10 @@ class SceneCells:
         }
 
     def codes(self) -> np.ndarray:
-        """Each cell's sample, then each one's type; -1 for none, and for a cell left out."""
-        is_usable = self.called.excluded.codes[self.rows] < 0
-        both = [coded.codes[self.rows] for coded in (self.called.samples, self.called.types)]
-        return np.where(is_usable, both, -1).astype("<i2")
+        """Each cell's sample, then each one's type, then zone; -1 for none, or if left out."""
+        called, is_usable = self.called, self.called.excluded.codes[self.rows] < 0
+        codes = [coded.codes[self.rows] for coded in (called.samples, called.types, called.zones)]
+        return np.where(is_usable, codes, -1).astype("<i2")
 
     def _values(self, marker: str) -> np.ndarray:
         return self.results.judged(self.scene.slide, self.rows, [marker])[:, 0].astype("<f4")
@@ -92,13 +92,13 @@ class SceneCells:
             self.scene.slide,
             self.rows[[place]],
         )
-        sample, kind, excluded = (
+        sample, kind, zone, excluded = (
             next(iter(coded.counts(row)), "")
-            for coded in (called.samples, called.types, called.excluded)
+            for coded in (called.samples, called.types, called.zones, called.excluded)
         )
         return {
             "id": str(self._ids[row[0]]),
-            **{"sample": sample, "type": kind, "excluded": excluded},
+            **{"sample": sample, "type": kind, "zone": zone, "excluded": excluded},
             "cluster": int(called.clusters[row[0]]),
             "values": [number(value) for value in results.judged(slide, row)[0]],
         }

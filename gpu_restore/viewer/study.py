@@ -8,7 +8,7 @@ from typing import Any
 
 from gpu_restore.calls import AUTOMATIC, REMOVED
 from gpu_restore.errors import InputError
-from gpu_restore.io.results.called import Called, type_names
+from gpu_restore.io.results.called import Called, type_names, zone_names
 from gpu_restore.io.results.layout import GATES
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.results.records import make_key
@@ -68,6 +68,7 @@ class Study:
             **gate_data(results, self.flagged),
             "samples": samples,
             "types": list(zip(self.types, colours_of(self.types), strict=True)),
+            "zones": list(zip(zones := zone_names(results), colours_of(zones), strict=True)),
             "corrections": waiting_gates(results),
             **{"stamp": self.stamp, "notes": notes, "file": GATES},
             **{"side": SIDE, "draftsFrom": MOST_HALVINGS + 1},

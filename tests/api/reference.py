@@ -8,15 +8,15 @@ import gpu_restore
 from gpu_restore.api.parameters import SHARED
 
 GROUPS = {
-    "Commands": "run quantify normalize view export evaluate unmix",
+    "Commands": "run quantify normalize view compare export evaluate unmix",
     "Single steps": "segment measure find_thresholds apply_thresholds cluster name_cells",
     "Tools": "simulate demo bench doctor",
 }
 MEMBERS = (
     "slides samples markers failed thresholds uncertain gates pair_scores composition metadata "
-    "cell_types positivity sample_quality cell_type_rules "
+    "cell_types zones positivity sample_quality cell_type_rules "
     "cells normalized scaled raw image labels regions channels to_anndata plot_gate plot_outlines "
-    "plot_composition summary"
+    "plot_cells plot_composition summary"
 )
 OTHERS = "LazyImage Window GpuRestoreError InputError BackendError InputWarning"
 START = """# Python reference

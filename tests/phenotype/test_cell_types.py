@@ -8,6 +8,7 @@ from benchmarks.simulated_tables import simulate_table
 from gpu_restore.errors import InputError
 from gpu_restore.io.sheets.user_sheets import read_rules
 from gpu_restore.phenotype.cell_types import Naming
+from gpu_restore.phenotype.rules import deepest, lines_for
 from gpu_restore.simulation.cohort import MAKE_UPS
 
 
@@ -18,8 +19,8 @@ def rules(*rows):
 
 def apply_rules(strengths, markers, tree):
     naming = Naming(tree)
-    ruled = strengths[:, [markers.index(marker) for marker in naming.markers]]
-    return [naming.names[code] for code in naming.by_strengths(ruled.astype(np.float32))]
+    codes = deepest([line[-1] for line in lines_for(tree, markers)], naming.names, strengths, map)
+    return [naming.names[code] for code in codes]
 
 
 def named(calls, *rows):

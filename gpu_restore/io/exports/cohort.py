@@ -19,7 +19,7 @@ from gpu_restore.io.tables.cell_files import CENTROID, numbers, text
 from gpu_restore.markers.channel import SUFFIXES
 
 ROWS = 65536
-_CALLS = ("Cluster", "CellType", "Excluded")
+_CALLS = ("Cluster", "CellType", "Zone", "Excluded")
 SameRows = Mapping[str, pa.Table]  # of a slide's "cells" and "normalized" tables
 
 

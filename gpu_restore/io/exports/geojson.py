@@ -20,7 +20,7 @@ from gpu_restore.io.images.image import Image
 from gpu_restore.window import Window
 
 _HEAD = '{"type":"FeatureCollection","generator":"gpu_restore","features":['
-_OURS = ("CellID", "Sample", "Cluster", "CellType", "Excluded")
+_OURS = ("CellID", "Sample", "Cluster", "CellType", "Zone", "Excluded")
 _GREY = [128, 128, 128]
 _GOLDEN = 0.618034  # steps of hue that keep neighbouring numbers far apart
 

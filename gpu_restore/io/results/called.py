@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.tables.cell_files import column_names, index_in, open_stored, rows_by_index
-from gpu_restore.phenotype.cell_types import AMBIGUOUS, UNKNOWN
+from gpu_restore.phenotype.rules import AMBIGUOUS, UNKNOWN
+from gpu_restore.phenotype.zones import ZONES
 
 
 class Coded(NamedTuple):
@@ -35,6 +36,7 @@ class Called:
     members: dict[str, np.ndarray]  # each sample's rows
     excluded: Coded
     types: Coded
+    zones: Coded
     clusters: np.ndarray
     xy: np.ndarray | None  # None for a table without positions
 
@@ -42,17 +44,18 @@ class Called:
     def read(cls, results: ResultsFolder, slide: str, names: list[str] | None = None) -> "Called":
         """`names` are those of the types; by default the slide's own."""
         path = results.table_path("normalized", slide)
-        texts = sorted({"Sample", "Excluded", "CellType"}.intersection(column_names(path)))
+        texts = sorted({"Sample", "Excluded", "CellType", "Zone"}.intersection(column_names(path)))
         with open_stored(path, read_dictionary=texts) as file:
             table = file.read([*texts, "Cluster"], use_threads=False)
-        if "CellType" not in texts:
-            table = table.append_column("CellType", pa.nulls(len(table), pa.string()))
+        for name in {"CellType", "Zone"}.difference(texts):
+            table = table.append_column(name, pa.nulls(len(table), pa.string()))
         samples = Coded.of(table["Sample"], results.record(slide).samples)
         return cls(
             samples,
             dict(zip(samples.names, rows_by_index(samples.codes, len(samples.names)), strict=True)),
             Coded.of(table["Excluded"]),
             Coded.of(table["CellType"], names),
+            Coded.of(table["Zone"], list(ZONES)),
             table["Cluster"].to_numpy(),
             results.positions(slide),
         )
@@ -69,6 +72,10 @@ def type_names(results: ResultsFolder) -> list[str]:
     present = set(table["cell_type"][table["cells"] > 0])
     names = dict.fromkeys(table["cell_type"])
     return sorted(filter(present.__contains__, names), key=(AMBIGUOUS, UNKNOWN).__contains__)
+
+
+def zone_names(results: ResultsFolder) -> list[str]:
+    return list(ZONES) if len(results.zones()) else []
 
 
 def nuclear_channel(results: ResultsFolder, slide: str) -> int:

@@ -9,6 +9,7 @@ RULES, REPORT = "cell_type_rules.csv", "report.html"
 # These end in their samples' metadata, after the columns that are named here.
 STUDY_SHEETS = {
     "cell_types.csv": ["sample", "cell_type", "cells", "fraction", "per_mm2"],
+    "zones.csv": ["sample", "zone", "cell_type", "cells", "fraction", "per_mm2", "area_mm2"],
     "positivity.csv": ["sample", "cell_type", "marker", "positive_fraction", "median_scaled"],
     "sample_quality.csv": [
         "sample",
@@ -27,7 +28,8 @@ COHORT_SHEETS = (
     *STUDY_SHEETS,
 )
 COHORT_PARTS = ("normalized", "artefacts", "suspects")  # folders with a file for each slide
-COHORT_OUTPUTS = (*COHORT_SHEETS, *COHORT_PARTS, "evaluation", REPORT)
+COMPARISON, COMPARED = "comparison.csv", "comparison.json"  # the second names the two columns
+COHORT_OUTPUTS = (*COHORT_SHEETS, *COHORT_PARTS, "evaluation", COMPARISON, COMPARED, REPORT)
 EVALUATION_TABLES = (
     *("summary", "positive_counts", "core_correlation"),
     *("marker_correlation", "variation", "cluster_correlation", "type_correlation"),

@@ -1,4 +1,7 @@
-"""Reading a results folder. `gpu_restore.Results` adds what only users need."""
+"""Reading each slide's cells and images from a results folder.
+
+`gpu_restore.Results` adds what only users need.
+"""
 
 from __future__ import annotations
 
@@ -15,22 +18,15 @@ from gpu_restore.backends.protocol import Map
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.opening import open_image
-from gpu_restore.io.paths import local_path, size_of
-from gpu_restore.io.results.layout import RULES, STUDY_SHEETS, option_for, slide_path
+from gpu_restore.io.paths import size_of
+from gpu_restore.io.results.layout import slide_path
 from gpu_restore.io.results.records import (
     FINGERPRINT_KIND,
-    FailedSlide,
-    Normalization,
     SlideRecord,
-    finished,
-    is_edited,
-    panels_of,
-    read_normalization,
-    read_outcomes,
 )
 from gpu_restore.io.results.source_image import as_measured, find_image, gives_stored_means
+from gpu_restore.io.results.summary import Summary
 from gpu_restore.io.results.swap import Swap
-from gpu_restore.io.results.upgrade import read_run, upgraded_sheet
 from gpu_restore.io.tables.cell_files import (
     CENTROID,
     column_names,
@@ -40,7 +36,7 @@ from gpu_restore.io.tables.cell_files import (
     read_text,
     read_values,
 )
-from gpu_restore.markers.channel import SUFFIXES, Channel, note_channels
+from gpu_restore.markers.channel import SUFFIXES, note_channels
 from gpu_restore.markers.names import lookup
 from gpu_restore.qc.levelling import level_cells
 
@@ -50,7 +46,7 @@ if TYPE_CHECKING:
     from gpu_restore.tma.regions import Region
 
 
-class ResultsFolder:
+class ResultsFolder(Summary):
     """Tables are read when they are asked for. `images` stand in for those that the run read."""
 
     def __init__(
@@ -60,141 +56,9 @@ class ResultsFolder:
         *,
         keep: object = None,
     ) -> None:
-        self.path = local_path(path).absolute()
-        self.info = self._read_info()
-        self.outcomes = read_outcomes(self.info)
-        self._normalization = read_normalization(self.info)
+        super().__init__(path)
         self.held_images = dict(images or {})
         self.keep = keep  # a temporary folder, which lasts while it is referred to
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Tasks get the folder's description, not the tables that were read from it."""
-        cached = (name for name in vars(self) if hasattr(type(self), name))
-        return {name: vars(self)[name] for name in vars(self).keys() - {"keep", *cached}}
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({str(self.path)!r}, {len(self.slides)} slides)"
-
-    @cached_property
-    def slides(self) -> list[str]:
-        """The slides that finished, in the order given."""
-        return [record.name for record in finished(self.outcomes)]
-
-    @property
-    def failed(self) -> dict[str, str]:
-        """Why each of the other slides did not."""
-        return {name: s.error for name, s in self.outcomes.items() if isinstance(s, FailedSlide)}
-
-    @cached_property
-    def samples(self) -> dict[str, str]:
-        """The slide of each sample."""
-        return {sample: s.name for s in finished(self.outcomes) for sample in s.samples}
-
-    @cached_property
-    def markers(self) -> list[str]:
-        """Those of all slides, in the order of their first appearance."""
-        return list(dict.fromkeys(m for record in finished(self.outcomes) for m in record.markers))
-
-    @cached_property
-    def panels(self) -> dict[str, list[str]]:
-        """The markers of each sample."""
-        return panels_of(self.outcomes)
-
-    @property
-    def is_normalized(self) -> bool:
-        return self._normalization is not None
-
-    @property
-    def normalization(self) -> Normalization:
-        """How the thresholds and clusters were made."""
-        if self._normalization is None:
-            raise InputError(f"{self.path} has no thresholds yet; use `run` or `normalize` first.")
-        return self._normalization
-
-    @cached_property
-    def thresholds(self) -> pd.DataFrame:
-        """`thresholds.csv`: a row for each sample and marker."""
-        return self._sheet("thresholds.csv", ["compartment", "status", "partners", "note"])
-
-    @property
-    def uncertain(self) -> pd.DataFrame:
-        """The thresholds that deserve a look, the most doubtful first."""
-        table = self.thresholds[self.thresholds["uncertain"].astype(bool)]
-        return table.sort_values("doubt", ascending=False, kind="stable")
-
-    @property
-    def gates(self) -> list[list]:
-        """The gates in force, as rows of sample ("" for all), marker, threshold and carry."""
-        return self.normalization.gates
-
-    @cached_property
-    def pair_scores(self) -> pd.DataFrame:
-        """`pair_scores.csv`: how exclusive each pair of markers is in each sample."""
-        return self._sheet("pair_scores.csv")
-
-    @cached_property
-    def controls(self) -> pd.DataFrame:
-        """`controls.csv`: which cells are each pair's negative control."""
-        return self._sheet("controls.csv")
-
-    @cached_property
-    def cell_type_rules(self) -> pd.DataFrame:
-        """`cell_type_rules.csv`: the rules that named the cells, to edit and give back."""
-        return self._sheet(RULES, self.markers)
-
-    @cached_property
-    def sample_quality(self) -> pd.DataFrame:
-        """`sample_quality.csv`: each sample's cells, area and share of impossible calls."""
-        return self._sheet("sample_quality.csv")
-
-    def cell_types(self, by: str | None = None) -> pd.DataFrame:
-        """`cell_types.csv`: each type's cells, share and density in each sample.
-
-        With `by`, a column of the metadata, the samples of each of its values are pooled.
-        """
-        from gpu_restore.phenotype.groups import types_by
-
-        table = self._sheet("cell_types.csv")
-        return table if by is None else types_by(table, self._groups(by))
-
-    def positivity(self, by: str | None = None) -> pd.DataFrame:
-        """`positivity.csv`: each marker's positive share and median in each type and sample.
-
-        With `by`, samples weigh as their cells do, also in the median of their medians.
-        """
-        from gpu_restore.phenotype.groups import positivity_by
-
-        table = self._sheet("positivity.csv")
-        if by is None:
-            return table
-        return positivity_by(
-            table[STUDY_SHEETS["positivity.csv"]], self.cell_types(), self._groups(by)
-        )
-
-    @cached_property
-    def composition(self) -> pd.DataFrame:
-        """`composition.csv`: the cells of each cluster in each sample."""
-        return self._sheet("composition.csv")
-
-    @cached_property
-    def metadata(self) -> pd.DataFrame:
-        """A row per sample: `sample`, then the columns of the sample sheet and of `metadata`."""
-        import pandas as pd
-
-        given = self.info["metadata"]
-        rows = [{"sample": sample, **given.get(sample, {})} for sample in self.samples]
-        return pd.DataFrame(rows or {"sample": []}).fillna("")
-
-    def record(self, slide: str) -> SlideRecord:
-        """What `run.json` says of a slide that finished."""
-        found = self.outcomes.get(slide)
-        if isinstance(found, SlideRecord):
-            return found
-        return self.record(lookup(slide, self.slides, str(self.path), "slide"))
-
-    def channels(self, slide: str) -> list[Channel]:
-        """A slide's channels: their names, cycles and compartments, and which are markers."""
-        return self.record(slide).channels
 
     def cells(
         self,
@@ -335,32 +199,6 @@ class ResultsFolder:
         if not is_whole(path):
             raise InputError(f"{path} is missing or cut short; give the run's command again.")
         return path
-
-    def file(self, path: Path) -> Path:
-        """Where a file of this folder is."""
-        return path
-
-    def _read_info(self) -> dict[str, Any]:
-        if (info := read_run(self.path))["state"] != "done":
-            raise InputError(f"The run in {self.path} has not finished; give its command again.")
-        return info
-
-    def _groups(self, by: str) -> pd.Series:
-        table = self.metadata.set_index("sample", drop=False)
-        return table[lookup(by, list(table), "`by`", "column")]
-
-    def _sheet(self, name: str, more_text: Sequence[str] = ()) -> pd.DataFrame:
-        from gpu_restore.io.sheets.sheet import read_written
-
-        if is_edited(path := self.file(self.path / name), self.normalization):
-            raise InputError(
-                f"{self.path / name} has been edited, and no longer fits the other results; "
-                f"give the run's command again, with any corrections as {option_for(name)}."
-            )
-        if own := STUDY_SHEETS.get(name):
-            more_text = [f"{n}_metadata" if n in own else n for n in self.metadata.columns[1:]]
-        text = ["sample", "marker", "partner", "cell_type", "parent", "name", *more_text]
-        return upgraded_sheet(name, self.info, partial(read_written, path, text))
 
     def _table(
         self, part: str, slide: str | None, columns: Sequence[str] | None, metadata: bool

@@ -17,7 +17,7 @@ from gpu_restore.markers.names import RENAMED, channel_matches, distinct, key, l
 
 OWN_COLUMNS = (
     *("CellID", "Sample", "X_centroid", "Y_centroid", "Area", "MajorAxisLength"),
-    *("MinorAxisLength", "Eccentricity", "Orientation", "Cluster", "CellType", "Excluded"),
+    *("MinorAxisLength", "Eccentricity", "Orientation", "Cluster", "CellType", "Zone", "Excluded"),
 )
 
 

@@ -19,7 +19,8 @@ from gpu_restore.io.sheets.plain_data import gates_sheet, pairs_sheet, rules_she
 from gpu_restore.io.sheets.sheet import Sheet, SheetSource, read_sheet, write_sheet
 from gpu_restore.markers.names import channel_matches, key, lookup
 
-RULE_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg", "notpos")
+_SCIMAP_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg")
+RULE_WORDS = (*_SCIMAP_WORDS, "notpos", "linepos", "withinpos")
 
 _SAMPLE = dict.fromkeys(["samples", "sample_id", "sample_name", "imageid"], "sample")
 _MARKER = dict.fromkeys(["markers", "marker_name", "target"], "marker")

@@ -31,7 +31,7 @@ from gpu_restore.markers.channel import SUFFIXES, Channel, noted_channels
 from gpu_restore.markers.names import key, some
 
 # Results have columns of these names, so another tool's are carried as `Cluster_input` and so on.
-_RESULT_COLUMNS = ("CellID", "Sample", "Cluster", "CellType", "Excluded")
+_RESULT_COLUMNS = ("CellID", "Sample", "Cluster", "CellType", "Zone", "Excluded")
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from gpu_restore.io.results.folder import file_name
 from gpu_restore.io.results.layout import (
     COHORT_PARTS,
     COHORT_SHEETS,
+    COMPARED,
+    COMPARISON,
     EVALUATION_TABLES,
     REPORT,
     SLIDE_OUTPUTS,
@@ -145,6 +147,7 @@ class Store:
                 f"{option_for(name)}."
             )
         self._set_evaluation_aside()
+        self._set_comparison_aside()
         for path in [slide_path(self.out, part, s) for part in COHORT_PARTS for s in slides]:
             swap.drop(path)
         for name in (*COHORT_SHEETS, REPORT):
@@ -171,6 +174,7 @@ class Store:
                     path = self.swap.put(name)
                     write_sheet(table.join(added, on="sample", rsuffix="_metadata"), path)
                     checksums[name] = checksum(path)
+        self._set_comparison_aside()
         self.swap.drop(self.out / REPORT)
         return replace(normalization, checksums=checksums)
 
@@ -192,6 +196,16 @@ class Store:
             self.kept.append(
                 "The evaluation was of the earlier results, and is kept as evaluation-earlier; "
                 "use `evaluate` again."
+            )
+
+    def _set_comparison_aside(self) -> None:
+        """It was made with the earlier types or metadata."""
+        if self.swap.sources().get(asked := self.out / COMPARED, asked).exists():
+            self.swap.drop(asked)
+            self.swap.move(self.out / COMPARISON, self.out / "comparison-earlier.csv")
+            self.kept.append(
+                "The comparison was of the earlier results, and is kept as "
+                "comparison-earlier.csv; use `compare` again."
             )
 
     def _is_waiting(self, record: SlideRecord) -> bool:

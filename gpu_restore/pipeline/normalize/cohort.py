@@ -48,9 +48,7 @@ def read_choices(panels: list[list[Channel]], options: Normalizing, kept: Correc
         None if source is None else read_rules(source, markers), source, markers
     )
     if rules is None:
-        rules = built_in_rules(
-            markers, set(markers).intersection(*(markers_of([p]) for p in panels))
-        )
+        rules = built_in_rules(markers)
     return Choices(gating, int(clusters), Naming(rules))
 
 

@@ -80,6 +80,7 @@ def _maps(results: ResultsFolder, slide: str, called: Called) -> list[dict[str, 
     for scene in scenes_of(results, slide):
         rows, share = scene.rows(called), len(scene.samples) / len(results.samples)
         codes = {"types": called.types.codes[rows], "clusters": called.clusters[rows]}
+        codes["zones"] = called.zones.codes[rows]
         marks = marks_of(results, scene, called)
         if packed := tissue_map(called.xy[rows], codes, share, marks=marks, **extras):
             maps.append({"name": scene.name, "samples": scene.samples, "packed": packed})

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.executor.executor import Executor
-from gpu_restore.io.atomic import atomic
-from gpu_restore.io.results.called import type_names
-from gpu_restore.io.results.layout import REPORT
+from gpu_restore.io.atomic import atomic, read_json
+from gpu_restore.io.results.called import type_names, zone_names
+from gpu_restore.io.results.layout import COMPARED, REPORT
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.results.records import SlideRecord
 from gpu_restore.io.sheets.sheet import guard, read_written
-from gpu_restore.phenotype.cell_types import AMBIGUOUS, UNKNOWN
+from gpu_restore.phenotype.rules import AMBIGUOUS, UNKNOWN
 from gpu_restore.pipeline.report.gather import Gathered, SampleRows, gather
 from gpu_restore.pipeline.report.pictures import add_pictures
 from gpu_restore.report import attention, embedding, evaluation, phenotypes
@@ -82,8 +82,9 @@ def _whole_page(results: ResultsFolder, executor: Executor) -> str:
         *cohort_sections,
         *_embedding(results, slides, executor),
         *_evaluation(results),
+        *_comparison(results),  # last, where `compare` replaces it
     ]
-    keys = {"types": types, "clusters": names}
+    keys = {"types": types, "zones": zone_names(results), "clusters": names}
     data = {
         **gate_data(results, flagged),
         "samples": rows,
@@ -216,6 +217,14 @@ def _evaluation(results: ResultsFolder) -> list[Html]:
     paths = {name: folder / f"{name}.csv" for name in evaluation.TABLES}
     tables = {n: read_written(path, evaluation.TEXT) for n, path in paths.items() if path.exists()}
     return [evaluation.evaluation_section(tables)]
+
+
+def _comparison(results: ResultsFolder) -> list[Html]:
+    if not (asked := read_json(results.file(results.path / COMPARED))):
+        return []
+    from gpu_restore.pipeline.compare import compared  # SciPy's tests are slow to import
+
+    return [compared(results, asked["by"], asked["unit"])[2]]
 
 
 def _input_key(record: SlideRecord) -> str:

@@ -2,7 +2,7 @@
 "use strict";
 
 const LEFT_OUT = "#e3c9c4";
-const COLOURED_BY = { types: "Cell types", clusters: "Clusters" };
+const COLOURED_BY = { types: "Cell types", zones: "Zones", clusters: "Clusters" };
 const tissue = { map: null, by: "clusters", alone: null }; // `alone` is a code, or -1 for no code
 
 function setUpTissue() {

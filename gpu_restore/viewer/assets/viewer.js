@@ -3,12 +3,13 @@
 
 loadSquares().then(async (squares) => {
   const rowOf = new Map(DATA.samples.map(({ name }, row) => [name, row]));
-  const typeColours = DATA.types.map(([, colour]) => packedColour(colour));
+  const [typeColours, zoneColours] = [DATA.types, DATA.zones].map((key) => key.map(([, colour]) => packedColour(colour)));
+  byId("colouring").querySelector("[value=zones]").hidden = !DATA.zones.length;
   const stage = new Stage(paintCells, rememberPlace, showCell);
   const channels = new Channels((looks) => ((stage.looks = looks), stage.redraw()));
   const evidences = new Map();
   const inspector = new Inspector(squares, (square) => evidenceOf(square).catch(failed), show);
-  let cells = null; // of the scene that is shown: their samples, types and the chosen marker's values
+  let cells = null; // of the scene that is shown: their samples, types, zones and the chosen marker's values
   let [aloneType, shownSample, pickedCell, placeTimer] = [null, null, null, null];
 
   function failed(error) {
@@ -74,6 +75,7 @@ loadSquares().then(async (squares) => {
     const [positive, leftOut] = [CELL_COLOURS.positive, CELL_COLOURS["left out"]].map(packedColour);
     const colourings = {
       positive: (cell) => (values[cell] > levels[codes[cell]] ? positive : -1),
+      zones: (cell) => zoneColours[codes[2 * values.length + cell]] ?? -1,
       types: (cell) => {
         const type = codes[values.length + cell];
         return aloneType === null || type === aloneType ? (typeColours[type] ?? -1) : -1;
@@ -98,7 +100,8 @@ loadSquares().then(async (squares) => {
       return chip(name, colour, { onclick, ariaPressed: aloneType === type });
     });
     const plain = Object.entries(CELL_COLOURS).map((entry) => chip(...entry));
-    const keys = { positive: plain, types: [...types, plain.at(-1)], none: [] };
+    const zones = DATA.zones.map((entry) => chip(...entry));
+    const keys = { positive: plain, types: [...types, plain.at(-1)], zones: [...zones, plain.at(-1)], none: [] };
     byId("cell-key").replaceChildren(...keys[byId("colouring").value]);
     stage.redraw(true);
   }
@@ -115,7 +118,7 @@ loadSquares().then(async (squares) => {
   function describeCell() {
     byId("cell").hidden = !pickedCell;
     if (!pickedCell) return;
-    const { id, sample, type, excluded, cluster, values } = pickedCell;
+    const { id, sample, type, zone, excluded, cluster, values } = pickedCell;
     const rows = DATA.markers.flatMap((marker, column) => {
       const [value, level] = [values[column], squares[rowOf.get(sample)]?.[column].level];
       if (value === null) return [];
@@ -123,7 +126,7 @@ loadSquares().then(async (squares) => {
       const className = level && value > level && !excluded ? "positive" : "";
       return element("tr", { className }, ...texts.map((text) => element("td", {}, text)));
     });
-    const facts = [sample, excluded ? `left out: ${excluded}` : type, cluster >= 0 && `cluster ${cluster}`];
+    const facts = [sample, excluded ? `left out: ${excluded}` : type, zone, cluster >= 0 && `cluster ${cluster}`];
     byId("cell").replaceChildren(
       element("button", { ariaLabel: "Close", onclick: () => showCell(-1) }, "\u00d7"),
       element("p", {}, element("b", {}, `Cell ${id}`), ` ${facts.filter(Boolean).join(" \u00b7 ")}`),
