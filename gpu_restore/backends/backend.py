@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from gpu_restore.backends.protocol.chunks import ChunkOps
 from gpu_restore.backends.protocol.device import DeviceOps
 from gpu_restore.backends.protocol.kmeans import KMeansOps
 from gpu_restore.backends.protocol.labels import LabelOps
@@ -12,6 +13,7 @@ from gpu_restore.backends.protocol.network import NetworkOps
 from gpu_restore.backends.protocol.objects import ObjectOps
 from gpu_restore.backends.protocol.segment import SegmentOps
 from gpu_restore.backends.protocol.ssc import SscOps
+from gpu_restore.host import is_cupy
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Backend:
     """Only a name, so it pickles to workers; a family is imported when it is first used."""
 
     name: str
+    chunks: ClassVar[ChunkOps]
     device: ClassVar[DeviceOps]
     kmeans: ClassVar[KMeansOps]
     labels: ClassVar[LabelOps]
@@ -37,3 +40,11 @@ class Backend:
             if family not in Backend.__annotations__:
                 raise AttributeError(family)
             return import_module(f"gpu_restore.backends.{self.name}.{family}")
+
+
+def like(given: Any, result: Any) -> Any:
+    """`result` on the GPU that holds `given`, if one does. It is not copied if it is there."""
+    if not is_cupy(given):
+        return result
+    with given.device:
+        return Backend("cuda").device.to_device(result)
