@@ -11,7 +11,7 @@ import pandas as pd
 from gpu_restore.backends.protocol import Map
 from gpu_restore.markers.lineages import habits_of
 from gpu_restore.phenotype.built_in import is_parenchymal
-from gpu_restore.phenotype.evidence import OverNucleus, own_percent, strength_of, touching
+from gpu_restore.phenotype.evidence import OverNucleus, Seen, own_percent, touching
 from gpu_restore.phenotype.lines import name_by_lines
 from gpu_restore.phenotype.rules import AMBIGUOUS, UNKNOWN, Line, deepest, lines_for
 from gpu_restore.phenotype.tally import impossible_pairs
@@ -88,7 +88,11 @@ class Naming:
         for signal, m in zip(signals.T, columns, strict=True):
             signal[:] = ((normalized[:, m] - floors[m]) / (1 - floors[m])).clip(-1e9, 1e9)
             signal[np.isinf(normalized[:, m])] = np.nan
-        codes = self._codes(lines, signals, own[:, columns], doubts[columns], each)
+        # A threshold below the background is passed by negative cells, so that says little.
+        trusts = (1 - np.nan_to_num(doubts) / 2) / np.fmax(backgrounds / thresholds, 1)
+        codes = self._codes(
+            lines, Seen(signals, own[:, columns], doubts[columns], trusts[columns]), each
+        )
 
         # A marker that the cell's type rules out is spill-over wherever a touching cell has more.
         least, pairs = (
@@ -109,28 +113,24 @@ class Naming:
         if in_nests.any():
             return Named(codes, is_own, in_nests[codes])
         nested = [m for marker, m in gated.items() if is_parenchymal(marker)]  # rules may lack them
-        return Named(codes, is_own, is_own[:, nested].any(axis=1) if nested else None)
+        return Named(codes, is_own, np.logical_or.reduce(is_own.T[nested]) if nested else None)
 
-    def _codes(
-        self, lines: list[Line], signals: np.ndarray, own: np.ndarray, doubts: np.ndarray, each: Map
-    ) -> np.ndarray:
+    def _codes(self, lines: list[Line], seen: Seen, each: Map) -> np.ndarray:
         """Lines are weighed first. Each of their types is then one more marker for plain rules."""
-        rules, codes = list(dict.fromkeys(line[-1] for line in lines)), np.zeros(len(own), np.int16)
-        weighed = [tuple(r for r in line if r.is_weighed) for line in lines if line[-1].is_weighed]
-        if weighed := list(dict.fromkeys(weighed)):
-            codes = name_by_lines(weighed, self.names, signals, own, doubts, each)
-            if all(rule.is_weighed and not rule.is_strict for rule in rules):
-                return codes
-        strengths = [
-            *each(lambda c: strength_of(signals[:, c], doubts[c], own[:, c]), range(len(doubts)))
-        ]
+        rules, unknown = [*dict.fromkeys(line[-1] for line in lines)], self.names.index(UNKNOWN)
+        parts = (tuple(r for r in line if r.is_weighed) for line in lines if line[-1].is_weighed)
+        codes = np.full(len(seen.own), unknown, np.int16)
+        if weighed := list(dict.fromkeys(parts)):
+            codes = name_by_lines(weighed, self.names, seen, each)
+        if not any(rule.is_strict for rule in rules):
+            return codes
+        strengths = list(each(seen.strength, range(len(seen.doubts))))
         for i, rule in enumerate(rules):
             if rule.is_weighed:
                 below = [self.names.index(line[-1].name) for line in weighed if rule in line]
                 rules[i] = rule._replace(positive=rule.positive | {len(strengths)})
                 strengths.append(np.isin(codes, below) * np.float32(_OF_A_LINE))
         found = deepest(
-            rules, self.names, np.reshape(strengths, (len(strengths), len(own))).T, each
+            rules, self.names, np.reshape(strengths, (len(strengths), len(codes))).T, each
         )
-        is_torn = bool(weighed) & (codes == self.names.index(AMBIGUOUS))
-        return np.where(is_torn & (found == self.names.index(UNKNOWN)), codes, found)
+        return np.where((found == unknown) & (codes == self.names.index(AMBIGUOUS)), codes, found)

@@ -1,6 +1,7 @@
 """How much of a positive call is the cell's own, and how much is a touching cell's light."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,14 +48,19 @@ def own_percent(
     return percent
 
 
-def strength_of(signal: np.ndarray, doubt: float, own: np.ndarray) -> np.ndarray:
-    """0 for negative, NaN for no call, and about 1 for the brightest.
+class Seen(NamedTuple):
+    """One sample's cells by the markers of its rules."""
 
-    `signal` is 0 at the background and 1 at the threshold, and `own` is from `own_percent`.
-    """
-    height = (signal / _bright(signal[is_positive(signal)], 0)).clip(0, 2)
-    strength = height * own * (1 - 0.5 * np.nan_to_num(doubt)) / 100
-    return np.where(np.isfinite(signal), strength, np.nan).astype(np.float32)
+    signals: np.ndarray  # 0 at the background, and 1 at the threshold
+    own: np.ndarray  # from `own_percent`
+    doubts: np.ndarray  # this and the next: by marker. NaN for a user's gate
+    trusts: np.ndarray
+
+    def strength(self, column: int) -> np.ndarray:
+        """0 for negative, NaN for no call, and about 1 for the brightest."""
+        signal = self.signals[:, column]
+        height = (signal / _bright(signal[is_positive(signal)], 0)).clip(0, 2)
+        return height * self.own[:, column] * np.float32(self.trusts[column] / 100)
 
 
 def _bright(signal: np.ndarray, floor: float) -> float:

@@ -1,7 +1,6 @@
 """Types by the support of their whole line: a Treg is also a CD4 T cell, a T cell and immune.
 
-A `signal` is 0 at a marker's background and 1 at its threshold. Support is about its log2: above 0
-for a positive cell, and -1 halfway down to the background.
+Support is about log2 of a signal: above 0 for a positive cell, -1 halfway down to the background.
 """
 
 from typing import NamedTuple
@@ -9,12 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.backends.protocol import Map
+from gpu_restore.phenotype.evidence import Seen
 from gpu_restore.phenotype.resemblance import most_alike
 from gpu_restore.phenotype.rules import ROOT, UNKNOWN, Line, Rule, deepest
 from gpu_restore.restore.curves import ramp
 
 _NONE = -3.0  # the support of a cell at the background
-_LEEWAY = 1.5  # how far an automatic threshold may be off, before its doubt is added
+_LEEWAY = (
+    1.5  # how far an automatic threshold may be off, before its doubt is added; a gate has none
+)
 _FEW = 10  # cells
 _AS_STRENGTH = 0.1  # so that only the brightest support is too strong for a rival to outweigh
 
@@ -26,23 +28,14 @@ class _Support(NamedTuple):
     doubt: float
 
 
-def name_by_lines(
-    lines: list[Line],
-    names: list[str],
-    signals: np.ndarray,
-    own: np.ndarray,
-    doubts: np.ndarray,
-    each: Map,
-) -> np.ndarray:
-    """Each cell's place in `names`. `signals` and `own_percent` are cells by markers.
-
-    A gate of the user's has a doubt of NaN, and no leeway.
-    """
+def name_by_lines(lines: list[Line], names: list[str], seen: Seen, each: Map) -> np.ndarray:
+    """Each cell's place in `names`."""
+    signals, own, doubts, trusts = seen
 
     def weigh(column: int) -> np.ndarray:
         level = np.log2(np.fmax(signals[:, column], 2**_NONE))
-        rows, trust = np.flatnonzero(level > 0), 1 - 0.5 * np.nan_to_num(doubts[column])
-        level[rows] = 2 * np.tanh(level[rows] / 2) * own[rows, column] * (trust / 100)
+        rows = np.flatnonzero(level > 0)
+        level[rows] = 2 * np.tanh(level[rows] / 2) * own[rows, column] * (trusts[column] / 100)
         return level
 
     by_marker, found = list(each(weigh, range(len(doubts)))), dict[Line, _Support]()
@@ -51,16 +44,17 @@ def name_by_lines(
         below = [found[child] for child in children[line]]
         found[line] = _support(line, below, by_marker, doubts)
     totals = np.stack([found[line].total for line in lines]).T
-    for parent, below in children.items():
-        if len(parent) > 1 and parent[-1].signs and sum(bool(c[-1].signs) for c in below) > 1:
-            for child in below:  # a T cell is more likely a dim CD4 or CD8 one than neither
+    for parent, rivals in children.items():
+        if len(parent) > 1 and parent[-1].signs and sum(bool(c[-1].signs) for c in rivals) > 1:
+            for child in rivals:  # a T cell is more likely a dim CD4 or CD8 one than neither
                 totals[:, lines.index(child)] += found[child].leeway / 2
     paths = ([ROOT, *(rule.name for rule in line)] for line in lines)
     rules = [Rule(path[-2], path[-1], frozenset([i])) for i, path in enumerate(paths)]
     codes = deepest(rules, names, totals.clip(0, out=totals) * _AS_STRENGTH, each)
 
     # A cell may yet be of any type that it would have with its thresholds moved by their leeway.
-    may_be, is_within = np.zeros((len(names), len(codes)), bool), {(): np.ones(len(codes), bool)}
+    may_be = np.zeros((len(names), len(codes)), bool)
+    is_within: dict[Line, np.ndarray] = {(): np.ones(len(codes), bool)}
     for line in lines:
         is_within[line] = is_within[line[:-1]] & (found[line].total > -found[line].leeway)
     for line, is_open in is_within.items():
@@ -88,8 +82,9 @@ def _support(
         doubt = min(child.doubt for child in below)
     elif below and (agreements := _agreements(total, doubt, below)) is not None:
         lift = np.max([c.upward * a for c, a in zip(below, agreements, strict=True)], axis=0)
-        # The markers of the broadest types, such as CD45, may be unseen on some of their cells.
-        is_lifted = (lift > 0) & (total > -leeway * (3 if len(line) == 1 else 1))
+        is_lifted = (total > -leeway) & (lift > -total / 3)
+        if len(line) == 1 and leeway:  # CD45 may be too dim to see on some immune cells
+            is_lifted = lift > 0
         total = np.where(total > 0, total + theirs.clip(0), np.where(is_lifted, lift, total))
     elif below:
         total = np.maximum(total, theirs) + np.minimum(total, theirs).clip(0)
@@ -104,18 +99,22 @@ def _agreements(parent: np.ndarray, doubt: float, below: list[_Support]) -> np.n
 
     None if that marker's stain has not worked, so that the subtypes must do without it.
     """
-    members, positives = [child.upward > 0 for child in below], np.count_nonzero(parent > 0)
+    members, positives = (
+        np.array([child.upward > 0 for child in below]),
+        np.count_nonzero(parent > 0),
+    )
     others = parent[~np.any(members, axis=0)]
     raised = min(0, np.quantile(others, 0.8)) if len(others) else 0
-    theirs = [parent[rows] for rows in members]
-    sizes = np.array([len(own) for own in theirs])
-    positive, above_others = (
-        [(own > bar).sum() for own in theirs] / (sizes + 2) for bar in (0, raised)
+    sizes, is_raised = np.count_nonzero(members, axis=1), parent > raised
+    positive, high = (
+        np.count_nonzero(members & cells, axis=1) for cells in (parent > 0, is_raised)
     )
-    is_weak = ((above_others > 0.5) & (sizes > positives)).any()
+    # A bad gate is as often passed without the parent's marker as with it.
+    chance = (sizes - high) / max(1, (~is_raised).sum()) * is_raised.sum()
+    agreements = ramp(1 - chance / (high + 1), 0.25, 0.75).astype(np.float32)
+    is_weak = ((agreements == 1) & (sizes > positives)).any()
     is_absent = positives < min(_FEW, len(parent) / 50)
     surest = np.min([child.doubt for child in below], where=sizes >= _FEW, initial=1)
     # One subtype whose cells mostly have the marker proves that it works, whatever else is wrong.
-    if positive.max() <= 0.5 and (is_weak or is_absent or doubt > surest + 0.2):
-        return None
-    return ramp(above_others, 0.25, 0.6).astype(np.float32)  # chance would give 0.2
+    is_proven = (positive > sizes / 2 + 1).any()
+    return agreements if is_proven or not (is_weak or is_absent or doubt > surest + 0.2) else None

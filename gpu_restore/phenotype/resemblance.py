@@ -30,7 +30,7 @@ def most_alike(
     def sums(some: slice) -> np.ndarray:
         return np.vstack([codes[some] == kinds, (x := features(some)).T]) @ x
 
-    sizes, summed = np.bincount(codes, minlength=len(kinds)), sum(each(sums, parts))
+    sizes, summed = np.bincount(codes, minlength=len(kinds)), np.sum([*each(sums, parts)], axis=0)
     means = summed[: len(kinds)] / sizes.clip(1)[:, None]
     spread = (summed[len(kinds) :] - means.T * sizes @ means) / len(codes)
     spread = (1 - _SHRINKAGE) * spread + np.diag(_SHRINKAGE * np.diag(spread) + 1e-3)

@@ -17,8 +17,6 @@ _CLEAR_LEAD = 1.05  # of the best type's evidence over the next one's
 _STRONG, _LEAD_OVER_STRONG = 0.45, 2.0  # a next one too strong for spill-over or noise needs more
 _STRICT = ("pos", "neg", "anypos", "anyneg")
 _BLOCK = 1 << 16  # cells
-_STEEP = 20
-_FEW = 20  # cells, to steady a share of few
 
 
 class Rule(NamedTuple):
@@ -152,7 +150,7 @@ def _settle(
     # A type that also fits nearly all its rivals' cells is badly gated, and counts for little.
     shared = fits[:, torn].sum(axis=1)
     rivals_cells = np.count_nonzero(counts) - np.array([*map(np.count_nonzero, won)])
-    trust = 1 - (shared / (rivals_cells + _FEW)) ** _STEEP
+    trust = 1 - (shared / (rivals_cells + 2)) ** 16
     scores = np.where(fits[:, torn], evidence[:, torn] * trust[:, None], 0)
     ordered = np.sort(np.vstack([scores, np.zeros(len(torn))]), axis=0)
     best, second = ordered[-1], ordered[-2]

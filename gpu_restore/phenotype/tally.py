@@ -15,7 +15,7 @@ _VALUES = 2_000_000  # sorted at a time
 def positivity(
     normalized: np.ndarray, is_own: np.ndarray, members: list[np.ndarray], each: Map = map
 ) -> np.ndarray:
-    """By group of rows and by marker: the share that `is_own`, and the median. NaN with no values."""
+    """By group of rows and marker: the share that `is_own`, and the median. NaN with no value."""
     found = np.full((len(members), normalized.shape[1], 2), np.nan)
 
     def tally(part: tuple[int, slice]) -> None:
