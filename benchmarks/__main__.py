@@ -5,7 +5,7 @@ import sys
 
 NAMES = (
     *("segmentation", "platforms", "steadiness", "thresholds", "artefacts", "biology"),
-    *("cell_types", "paper"),
+    *("cell_types", "study", "paper"),
     *("speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
     *("unmixing", "kills", "kernel_budget"),
 )

@@ -14,11 +14,13 @@ from gpu_restore.simulation.cohort import MAKE_UPS, cohort_slide
 
 QUICK = {"report": False, "clusters": 0}
 TYPED_SETS = ("imc-breast", "mibi-tnbc", "vectra-phenoptr-a", "vectra-prostate")
+TYPED_SETS += ("imc-pancreas", "imc-spleen", "mibi-tb")
 # The type that each scored marker defines. Its subtypes count too.
 DEFINES = {
     **dict.fromkeys(["CK", "AMACR", "E-Cadherin", "Pan-Keratin"], "Epithelial"),
     **{"CD45": "Immune", "CD3": "T cell", "CD4": "CD4 T", "CD8": "CD8 T", "FoxP3": "Treg"},
     **{"CD20": "B cell", "CD68": "Macrophage", "vWF": "Endothelial"},
+    **{"CD3e": "T cell", "CD8a": "CD8 T", "CD206": "Macrophage", "CD31": "Endothelial"},
 }
 SIMULATED = {"Tumour": "Epithelial", "Fibroblast": "Stromal", "Helper T": "CD4 T"}
 SIMULATED |= {"Cytotoxic T": "CD8 T", "Regulatory T": "Treg"}
@@ -27,24 +29,26 @@ SIMULATED |= {"Cytotoxic T": "CD8 T", "Regulatory T": "Treg"}
 def against_labels(each: LabelledSet) -> dict:
     results = each.normalize(**QUICK)
     cells, rules, scores = results.normalized(), results.cell_type_rules, []
-    for case in each.cases:
+    for case in (case for case in each.cases if case.marker in DEFINES):
         own, labelled = cells[cells["Sample"] == case.sample], ~np.isnan(case.truth)
         calls = own["CellType"].isin(_under(rules, DEFINES[case.marker])), own[case.marker] > 1
         theirs = case.truth[labelled] > 0
         ours = [call.to_numpy()[labelled] for call in calls]
         scores.append([2 * (call & theirs).sum() / (call.sum() + theirs.sum()) for call in ours])
-    shuffled = (
-        each.normalize(cell_types=rules.sample(frac=1, random_state=s), **QUICK) for s in range(3)
-    )
-    same = [
-        r.normalized()["CellType"].astype(str).equals(cells["CellType"].astype(str))
-        for r in shuffled
-    ]
+    shuffled = each.normalize(cell_types=rules.sample(frac=1, random_state=0), **QUICK).normalized()
     return {
         **dict(zip(("types", "plain_calls"), np.mean(scores, axis=0).round(3), strict=True)),
         "ambiguous": round((cells["CellType"] == "Ambiguous").mean(), 3),
-        "same_in_any_order": all(same),
+        "t_cells": round(cells["CellType"].isin(_under(rules, "T cell")).mean(), 3),
+        "same_in_any_order": shuffled["CellType"].equals(cells["CellType"]),
     }
+
+
+def cd20_on_helpers(each: LabelledSet) -> dict[str, float]:
+    results = each.normalize(**QUICK)
+    row = results.positivity().query("cell_type == 'CD4 T' and marker == 'CD20'")
+    plain = (results.normalized().query("CellType == 'CD4 T'")["CD20"] > 1).mean()
+    return {"positivity": round(row["positive_fraction"].item(), 3), "plain_calls": round(plain, 3)}
 
 
 def _under(rules: pd.DataFrame, name: str) -> set[str]:
@@ -52,12 +56,13 @@ def _under(rules: pd.DataFrame, name: str) -> set[str]:
 
 
 def wrong_types(results: gpu_restore.Results, truth: pd.Series) -> dict[str, float]:
-    """Plain rules are the same tree, in which a cell goes to the first row that it fits."""
+    """By plain rules, a cell goes to the first type for which, or below which, it is positive."""
     cells, true = results.normalized(), truth.replace(SIMULATED).to_numpy()
-    plain = np.full(len(cells), "all", object)
-    for rule in results.cell_type_rules.to_dict("records"):
-        markers = [marker for marker in results.markers if rule.get(marker, "").endswith("pos")]
-        plain[(plain == rule["parent"]) & (cells[markers] > 1).any(axis=1)] = rule["name"]
+    plain, rules = np.full(len(cells), "all", object), results.cell_type_rules.set_index("name")
+    for name, parent in rules["parent"].items():
+        words = rules.loc[list(_under(results.cell_type_rules, name))].iloc[:, 1:]
+        markers = words.columns[(words == "linepos").any()]
+        plain[(plain == parent) & (cells[markers] > 1).any(axis=1)] = name
     found = {"ours": cells["CellType"].to_numpy(), "plain_rules": plain}
     return {name: round(float((types != true).mean()), 3) for name, types in found.items()}
 
@@ -86,7 +91,8 @@ def measure(data: Path | None) -> dict:
     figures = {"wrong_types_in_simulated_crowds": crowds()}
     if data:
         sets = {
-            name: against_labels(read_set(data / "labelled-cells" / name)) for name in TYPED_SETS
+            name: against_labels(read_set(next(data.glob(f"labelled-*/{name}"))))
+            for name in TYPED_SETS
         }
         means = {
             k: round(np.mean([s[k] for s in sets.values()]), 3) for k in ("types", "plain_calls")
@@ -94,6 +100,7 @@ def measure(data: Path | None) -> dict:
         folder = data / "codex-lymphoid"
         dense = gpu_restore.run(folder / "image.tiff", markers=folder / "markers.csv", **QUICK)
         figures["f1"] = {"mean": means, **sets}
+        figures["cd20_on_cd4_t"] = cd20_on_helpers(read_set(data / "labelled-cells/cycif-lymphoid"))
         figures["codex_lymphoid"] = dense.cell_types().set_index("cell_type")["cells"].to_dict()
         figures["codex_lymphoid"] |= (
             dense.sample_quality.iloc[0, 3:].astype(float).round(3).to_dict()

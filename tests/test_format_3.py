@@ -24,6 +24,8 @@ def test_every_part_opens(tmp_path):
     sums = np.bincount(labels, results.image("slide")["PanCK"].ravel())[1:]
     np.testing.assert_allclose(sums / cells["Area"], cells["PanCK"])
     assert results.cell_types()["cells"].sum() == (calls["Excluded"] == "").sum() < len(cells)
+    assert results.zones().empty and results.zones("sample").empty
+    assert len(results.positivity("sample")) == len(results.positivity())
     with pytest.warns(gpu_restore.InputWarning, match="lacks the corrections for PanCK in slide"):
         gpu_restore.export(results, "h5ad", tmp_path / "cells.h5ad")
 

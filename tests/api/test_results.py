@@ -9,6 +9,8 @@ import dask.array
 import numpy as np
 import pandas as pd
 import pytest
+from plotly.colors import hex_to_rgb
+from skimage.segmentation import find_boundaries
 
 import gpu_restore
 from gpu_restore import InputError, InputWarning, Window
@@ -144,6 +146,23 @@ def test_plots_show_the_results(whole_run):
         "T cell",
         "Unknown",
     }
+
+
+def test_a_picture_of_types_or_calls_over_stains(whole_run):
+    window, cells = np.s_[0:200, 50:300], whole_run.normalized("s0").set_index("CellID")
+    labels = whole_run.labels("s0")[window]
+    edge = find_boundaries(labels, mode="inner") & np.isin(
+        labels, cells.index[cells["Excluded"] == ""]
+    )
+    calls = (cells["CD3"] > 1).map({True: "CD3 positive", False: "CD3 negative"})
+    for by, kinds in (("CellType", cells["CellType"]), ("Zone", cells["Zone"]), ("CD3", calls)):
+        picture, *key = whole_run.plot_cells("s0", by, ["DAPI", "PanCK"], window).data
+        colours = {trace.name: hex_to_rgb(trace.marker.color) for trace in key}
+        assert (picture.z[edge] == [colours[kind] for kind in kinds[labels[edge]]]).all()
+    keratin = whole_run.image("s0")[1, 0:200, 50:300][~edge]
+    assert np.corrcoef(picture.z[~edge] @ [0, 1, -0.3], keratin)[0, 1] > 0.98  # green, less DAPI's
+    with pytest.raises(gpu_restore.InputError, match="unknown channel"):
+        whole_run.plot_cells("s0", stains="CD99")
 
 
 def test_names_stay_text_in_a_notebook():

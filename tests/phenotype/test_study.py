@@ -68,11 +68,11 @@ def test_one_bad_gate_does_not_swallow_the_other_types(marker):
 
 
 def test_a_slide_has_no_type_or_count_that_its_panel_cannot_show(study):
-    lost = {"B cell", "CD4 T"}
+    lost = {"B cell", "T cell"}
     assert not lost & set(study.normalized("d")["CellType"])
     listed = study.cell_types().groupby("sample")["cell_type"].agg(set)
     assert listed["a"] - listed["d"] == lost
-    assert "CD8 T" in set(study.normalized("d")["CellType"])
+    assert {"CD4 T", "CD8 T"} <= set(study.normalized("d")["CellType"])
     assert not any("CD20" in name for name, _ in page_data(study)["keys"]["clusters"]) or not (
         study.composition.query("sample == 'd'")["cells"].all()
     )
@@ -90,7 +90,9 @@ def test_the_tables_are_counts_of_the_cells(study):
         assert row.per_mm2 == pytest.approx(row.cells / (len(own) * 8 * 8 * 0.87e-6), rel=0.08)
     for row in study.positivity().sample(60, random_state=0).itertuples():
         own = (cells["Sample"] == row.sample) & (cells["CellType"] == row.cell_type)
-        assert row.positive_fraction == pytest.approx((cells[row.marker][own] > 1).mean())
+        called = (cells[row.marker][own] > 1).mean()
+        assert row.positive_fraction <= called + 1e-9  # less the spill-over, which nuclei lack
+        assert row.marker != "Ki67" or row.positive_fraction == pytest.approx(called)
         assert row.median_scaled == pytest.approx(scaled[row.marker][own].median())
 
 
@@ -109,6 +111,24 @@ def test_rolled_up_by_a_column(study):
     assert "Cell types by biopsy" in (study.path / "report.html").read_text(encoding="utf-8")
     with pytest.raises(gpu_restore.InputError, match="unknown column"):
         study.cell_types(by="patient")
+
+
+def test_rolled_up_by_several_columns_or_as_a_mean_of_samples(study):
+    each = study.cell_types().query("cell_type == 'CD8 T' and biopsy == '01'")
+    pooled, mean = (
+        study.cell_types("biopsy", how).set_index(["biopsy", "cell_type"]).loc["01", "CD8 T"]
+        for how in ("pool", "average")
+    )
+    assert (pooled["how"], mean["how"], mean["samples"]) == ("pool", "average", 2)
+    for measure in ("fraction", "per_mm2"):
+        assert mean[measure] == pytest.approx(each[measure].mean()) != pooled[measure]
+    own = study.positivity().groupby(["biopsy", "cell_type", "marker"], sort=False)
+    expected = own.agg({"positive_fraction": "mean", "median_scaled": "median"}).reset_index()
+    pd.testing.assert_frame_equal(study.positivity("biopsy", "average")[list(expected)], expected)
+    alone = study.zones(by=["biopsy", "sample"])
+    pd.testing.assert_frame_equal(alone[list(study.zones())], study.zones())
+    with pytest.raises(gpu_restore.InputError, match="'pool', for cells"):
+        study.zones("biopsy", "median")
 
 
 def test_no_pixel_size_or_known_marker(tmp_path):
@@ -154,7 +174,9 @@ def test_types_do_not_change_silently_after_a_pickle_or_a_merge():
 
 @pytest.mark.parametrize("change", [{"CD3": "CD3e"}, {"CD3": "Unknown1"}, {"CD68": "CD163"}])
 def test_another_slides_panel_takes_no_type_away(change):
-    first = crowd()[0].rename(columns={"CD20": "CD56", "CD31": "CD11c"})
+    first, truth = crowd()
+    first = first.rename(columns={"CD20": "CD56", "CD31": "CD11c"})
+    first.loc[truth == "Endothelial", "CD45"] = first["CD45"][truth == "B cell"].median()
     tables = {"a": first, "b": first.rename(columns=change)}
     both = gpu_restore.normalize(tables, **QUICK)
     alone = types(tables["b"])
@@ -173,9 +195,13 @@ def test_a_type_that_passes_every_cell_on_has_no_row():
     assert table["cells"].sum() == len(cells)
 
 
-@pytest.mark.parametrize("column", ["cells", "samples", "marker"])
+@pytest.mark.parametrize("column", ["cells", "samples", "marker", "zone", "how"])
 def test_rolled_up_by_a_column_that_is_named_like_one_of_ours(column):
     metadata = pd.DataFrame({"sample": ["slide1"], column: ["x"]})
     results = gpu_restore.normalize(crowd()[0], metadata=metadata, **QUICK)
-    for table in (results.cell_types(by=column), results.positivity(by=column)):
+    for table in (
+        results.cell_types(by=column),
+        results.positivity(by=column),
+        results.zones(by=column),
+    ):
         assert set(table[f"{column}_metadata"]) == {"x"}

@@ -73,13 +73,12 @@ def test_cells_lie_on_their_pixels_and_follow_the_threshold(results, browser):
         shown = page.locator("#cell tr", has_text="CD45").locator("td").nth(1).text_content()
         assert float(shown) == pytest.approx(values.iloc[len(places) // 2], rel=1e-3)
 
-        page.select_option("#colouring", "types")
-        types = results.normalized("slide2")["CellType"][own].astype(str)
-        key = {
-            name: list(bytes.fromhex(colour[1:])) for name, colour in page.evaluate("DATA.types")
-        }
-        errors = np.abs(colours(page, "overlay", places) - [key[name] for name in types])
-        assert list(np.flatnonzero(errors.max(axis=1) >= 4)) == [len(places) // 2]  # the picked one
+        for by, column in (("zones", "Zone"), ("types", "CellType")):
+            page.select_option("#colouring", by)
+            kinds = results.normalized("slide2")[column][own].astype(str)
+            key = {name: list(bytes.fromhex(hue[1:])) for name, hue in page.evaluate(f"DATA.{by}")}
+            errors = np.abs(colours(page, "overlay", places) - [key[name] for name in kinds])
+            assert list(np.flatnonzero(errors.max(axis=1) >= 4)) == [len(places) // 2]  # picked
         assert page.locator("#axes .textpoint").all_text_contents() == ["A1", "A2", "B1", "B2"]
         assert page.evaluate("document.documentElement.scrollHeight") == 650
 
