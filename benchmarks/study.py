@@ -37,7 +37,7 @@ def zones(tissue: dict) -> dict[str, float]:
     results = gpu_restore.normalize({name: own.cells for name, own in made.items()}, **QUICK)
     truth = np.concatenate([own.is_in_nest for own in made.values()])
     areas = results.zones().groupby(["sample", "zone"])["area_mm2"].first().unstack()
-    errors = (areas / [own.areas for own in made.values()] - 1).abs().mean()
+    errors = (areas / np.array([own.areas for own in made.values()]) - 1).abs().mean()
     right = ((results.normalized()["Zone"] == "parenchyma") == truth).mean()
     return {"right": round(right, 3), **errors.add_suffix("_area_error").round(3)}
 
