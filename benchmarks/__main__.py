@@ -5,8 +5,13 @@ import sys
 
 NAMES = (
     *("segmentation", "platforms", "steadiness", "thresholds", "artefacts", "biology"),
+<<<<<<< HEAD
     *("cell_types", "study", "paper"),
     *("speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
+=======
+    *("cell_types", "paper"),
+    *("scanned", "speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
+>>>>>>> main
     *("unmixing", "kills", "kernel_budget"),
 )
 

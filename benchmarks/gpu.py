@@ -1,17 +1,16 @@
 """Speed on a GPU: 20 channels already on the device, the same steps in cuCIM, and end to end."""
 
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import gpu_restore
-from benchmarks.common import main
-from benchmarks.processes import median_run, mosaic, timed_command
+from benchmarks.common import data_folder, main
+from benchmarks.scanned import cohort, compared, timed_run
+from benchmarks.scanner_slides import CODECS, write_slides
 from gpu_restore.backends import Backend, get_backend
 from gpu_restore.backends.protocol import Array
 from gpu_restore.backends.select import cuda_problem
@@ -129,51 +128,41 @@ def end_to_end(side: int = 8192) -> dict:
     }
 
 
-def whole_slide(side: int = 8192, copies: int = 4, repeats: int = 3) -> dict:
-    """A slide of that many copies of a simulated one, down and across."""
+def decoders(side: int = 4096, repeats: int = 3) -> dict:
+    """GB of pixels a second from a cached file to each backend's memory, on all threads."""
+    figures: dict[str, dict] = {codec: {} for codec in CODECS}
+    for codec in CODECS:
+        with tempfile.TemporaryDirectory() as folder:
+            image = open_image(*write_slides(data_folder(), Path(folder), codec, 1, side))
+            size = len(image.channels) * side**2 * image.dtype.itemsize
+            for name in ("cuda", "numpy"):
+                seconds = min(read_floor(image, backend=name) for _ in range(repeats))
+                figures[codec][name] = round(size / seconds / 1e9, 1)
+    return figures
+
+
+def scanned_cohort(codec: str, side: int = 8192) -> dict:
+    return cohort(data_folder(), codec, 4, side, ["cuda", "numpy"], repeats=1, cold=False)
+
+
+def many_slides(slides: int = 196, side: int = 512) -> dict:
     with tempfile.TemporaryDirectory() as temporary:
-        folder, places = Path(temporary), list(product(range(copies), repeat=2))
-        gpu_restore.simulate(folder, slides=1, size=side, channels=CHANNELS)
-        image = mosaic(folder / "slide1.ome.zarr", folder / "a.zarr", (copies, copies), places)
-        figures, floor = on_both_backends(image, folder, repeats), read_floor(open_image(image))
-    over = round(figures["cuda"]["seconds"] / floor, 2)
-    return figures | {"floor_seconds": round(floor, 2), "times_the_floor": over}
-
-
-def many_slides(slides: int = 196, side: int = 512, repeats: int = 1) -> dict:
-    with tempfile.TemporaryDirectory() as temporary:
-        sheet = gpu_restore.simulate(Path(temporary) / "slides", slides=slides, size=side)
-        across = round(side * slides**0.5)
-        one = gpu_restore.simulate(Path(temporary) / "one", slides=1, size=across)
-        alone = on_both_backends(one, Path(temporary), repeats)
-        return on_both_backends(sheet, Path(temporary), repeats) | {"as_one_slide": alone}
-
-
-def on_both_backends(images: Path, folder: Path, repeats: int) -> dict:
-    """`run` as a process. The backends take turns, so that a busy spell slows both."""
-    runs: dict[str, list[dict]] = {"cuda": [], "numpy": []}
-    for _, name in product(range(repeats), runs):
-        shutil.rmtree(folder / name, ignore_errors=True)
-        whole = timed_command("run", images, "--backend", name, out=folder / name)
-        results = gpu_restore.Results(folder / name)
-        first = results.record(results.slides[0]).image.timings
-        runs[name].append(whole | results.info["timings"] | {"first_slide": first})
-    one, other = (gpu_restore.Results(folder / name) for name in runs)
-    on_gpu, on_cpu = map(median_run, runs.values())
-    return {
-        "cells": len(cells := one.cells()),
-        "same_cells": cells.equals(other.cells()),
-        "same_thresholds": one.thresholds.equals(other.thresholds),
-        "cuda": on_gpu,
-        "numpy": on_cpu,
-        "times_faster_than_numpy": round(on_cpu["seconds"] / on_gpu["seconds"], 2),
-    }
+        folder, figures = Path(temporary), {}
+        shapes = {"as_one_slide": (1, round(side * slides**0.5)), "many": (slides, side)}
+        for shape, (count, size) in shapes.items():
+            sheet = gpu_restore.simulate(folder / shape, slides=count, size=size)
+            runs = {name: timed_run([sheet], name, folder / name) for name in ("cuda", "numpy")}
+            figures[shape] = runs | compared(folder, runs)
+        return figures.pop("many") | figures
 
 
 def measure(data: Path | None) -> dict:
     if problem := cuda_problem():
         return {"not_measured": problem}
-    return {part.__name__: part() for part in (on_device, end_to_end, whole_slide, many_slides)}
+    figures = {part.__name__: part() for part in (on_device, end_to_end, many_slides)}
+    return figures | (
+        {"decoders": decoders()} | {c: scanned_cohort(c) for c in CODECS} if data else {}
+    )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.common import output_folder
+from benchmarks.common import data_folder, output_folder
+from benchmarks.scanner_slides import CODECS
 from gpu_restore.backends.select import cuda_problem
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -45,13 +46,13 @@ def run(command: list[str], limit: float) -> dict:
     return {"status": status, "seconds": round(time.monotonic() - start, 1), "output": output}
 
 
-def evaluate(module: str, function: str, limit: float) -> dict:
+def evaluate(module: str, function: str, limit: float, *given: str) -> dict:
     """As `run`, for a function, and with its result."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "result.json"
         script = (
             f"import json, pathlib, sys; from {module} import {function}; "
-            f"pathlib.Path(sys.argv[1]).write_text(json.dumps({function}()))"
+            f"pathlib.Path(sys.argv[1]).write_text(json.dumps({function}(*{given})))"
         )
         outcome = run([sys.executable, "-c", script, str(path)], limit)
         return outcome | {"result": json.loads(path.read_text()) if path.exists() else None}
@@ -78,10 +79,15 @@ def check() -> dict[str, dict]:
     pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--continue-on-collection-errors"]
     workers = ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") else []
     steps["tests"] = run(pytest + workers, within(BUDGET_SECONDS))
-    for part in ("whole_slide", "many_slides"):  # last, since they take longest
-        steps[part] = evaluate("benchmarks.gpu", part, within(240))
-        if any(same is False for same in (steps[part]["result"] or {}).values()):
-            steps[part]["status"] = "failed"  # the backends' cells or thresholds differ
+    if data_folder():  # these come last, since they take longest
+        steps["decoders"] = evaluate("benchmarks.gpu", "decoders", within(90))
+        for codec in CODECS:
+            steps[codec] = evaluate("benchmarks.gpu", "scanned_cohort", within(180), codec)
+    steps["many_slides"] = evaluate("benchmarks.gpu", "many_slides", within(240))
+    for step in steps.values():
+        result = step.get("result") or {}
+        if not (result.get("same_cells", True) and result.get("same_thresholds", True)):
+            step["status"] = "failed"
     return steps
 
 

@@ -17,6 +17,7 @@ from benchmarks.simulated_nests import simulate_nests
 from benchmarks.simulated_tables import simulate_crowd
 from gpu_restore.phenotype.zones import find_zones
 from gpu_restore.simulation.cohort import MAKE_UPS
+from gpu_restore.simulation.staining import BACKGROUND
 
 QUICK = {"report": False, "clusters": 0, "pixel_size": 1.0}
 TISSUES = {
@@ -52,8 +53,7 @@ def planted(patients: int = 24, shuffles: int = 40) -> dict:
     for i in range(shuffles):
         metadata[f"shuffled{i}"] = rng.permutation(metadata["group"])
     results = gpu_restore.normalize(tables, metadata=metadata, **QUICK)
-    found = results.path, "group"
-    rows = gpu_restore.compare(*found).query("cell_type == 'CD8 T' and measure == 'fraction'")
+    rows = gpu_restore.compare(results, "group").query("cell_type == 'CD8 T' and measure == 'fraction'")
     rows = rows.assign(ratio=rows["median_b"] / rows["median_a"]).set_index("zone")
     p = pd.concat([gpu_restore.compare(results, f"shuffled{i}")["p"] for i in range(shuffles)])
     return {
@@ -78,13 +78,13 @@ def share_of_a_run() -> dict[str, float]:
 
 
 def many_samples(count: int = 2000) -> dict[str, float]:
-    """The whole process, on samples of 12 channels."""
-    one = simulate_crowd(400, MAKE_UPS[1])[0]
+    """The whole process, on samples of 40 channels."""
+    one = simulate_crowd(400, MAKE_UPS[1], channels=40)[0]
     one["Sample"] = [f"s{i}" for i in np.arange(len(one)) * count // len(one)]
     one["X_centroid"], one["Y_centroid"] = np.random.default_rng(0).uniform(0, 130, (2, len(one)))
     metadata = pd.DataFrame({"sample": one["Sample"].unique(), "group": np.arange(count) % 2})
     with TemporaryDirectory() as out:
-        gates = dict.fromkeys(one.columns[2:-3], 300.0)
+        gates = dict.fromkeys(one.columns[2:-3], 4 * BACKGROUND)
         gpu_restore.normalize(one, out, metadata=metadata, gates=gates, pixel_size=1.0, clusters=0)
         before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
         command = [sys.executable, "-m", "gpu_restore", "compare", out, "--by", "group"]

@@ -113,7 +113,7 @@ def _agreements(parent: np.ndarray, doubt: float, below: list[_Support]) -> np.n
     chance = (sizes - high) / max(1, (~is_raised).sum()) * is_raised.sum()
     agreements = ramp(1 - chance / (high + 1), 0.25, 0.75).astype(np.float32)
     is_weak = ((agreements == 1) & (sizes > positives)).any()
-    is_absent = positives < min(_FEW, len(parent) / 50)
+    is_absent = positives < np.clip(len(parent) / 50, 3, _FEW)
     surest = np.min([child.doubt for child in below], where=sizes >= _FEW, initial=1)
     # One subtype whose cells mostly have the marker proves that it works, whatever else is wrong.
     is_proven = (positive > sizes / 2 + 1).any()

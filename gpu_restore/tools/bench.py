@@ -171,11 +171,12 @@ def as_table(figures: dict[str, Any]) -> str:
     return "\n".join(text.rstrip() for text in lines)
 
 
-def read_floor(image: Image, workers: int | None = None) -> float:
+def read_floor(image: Image, workers: int | None = None, backend: str = "numpy") -> float:
     """Seconds to read and decode every chunk once, on the same threads, and do nothing else."""
     seconds: dict[str, float] = {}
-    windows = make_tiling(image.shape, image.chunks[1:], 1024).windows()
-    with open_executor("numpy", workers) as executor, timed(seconds, "floor"):
+    on_gpu = backend == "cuda"
+    windows = make_tiling(image.shape, image.chunks[1:], 2048, on_gpu).windows()
+    with open_executor(backend, workers) as executor, timed(seconds, "floor"):
         executor.map(partial(_read, image, executor.backend), windows)
     return seconds["floor"]
 

@@ -49,7 +49,7 @@ def test_thresholds_values_clusters_and_names(whole_run):
     same(found, whole_run.thresholds)
     expected = whole_run.normalized()
     normalized = gpu_restore.apply_thresholds(table, found)
-    same(normalized, expected.drop(columns=["Cluster", "CellType"]))
+    same(normalized, expected.drop(columns=["Cluster", "CellType", "Zone"]))
     pd.testing.assert_series_equal(gpu_restore.cluster(normalized, 4, **CPU), expected["Cluster"])
     types = gpu_restore.name_cells(normalized, {"T cell": {"CD3": "pos"}})
     assert list(types) == list(expected["CellType"]) and types.nunique() == 2
@@ -62,7 +62,7 @@ def test_slides_with_other_panels_and_gates():
     found = gpu_restore.find_thresholds(tables, **options)
     same(found, results.thresholds)
     normalized = gpu_restore.apply_thresholds(tables, found)
-    same(normalized, results.normalized().drop(columns=["Cluster", "CellType"]))
+    same(normalized, results.normalized().drop(columns=["Cluster", "CellType", "Zone"]))
     assert list(gpu_restore.name_cells(normalized)) == list(results.normalized()["CellType"])
     assert list(gpu_restore.cluster(normalized, 5, **CPU)) == list(results.normalized()["Cluster"])
 

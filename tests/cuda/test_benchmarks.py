@@ -3,8 +3,13 @@
 import json
 import sys
 
-from benchmarks import gpu, gpu_check, kernel_budget
+import numpy as np
+import pytest
+
+from benchmarks import gpu, gpu_check, kernel_budget, scanner_slides
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.tools.bench import as_table
+from gpu_restore.window import Window
 
 
 def test_both_sides_of_the_comparison_find_the_cells(card):
@@ -23,6 +28,15 @@ def test_the_end_to_end_benchmark_runs_on_the_gpu(cuda):
     assert figures["times_the_floor"] > 1 and figures["run_times_faster_than_numpy"] > 0
     assert figures["numpy"]["slide"]["cells"] == figures["slide"]["cells"]
     assert as_table(figures).splitlines()[3].split() == ["cuda", "numpy"]
+
+
+@pytest.mark.parametrize("codec", scanner_slides.CODECS)
+def test_the_benchmarks_slides_hold_the_tissue(codec, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(scanner_slides, "CHANNELS", 9)
+    truth, names = scanner_slides.tissue(data)
+    image = open_image(*scanner_slides.write_slides(data, tmp_path, codec, 1, 2048))
+    assert (image.channels, image.pixel_size) == (names, 0.377)
+    np.testing.assert_array_equal(image.read(range(9), Window(1024, 2048, 0, 1024)), truth)
 
 
 def test_our_figures_are_kept_if_cucim_fails(card, monkeypatch):
@@ -59,6 +73,7 @@ def test_the_gpu_check_runs_every_step_and_fails_if_one_does(cuda, monkeypatch, 
 
     monkeypatch.setattr(gpu_check, "run", run)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GPU_RESTORE_DATA", "data")
     assert gpu_check.main() == 1
     steps = json.loads((tmp_path / "benchmark-results" / "gpu_check.json").read_text())
     assert list(steps) == [
@@ -68,19 +83,20 @@ def test_the_gpu_check_runs_every_step_and_fails_if_one_does(cuda, monkeypatch, 
         "end_to_end",
         *gpu_check.SANITIZERS,
         "tests",
-        "whole_slide",
+        *["decoders", "zlib", "lzw", "blosc"],
         "many_slides",
     ]
 
 
 def test_the_gpu_check_fails_if_the_backends_disagree(monkeypatch):
-    def evaluate(module, function, limit):
-        return {"status": "passed", "result": {"ok": True, "same_cells": function != "whole_slide"}}
+    def evaluate(module, function, limit, *given):
+        return {"status": "passed", "result": {"ok": True, "same_cells": given != ("lzw",)}}
 
+    monkeypatch.setenv("GPU_RESTORE_DATA", "data")
     monkeypatch.setattr(gpu_check, "evaluate", evaluate)
     monkeypatch.setattr(gpu_check, "run", lambda *_: {"status": "passed"})
     failed = [name for name, step in gpu_check.check().items() if step["status"] == "failed"]
-    assert failed == ["whole_slide"]
+    assert failed == ["lzw"]
 
 
 def test_the_gpu_tests_are_collected_with_only_pytest_installed():

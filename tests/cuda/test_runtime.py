@@ -13,6 +13,7 @@ from gpu_restore.cells.measure import measure_tile
 from gpu_restore.errors import BackendError, DeviceMemoryError, InputError
 from gpu_restore.executor.opening import open_executor
 from gpu_restore.host import on_host
+from gpu_restore.io.images.opening import open_image
 from gpu_restore.window import Window
 
 CODES = np.arange(40 * 50, dtype=np.uint32).reshape(40, 50) // 9 % 20
@@ -179,3 +180,25 @@ def test_a_strided_array_is_not_launched_on(cuda):
 
     with pytest.raises(ValueError, match="strided"):
         launch("measure", "add_moments", (1,), (32, 8), cuda.device.to_device(CODES)[:, ::2])
+
+
+@pytest.mark.parametrize(
+    ("side", "workers", "chosen"),
+    [
+        (0, 2, "numpy"),
+        (2048, 2, "numpy"),
+        (8192, 2, "cuda"),
+        (8192, 16, "numpy"),
+        (40_000, 16, "cuda"),
+    ],
+)
+def test_auto_opens_the_gpu_only_for_work_that_repays_it(cuda, side, workers, chosen):
+    images = [open_image(np.broadcast_to(np.uint16(1), (20, side, side)))] if side else []
+    with open_executor("auto", workers, local=True, images=images) as executor:
+        assert executor.backend.name == chosen
+
+
+def test_auto_leaves_pixels_on_the_gpu_that_are_there(cuda):
+    image = open_image(cuda.device.xp.zeros((3, 64, 64), np.uint16))
+    with open_executor("auto", local=True, images=[image]) as executor:
+        assert executor.backend == cuda

@@ -74,7 +74,6 @@ def finished(tmp_path_factory):
         "report.html",
         "run.json",
         ".resume/*.slide.json",
-        ".resume/*.thresholds.json",
     ],
 )
 def test_what_is_missing_or_cut_is_made_again(finished, tmp_path, pattern, is_cut):
@@ -85,21 +84,15 @@ def test_what_is_missing_or_cut_is_made_again(finished, tmp_path, pattern, is_cu
     if pattern.startswith(("labels", "run")):
         with pytest.raises(InputError, match="missing or cut short"):
             Results(out).labels("a")
-    run(
-        image,
-        out,
-        report=pattern == "report.html",
-        gates={"CD3": 300} if "thresholds" in pattern else None,
-    )
+    run(image, out, report=pattern == "report.html")
     assert path.stat().st_size > 50
-    if "thresholds" not in pattern:
-        assert_same_results(out, sound)
+    assert_same_results(out, sound)
 
 
 def test_the_next_export_removes_what_a_killed_one_left(finished, tmp_path):
     killed = (
         "import os, sys, gpu_restore; from gpu_restore.pipeline import export;"
-        "export.write_cells = lambda *given: (given[-1].write_text('half'), os._exit(9));"
+        "export.write_cells = lambda *given: (given[3].write_text('half'), os._exit(9));"
         "gpu_restore.export(sys.argv[1], 'csv', sys.argv[2])"
     )
     assert subprocess.call([sys.executable, "-c", killed, finished[1], tmp_path / "a"]) == 9

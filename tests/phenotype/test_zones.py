@@ -46,6 +46,13 @@ def test_cells_and_areas_are_as_planted(results):
         assert (row.cells, row.fraction, row.per_mm2) == pytest.approx(expected)
 
 
+@pytest.mark.xfail(strict=True, reason="92%: in nests a few cells wide, most cells are on a border")
+def test_very_small_nests():
+    small = simulate_nests(11, grain=30)
+    zones, _ = find_zones(small.cells.iloc[:, :2].to_numpy(), small.types == "Epithelial")
+    assert ((zones == 0) == small.is_in_nest).mean() > 0.93
+
+
 def test_there_are_none_without_positions_or_a_marker(results):
     assert set(results.zones()["sample"]) == {"nests"}
     for slide in ("no keratin", "no positions"):

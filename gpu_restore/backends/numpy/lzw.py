@@ -12,6 +12,7 @@ from gpu_restore.backends.numpy.jit import kernel
 
 SPARE = 4112  # bytes that must follow the input and the output: the longest string, and a word
 _CLEAR, _END, _CODES = 256, 257, 4096
+_ONE_BYTE, _SHORT = 1 << 56, 7  # a word holds a string of up to seven bytes, and then its length
 _WORD = ir.IntType(64)
 _inlined: Callable[..., Any] = intrinsic  # its functions lose their first parameter
 U = np.uint64  # Numba makes a float of signed and unsigned numbers together
@@ -25,7 +26,7 @@ def decode(data: bytes, size: int) -> np.ndarray:
 
 def decode_into(packed: np.ndarray, length: int, out: np.ndarray, size: int) -> int:
     """As `decode`, for the first `length` bytes of `packed`. Gives the number of bytes made."""
-    return _decode(packed, length, out, size, np.empty((_CODES + 1, 2), U))
+    return _decode(packed, length, out, size, *np.zeros((2, _CODES + 1), U))
 
 
 @_inlined
@@ -46,40 +47,48 @@ def _store(_: Any, address: Any, word: Any) -> Any:
 
 
 @kernel
-def _decode(packed: Any, length: Any, out: Any, size: Any, strings: Any) -> int:
-    """A row of `strings` has a code's first 8 bytes; then its place in `out`, and its length."""
+def _decode(packed: Any, length: Any, out: Any, size: Any, words: Any, places: Any) -> Any:
+    """A longer string's word has only its first byte. Its place has its start and its length."""
     for byte in range(_CLEAR):
-        strings[byte, 0], strings[byte, 1] = byte, 1
+        words[byte] = byte | _ONE_BYTE
     source, target, bits = U(packed.ctypes.data), U(out.ctypes.data), U(8 * length)
-    bit = at = word_before = count_before = U(0)
-    # The first code after a clear one adds no string, so it fills the unused row of `_END`.
-    free, width = U(_END), U(9)
     if length < 2 or _load(source, True) >> U(55) != _CLEAR:
         return 0
-    while at < U(size) and bit + width <= bits:
-        code = (_load(source + (bit >> U(3)), True) << (bit & U(7))) >> (U(64) - width)
-        bit += width
-        if code == U(_CLEAR):
-            free, width = U(_END), U(9)
-            continue
-        if code == U(_END) or code > free:
-            break
-        # The new string is the one before, and this one's first byte. This one may be the new one.
-        first = (word_before if code == free else strings[code, 0]) & U(255)
-        strings[free, 0] = word_before | (
-            first << U(8) * count_before if count_before < 8 else U(0)
-        )
-        strings[free, 1] = (at - count_before) << U(16) | count_before + U(1)
-        word_before, place = strings[code, 0], strings[code, 1]
-        count_before = place & U(0xFFFF)
-        _store(target + at, word_before)
-        done = U(8)
-        while done < count_before:
-            _store(target + at + done, _load(target + (place >> U(16)) + done, False))
-            done += U(8)
-        at += count_before
-        if free < U(_CODES):
-            free += U(1)
-            if free + U(1) == U(1) << width and width < U(12):
-                width += U(1)
-    return np.int64(min(at, U(size)))  # type: ignore[return-value]
+    bit, at, end = U(0), target, target + U(size)
+    # The first code after a clear one adds no string, so it fills the unused row of `_END`.
+    free, width, word, count = U(_END), U(9), U(0), U(_SHORT)
+    while at < end and bit + width <= bits:
+        widens = max((U(1) << width) - U(1), free + U(1))
+        last = min(widens, free + (bits - bit) // width)
+        while free < last:
+            code = (_load(source + (bit >> U(3)), True) << (bit & U(7))) >> (U(64) - width)
+            bit += width
+            # Each code adds a string: the one before, and then its own first byte.
+            own = words[code]
+            if code < free and count < U(_SHORT) and own >= U(_ONE_BYTE) and at < end:
+                words[free] = word + ((own & U(255)) << U(8) * count) + U(_ONE_BYTE)
+                word, count = own, own >> U(56)
+                _store(at, word)
+            elif code == U(_CLEAR):
+                free, width, count = U(_END), U(9), U(_SHORT)
+                break
+            elif code == U(_END) or code > free or at >= end:
+                return np.int64(min(at, end) - target)
+            else:  # a long string, or a code for the very string that it adds
+                if count < U(_SHORT):
+                    first = (word if code == free else own) & U(255)
+                    words[free] = word + (first << U(8) * count) + U(_ONE_BYTE)
+                else:
+                    words[free] = word & U(255)
+                    places[free] = (at - target - count) << U(16) | count + U(1)
+                word, count = words[code], words[code] >> U(56)
+                _store(at, word)
+                if count == U(0):
+                    count, start = places[code] & U(0xFFFF), target + (places[code] >> U(16))
+                    for done in range(U(0), count, U(8)):
+                        _store(at + done, _load(start + done, False))
+            at, free = at + count, free + U(1)
+        free = min(free, U(_CODES))
+        if free + U(1) == U(1) << width and width < U(12):
+            width += U(1)
+    return np.int64(min(at, end) - target)

@@ -36,7 +36,7 @@ _ALONE = words("""
     micron microns mm time date day week year age sex gender stage grade status response survival
     weight dose note mask cycle round angle major minor depth slice source file path of in is keep
     site visit animal mouse block acquisition point community niche domain gate elongation
-    truth true gain rep state fsc ssc event
+    truth true gain rep state fsc ssc event zone
 """)
 _LOOKALIKES = re.compile(r"id[1-4]|cy\d+( \d+)?|col\d+|cx\d\d")  # ID2, Cy5, Col4, Cx43
 _DERIVED = re.compile(
