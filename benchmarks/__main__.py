@@ -5,7 +5,7 @@ import sys
 
 NAMES = (
     *("segmentation", "platforms", "steadiness", "thresholds", "artefacts", "biology"),
-    *("cell_types", "paper"),
+    *("cell_types", "study", "paper"),
     *("scanned", "speed", "whole_run", "reading", "threshold_speed", "cohort", "report", "viewer"),
     *("czi", "unmixing", "kills", "kernel_budget"),
 )

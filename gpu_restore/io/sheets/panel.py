@@ -18,7 +18,7 @@ from gpu_restore.markers.search import CHANGES_NEXT, KNOWN
 
 OWN_COLUMNS = (
     *("CellID", "Sample", "X_centroid", "Y_centroid", "Area", "MajorAxisLength"),
-    *("MinorAxisLength", "Eccentricity", "Orientation", "Cluster", "CellType", "Excluded"),
+    *("MinorAxisLength", "Eccentricity", "Orientation", "Cluster", "CellType", "Zone", "Excluded"),
 )
 
 

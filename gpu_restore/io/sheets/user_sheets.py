@@ -20,7 +20,8 @@ from gpu_restore.io.sheets.sheet import Sheet, SheetSource, read_sheet, write_sh
 from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.names import channel_matches, key, lookup, matches
 
-RULE_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg", "notpos")
+_SCIMAP_WORDS = ("pos", "neg", "anypos", "anyneg", "allpos", "allneg")
+RULE_WORDS = (*_SCIMAP_WORDS, "notpos", "linepos", "withinpos")
 
 _SAMPLE = dict.fromkeys(["samples", "sample_id", "sample_name", "imageid"], "sample")
 _MARKER = dict.fromkeys(["markers", "marker_name", "target"], "marker")
