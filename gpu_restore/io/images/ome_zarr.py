@@ -94,7 +94,7 @@ def zarr_scenes(folder: Path) -> list[int]:
 
 def _scenes(node: Node) -> list[int]:
     """bioformats2raw gives each image of a file a numbered group."""
-    each = (_attributes(node.child(str(number))).get("multiscales") for number in count())
+    each = (_attributes(node.child(str(number))).get("multiscales", []) for number in count())
     names = [str(multiscales[0].get("name")).lower() for multiscales in takewhile(bool, each)]
     return [n for n, name in enumerate(names) if not n or not any(w in name for w in SIDE_IMAGES)]
 
