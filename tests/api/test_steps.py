@@ -102,7 +102,7 @@ def test_built_in_names():
     positive = {
         "Epithelial": "PanCK",
         "Treg": "CD3 CD4 FOXP3",
-        "CD8 T": "CD45 CD8a",
+        "CD8 T": "CD45 CD3 CD8a",
         "T cell": "CD3",
     }
     positive |= {"Macrophage": "CD68 CD4", "Immune": "CD45", "Unknown": "Ki67"}

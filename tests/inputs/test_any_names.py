@@ -57,7 +57,7 @@ def decorated(names, rng):
 
 
 def rules_by_place(names):
-    rules = built_in_rules(names, names)
+    rules = built_in_rules(names)
     return rules.rename(columns=dict(zip(names, PANEL, strict=True)))
 
 

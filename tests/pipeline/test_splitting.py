@@ -14,7 +14,7 @@ from gpu_restore import InputWarning
 from gpu_restore.executor import executor as executors
 from gpu_restore.executor import remote
 from gpu_restore.io.tables import cell_files
-from gpu_restore.phenotype import cell_types, evidence
+from gpu_restore.phenotype import evidence, resemblance, rules
 from gpu_restore.steps import slide_cells, tiling
 from tests.pipeline.helpers import assert_same_results, small_slide, small_table, survey_on_the_cpu
 
@@ -119,7 +119,8 @@ def test_a_large_sample_in_pieces(tmp_path, monkeypatch):
     assert found.levellings and found.excluded["artefact"] and len(whole.cell_types()) > 3
     for module, name, value in [
         (executors, "_WORTH_THREADS", 1),
-        (cell_types, "_BLOCK", 512),
+        (rules, "_BLOCK", 512),
+        (resemblance, "_BLOCK", 512),
         (cell_files, "GROUP_ROWS", 300),
         (cell_files, "_READ_VALUES", 700),
         (slide_cells, "_HELD_VALUES", 1000),

@@ -87,9 +87,8 @@ def _array_metadata(node: Node) -> dict[str, Any] | None:
 
 
 def zarr_scenes(folder: Path) -> list[int]:
-    return (
-        _scenes(Node(as_utf8(folder))) if any((folder / mark).is_file() for mark in MARKS) else []
-    )
+    is_zarr = any((folder / mark).is_file() for mark in MARKS)
+    return _scenes(Node(as_utf8(folder.resolve()))) if is_zarr else []
 
 
 def _scenes(node: Node) -> list[int]:
