@@ -58,7 +58,7 @@ class LabelledSet:
 
     def samples(self) -> list[Sample]:
         """The cells and markers that a run judges, for trying the estimator without the run."""
-        slides, _ = _load(self.tables, None, None, ())
+        slides = _load(self.tables, None, None, ())
         return [sample for slide in slides for sample in Screen(slide, Cleaning()).usable()]
 
     def agreement(self, score: Callable[[Case], float]) -> float:

@@ -13,7 +13,7 @@ from gpu_restore.report.packing import number, pack
 from gpu_restore.restore import Border
 
 _MOST_CELLS = 100_000  # more would not change the look of a density plot
-_PLOT_BYTES, _BYTES_PER_BIN = 5e6, 0.15  # for a whole cohort's density plots
+_PLOT_BYTES, _BYTES_PER_BIN = 7.5e6, 0.3  # for a cohort's density plots, where they pack worst
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ def test_the_files_agree_with_each_other(slides, tmp_path):
         "Cluster",
         "Excluded",
         "CellType",
+        "Zone",
     ]
     assert (
         list(normalized["Cluster"].value_counts(sort=False).sort_index().diff()[1:] <= 0)

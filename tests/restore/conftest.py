@@ -35,7 +35,6 @@ MISSED = {
     },
     "a fiftyfold gain is shrunk towards the cohort by up to 14%": {
         "test_a_real_difference_in_gain_is_kept": [
-            "gains0-raw",
             "gains0-subtracted",
             "gains0-clipped",
             "gains0-count means",
