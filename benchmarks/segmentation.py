@@ -49,6 +49,7 @@ def measure(data: Path | None) -> dict:
     }
     if data:
         figures["unseen"] = {name: _pooled(data, name) for name in UNSEEN}
+        figures["mixed sizes"] = {name: _mixed(data, name) for name in UNSEEN}
         figures["trained on"] = {name: _pooled(data, name) for name in TRAINED_ON}
         for name in UNSEEN:
             _overlay(name, drawn_set(data, name)[2][0])
@@ -90,6 +91,26 @@ def rescaled(image: np.ndarray, truth: np.ndarray, factor: float) -> tuple[np.nd
     return pixels, transform.rescale(truth, factor, order=0, anti_aliasing=False)
 
 
+def beside_larger(image: np.ndarray, truth: np.ndarray) -> dict[str, tuple[np.ndarray, ...]]:
+    """Labels and truth of an image and of a part of it enlarged threefold, alone and together."""
+    side = min(*image.shape, 384)
+    small = image[:side, :side], truth[:side, :side]
+    large = rescaled(*(each[: side // 2, : side // 2] for each in small), 3)
+    both = np.hstack([np.pad(small[0], ((0, len(large[0]) - side), (0, 0)), "reflect"), large[0]])
+    together = _nuclei(both, _recipe(both))
+    return {
+        "small alone": (_nuclei(small[0], _recipe(small[0])), small[1]),
+        "small together": (together[:side, :side], small[1]),
+        "large alone": (_nuclei(large[0], _recipe(large[0])), large[1]),
+        "large together": (together[:, side:], large[1]),
+    }
+
+
+def _mixed(data: Path, name: str) -> dict[str, float]:
+    found = [beside_larger(*pair) for pair in drawn_set(data, name)]
+    return {how: round(pooled_f1(each[how] for each in found), 3) for how in found[0]}
+
+
 def _pooled(data: Path, name: str) -> dict:
     images = drawn_set(data, name)
     recipes = [_recipe(image) for image, _ in images]
@@ -108,7 +129,7 @@ def _pooled(data: Path, name: str) -> dict:
             2,
         ),
         "size over drawn, least and most": [round(min(ratios), 2), round(max(ratios), 2)],
-        "told of other sizes": sum(recipe.other_diameter is not None for recipe in recipes),
+        "with a coarse pass": sum(recipe.wide_diameter is not None for recipe in recipes),
         "scikit-image watershed": _f1s(peer),
     }
 

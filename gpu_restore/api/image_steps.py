@@ -47,7 +47,7 @@ def segment(  # type: ignore[misc]
     nucleus_diameter: float | None = None,
     expand: int | None = None,
     pixel_size: float | None = None,
-    segmenter: Segmenter | None = None,
+    segmenter: Segmenter | str | None = None,
     segmenter_channels: Names | None = None,
     segmenter_finds: Finds = "nuclei",
     backend: BackendName = "auto",
@@ -56,7 +56,7 @@ def segment(  # type: ignore[misc]
 ) -> tuple[Array, Array]:
     """The uint32 label images of cells and of nuclei: CuPy's for a CuPy image, else NumPy's.
 
-    A nucleus has its cell's id. If a segmenter finds whole cells, both images are the same.
+    A nucleus has its cell's id. If a segmenter finds only whole cells, both images are the same.
     """
     options = QuantifyOptions(
         [image],

@@ -25,9 +25,10 @@ SHARED = {
     "expand": "The width in pixels of the ring that makes a cell of a nucleus, from 0 to 100. By "
     "default 0.18 of the diameter.",
     "segmenter": "Your own model: a function from a block of the nuclear channel to a 2-D array of "
-    "labels. It is called from several threads.",
+    "labels, or its name as MODULE:FUNCTION. It is called from several threads.",
     "segmenter_channels": "The channels that the segmenter gets instead, channels first.",
-    "segmenter_finds": 'What its labels are: "nuclei", which get a ring, or whole "cells".',
+    "segmenter_finds": 'What its labels are: "nuclei", which get a ring; whole "cells"; or "both", '
+    "as a pair of cells and nuclei.",
     "mask": "Labels of cells that were segmented elsewhere. Their ids are kept.",
     "nuclear_mask": "Nuclei for the cells of `mask`, matched to them by overlap.",
     "pixel_size": "The width of a pixel in \u00b5m, in place of the file's own. It helps to "

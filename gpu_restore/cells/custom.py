@@ -8,11 +8,12 @@ joined in the same way, as nuclei with a ring of no width.
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_restore.backends import Backend
+from gpu_restore.cells.overlap import find_owners, overlaps
 from gpu_restore.cells.recipe import Recipe
 from gpu_restore.cells.segment import TileCells
 from gpu_restore.errors import InputError
@@ -28,13 +29,13 @@ class Offers(NamedTuple):
     """The objects that one block found on or near its own ground."""
 
     window: Window  # the block with its overlap
-    labels: np.ndarray  # uint32, over that window
+    codes: np.ndarray  # over that window, as in `TileCells`
     objects: np.ndarray  # an OFFER for each label; its depth is how far inside the block it lies
 
 
 def overlap(recipe: Recipe) -> int:
     """How far a block sees beyond its own ground: enough for a long cell that starts on it."""
-    return round(12 * recipe.diameter) + recipe.expand
+    return round(12 * (recipe.wide or recipe).diameter) + recipe.expand
 
 
 def block_shape(recipe: Recipe) -> tuple[int, int]:
@@ -43,14 +44,22 @@ def block_shape(recipe: Recipe) -> tuple[int, int]:
 
 
 def find_nuclei(
-    segmenter: Callable[[np.ndarray], np.ndarray],
+    segmenter: Callable[[np.ndarray], Any],
     pixels: np.ndarray,
     window: Window,
     block: Window,
     recipe: Recipe,
+    is_pair: bool = False,
 ) -> Offers:
-    labels = _checked(segmenter(pixels.copy()), window)
+    found = segmenter(pixels.copy())
+    if is_pair != (isinstance(found, tuple | list) and len(found) == 2):
+        raise InputError(
+            "A segmenter returns a pair (cells, nuclei) if --segmenter-finds is 'both', and else "
+            f"one array of labels. This one returned a {type(found).__name__}."
+        )
+    labels = _checked(found[0] if is_pair else found, window)
     y, x = np.nonzero(labels)
+    in_nucleus = _in_own_nucleus(labels, _checked(found[1], window))[y, x] if is_pair else 1
     _, own, area = np.unique(labels[y, x], return_inverse=True, return_counts=True)
     middle_y, middle_x = np.bincount(own, y) / area, np.bincount(own, x) / area
     # The seed is the nucleus's own pixel that is nearest to its middle.
@@ -79,9 +88,16 @@ def find_nuclei(
         )
     offered = ~cut & (depth >= -recipe.diameter)
     offers = np.zeros(window.shape, np.uint32)
-    offers[y, x] = (np.cumsum(offered) * offered)[own]
+    offers[y, x] = (2 * np.cumsum(offered)[own] + in_nucleus) * offered[own]
     seeds = seed_y.astype(np.int64) << 32 | seed_x
     return Offers(window, offers, np.rec.fromarrays([seeds, depth, area], OFFER)[offered])
+
+
+def _in_own_nucleus(cells: np.ndarray, nuclei: np.ndarray) -> np.ndarray:
+    """Nuclei are matched to cells as those of a nuclear mask are."""
+    cells, nuclei = cells.astype(np.uint64), nuclei.astype(np.uint64)
+    ids, owners = find_owners(overlaps(cells, nuclei))
+    return (np.append(owners, np.uint64(0))[np.searchsorted(ids, nuclei)] == cells) & (nuclei > 0)
 
 
 def join_tile(
@@ -103,7 +119,7 @@ def join_tile(
     seeds, areas = seeds[order], areas[order]
     ranks = np.split(np.argsort(order) + 1, np.cumsum(counts)[:-1])
     images = [
-        np.append(0, r).astype(np.uint32)[b.labels] for r, b in zip(ranks, blocks, strict=True)
+        np.append(0, r).astype(np.uint32)[b.codes >> 1] for r, b in zip(ranks, blocks, strict=True)
     ]
 
     taken = np.ones(len(seeds) + 1, bool)
@@ -113,16 +129,17 @@ def join_tile(
             taken[_beaten(*pair, shared, seeds, areas)] = False
 
     drawn = core.widen(recipe.expand).clip(window)
-    nuclei = np.zeros(drawn.shape, np.uint32)
-    for image, here in zip(images, windows, strict=True):
+    best = np.zeros(drawn.shape, np.uint32)  # twice the label, plus 1 outside its nucleus
+    for image, (here, offered, _) in zip(images, blocks, strict=True):
         if (shared := here.clip(drawn)).size:
-            part, target = image[shared.within(here)], nuclei[shared.within(drawn)]
-            np.maximum(target, part * taken[part], out=target)
+            part, target = image[shared.within(here)], best[shared.within(drawn)]
+            is_outer = (part > 0) & (offered[shared.within(here)] & 1 == 0)
+            np.maximum(target, (2 * part + is_outer) * taken[part], out=target)
     to_device = backend.device.to_device
     codes, kept = backend.segment.ring(
-        to_device(nuclei), core.relative_to(drawn), recipe.expand, len(seeds)
+        to_device(best >> 1), core.relative_to(drawn), recipe.expand, len(seeds)
     )
-    return TileCells(codes, to_device(seeds)[kept])
+    return TileCells(codes - to_device(best[core.within(drawn)] & 1), to_device(seeds)[kept])
 
 
 def _beaten(

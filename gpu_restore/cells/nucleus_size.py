@@ -22,7 +22,7 @@ WIDTHS = 4 * 2 ** (np.arange(2 * SCALES + 3) / 2)  # from 4 to 256 pixels
 USUAL_MICRONS = 7.5  # the width of a nucleus in a section
 _SQUARE = 8  # the network answers once for each square of this side
 _WITHIN_REACH = 1.3  # doublings from the typical width; further off, nuclei are split or missed
-_SMALLEST = 7  # pixels; beside nuclei that are far wider, what is narrower than this is debris
+SMALLEST = 7  # pixels; beside nuclei that are far wider, what is narrower than this is debris
 
 
 def area_by_width(pixels: Array, window: Window, levels: Recipe, backend: Backend) -> np.ndarray:
@@ -59,13 +59,22 @@ def other_width(areas: np.ndarray, diameter: float) -> float | None:
     return None
 
 
+def two_widths(areas: np.ndarray) -> tuple[float, float] | None:
+    """The mean widths either side of Otsu's threshold, if one pass is unlikely to suit both."""
+    steps, below = np.log2(WIDTHS), areas.cumsum()[:-1].clip(1e-9)
+    above, sums = (areas.sum() - below).clip(1e-9), (areas * steps).cumsum()
+    small, large = sums[:-1] / below, (sums[-1] - sums[:-1]) / above
+    best = np.argmax(below * above * (large - small) ** 2)
+    return (2 ** small[best], 2 ** large[best]) if large[best] - small[best] > 1.1 else None
+
+
 def missed_width(pixels: Array, window: Window, recipe: Recipe, backend: Backend) -> float | None:
     """The width of the small nuclei that `recipe` misses between the others, if they are many.
 
     They cover too little for `other_width` to tell them from speckles, so they are looked for.
     """
     closer = replace(recipe, diameter=recipe.diameter / 2**_WITHIN_REACH, expand=0)
-    if closer.diameter < _SMALLEST:
+    if closer.diameter < SMALLEST:
         return None
     usual = segment_tile(pixels, window, window, replace(recipe, expand=0), backend)
     labels = on_host(segment_tile(pixels, window, window, closer, backend).codes).ravel() >> 1

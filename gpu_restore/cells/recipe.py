@@ -1,7 +1,7 @@
 """All that segmentation needs to know about a slide, and the lengths that follow from it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 from gpu_restore.backends.protocol.segment import CLIMB, FIRST_HOP, SECOND_HOP
@@ -43,7 +43,16 @@ class Recipe:
     anchor_y: int = 0  # a corner of the working grid. It is a landmark of the tissue,
     anchor_x: int = 0  # so the cells are the same however much glass was scanned round it.
     ceiling: float | None = None  # pixels that reach this are debris
-    other_diameter: float | None = None  # of many nuclei that are too unlike the typical one
+    wide_diameter: float | None = None  # of far larger nuclei, which get a coarse pass
+    is_strict: bool = False  # for the survey: of two sizes, keep only the nuclei that are clear
+    other_diameter: float | None = None  # of many nuclei that a given diameter does not suit
+
+    @property
+    def wide(self) -> "Recipe | None":
+        """That of the coarse pass."""
+        if self.wide_diameter is None:
+            return None
+        return replace(self, diameter=self.wide_diameter, wide_diameter=None)
 
     @property
     def pitch(self) -> int:
@@ -59,6 +68,13 @@ class Recipe:
         return math.ceil(working * self.pitch / FINE)
 
     @property
+    def span(self) -> int:
+        """The most that two pixels of one nucleus are apart."""
+        return self.on_slide(2 * REACH)
+
+    @property
     def halo(self) -> int:
         """How far away a pixel can be and still change a label."""
-        return self.expand + self.on_slide(REACH + CONTEXT) + 1
+        own = self.expand + self.on_slide(REACH + CONTEXT) + 1
+        # A small nucleus depends on the large ones that touch it, and those on all in their place.
+        return self.span + max(wide.halo, wide.span + own) if (wide := self.wide) else own

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Array
-from gpu_restore.backends.protocol.segment import SQUARE
+from gpu_restore.backends.protocol.segment import ONE, SQUARE
 from gpu_restore.cells.glass import find_tissue, tissue_boxes
 from gpu_restore.cells.networks import OUTLINES
 from gpu_restore.cells.recipe import CONTEXT, REACH, Recipe
@@ -17,6 +17,12 @@ from gpu_restore.window import Window
 # nucleus, which takes 18 pixels that the network is wholly sure of.
 LEAST_PEAK = 165_000
 _RIM = 2 * SQUARE  # black working pixels round the slide
+# A nucleus from the coarse pass counts from this many squared diameters, 1.5 times the usual width.
+_LARGE = 1.77
+# On the network's map of sureness, from 0 to 255: the lead that a large nucleus needs over the
+# small ones in its place, and the least for a small one.
+_USUALLY, _CLEARLY = (0, 100), (50, 170)
+_PIECE = 0.15  # a small nucleus with so much of it inside a large one is a piece of that
 
 
 class TileCells(NamedTuple):
@@ -28,26 +34,83 @@ def segment_tile(
     pixels: Array, window: Window, core: Window, recipe: Recipe, backend: Backend
 ) -> TileCells:
     """The cells of `core`, from the `pixels` of `window`, which is the core with its halo."""
-    device, ops, xp = backend.device, backend.segment, backend.device.xp
-    none = TileCells(xp.zeros(core.shape, xp.uint32), xp.zeros(0, xp.int64))
-    if recipe.gain == 0:
-        return none
+    ops, xp = backend.segment, backend.device.xp
+    # Every nucleus that can touch the core is drawn whole, so all tiles keep the same piece of it.
     ringed = core.widen(recipe.expand)
-    area = working_area(ringed, recipe, REACH + CONTEXT).clip(working_area(window, recipe, _RIM))
+    drawn = ringed.widen(recipe.span).clip(window)
+    if wide := recipe.wide:
+        large = _draw(pixels, window, drawn, wide, backend)
+        ringed = drawn = drawn.widen(wide.span).clip(window)
+    found = _draw(pixels, window, ringed, recipe, backend, drawn)
+    if wide and found and large:
+        found = _with_large(found, large, recipe, backend)
+    if not (found := found or (large if wide else None)):
+        return TileCells(xp.zeros(core.shape, xp.uint32), xp.zeros(0, xp.int64))
+    firsts = ops.keep_largest(found.nuclei, found.total, recipe.least_area)
+    codes, kept = ops.ring(found.nuclei, core.relative_to(drawn), recipe.expand, found.total)
+    y, x = xp.divmod(firsts[kept].astype(xp.int64), drawn.shape[1])
+    return TileCells(codes, (y + drawn.y0) << 32 | (x + drawn.x0))
+
+
+class _Drawn(NamedTuple):
+    nuclei: Array  # labels, at the slide's resolution
+    total: int
+    sure: Array  # the network's map of that, at its own resolution
+    places: list[Array]  # of the labels' rows and columns on it
+
+    def sureness(self) -> Array:
+        """At each pixel of the labels."""
+        rows, columns = (
+            ((along + ONE // 2) // ONE).clip(0, side - 1)
+            for along, side in zip(self.places, self.sure.shape, strict=True)
+        )
+        return self.sure[rows][:, columns]
+
+
+def _draw(
+    pixels: Array,
+    window: Window,
+    wanted: Window,
+    recipe: Recipe,
+    backend: Backend,
+    drawn: Window | None = None,
+) -> _Drawn | None:
+    """The nuclei that touch `wanted`, over `drawn` or as far as they reach. None on glass."""
+    if recipe.gain == 0:
+        return None
+    device, ops = backend.device, backend.segment
+    area = working_area(wanted, recipe, REACH + CONTEXT).clip(working_area(window, recipe, _RIM))
     image = working_image(pixels, window, area, recipe, backend)
     tissue = find_tissue(device.to_host(ops.extremes(image)), recipe.contrast)
     if not tissue.any():
-        return none
+        return None
     maps = _maps(image, tissue, backend)
     basins, count = ops.watershed(ops.vote(maps), device.to_device(tissue), LEAST_PEAK)
+    drawn = drawn or wanted.widen(recipe.span).clip(window)
+    at = [*map(device.to_device, places(drawn, area, recipe))]
+    return _Drawn(ops.draw(maps, basins, *at), count, maps[3], at)
 
-    # Every nucleus that can touch the core is drawn whole, so all tiles keep the same piece of it.
-    drawn = ringed.widen(recipe.on_slide(2 * REACH)).clip(window)
-    nuclei = ops.draw(maps, basins, *map(device.to_device, places(drawn, area, recipe)))
-    firsts = ops.keep_largest(nuclei, count, recipe.least_area)
-    codes, kept = ops.ring(nuclei, core.relative_to(drawn), recipe.expand, count)
-    y, x = xp.divmod(firsts[kept].astype(xp.int64), drawn.shape[1])
-    return TileCells(codes, (y + drawn.y0) << 32 | (x + drawn.x0))
+
+def _with_large(small: _Drawn, large: _Drawn, recipe: Recipe, backend: Backend) -> _Drawn:
+    """Of one large nucleus and the small ones in its place, keep what the network is surer of."""
+    xp = backend.device.xp
+    backend.segment.keep_largest(large.nuclei, large.total, round(_LARGE * recipe.diameter**2))
+    lead, least = _CLEARLY if recipe.is_strict else _USUALLY
+
+    def means(found: _Drawn, values: Array, counted: Array) -> Array:
+        """By label, over the `counted` pixels. Sums of whole numbers are the same in any order."""
+        labels = found.nuclei[counted].astype(xp.int32)
+        if not labels.size:
+            return xp.zeros(found.total + 1)
+        sums = xp.bincount(labels, values[counted].astype(float), found.total + 1)
+        return sums / xp.bincount(labels, None, found.total + 1).clip(1)
+
+    in_small, in_large, sure = small.nuclei > 0, large.nuclei > 0, small.sureness()
+    ahead = means(large, large.sureness(), in_large) - means(large, sure, in_small & in_large)
+    is_piece = means(small, (ahead > 0)[large.nuclei], in_small) > _PIECE
+    nuclei = small.nuclei * (~is_piece & (means(small, sure, in_small) >= least))[small.nuclei]
+    nuclei = xp.where((ahead > lead)[large.nuclei], large.nuclei + np.uint32(small.total), nuclei)
+    return small._replace(nuclei=nuclei, total=small.total + large.total)
 
 
 def _maps(image: Array, tissue: np.ndarray, backend: Backend) -> Array:

@@ -13,10 +13,12 @@ from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Map
 from gpu_restore.cells.networks import CURVE, LIGHT
 from gpu_restore.cells.nucleus_size import (
+    SMALLEST,
     WIDTHS,
     area_by_width,
     missed_width,
     other_width,
+    two_widths,
     typical_width,
 )
 from gpu_restore.cells.patches import Patches, Reader, find_patches
@@ -28,6 +30,7 @@ from gpu_restore.window import Window
 
 USUAL_DIAMETER = 15.0  # for a slide with nothing to measure
 RING = 0.18  # of the diameter
+_APART = 2.4  # times; one pass serves for two sizes that are closer
 _CLEAR = 5  # standard errors by which a nucleus's mean must pass that of its surroundings
 
 
@@ -44,12 +47,10 @@ def survey(
     check_sizes(diameter, expand)
     seen = find_patches(lambda window: on_host(read(window)), shape)
     slide = _Slide(read, shape, backend, diameter, pixel_size, each, seen)
-    recipe = _from_tissue(slide) if seen.patches else None
-    if recipe and not recipe.other_diameter:
-        window = seen.patches[0].window
-        missed = missed_width(read(window), window, recipe, backend)
-        recipe = replace(recipe, other_diameter=missed)
-    recipe = recipe or Recipe(float(diameter or USUAL_DIAMETER), 0)
+    found = _from_tissue(slide) if seen.patches else None
+    recipe = (
+        _with_other_size(slide, found) if found else Recipe(float(diameter or USUAL_DIAMETER), 0)
+    )
     return replace(recipe, expand=int(round(RING * recipe.diameter) if expand is None else expand))
 
 
@@ -69,18 +70,48 @@ class _Trial(NamedTuple):
     recipe: Recipe
     measured: float  # the diameter, even if one was given
     nuclei: np.ndarray  # rows of y, x and size
+    areas: np.ndarray  # from `area_by_width`
 
 
-def _from_tissue(slide: _Slide) -> Recipe | None:
+def _with_other_size(slide: _Slide, trial: _Trial) -> Recipe:
+    """Where nuclei seem to be of two sizes, try both passes, and keep them if both find some."""
+    recipe, window = trial.recipe, slide.seen.patches[0].window
+    missed = missed_width(slide.read(window), window, recipe, slide.backend)
+    if slide.diameter:
+        return replace(recipe, other_diameter=other_width(trial.areas, slide.diameter) or missed)
+    areas = trial.areas * (5 * recipe.diameter > WIDTHS)  # what is wider is the tissue's pattern
+    widths = two_widths(areas) or (missed and (missed, recipe.diameter))
+    if not widths:
+        return recipe
+    small, large = map(_in_steps, widths)
+    both = _recipe(slide, small, recipe.floor, recipe.floor + LIGHT / recipe.gain)
+    both = replace(both, ceiling=recipe.ceiling)
+    # From afar a clump can pass for a large nucleus, and from near a speckle for a small one.
+    strict = replace(both, wide_diameter=large, is_strict=True)
+    sizes = np.hstack([*slide.each(lambda w: _nuclei(slide, w, strict)[0][2], slide.seen.windows)])
+    is_large = sizes > (small * large) ** 0.5
+    if not 5 <= is_large.sum() <= 0.8 * len(sizes) or np.average(is_large, None, sizes**2) < 0.15:
+        return recipe
+    small, large = _typical(sizes[~is_large]), _typical(sizes[is_large])
+    if large < _APART * small or small < min(SMALLEST, 0.8 * recipe.diameter):
+        return recipe
+    return replace(both, diameter=small, wide_diameter=min(large, WIDEST))
+
+
+def _typical(sizes: np.ndarray) -> float:
+    return round(float(np.exp(np.average(np.log(sizes), weights=sizes))), 2)
+
+
+def _from_tissue(slide: _Slide) -> _Trial | None:
     seen, ceiling = slide.seen, find_ceiling(slide.seen)
     if ceiling is not None:
         found = _search(replace(slide, seen=without(seen, ceiling), ceiling=ceiling))
         if found and is_debris(seen, ceiling, found.nuclei, found.recipe):
-            return found.recipe
+            return found
     if (found := _search(slide)) is None:
         return None
     small = found.measured < min(8, 0.6 * (slide.diameter or np.inf))
-    return None if small and ceiling is not None and is_dust(seen, ceiling) else found.recipe
+    return None if small and ceiling is not None and is_dust(seen, ceiling) else found
 
 
 def _search(slide: _Slide) -> _Trial | None:
@@ -126,11 +157,8 @@ def _trial(slide: _Slide, *levels: float) -> _Trial | None:
     # The tissue's own faint glow is cut away, or its mottles would pass for dim nuclei. No more
     # than a little is cut, or real nuclei would go where the slide is dark.
     floor = float(min(glow, darkest + 0.08 * (light - darkest)))
-    sizes = nuclei[2]
-    measured = round(float(np.exp(np.average(np.log(sizes), weights=sizes))), 2)
-    recipe = _recipe(slide, slide.diameter or measured, floor, light)
-    other = other_width(areas, recipe.diameter)
-    return _Trial(replace(recipe, other_diameter=other), measured, nuclei)
+    measured = _typical(nuclei[2])
+    return _Trial(_recipe(slide, slide.diameter or measured, floor, light), measured, nuclei, areas)
 
 
 def _first_levels(seen: Patches, tissue: np.ndarray) -> tuple[float, float]:
@@ -159,7 +187,7 @@ def _recipe(slide: _Slide, diameter: float, floor: float, light: float) -> Recip
 
 def _nuclei(slide: _Slide, patch: Window, recipe: Recipe) -> tuple[np.ndarray, ...]:
     """A patch's nuclei as rows of y, x and diameter; the pixels in them; and those round them."""
-    window = patch.grow(round(2 * recipe.diameter), slide.shape)
+    window = patch.grow(round(2 * (recipe.wide or recipe).diameter), slide.shape)
     pixels, ringed = slide.read(window), replace(recipe, expand=min(round(recipe.diameter / 3), 20))
     found = segment_tile(pixels, window, window, ringed, slide.backend)
     pixels, codes, seeds = map(on_host, (pixels, *found))

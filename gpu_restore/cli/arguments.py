@@ -11,6 +11,14 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "nuclear": {"metavar": "NAME", "help": "the nuclear channel (the first DAPI, DNA or Hoechst)"},
     "nucleus-diameter": {"metavar": "PX", "type": float, "help": "typical width (estimated)"},
     "expand": {"metavar": "PX", "type": int, "help": "ring width (a share of the diameter)"},
+    "segmenter": {"metavar": "MODULE:FUNCTION", "help": "your own model, from pixels to labels"},
+    "segmenter-channels": {
+        "metavar": "NAME,NAME",
+        "type": lambda names: [name.strip() for name in names.split(",")],
+        "action": "extend",
+        "help": "the channels that it gets, in order (the nuclear one)",
+    },
+    "segmenter-finds": {"metavar": "nuclei|cells|both", "help": "what it returns (nuclei)"},
     "mask": {"metavar": "PATH", "help": "cell labels made elsewhere; their ids are kept"},
     "nuclear-mask": {"metavar": "PATH", "help": "nuclei for those cells, matched by overlap"},
     "pixel-size": {"metavar": "UM", "type": float, "help": "in micrometres (the file's own)"},
@@ -47,6 +55,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "per-cell": {"action": "store_true", "help": "each cell of the sheet's masks is a sample"},
 }
 _CELLS = "nuclear nucleus-diameter expand mask nuclear-mask"
+_CELLS += " segmenter segmenter-channels segmenter-finds"
 _SAMPLES = "markers pixel-size exclude tma regions ignore-regions keep-artefacts metadata"
 _SAMPLES += " reset-corrections"
 _THRESHOLDS = "pairs gates cell-types clusters method rule scope no-levelling no-report"

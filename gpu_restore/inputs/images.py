@@ -163,7 +163,7 @@ def _open(name: str, row: dict[str, Any], options: QuantifyOptions) -> Slide:
         index = nuclear_channel(channels, options.nuclear, image.source)
         channels[index] = replace(channels[index], marker=False)
         if wanted := as_names(options.segmenter_channels):
-            names, where = [c.name for c in channels], f"{image.source}: segmenter_channels"
+            names, where = [c.name for c in channels], f"{image.source}: --segmenter-channels"
             for_segmenter = [names.index(lookup(n, names, where, "channel")) for n in wanted]
     pixels = copy.copy(subtract_background(image, channels))
     pixels.pixel_size = float(options.pixel_size or 0) or image.pixel_size

@@ -10,6 +10,7 @@ from typing import Any
 from gpu_restore.cells.recipe import check_sizes
 from gpu_restore.errors import InputError
 from gpu_restore.inputs import types
+from gpu_restore.inputs.segmenter import load_segmenter
 from gpu_restore.limits import check_tile
 
 
@@ -31,7 +32,7 @@ class Segmenting:
     nuclear: str | None = None
     nucleus_diameter: float | None = None
     expand: int | None = None
-    segmenter: types.Segmenter | None = None
+    segmenter: types.Segmenter | str | None = None
     segmenter_channels: types.Names | None = None
     segmenter_finds: types.Finds = "nuclei"
     tile: int | None = None
@@ -40,23 +41,21 @@ class Segmenting:
         check_sizes(self.nucleus_diameter, self.expand)
         check_tile(self.tile)
         model, names, finds = self.segmenter, self.segmenter_channels, self.segmenter_finds
-        if finds not in ("nuclei", "cells"):
-            raise InputError(f"segmenter_finds is 'nuclei' or 'cells', not {finds!r}.")
-        if model is None and (finds == "cells" or names is not None):
-            option = "segmenter_finds" if finds == "cells" else "segmenter_channels"
+        if finds not in ("nuclei", "cells", "both"):
+            raise InputError(f"--segmenter-finds is 'nuclei', 'cells' or 'both', not {finds!r}.")
+        if model is None and (finds != "nuclei" or names is not None):
+            option = "--segmenter-channels" if finds == "nuclei" else "--segmenter-finds"
+            raise InputError(f"{option} describes your own segmenter; give --segmenter too.")
+        if model is not None and not callable(model := load_segmenter(model)):
             raise InputError(
-                f"{option} describes your own segmenter; give that too, as segmenter=."
+                f"--segmenter is a function from pixels to labels, not a {type(model).__name__}."
             )
-        if model is not None and not callable(model):
-            raise InputError(
-                f"segmenter is a function from pixels to labels, not a {type(model).__name__}."
-            )
-        if finds == "cells" and self.expand:
-            raise InputError("No ring is grown with segmenter_finds='cells'; leave out expand.")
+        if finds != "nuclei" and self.expand:
+            raise InputError("No ring is grown round a segmenter's cells; leave out --expand.")
         listed = list(names) if isinstance(names, Iterable) and not isinstance(names, Set) else []
         if names is not None and not (listed and all(isinstance(name, str) for name in listed)):
             raise InputError(
-                "segmenter_channels is a list of channel names, in the order that the segmenter "
+                "--segmenter-channels is a list of channel names, in the order that the segmenter "
                 f"wants them, not {names!r}."
             )
 

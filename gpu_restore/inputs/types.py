@@ -55,11 +55,11 @@ Gates: TypeAlias = (
 Rules: TypeAlias = (
     Sheet | Mapping[str, Mapping[str, str | bool]] | Sequence[Mapping[str, str | bool]]
 )
-Segmenter: TypeAlias = Callable[[np.ndarray], np.ndarray]
+Segmenter: TypeAlias = Callable[[np.ndarray], np.ndarray | tuple[np.ndarray, np.ndarray]]
 Scheduler: TypeAlias = Union[str, "Client", "Cluster"]
 
 BackendName: TypeAlias = Literal["auto", "numpy", "cuda"]
-Finds: TypeAlias = Literal["nuclei", "cells"]
+Finds: TypeAlias = Literal["nuclei", "cells", "both"]
 Method: TypeAlias = Literal["ssc", "nmf", "gmm"]
 Rule: TypeAlias = Literal["background", "max", "mean3sd", "p99"]
 Scope: TypeAlias = Literal["local", "global"]
@@ -105,7 +105,7 @@ class SegmentKeywords(TypedDict, total=False):
     nucleus_diameter: float | None
     expand: int | None
     pixel_size: float | None
-    segmenter: Segmenter | None
+    segmenter: Segmenter | str | None
     segmenter_channels: Names | None
     segmenter_finds: Finds
     backend: BackendName

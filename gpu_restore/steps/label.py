@@ -23,6 +23,7 @@ from gpu_restore.executor.progress import Advance, ignore
 from gpu_restore.host import wait_for
 from gpu_restore.inputs.images import Slide
 from gpu_restore.inputs.options import Segmenting
+from gpu_restore.inputs.segmenter import load_segmenter
 from gpu_restore.inputs.types import Segmenter
 from gpu_restore.io.atomic import remove
 from gpu_restore.io.images.despiked import for_segmenting
@@ -55,12 +56,15 @@ class LabelPass:
     workspace: Workspace
     backend: Backend
 
-    def run(self, segmenter: Segmenter | None, executor: Executor, advance: Advance) -> Labelled:
-        if segmenter is None:
+    def run(self, how: Segmenting, executor: Executor, advance: Advance) -> Labelled:
+        if how.segmenter is None:
             found = executor.distribute(self._segment_tile, self.tiling.tiles(), advance)
         else:
+            is_pair = how.segmenter_finds == "both"
             blocks = list(tiles(self.image.shape, custom.block_shape(self.recipe)))
-            executor.distribute(partial(self._segment_block, segmenter), blocks, advance)
+            executor.distribute(
+                partial(self._segment_block, how.segmenter, is_pair), blocks, advance
+            )
             found = executor.distribute(self._join_blocks, self.tiling.tiles())
         by_window = defaultdict(list)
         for window, part in (pair for tile in found for pair in tile.parts):
@@ -75,20 +79,21 @@ class LabelPass:
         pixels = self.image.plane_for(self.backend, self._channel_list[0], window)
         return self._save(tile, segment_tile(pixels, window, tile, self.recipe, self.backend))
 
-    def _segment_block(self, segmenter: Segmenter, block: Window) -> None:
+    def _segment_block(self, segmenter: Segmenter | str, is_pair: bool, block: Window) -> None:
         window = block.grow(custom.overlap(self.recipe), self.image.shape)
         stack = self.image.read(self._channel_list, window)
         pixels = stack[0] if isinstance(self.channels, int) else stack
-        offers = custom.find_nuclei(segmenter, pixels, window, block, self.recipe)
-        self.workspace.save_codes(("offers", *block), offers.labels)
+        model = load_segmenter(segmenter)
+        offers = custom.find_nuclei(model, pixels, window, block, self.recipe, is_pair)
+        self.workspace.save_codes(("offers", *block), offers.codes)
         self.workspace.save(("offered", *block), offers.objects)
 
     def _join_blocks(self, tile: Window) -> _TileParts:
         shape, overlap, offers = self.image.shape, custom.overlap(self.recipe), []
         for block in tiles(shape, custom.block_shape(self.recipe), tile.grow(2 * overlap, shape)):
             window = block.grow(overlap, shape)
-            labels = self.workspace.load_codes(("offers", *block), window.shape)
-            offers.append(custom.Offers(window, labels, self.workspace.load(("offered", *block))))
+            codes = self.workspace.load_codes(("offers", *block), window.shape)
+            offers.append(custom.Offers(window, codes, self.workspace.load(("offered", *block))))
         cells = custom.join_tile(offers, tile.grow(overlap, shape), tile, self.recipe, self.backend)
         return self._save(tile, cells)
 
@@ -125,7 +130,7 @@ def survey_slide(
     def read(window: Window) -> np.ndarray:
         return stain.read_in_place([channel], window)[0]
 
-    sizes = how.nucleus_diameter, 0 if how.segmenter_finds == "cells" else how.expand
+    sizes = how.nucleus_diameter, how.expand if how.segmenter_finds == "nuclei" else 0
     recipe = survey(read, stain.shape, executor.backend, *sizes, stain.pixel_size, executor.map)
     own = slide.segmenter_channels
     return (slide.image, own, recipe) if own else (stain, channel, recipe)
@@ -140,7 +145,7 @@ def label_images(slide: Slide, how: Segmenting, executor: Executor) -> tuple[Arr
     )
     workspace = InMemory(backend if image.on_gpu else get_backend("numpy"))
     labelling = LabelPass(*surveyed, make_tiling(image.shape, (1, 1), tile), workspace, backend)
-    windows = labelling.run(how.segmenter, executor, ignore).windows
+    windows = labelling.run(how, executor, ignore).windows
     cells, nuclei = (workspace.backend.device.xp.zeros(image.shape, np.uint32) for _ in range(2))
     wait_for(cells)  # they were cleared on the caller's stream, and tasks have their own
 

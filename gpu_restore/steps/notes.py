@@ -29,9 +29,9 @@ def size_notes(diameter: float, other_diameter: float | None) -> list[str]:
     if other_diameter is None:
         return []
     return [
-        f"Many nuclei are about {other_diameter:.0f} px wide, where the typical one is "
-        f"{diameter:.0f} px, and may be split or missed. Check their outlines; "
-        f"--nucleus-diameter {other_diameter:.0f} would suit them."
+        f"Many nuclei are about {other_diameter:.0f} px wide, where the given diameter is "
+        f"{diameter:.0f} px, and may be split or missed. Check their outlines, or leave out "
+        "--nucleus-diameter to have both sizes found."
     ]
 
 

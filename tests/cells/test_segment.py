@@ -1,12 +1,14 @@
 """Tiles and backends agree, and the cells are the ones that were drawn."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import ndimage
 from skimage import measure, morphology
 
-from benchmarks.nuclei import draw_nuclei, expose, f1
-from benchmarks.segmentation import public_images, rescaled
+from benchmarks.nuclei import draw_nuclei, expose, f1, pooled_f1
+from benchmarks.segmentation import beside_larger, drawn_set, public_images, rescaled
 from gpu_restore.simulation.cohort import cohort_slide
 from tests.cells.tiling import CPU, recipe_of, segment
 
@@ -38,6 +40,26 @@ def test_any_tiling_gives_the_same_labels(diameter, expand, tile):
     assert whole[0].max() > 100
     assert measure.label(whole[1], connectivity=1).max() == whole[1].max()
     assert np.array_equal(segment(image, recipe, tile), whole)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_two_passes_give_the_same_labels_in_any_tiling_and_on_any_backend(backend, seed):
+    image = np.maximum(tangle((500, 420), 7, seed), tangle((500, 420), 21, seed))
+    one = recipe_of(image, diameter=7)
+    whole = segment(image, both := replace(one, wide_diameter=21))
+    assert 100 < whole[0].max() < 0.9 * segment(image, one)[0].max()
+    assert measure.label(whole[1], connectivity=1).max() == whole[1].max()
+    tile = (97, 83) if backend.name == "numpy" else (300, 420)
+    assert np.array_equal(segment(image, both, tile, backend), whole)
+
+
+def test_real_nuclei_beside_others_three_times_as_wide(data):
+    found = [beside_larger(*pair) for pair in drawn_set(data, "gut-confocal")]
+    for size in ("small", "large"):
+        alone, together = (
+            [each[f"{size} {how}"] for each in found] for how in ("alone", "together")
+        )
+        assert pooled_f1(together) > 0.85 * pooled_f1(alone)
 
 
 @pytest.mark.parametrize(("diameter", "dtype"), [(6, "u2"), (12, "f4"), (30, "u2")])

@@ -33,14 +33,18 @@ def test_the_size_is_estimated(diameter):
 
 
 @pytest.mark.parametrize("widths", [(8, 24), (9, 36), (10, 30, 30), (10,) * 20 + (60,), (15, 40)])
-def test_nuclei_of_very_different_sizes_are_found_or_told_of(widths):
+def test_nuclei_of_very_different_sizes_are_found(widths):
     light, truth = draw_nuclei(600, widths, seed=2)
-    recipe = recipe_of(image := expose(light))
-    if recipe.other_diameter is None:
-        assert f1(segment(image, recipe)[1], truth) > 0.9
-    else:
-        other = max(widths, key=lambda width: abs(np.log(width / recipe.diameter)))
-        assert recipe.other_diameter == pytest.approx(other, rel=0.3)
+    found = segment(expose(light))[1]
+    assert f1(found, truth) > 0.9
+    is_large = np.bincount(truth.ravel())[truth] > np.pi / 4 * widths[0] * widths[-1]
+    assert f1(found * (is_large & (truth > 0)), truth * is_large) > 0.85
+
+
+def test_a_given_diameter_is_the_only_one_and_another_is_told_of():
+    recipe = recipe_of(expose(draw_nuclei(600, (9, 36), seed=2)[0]), diameter=9)
+    assert recipe.wide is None
+    assert recipe.other_diameter == pytest.approx(36, rel=0.3)
 
 
 def test_the_pixel_size_decides_between_rival_widths_but_not_against_a_clear_one():
@@ -178,7 +182,7 @@ def test_absurd_sizes_are_refused(sizes):
         recipe_of(np.zeros((9, 9)), **sizes)
 
 
-def test_a_nest_of_small_nuclei_is_not_told_of_as_large_ones(tmp_path):
+def test_a_nest_of_small_nuclei_is_not_taken_for_large_ones(tmp_path):
     gpu_restore.simulate(tmp_path, size=512)
     stain = zarr.open(tmp_path / "slide3.ome.zarr")["0"][0]
-    assert recipe_of(stain).other_diameter is None
+    assert recipe_of(stain).wide is None

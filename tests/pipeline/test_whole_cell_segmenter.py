@@ -1,7 +1,12 @@
 """A user's segmenter that takes several channels, or finds whole cells."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
+import tifffile
 from scipy import ndimage
 
 import gpu_restore
@@ -89,21 +94,67 @@ def test_channels_come_first_and_in_order_and_nuclei_get_their_ring(channels, ro
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"segmenter_channels": ["CD54"]}, "segmenter_channels: unknown channel 'CD54'.*CD45"),
+        ({"segmenter_channels": ["CD54"]}, "segmenter_channels`: unknown channel 'CD54'.*CD45"),
         ({"segmenter_channels": []}, "list of channel names"),
         ({"segmenter_channels": [0, 2]}, "list of channel names"),
         ({"segmenter_channels": {"DAPI", "CD45"}}, "in the order"),
-        ({"segmenter_finds": "cell"}, "'nuclei' or 'cells', not 'cell'"),
-        ({"segmenter_finds": "cells", "expand": 3}, "leave out expand"),
-        ({"segmenter_finds": "cells", "segmenter": None}, "segmenter_finds describes"),
-        ({"segmenter_channels": ["DAPI"], "segmenter": None}, "segmenter_channels describes"),
-        ({"segmenter": "cyto3"}, "a function"),
+        ({"segmenter_finds": "cell"}, "'cells' or 'both', not 'cell'"),
+        ({"segmenter_finds": "cells", "expand": 3}, "leave out `expand`"),
+        ({"segmenter_finds": "cells", "segmenter": None}, "segmenter_finds` describes"),
+        ({"segmenter_channels": ["DAPI"], "segmenter": None}, "segmenter_channels` describes"),
+        ({"segmenter": "cyto3"}, "No module named 'cyto3'.*MODULE:FUNCTION"),
+        ({"segmenter": "math:pi"}, "a function"),
+        ({"segmenter": "math:find"}, "no attribute 'find'"),
     ],
 )
 def test_bad_options_are_refused_before_any_work(tmp_path, options, cause):
     with pytest.raises(InputError, match=cause):
         quantify(out=tmp_path / "out", **{"segmenter": whole_cells, **options})
     assert not (tmp_path / "out").exists()
+
+
+def cells_and_nuclei(stack):
+    """The nuclei have other ids, and one row of them is missing."""
+    nuclei = ndimage.label(stack[1] > 500)[0]
+    nuclei[31:62] = 0
+    return whole_cells(stack), (9000 - nuclei) * (nuclei > 0)
+
+
+@pytest.mark.parametrize("tile", [150, 2048])
+def test_a_pair_gives_what_the_same_two_masks_give(backend, tile):
+    options = {"segmenter_channels": ["Na/K-ATPase", "DAPI"], "backend": backend.name, "tile": tile}
+    ours = quantify(segmenter=cells_and_nuclei, segmenter_finds="both", **options)
+    cells, nuclei = cells_and_nuclei(PIXELS[[2, 0]])
+    with pytest.warns(gpu_restore.InputWarning, match="have no nucleus"):
+        masked = quantify(mask=cells, nuclear_mask=nuclei)
+    found, wanted = (read_labels(r.path, "a", "nuclei") > 0 for r in (ours, masked))
+    np.testing.assert_array_equal(found, wanted)
+    found, wanted = (
+        r.cells().sort_values(["Y_centroid", "X_centroid"])[["CD45", "CD45_nucleus", "CD45_ring"]]
+        for r in (ours, masked)
+    )
+    assert 0.05 < found["CD45_nucleus"].isna().mean() < 0.4
+    np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize(("model", "finds"), [(cells_and_nuclei, "cells"), (whole_cells, "both")])
+def test_a_pair_must_be_announced(model, finds):
+    with pytest.warns(gpu_restore.InputWarning, match=r"a pair \(cells, nuclei\) if"):
+        assert quantify(segmenter=model, segmenter_finds=finds, segmenter_channels=NAMES[:2]).failed
+
+
+def test_the_command_line_loads_a_model_from_the_current_folder(tmp_path):
+    names = {"axes": "CYX", "Channel": {"Name": NAMES}}
+    tifffile.imwrite(tmp_path / "a.ome.tif", PIXELS, metadata=names, photometric="minisblack")
+    (tmp_path / "mine.py").write_text(
+        "from scipy.ndimage import label\n"
+        "def find(stack): return label(stack[0] < 500)[0], label(stack[1] > 500)[0]\n"
+    )
+    given = "quantify a.ome.tif -o out -q --segmenter mine:find --segmenter-finds both"
+    command = [Path(sys.executable).with_name("gpu-restore"), *given.split()]
+    subprocess.run([*command, "--segmenter-channels", "Na/K-ATPase,DAPI"], cwd=tmp_path, check=True)
+    np.testing.assert_array_equal(read_labels(tmp_path / "out", "a") > 0, PIXELS[2] < 500)
+    assert gpu_restore.Results(tmp_path / "out").cells()["DAPI_nucleus"].median() == 1000
 
 
 def test_labels_for_each_channel_fail_the_slide():

@@ -127,7 +127,7 @@ def _measure(
     timings: dict[str, float] = {}
     image, path = slide.image, slide_path(work, "labels", slide.name)
     kinds, halo = ["cells", "nuclei"], 0
-    if not (slide.nuclear_mask if slide.mask else how.segmenter_finds == "nuclei"):
+    if not (slide.nuclear_mask if slide.mask else how.segmenter_finds != "cells"):
         kinds = ["cells"]
     if not slide.mask:
         with timed(timings, "survey"):
@@ -159,7 +159,7 @@ def _measure(
         if not (mask := slide.mask):
             with timed(timings, "label"):
                 labelling = LabelPass(*surveyed, tiling, workspace, executor.backend)
-                labelled = labelling.run(how.segmenter, executor, half)
+                labelled = labelling.run(how, executor, half)
             with timed(timings, "measure"):
                 return measuring(labelled.cells).run_on_labels(labelled, executor, half), None
         nuclei, matching, largest = None, None, 0
