@@ -19,7 +19,8 @@ from gpu_restore.io.exports.text import csv_notes, write_cells, write_gates
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.results.folder import file_name
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.pipeline.folder.corrections import waiting_gates
+from gpu_restore.markers.names import some
+from gpu_restore.pipeline.folder.corrections import waiting_areas, waiting_gates
 from gpu_restore.steps.gates import named
 
 FORMATS = ("h5ad", "csv", "scimap-gates", "geojson", "ome-zarr")
@@ -63,9 +64,9 @@ def export_results(
                 _write_slides(results, to, paths, executor, shown)
         if _state(ResultsFolder(results.path)) != _state(results):
             raise InputError(f"The results in {results.path} have been replaced; export again.")
-    if results.is_normalized and (waiting := waiting_gates(results)):
+    if results.is_normalized and (waiting := _waiting(results)):
         message = (
-            f"{out} lacks the corrections for {named(waiting)}, which are saved but not applied; "
+            f"{out} lacks the corrections for {waiting}, which are saved but not applied; "
             "press Apply in the viewer, or give the run's command again."
         )
         warnings.warn(message, InputWarning, stacklevel=2)
@@ -73,6 +74,12 @@ def export_results(
         message = f"{out} lacks the slides that failed: {', '.join(results.failed)}."
         warnings.warn(message, InputWarning, stacklevel=2)
     return local_path(out)
+
+
+def _waiting(results: ResultsFolder) -> str:
+    gates, slides = waiting_gates(results), waiting_areas(results)
+    parts = gates and named(gates), slides and f"the areas drawn on {some(slides)}"
+    return " and ".join(part for part in parts if part)
 
 
 def _state(results: ResultsFolder) -> list:

@@ -28,6 +28,7 @@ _COUNTED = {  # where the kind alone does not say what is counted; # is for the 
     "hot pixels": "hot pixel# replaced",
     "levelled": "sample# levelled",
 }
+_MOST_REASONS = 4
 _FEWEST_SAMPLES = 4  # to call one of them outlying
 _DEVIATIONS = 4.0
 _FOLD = 3.0  # staining that differs by less is what normalization is for
@@ -46,35 +47,35 @@ class Finding(NamedTuple):
 
 def flag_squares(thresholds: pd.DataFrame) -> pd.DataFrame:
     """The rows that need attention, with their `kind`, in the order to go through them."""
+    flagged = _by_kind(thresholds).drop_duplicates(["sample", "marker"])
+    return flagged[~flagged["status"].isin(["manual", "carried"])]
+
+
+def _by_kind(thresholds: pd.DataFrame) -> pd.DataFrame:
+    """A row for each of KINDS that a threshold is of. The uncertain ones go by their doubt."""
     _, own = _log_gains(thresholds)
     far = _far(own, np.log2(_FOLD)).stack()
-    index = pd.MultiIndex.from_frame(thresholds[["sample", "marker"]])
-    status = thresholds["status"]
-    reasons = [
-        status == "failed",
-        thresholds["uncertain"].astype(bool),
-        index.isin(list(far.index[far.to_numpy(bool)])),
-        status == "cohort",
-        status == "unpaired",
-    ]
-    order = np.select([np.asarray(reason) for reason in reasons], list(range(len(KINDS))), -1)
-    flagged = thresholds.assign(order=order, column=thresholds["marker"].factorize()[0])
     # A marker that a slide lacks has no compartment, and there is nothing to do about it.
-    flagged = flagged[
-        (order >= 0) & ~status.isin(["manual", "carried"]) & (flagged["compartment"] != "")
-    ]
-    doubt = flagged["doubt"].where(flagged["uncertain"].astype(bool), 0)
-    flagged = flagged.assign(sure=1 - doubt).sort_values(["order", "sure", "column"], kind="stable")
-    return flagged.assign(kind=[list(KINDS)[i] for i in flagged["order"]])
+    rows = thresholds.assign(column=thresholds["marker"].factorize()[0]).query("compartment != ''")
+    is_far = pd.MultiIndex.from_frame(rows[["sample", "marker"]]).isin([*far.index[far]])
+    is_automatic = ~rows["status"].isin(["manual", "carried"])
+    chosen = {"uncertain": rows["uncertain"].astype(bool), "outlying": is_far & is_automatic}
+    rows = rows.assign(sure=1 - rows["doubt"].where(chosen["uncertain"], 0))
+    parts = (rows[chosen.get(kind, rows["status"] == kind)].assign(kind=kind) for kind in KINDS)
+    return pd.concat(part.sort_values(["sure", "column"], kind="stable") for part in parts)
 
 
-def threshold_findings(flagged: pd.DataFrame) -> Iterator[Finding]:
-    for (kind, marker), rows in flagged.groupby(["kind", "marker"], sort=False):
-        samples = list(rows["sample"])
-        where = some(samples, "samples")
-        # Doubtful rows come in order of doubt, so the first one's note is the one to read.
-        why = _EXPLAINED.get(kind) or rows["note"].iloc[0]
-        yield Finding(kind, marker, f"In {where}: {why}.", samples[0], marker, len(samples))
+def threshold_findings(thresholds: pd.DataFrame) -> Iterator[Finding]:
+    """A line for each kind and marker, in which each reason has its own samples."""
+    for (kind, marker), rows in _by_kind(thresholds).groupby(["kind", "marker"], sort=False):
+        by_reason = defaultdict(list)
+        for sample, note in zip(rows["sample"], rows["note"], strict=True):
+            by_reason[_EXPLAINED.get(kind) or note].append(sample)
+        groups = sorted(by_reason.items(), key=lambda group: -len(group[1]))
+        texts = [f"In {some(own, 'samples')}: {why}." for why, own in groups[:_MOST_REASONS]]
+        if rest := sum(len(own) for _, own in groups[_MOST_REASONS:]):
+            texts.append(f"For {rest} more, see the notes in thresholds.csv.")
+        yield Finding(kind, marker, " ".join(texts), rows["sample"].iloc[0], marker, len(rows))
 
 
 def outlying_samples(thresholds: pd.DataFrame, cells: Mapping[str, int]) -> Iterator[Finding]:

@@ -14,8 +14,8 @@ _MOST_GROUPS, _MOST_COMPARISONS = 8, 4
 _ROW = 16  # pixels for a sample
 
 
-def colours_of(names: Sequence[str]) -> list[str]:
-    return [_GREYS.get(name, COLOURS[i % len(COLOURS)]) for i, name in enumerate(names)]
+def colours_of(names: Sequence[str], colours: Sequence[str] = COLOURS) -> list[str]:
+    return [_GREYS.get(name, colours[i % len(colours)]) for i, name in enumerate(names)]
 
 
 def composition_section(

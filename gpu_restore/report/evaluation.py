@@ -1,11 +1,12 @@
 """The replicate measures of `evaluate`, with and without normalization."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gpu_restore.markers.names import some
 from gpu_restore.report.page import COLOURS, Html, figure, section, side_by_side, table, tag
 from gpu_restore.tma.replicates import disagreeing
 
@@ -23,7 +24,7 @@ TABLES = ("summary", *_FIGURES)
 TEXT = ("normalization", "measure", "marker", "clusters", "group", "sample_a", "sample_b")
 
 
-def evaluation_section(tables: Mapping[str, pd.DataFrame]) -> Html:
+def evaluation_section(tables: Mapping[str, pd.DataFrame], samples: Iterable[str]) -> Html:
     summary = tables["summary"][["measure", "without", "with"]]
     header = ["Measure", "Without normalization", "With normalization"]
     figures = [
@@ -36,20 +37,24 @@ def evaluation_section(tables: Mapping[str, pd.DataFrame]) -> Html:
         "Replicates hold much the same cells, so they should agree better with normalization "
         "(blue) than with one threshold for them all (orange).",
         table(header, summary.itertuples(index=False)),
-        *_disagreeing(tables["core_correlation"]),
+        *_disagreeing(tables["core_correlation"], samples),
         *(side_by_side(*figures[i : i + 2]) for i in range(0, len(figures), 2)),
     )
 
 
-def _disagreeing(cores: pd.DataFrame) -> list[Html]:
+def _disagreeing(cores: pd.DataFrame, samples: Iterable[str]) -> list[Html]:
+    known = cores[cores["normalization"] == "with"].dropna(subset=["share_a", "share_b"])
+    compared = {*known["sample_a"], *known["sample_b"]}
+    others = [sample for sample in samples if sample not in compared]
+    rest = [tag("p", f"Not compared with a replicate: {some(others)}.")] * bool(others)
     rows = [
         [r.group, r.sample_a, r.sample_b, r.r, f"{r.marker}: {r.share_a:.0%} and {r.share_b:.0%}"]
         for r in disagreeing(cores).itertuples()
     ]
     if not rows:
-        return [tag("h3", "With normalization, all replicates agree")]
+        return [tag("h3", f"With normalization, the {len(compared)} compared samples agree"), *rest]
     header = ["Group", "Sample", "Its replicate", "r", "Positive shares that differ most"]
-    return [tag("h3", "Replicates that disagree, with normalization"), table(header, rows)]
+    return [tag("h3", "Replicates that disagree, with normalization"), table(header, rows), *rest]
 
 
 def _boxes(rows: pd.DataFrame, title: str, across: str | None, up: str) -> Html:

@@ -1,6 +1,6 @@
 """A look at a slide's cells before they are gated: which to leave out, and what to level."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from gpu_restore.backends.protocol import Map
 from gpu_restore.inputs.sampling import IGNORED
+from gpu_restore.io.results.drawn import KEPT, Area
 from gpu_restore.io.results.records import Screening
-from gpu_restore.io.tables.cell_files import column_names, index_in, read_text
+from gpu_restore.io.tables.cell_files import column_names, index_in, read_positions, read_text
 from gpu_restore.markers.channel import Channel
 from gpu_restore.qc.biology import Suspect, is_blank
 from gpu_restore.qc.folds import find_folds
@@ -26,6 +27,7 @@ _LOOK = 20_000  # cells that are enough to tell a table of logarithms
 class Cleaning(NamedTuple):
     levelling: bool = True
     keep_artefacts: bool = False
+    drawn: Mapping[str, list[Area]] = {}  # by slide
 
 
 class Verdict(NamedTuple):
@@ -90,6 +92,9 @@ class Screen:
         if "Excluded" in column_names(slide.table):
             is_ignored = index_in([IGNORED], read_text(slide.table, "Excluded")) == 0
             reasons[is_ignored & (reasons == 0)] = _IGNORED
+        is_drawn, is_wanted = _drawn_over(slide, self._how.drawn.get(slide.record.name, []))
+        is_drawn &= reasons != _OUTSIDE
+        reasons[is_drawn] = np.where(is_wanted[is_drawn], 0, _IGNORED)
         ratios, dna = None, [channel.name for channel in channels if channel.dna]
         if len(slide.samples) > 1 and len(dna) > 1:
             # A core that came off whole can be told only by the rest of its slide.
@@ -102,11 +107,14 @@ class Screen:
             reasons[rows], levelling, suspects = screen_sample(
                 values, channels, xy, ratios, self._how, each
             )
+            reasons[rows[is_wanted[rows]]] = 0
             if levelling:
                 found.levellings[sample] = levelling
             for kind, touched, own in [("spikes", spiked, rows[:0])] * bool(spiked) + suspects:
-                found.suspects.setdefault(sample, []).append(Suspect(kind, touched, len(own)))
-                is_suspect[rows[own]] = True
+                # What the user has chosen to keep is suspect no more.
+                if len(left := rows[own][~is_wanted[rows[own]]]) or not len(own):
+                    found.suspects.setdefault(sample, []).append(Suspect(kind, touched, len(left)))
+                    is_suspect[left] = True
             is_kept = reasons[rows] == 0
             around = None if xy is None else xy[is_kept], values[:, blanks][is_kept]
             usable = _squeezed(values, is_kept, markers)
@@ -115,6 +123,23 @@ class Screen:
         found.excluded.update({why: n for why, n in zip(REASONS, counts, strict=True) if why and n})
         rows = np.flatnonzero(is_suspect)
         self.slide = replace(slide, levellings=found.levellings, reasons=reasons, suspect_rows=rows)
+
+
+def _drawn_over(slide: SlideCells, areas: list[Area]) -> np.ndarray:
+    """For each cell: whether it is in a drawn area, and whether the last such is to be kept."""
+    found, record = np.zeros((2, slide.record.cells), bool), slide.record
+    if areas and (xy := read_positions(slide.table)) is not None:
+        from shapely.geometry import shape
+
+        from gpu_restore.tma.regions import Region, locate
+
+        xy = xy + 0.5 if record.image else xy * (record.pixels_per_unit or 1.0)
+        samples = np.array([*slide.samples, ""], object)[slide.sample_index()]
+        for area in areas:
+            is_inside = locate([Region("", shape(area["geometry"]))], *xy.T) == 0
+            is_inside &= not area["sample"] or samples == area["sample"]
+            found[:, is_inside] = [[True], [area["kind"] == KEPT]]
+    return found
 
 
 def _squeezed(values: np.ndarray, is_kept: np.ndarray, columns: list[int]) -> np.ndarray:

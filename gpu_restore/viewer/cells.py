@@ -1,7 +1,7 @@
 """The cells of one map: which of them each pixel shows, and their values."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class SceneCells:
             )
         self.unit = 1.0 if self.image else self.diameter / _POINT_WIDTH
         self.top = max(0, math.ceil(math.log2(self.size.max() / self.unit / SIDE)))
+        self._labels = made_once(2)(partial(results.open_labels, scene.slide))
         self.values = made_once(2)(self._values)
         self.owners, self.means = made_once(32)(self._owners), made_once(5)(self._means)
 
@@ -52,8 +53,14 @@ class SceneCells:
             if len(xy := xy[is_placed(xy)]):
                 low, high = (np.array([end(v) for v in xy.T]) for end in (np.min, np.max))
                 boxes[sample] = [*(low - self.diameter), *(high - low + 2 * self.diameter)]
-        slide = self.scene.slide
+        slide, record = self.scene.slide, self.results.record(self.scene.slide)
+        is_in_micrometres = record.table and record.table.in_micrometres
         return {
+            **{"slide": slide, "sample": "" if self.scene.is_whole_slide else self.scene.name},
+            "micrometres": 1 if is_in_micrometres else record.pixel_size,
+            "pixels": record.pixels_per_unit or 1,  # this and the last: in a unit of the map
+            "hasNuclei": bool(self._labels("nuclei") and len(self.rows)),
+            "suspects": self._suspects(),
             "box": [*self.origin, *self.size] if self.has_map else None,
             **{"unit": self.unit, "top": self.top, "diameter": self.diameter, "boxes": boxes},
             "samples": self.called.samples.names,
@@ -61,6 +68,16 @@ class SceneCells:
             "nuclear": nuclear_channel(self.results, slide),
             "marks": marks_of(self.results, self.scene, self.called),
         }
+
+    def _suspects(self) -> list[dict[str, Any]]:
+        """Each piece by itself, the largest first."""
+        import shapely
+
+        regions = self.results.regions(self.scene.slide, "suspects")
+        parts = shapely.get_parts([r.geometry for r in regions if r.name in self.scene.samples])
+        # They were drawn round positions, which count from the middle of the first pixel.
+        parts = shapely.transform(parts, lambda xy: xy + 0.5 * bool(self.image))
+        return [part.__geo_interface__ for part in sorted(parts, key=lambda part: -part.area)]
 
     def codes(self) -> np.ndarray:
         """Each cell's sample, then each one's type, then zone; -1 for none, or if left out."""
@@ -72,8 +89,9 @@ class SceneCells:
         return self.results.judged(self.scene.slide, self.rows, [marker])[:, 0].astype("<f4")
 
     def contrast(self, channel: int) -> list[float]:
-        """Black and white to start with, from the cells' means."""
-        means = self.means(channel)[:: 1 + len(self.rows) // _FOR_CONTRAST]
+        """Black and white to start with, from the usable cells' means."""
+        (usable,) = np.nonzero(self.called.excluded.codes[self.rows] < 0)
+        means = self.means(channel)[usable[:: 1 + len(usable) // _FOR_CONTRAST]]
         if not len(means := means[np.isfinite(means)]):
             return [0.0, 1.0]
         dim, usual, bright = np.quantile(means, [0.02, 0.5, 0.995]).tolist()
@@ -96,7 +114,14 @@ class SceneCells:
             next(iter(coded.counts(row)), "")
             for coded in (called.samples, called.types, called.zones, called.excluded)
         )
+        levelling = results.normalization.slides[slide].levellings.get(sample)
+        others = [channel.name for channel in results.channels(slide) if channel.dna][:1]
+        others += ["Area"] * bool(self.image)
+        measured = results.numbers(slide, others, row)[0]
         return {
+            "others": list(zip(others, map(number, measured), strict=True)),
+            "place": [number(along) for along in self.xy[place]],
+            "levelled": [bool(levelling and levelling.described(m)) for m in results.markers],
             "id": str(self._ids[row[0]]),
             **{"sample": sample, "type": kind, "zone": zone, "excluded": excluded},
             "cluster": int(called.clusters[row[0]]),
@@ -110,13 +135,8 @@ class SceneCells:
 
     def _owners(self, tile: Tile) -> np.ndarray:
         """The cell that each pixel shows, or -1: by its outline when near, else as a disc."""
-        if self._labels and tile.level <= MOST_HALVINGS and len(self.rows):
-            step, (order, ids) = 1 << tile.level, self._by_id
-            labels = self._labels.read([0], tile.window(self._labels.shape))[0]
-            labels = labels[step // 2 :: step, step // 2 :: step]
-            places = np.searchsorted(ids, labels.astype(ids.dtype)).clip(max=len(ids) - 1)
-            found = np.where(ids[places] == labels, order[places], -1).astype(np.int32)
-            return np.pad(found, [(0, SIDE - size) for size in found.shape], constant_values=-1)
+        if self._labels("cells") and tile.level <= MOST_HALVINGS and len(self.rows):
+            return self.outlined("cells", tile)
         pixel = self.unit * 2**tile.level
         radius = self.diameter / pixel / 2
         rim = math.ceil(radius) + 1
@@ -125,12 +145,18 @@ class SceneCells:
         owner = paint(np.c_[x[near], y[near]] + rim, radius, (SIDE + 2 * rim,) * 2)
         return np.append(near, -1).astype(np.int32)[owner[rim:-rim, rim:-rim]]
 
+    def outlined(self, kind: str, tile: Tile) -> np.ndarray:
+        """The same from the label image of "cells" or "nuclei"."""
+        if not (image := self._labels(kind)) or tile.level > MOST_HALVINGS or not len(self.rows):
+            raise LookupError("no outlines")
+        step, (order, ids) = 1 << tile.level, self._by_id
+        labels = image.read([0], tile.window(image.shape))[0, step // 2 :: step, step // 2 :: step]
+        places = np.searchsorted(ids, labels.astype(ids.dtype)).clip(max=len(ids) - 1)
+        found = np.where(ids[places] == labels, order[places], -1).astype(np.int32)
+        return np.pad(found, [(0, SIDE - size) for size in found.shape], constant_values=-1)
+
     def _column(self, name: str) -> np.ndarray:
         return self.results.numbers(self.scene.slide, [name], self.rows)[:, 0]
-
-    @cached_property
-    def _labels(self) -> Any:
-        return self.results.open_labels(self.scene.slide)
 
     @cached_property
     def _ids(self) -> np.ndarray:

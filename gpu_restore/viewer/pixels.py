@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -82,11 +82,11 @@ class Pixels:
         return _read(self.levels[stored], stored, channel, tile)
 
 
-def blend(planes: Iterable[tuple[np.ndarray, Look]]) -> bytes:
+def blend(planes: Sequence[tuple[np.ndarray, Look]]) -> bytes:
     """The channels' light added up, as a JPEG."""
     from imagecodecs import jpeg8_encode
 
-    light = np.zeros((3, SIDE, SIDE), np.float32)
+    light = np.zeros((3, *(planes[0][0].shape if planes else (SIDE, SIDE))), np.float32)
     for plane, look in planes:
         share = (plane - look.black) / np.float32(max(look.white - look.black, 1e-30))
         share = np.fmin(np.fmax(share, 0), 1)  # NaN is black

@@ -72,9 +72,9 @@ class _Handler(RequestHandler):
             )
 
     async def post(self, _: str, what: str, rest: str) -> None:
-        if what == "corrections":
+        if change := _CHANGES.get(what):
             await self._answer(
-                lambda: self.folder.correct(json.loads(self.request.body)), self.quick
+                lambda: self.folder.change(change, json.loads(self.request.body)), self.quick
             )
         elif what == "apply":
             await self._answer(self.folder.apply, self.quick)
@@ -130,6 +130,11 @@ def _tile(study: Study, scene: int, level: int, column: int, row: int) -> Tile:
     return Tile(level, column, row)
 
 
+_CHANGES: dict[str, Callable[[Study, Any], None]] = {
+    "corrections": Study.correct,
+    "area": Study.draw,
+    "checked": Study.check,
+}
 # By the address's word and its count of numbers.
 _ANSWERS: dict[tuple[str, int], Callable[..., Any]] = {
     ("evidence", 2): lambda _, study, row, column: study.evidence(row, column),
@@ -139,6 +144,9 @@ _ANSWERS: dict[tuple[str, int], Callable[..., Any]] = {
     ("contrast", 2): lambda _, study, s, channel: {"ends": study.cells(s).contrast(channel)},
     ("cell", 2): lambda _, study, scene, cell: study.cells(scene).cell(cell),
     ("owners", 4): lambda _, study, s, *place: study.cells(s).owners(_tile(study, s, *place)),
+    ("nuclei", 4): lambda _, study, s, *at: study.cells(s).outlined("nuclei", _tile(study, s, *at)),
+    ("across", 1): lambda _, study, column: study.across(column).distributions(),
+    ("near", 3): lambda asked, study, *at: study.near(*at, float(asked.get_argument("level"))),
     ("pixels", 4): _Handler.picture,
     ("draft", 4): lambda *given: _Handler.picture(*given, is_draft=True),
 }

@@ -8,8 +8,11 @@ from typing import Any
 
 from gpu_restore.calls import AUTOMATIC, REMOVED
 from gpu_restore.errors import InputError
+from gpu_restore.io.atomic import read_json, write_json
 from gpu_restore.io.results.called import Called, type_names, zone_names
-from gpu_restore.io.results.layout import GATES
+from gpu_restore.io.results.drawn import KEPT, LEFT_OUT, read_drawn
+from gpu_restore.io.results.folder import editing
+from gpu_restore.io.results.layout import CHECKED
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.results.records import make_key
 from gpu_restore.pipeline.folder.corrections import Corrections, waiting_gates
@@ -17,17 +20,24 @@ from gpu_restore.pipeline.report.scenes import scenes_of
 from gpu_restore.pipeline.report.write import gate_data, plotted_pairs
 from gpu_restore.report.attention import flag_squares
 from gpu_restore.report.composition import colours_of
-from gpu_restore.report.packing import pack
+from gpu_restore.report.packing import number, pack
 from gpu_restore.report.page import asset, page
 from gpu_restore.report.squares import Detail, sample_row, square_facts
 from gpu_restore.report.views import GATE_ASSETS
 from gpu_restore.steps.gates import Gate
+from gpu_restore.viewer.across import Across
 from gpu_restore.viewer.cells import SceneCells
 from gpu_restore.viewer.pixels import MOST_HALVINGS, SIDE, Look, Pixels, Tile, blend
 from gpu_restore.viewer.remember import made_once
 
 _ASSETS = Path(__file__).with_name("assets")
-_OWN = ("viewer.css", "server.js", "tiles.js", "overlay.js", "stage.js", "channels.js", "viewer.js")
+_SCRIPTS = "server tiles overlay guides stage channels areas across cell viewer"
+_OWN = ("viewer.css", *(f"{name}.js" for name in _SCRIPTS.split()))
+# These show on black, and none is near the red of the cells that are left out.
+_COLOURS = (
+    *("#4da6ff", "#ffe14d", "#3ddc84", "#e879f9", "#4de8e8", "#b8f04a"),
+    *("#a78bfa", "#fff4c2", "#1fa8a0", "#f9b8e0", "#c9b037", "#bfe0ff"),
+)
 _DETAIL = Detail(partners=5, bins=96)
 
 
@@ -49,6 +59,7 @@ class Study:
         self.called = made_once(2)(lambda slide: Called.read(results, slide, self.types))
         self.cells = made_once(2)(self._cells)
         self.evidence = made_once(8)(self._evidence)
+        self.across = made_once(3)(lambda column: Across(results, results.markers[column]))
         # What was read of the images is still good after other gates were applied.
         self._pixels: dict[Hashable, Pixels | str] = earlier._pixels if earlier else {}
         self._lock = threading.Lock()
@@ -60,17 +71,24 @@ class Study:
             {
                 "name": name,
                 "scene": self.scene_of[name],
+                "isImage": bool(results.record(results.samples[name]).image),
                 "squares": pack({"squares": facts[i * width :][:width]}),
             }
             for i, name in enumerate(self.samples)
         ]
+        doubts = results.thresholds.groupby("marker")["doubt"].mean()
         data = {
             **gate_data(results, self.flagged),
             "samples": samples,
-            "types": list(zip(self.types, colours_of(self.types), strict=True)),
-            "zones": list(zip(zones := zone_names(results), colours_of(zones), strict=True)),
+            "types": list(zip(self.types, colours_of(self.types, _COLOURS), strict=True)),
+            "zones": list(
+                zip(zones := zone_names(results), colours_of(zones, _COLOURS), strict=True)
+            ),
             "corrections": waiting_gates(results),
-            **{"stamp": self.stamp, "notes": notes, "file": GATES},
+            "areas": {"saved": read_drawn(results.path), "used": results.normalization.drawn},
+            "doubts": [number(doubt) for doubt in doubts.reindex(results.markers)],
+            "checked": read_json(results.path / CHECKED).get("markers", []),
+            **{"stamp": self.stamp, "notes": notes},
             **{"side": SIDE, "draftsFrom": MOST_HALVINGS + 1},
         }
         assets = [*GATE_ASSETS, *(str(_ASSETS / name) for name in _OWN)]
@@ -88,6 +106,29 @@ class Study:
             else:
                 raise InputError(f"{level} is no gate for {marker} in {sample}.")
         Corrections.correct(self.results.path, gates, self.results.panels)
+
+    def draw(self, given: dict[str, Any]) -> None:
+        """Save an area. A line that crosses itself encloses all of its loops."""
+        import shapely
+
+        area = {name: given[name] for name in ("id", "kind", "sample", "geometry")}
+        if given["slide"] not in self.results.slides or area["kind"] not in (KEPT, LEFT_OUT, None):
+            raise InputError(f"That is no area of {given['slide']}.")
+        drawn = shapely.make_valid(shapely.geometry.shape(area["geometry"])).buffer(0)
+        area["geometry"] = drawn.__geo_interface__
+        Corrections.draw(self.results.path, given["slide"], area)
+
+    def check(self, marker: str) -> None:
+        """Remember that a marker has been looked at in all samples."""
+        with editing(self.results.path):
+            before = read_json(self.results.path / CHECKED).get("markers", [])
+            write_json({"markers": sorted({*before, marker})}, self.results.path / CHECKED)
+
+    def near(self, row: int, column: int, is_above: int, level: float) -> bytes | None:
+        sample = self.samples[row]
+        if isinstance(pixels := self.pixels(self.scene_of[sample]), str):
+            return None
+        return self.across(column).picture(sample, pixels.levels[0], level, bool(is_above))
 
     def prepare(self) -> None:
         """Make what the page will ask for first, while the browser is still reading it."""
@@ -120,7 +161,7 @@ class Study:
     def picture(self, number: int, tile: Tile, looks: list[Look], is_draft: bool) -> bytes:
         pixels = self.pixels(number)
         source = self.cells(number).draft if is_draft or isinstance(pixels, str) else pixels.plane
-        return blend((source(look.channel, tile), look) for look in looks)
+        return blend([(source(look.channel, tile), look) for look in looks])
 
     def pixels(self, number: int) -> Pixels | str:
         """Or why there are none: a moved image still leaves the cells to look at."""

@@ -1,7 +1,8 @@
 """The results folder behind a running viewer, which runs and the viewer itself may change."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
+from typing import Any
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.results.reader import ResultsFolder
@@ -31,10 +32,10 @@ class Watched:
             notes, self._notes = self._notes, []
             return self.study().page(notes)
 
-    def correct(self, rows: Iterable[Sequence]) -> None:
+    def change(self, what: Callable[[Study, Any], None], given: Any) -> None:
         """Corrections go by names, so those of a page that is out of date still count."""
         with self._lock:
-            self.study().correct(rows)
+            what(self.study(), given)
 
     def apply(self) -> None:
         with self._lock:

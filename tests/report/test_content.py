@@ -1,5 +1,7 @@
 """What the page is given, against the results folder and planted faults."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -163,3 +165,27 @@ def test_samples_mix_in_the_embedding_only_after_normalization(tmp_path, monkeyp
 
     assert neighbours_of_own_sample(before) > 0.95
     assert neighbours_of_own_sample(after) == pytest.approx(0.5, abs=0.25)
+
+
+def test_every_count_and_reason_that_needs_attention_is_that_of_the_table(data):
+    cells = data / "labelled-cells/mibi-tnbc/cells.csv.gz"
+    table = gpu_restore.normalize(cells, clusters=0, report=False).thresholds
+    found = [f for f in attention.threshold_findings(table) if f.kind != "outlying"]
+    chosen = {kind: table["status"] == kind for kind in ("failed", "cohort", "unpaired")}
+    chosen["uncertain"] = table["uncertain"]
+    for kind, is_chosen in chosen.items():
+        counts = {f.subject: f.amount for f in found if f.kind == kind}
+        assert counts == table["marker"][is_chosen].value_counts().to_dict()
+    for finding in (f for f in found if f.kind != "unpaired"):
+        notes = table[chosen[finding.kind]].query("marker == @finding.subject")
+        said = re.findall(
+            r"In (.+?)(?: and (\d+) more samples)?: (.+?)\.(?= In | For |$)", finding.text
+        )
+        rest = re.findall(r"For (\d+) more", finding.text)
+        total = sum(map(int, rest))
+        for names, more, why in said:
+            own = notes["sample"][notes["note"] == why].astype(str)
+            assert set(names.split(", ")) <= set(own)
+            assert len(own) == len(names.split(", ")) + int(more or 0)
+            total += len(own)
+        assert total == len(notes)

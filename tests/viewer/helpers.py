@@ -2,7 +2,9 @@ import json
 import zlib
 from contextlib import contextmanager
 from http.client import HTTPConnection
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+import numpy as np
 
 from gpu_restore.viewer.server import serving
 from tests.report.browser import open_page
@@ -44,3 +46,16 @@ def go_to(page, sample, marker):
 
 def saved(page):
     page.locator("#told", has_text="Saved in").wait_for()
+
+
+def view_of(page):
+    page.wait_for_timeout(150)  # until the address has it
+    return np.array(
+        parse_qs(urlsplit(page.evaluate("location.href")).fragment)["view"][0].split("_"), float
+    )
+
+
+def on_screen(page, cells):
+    (*middle, scale), box = view_of(page), page.locator("#stage").bounding_box()
+    xy = cells[["X_centroid", "Y_centroid"]].to_numpy() + 0.5
+    return (xy - middle) / scale + [box["width"] / 2, box["height"] / 2]

@@ -6,6 +6,8 @@ import subprocess
 import time
 
 import pytest
+from shapely import contains_xy
+from shapely.geometry import shape
 
 import gpu_restore
 from gpu_restore.viewer.server import serving
@@ -79,6 +81,28 @@ def test_the_report(firefox, tmp_path):
     assert gpu_restore.normalize(tables, gates=gates, report=False).gates == [
         [*square, 1500.5, False]
     ]
+
+
+def test_a_drawn_area_is_left_out(firefox, results):
+    browser, _ = firefox
+    with serving(results) as address:
+        browser.navigate(address)
+        stage = find(browser, "body:has(#evidence[aria-busy=false]) #stage[aria-busy=false]")
+        find(browser, "#leave").click()
+        mouse = browser.actions.sequence("pointer", "mouse", {"pointerType": "mouse"})
+        mouse.pointer_move(-80, -80, origin=stage).pointer_down()
+        for corner in ((80, -80), (80, 80), (-80, 80)):
+            mouse.pointer_move(*corner, origin=stage)
+        mouse.pointer_up().perform()
+        wait_for(lambda: find(browser, "#told").text.startswith("Saved in"))
+        find(browser, "#apply").click()
+        browser.find_element("xpath", "//*[@id='told'][contains(., 'are applied')]")
+    after = gpu_restore.Results(results.path)
+    (slide,) = after.normalization.drawn
+    area, cells = shape(after.normalization.drawn[slide][0]["geometry"]), after.cells(slide)
+    inside = contains_xy(area, cells["X_centroid"] + 0.5, cells["Y_centroid"] + 0.5)
+    assert inside.sum() > 10
+    assert list(after.normalized(slide)["Excluded"] == "ignored region") == list(inside)
 
 
 def test_the_viewer(firefox, results):

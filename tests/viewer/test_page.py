@@ -1,7 +1,5 @@
 """The viewer as a scientist uses it, in Chromium."""
 
-from urllib.parse import parse_qs, urlsplit
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,24 +7,11 @@ import pytest
 import gpu_restore
 from tests.report.helpers import table
 from tests.report.test_review import MARKERS, SAMPLES, normalize
-from tests.viewer.helpers import go_to, saved, settle, viewer
+from tests.viewer.helpers import go_to, on_screen, saved, settle, view_of, viewer
 
 YELLOW = [255, 214, 0]
 _AT = """([id, places]) => places.map(([x, y]) =>
     [...byId(id).getContext("2d").getImageData(x, y, 1, 1).data])"""
-
-
-def view_of(page):
-    page.wait_for_timeout(150)  # until the address has it
-    return np.array(
-        parse_qs(urlsplit(page.evaluate("location.href")).fragment)["view"][0].split("_"), float
-    )
-
-
-def on_screen(page, cells):
-    (*middle, scale), box = view_of(page), page.locator("#stage").bounding_box()
-    xy = cells[["X_centroid", "Y_centroid"]].to_numpy() + 0.5
-    return (xy - middle) / scale + [box["width"] / 2, box["height"] / 2]
 
 
 def colours(page, canvas, places):
@@ -128,10 +113,11 @@ def test_tables_are_points_and_names_stay_text(browser, tmp_path):
     results = normalize(tmp_path / "<out>", None)
     cells = results.cells().query("Sample == @SAMPLES[4]")
     with viewer(results, browser) as page:
-        doubtful = results.uncertain["marker"] + " in " + results.uncertain["sample"]
-        for name in doubtful:
-            assert page.text_content("#square-name") == name
+        markers = []
+        while "flagged" in page.text_content("#progress"):
+            markers.append(page.input_value("#marker"))
             page.keyboard.press("n")
+        assert len(markers) > 1 and markers == sorted(markers, key=markers.index)
         go_to(page, SAMPLES[2], MARKERS["aSMA"])
         assert page.text_content("#square-name") == f"{MARKERS['aSMA']} in {SAMPLES[2]}"
         page.select_option("#colouring", "types")

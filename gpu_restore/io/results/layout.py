@@ -34,7 +34,9 @@ EVALUATION_TABLES = (
     *("summary", "positive_counts", "core_correlation"),
     *("marker_correlation", "variation", "cluster_correlation", "type_correlation"),
 )
+DRAWN, CHECKED = "viewer-regions", "viewer-checked.json"
 _SUFFIXES = {
+    DRAWN: ".geojson",
     "cells": ".parquet",
     "labels": ".ome.zarr",
     "regions": ".geojson",

@@ -203,6 +203,7 @@ class Normalization:
     pairs: dict[str, list[str]] = field(default_factory=dict)  # the user's
     levelling: bool = False
     keep_artefacts: bool = True
+    drawn: dict[str, list] = field(default_factory=dict)  # by slide: the viewer's areas
     gates: list[list]  # rows of sample, marker, threshold and carry
 
 

@@ -19,6 +19,7 @@ from gpu_restore.inputs.naming import is_path
 from gpu_restore.inputs.sampling import Sampling
 from gpu_restore.io.atomic import read_json, write_json
 from gpu_restore.io.paths import local_path
+from gpu_restore.io.results.drawn import Area, read_drawn, write_drawn
 from gpu_restore.io.results.folder import editing, file_name
 from gpu_restore.io.results.layout import CORRECTIONS, GATES
 from gpu_restore.io.results.reader import ResultsFolder
@@ -42,6 +43,8 @@ class Corrections:
         self._kept = _nothing() if reset else copy.deepcopy(self._found)
         self.gates = GateBook({} if reset else self._found_gates)
         self._overruled: list[Gate] = []
+        self._found_drawn = read_drawn(out) if out else {}
+        self.drawn = {} if reset else self._found_drawn
 
     def with_gates(self, given: Gates, panels: Panels, in_force: Iterable[Sequence]) -> Gates:
         """The gates to use: the folder's, and a command's, under the samples' own names."""
@@ -160,6 +163,13 @@ class Corrections:
             kept.gates.correct(rows)
             kept._write(out, kept._found_gates)
 
+    @staticmethod
+    def draw(out: Path, slide: str, area: Area) -> None:
+        """For a viewer. An area with no `kind` takes away the one that has its id."""
+        with editing(out):
+            others = [each for each in read_drawn(out).get(slide, []) if each["id"] != area["id"]]
+            write_drawn(out, slide, others + [area] * bool(area["kind"]))
+
     def _write(self, out: Path, stored: GateBook) -> None:
         if self.gates != stored or (self.gates and not (out / GATES).exists()):
             self.gates.write(out / GATES)
@@ -170,14 +180,17 @@ class Corrections:
 
     def _keep_a_copy(self, out: Path) -> None:
         """As files that the options take."""
-        found, gates = self._found, self._found_gates
-        if not (gates or found["rules"] or found["ignored"]):
+        found, gates, drawn = self._found, self._found_gates, self._found_drawn
+        if not (gates or found["rules"] or found["ignored"] or drawn):
             return
         import pandas as pd
 
         from gpu_restore.io.sheets.sheet import write_sheet
 
-        folder = out / f"corrections-earlier-{_digest([found, list(gates.values())])[:6]}"
+        folder = out / f"corrections-earlier-{_digest([found, list(gates.values()), drawn])[:6]}"
+        for slide, areas in drawn.items():
+            write_drawn(folder, slide, areas)
+            write_drawn(out, slide, [])
         if gates:
             gates.write(folder / "gates.csv")
         if found["rules"]:
@@ -203,6 +216,12 @@ def waiting_gates(results: ResultsFolder) -> list[Gate]:
     saved = Corrections(results.path).gates.respelt(results.panels)
     in_force = GateBook.of(results.gates).within(results.panels)
     return saved.within(results.panels).changes_from(in_force)
+
+
+def waiting_areas(results: ResultsFolder) -> list[str]:
+    """The slides whose drawn areas are not those that these results have used."""
+    saved, used = read_drawn(results.path), results.normalization.drawn
+    return [slide for slide in results.slides if saved.get(slide) != used.get(slide)]
 
 
 def _nothing() -> Json:

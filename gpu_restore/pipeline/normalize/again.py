@@ -21,7 +21,7 @@ from gpu_restore.steps.screen import Cleaning
 
 
 def apply_gates(given: ResultsFolder) -> list[str]:
-    """Use the gates that the folder has saved. Returns what the user should know."""
+    """Use the gates and the drawn areas that the folder has saved. Returns what the user should know."""
     # Clusters may differ between backends. But a GPU node's folder may be looked at without one.
     backend = "numpy" if given.info["backend"] == "numpy" else get_backend().name
     with (
@@ -37,13 +37,14 @@ def apply_gates(given: ResultsFolder) -> list[str]:
                 "These results are of another release, whose thresholds may differ. The "
                 "corrections are saved: give the run's command again to apply them."
             )
-        gates = Corrections(out).gates.respelt(panels).within(panels)
+        saved = Corrections(out)
+        gates = saved.gates.respelt(panels).within(panels)
         gating = Gating(
             Settings(how.method, how.rule),
             how.scope,
             how.pairs,
             Gates(list(gates.values()), where=GATES),
-            Cleaning(how.levelling, how.keep_artefacts),
+            Cleaning(how.levelling, how.keep_artefacts, saved.drawn),
         )
         choices = Choices(gating, how.clusters, Naming(results.cell_type_rules))
         found = normalize_cohort(results.outcomes, choices, store, executor, False)

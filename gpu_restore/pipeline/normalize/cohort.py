@@ -1,6 +1,6 @@
 """Stored cells to thresholds, normalized values and clusters, a few slides in memory at a time."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -43,6 +43,7 @@ class Choices:
 def read_choices(panels: list[list[Channel]], options: Normalizing, kept: Corrections) -> Choices:
     markers, clusters = markers_of(panels), 0 if options.clusters is None else options.clusters
     gating, source = read_gating(markers, options), options.cell_types
+    gating = replace(gating, cleaning=gating.cleaning._replace(drawn=kept.drawn))
     check_clusters(clusters)
     rules = kept.with_rules(
         None if source is None else read_rules(source, markers), source, markers

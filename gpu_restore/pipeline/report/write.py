@@ -72,7 +72,7 @@ def _whole_page(results: ResultsFolder, executor: Executor) -> str:
     slides = _gather(results, pairs, detail, types, by_slide)
     flagged = attention.flag_squares(results.thresholds)
     rows = [row for slide in slides for row in slide.rows]
-    findings = _slide_findings(results) + _sample_findings(results, flagged, rows)
+    findings = _slide_findings(results) + _sample_findings(results, rows)
     names, cohort_sections = _phenotypes(results, slides, types)
     maps = [found for slide in slides for found in slide.maps]
     sections = [
@@ -137,16 +137,14 @@ def _slide_findings(results: ResultsFolder) -> list[Finding]:
     ]
 
 
-def _sample_findings(
-    results: ResultsFolder, flagged: pd.DataFrame, rows: list[dict[str, Any]]
-) -> list[Finding]:
-    unpaired = flagged["kind"] == "unpaired"
+def _sample_findings(results: ResultsFolder, rows: list[dict[str, Any]]) -> list[Finding]:
+    found = list(attention.threshold_findings(results.thresholds))
     return [
-        *attention.threshold_findings(flagged[~unpaired]),
+        *(each for each in found if each.kind != "unpaired"),
         *attention.outlying_samples(results.thresholds, {r["name"]: r["cells"] for r in rows}),
         *attention.left_out(rows),
         *_mended(results),
-        *attention.threshold_findings(flagged[unpaired]),
+        *(each for each in found if each.kind == "unpaired"),
     ]
 
 
@@ -216,7 +214,7 @@ def _evaluation(results: ResultsFolder) -> list[Html]:
         return []
     paths = {name: folder / f"{name}.csv" for name in evaluation.TABLES}
     tables = {n: read_written(path, evaluation.TEXT) for n, path in paths.items() if path.exists()}
-    return [evaluation.evaluation_section(tables)]
+    return [evaluation.evaluation_section(tables, results.samples)]
 
 
 def _comparison(results: ResultsFolder) -> list[Html]:

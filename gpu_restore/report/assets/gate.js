@@ -46,8 +46,8 @@ function drawGate(square, row, pairs, shown = 0) {
     bargap: 0,
     showlegend: false,
     shapes,
-    xaxis: { ...axis.layout(square.marker), automargin: false, anchor: "y2", showline: true },
-    yaxis: { ...partner?.axis.layout(partner.marker), automargin: false, domain: [0.24, 1] },
+    xaxis: { ...axis.layout(square.marker, byId("gate").clientWidth - 80), automargin: false, anchor: "y2", showline: true },
+    yaxis: { ...partner?.axis.layout(partner.marker, 0.7 * byId("gate").clientHeight, true), automargin: false, domain: [0.24, 1] },
     yaxis2: {
       title: { text: "\u221acells", standoff: 6 },
       domain: [0, pair ? 0.2 : 1],
@@ -78,36 +78,44 @@ function densityTrace(pair, xAxis, yAxis) {
 }
 
 // The handle is not part of the plot, so dragging it redraws nothing.
-function placeHandle(square) {
+function placeHandle(square, handle = byId("handle"), { l, r, t, b } = GATE_MARGIN) {
   if (!square.axis) return;
   const { axis, level } = square;
-  const { l, r, t, b } = GATE_MARGIN;
   const part = level === null ? 1 : (axis.place(level) - axis.low) / (axis.high - axis.low);
   const left = `calc(${l}px + (100% - ${l + r}px) * ${Math.min(1, Math.max(0, part))})`;
-  const handle = byId("handle");
   Object.assign(handle.style, { left, top: `${t}px`, bottom: `${b}px` });
   handle.classList.toggle("unset", level === null);
   handle.ariaValueNow = level;
   handle.dataset.share = square.positive === null ? "drag to set" : percent(square.positive);
 }
 
-function watchHandle(current, correct) {
-  const [gate, handle] = [byId("gate"), byId("handle")];
+function watchHandle(handle, { l, r }, current, correct) {
   const moveTo = (place) => {
     const { axis } = current();
     const clamped = Math.min(axis.high, Math.max(axis.low, 0.01, place));
     const digits = Math.max(4, 3 - Math.floor(Math.log10(axis.high - axis.low)));
     correct(Number(axis.value(clamped).toPrecision(digits)));
   };
-  const follow = (event) => {
-    const { left, width } = gate.getBoundingClientRect();
-    const { low, high } = current().axis;
-    const part = (event.clientX - left - GATE_MARGIN.l) / (width - GATE_MARGIN.l - GATE_MARGIN.r);
-    moveTo(low + part * (high - low));
+  // The line moves as far as the pointer does, wherever its label was pressed.
+  let grip = null;
+  const release = () => (grip = UNDO.gesture = null);
+  handle.onpointerdown = ({ pointerId, clientX }) => {
+    const { left, width } = handle.getBoundingClientRect();
+    handle.setPointerCapture(pointerId);
+    handle.focus({ preventScroll: true });
+    [grip, UNDO.gesture] = [{ from: clientX, off: clientX - left - width / 2 }, false];
   };
-  handle.onpointerdown = (event) => handle.setPointerCapture(event.pointerId);
-  handle.onpointermove = (event) => handle.hasPointerCapture(event.pointerId) && current().axis && follow(event);
+  handle.onpointermove = ({ clientX }) => {
+    if (!grip || !current().axis || (!UNDO.gesture && Math.abs(clientX - grip.from) < 3)) return;
+    const [{ left, width }, { low, high }] = [handle.parentNode.getBoundingClientRect(), current().axis];
+    moveTo(low + ((clientX - grip.off - left - l) / (width - l - r)) * (high - low));
+  };
+  handle.onlostpointercapture = release;
   handle.onkeydown = (event) => {
+    if (event.key === "Escape" && grip) {
+      if (UNDO.gesture) UNDO.back();
+      release();
+    }
     const way = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!way || !current().axis) return;
     event.preventDefault();

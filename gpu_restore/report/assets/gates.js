@@ -7,6 +7,24 @@ const [AUTOMATIC, REMOVED] = ["automatic", "removed"];
 const gateKey = ([sample, marker]) => JSON.stringify([sample, marker]);
 const byGate = (rows) => new Map(rows.map((row) => [gateKey(row), row]));
 
+// Each step holds what takes it back. All changes of one drag, or of one typed number, are one step.
+const UNDO = {
+  steps: [],
+  ways: { gates: (rows) => GATES.correct(rows, false) },
+  gesture: null, // null outside one, else whether it has its step
+
+  add(way, content) {
+    if (!this.gesture) this.steps.push([way, content]);
+    if (this.gesture === false) this.gesture = true;
+  },
+
+  back() {
+    const [way, content] = this.steps.pop() ?? [];
+    if (this.gesture) this.gesture = false;
+    this.ways[way]?.(content);
+  },
+};
+
 class Gates extends EventTarget {
   #used = byGate(DATA.gates);
   #multiples = new Map();
@@ -30,9 +48,11 @@ class Gates extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
-  correct(rows) {
+  correct(rows, canBeUndone = true) {
     // A marker that is carried can no longer have one gate for every sample.
     const all = [...rows, ...rows.filter((row) => row[3]).map((row) => ["", row[1], REMOVED, false])];
+    const before = (row) => this.now.get(gateKey(row)) ?? [row[0], row[1], REMOVED, false];
+    if (canBeUndone) UNDO.add("gates", all.map(before));
     this.restore([...this.corrections, ...all]);
     this.dispatchEvent(new CustomEvent("correct", { detail: all }));
   }

@@ -14,6 +14,7 @@ function typedNumber(text) {
 function tell(text, isFault = false) {
   Object.assign(byId("told"), { textContent: text, title: text, className: isFault ? "fault" : "" });
   byId("discard").hidden = !GATES.corrections.length;
+  byId("undo").hidden = !UNDO.steps.length;
 }
 
 class Inspector {
@@ -35,11 +36,17 @@ class Inspector {
     byId("discard").onclick = () => confirm("Discard all corrections?") && GATES.discard();
     GATES.addEventListener("change", () => this.chosen && this.#showLevel());
     this.#watchField(byId("threshold"));
-    watchHandle(
-      () => this.chosen,
-      (level) => this.#correct(level),
-    );
+    watchHandle(byId("handle"), GATE_MARGIN, () => this.chosen, (level) => this.#correct(level));
+    byId("undo").onclick = () => UNDO.back();
+    byId("sample-names").append(...DATA.samples.map(({ name }) => element("option", { value: name })));
+    byId("find").onchange = ({ target }) => this.#find(target);
+    byId("find").oninput = ({ target }) => target.setCustomValidity("");
     addEventListener("keydown", (event) => {
+      const isUndo = event.key === "z" && (event.ctrlKey || event.metaKey) && !event.target.matches("input[list]");
+      if (isUndo) {
+        event.preventDefault();
+        return UNDO.back();
+      }
       const by = { n: 1, p: -1 }[event.key?.toLowerCase()];
       const isForText = event.target.matches("select, input[list]");
       if (!by || event.ctrlKey || event.metaKey || event.altKey || isForText) return;
@@ -56,8 +63,11 @@ class Inspector {
   async choose(square) {
     this.chosen = square;
     this.#beforeTyping = GATES.own(square);
+    if (UNDO.gesture) UNDO.gesture = false;
     byId("evidence").ariaBusy = true;
-    byId("square-name").textContent = byId("square-name").title = `${square.marker} in ${square.sample.name}`;
+    byId("square-name").title = `${square.marker} in ${square.sample.name}`;
+    byId("square-name").textContent = `${square.marker} in ${shortName(square.sample.name, 28)}`;
+    byId("square-facts").textContent = "";
     this.#showProgress();
     this.#showLevel();
     // What is typed next must replace this square's number, and not be added to it.
@@ -74,6 +84,25 @@ class Inspector {
     byId("evidence").ariaBusy = false;
   }
 
+  #find(field) {
+    const [names, typed] = [DATA.samples.map(({ name }) => name.toLowerCase()), field.value.trim().toLowerCase()];
+    const tests = [(name) => name === typed, (name) => name.endsWith(`_${typed}`), (name) => name.includes(typed)];
+    let rows = tests.map((test) => [...names.keys()].filter((row) => test(names[row]))).find((some) => some.length) ?? [];
+    if (!typed) return;
+    // A core's short name is on every slide; the one on this slide is meant.
+    const slideOf = (name) => name.slice(0, name.lastIndexOf("_") + 1);
+    const here = rows.filter((row) => names[row] === slideOf(names[this.chosen.row]) + typed);
+    if (here.length) rows = here;
+    if (rows.length !== 1) {
+      const some = rows.slice(0, 4).map((row) => DATA.samples[row].name);
+      field.setCustomValidity(rows.length ? `${rows.length} samples fit: ${some.join(", ")}` : "No sample or core is called so.");
+      return field.reportValidity();
+    }
+    Object.assign(field, { value: "" }).blur();
+    this.onFind?.();
+    this.choose(this.squares[rows[0]][this.chosen.column]);
+  }
+
   #correct(level) {
     const { sample, marker } = this.chosen;
     GATES.correct([[sample.name, marker, level, Boolean(GATES.own(this.chosen)?.[3])]]);
@@ -83,6 +112,12 @@ class Inspector {
     field.onfocus = () => {
       this.#beforeTyping = GATES.own(this.chosen);
       field.select();
+      UNDO.gesture = false;
+    };
+    field.onkeydown = ({ key }) => {
+      if (key !== "Escape") return;
+      if (UNDO.gesture) UNDO.back();
+      field.blur();
     };
     // Text that is no threshold puts back what there was, so a half-typed number is never kept.
     field.oninput = () => {
@@ -96,7 +131,10 @@ class Inspector {
       field.ariaInvalid = !isValid;
       if (!isValid) byId("share").value = /,\d{3}$/.test(field.value) ? "Type 1500 or 1.5" : "Type a number above 0";
     };
-    field.onblur = () => this.#showLevel();
+    field.onblur = () => {
+      UNDO.gesture = null;
+      this.#showLevel();
+    };
   }
 
   #showLevel() {

@@ -14,7 +14,7 @@ function drawMap(squares, choose) {
       square.node = element("td");
       paintSquare(square);
     }
-    return element("tr", {}, element("th", { title: name }, name), ...row.map((s) => s.node));
+    return element("tr", {}, element("th", { title: name }, shortName(name, 30)), ...row.map((s) => s.node));
   });
   const head = element("thead", {}, element("tr", {}, element("th"), ...names));
   const table = element("table", {}, head, element("tbody", {}, ...rows));

@@ -11,17 +11,24 @@ const MARK_LOOKS = {
   "levelled shading": { mode: "lines", colour: "#ff8c00", line: { width: 1, dash: "dash" } },
 };
 
-function markTraces(marks) {
+// `chosen` is the name of the sample to point out.
+function markTraces(marks, chosen) {
   return marks.flatMap(({ kind, x, y, labels }) => {
     const { mode, colour: color, line, marker } = MARK_LOOKS[kind];
     const both = { legendgroup: kind, hoverinfo: "skip" };
+    const isChosen = ([, , text]) => kind === "samples" && (chosen === text || chosen?.endsWith(`_${text}`));
     const words = {
       mode: "text",
       x: labels.map((label) => label[0]),
       y: labels.map((label) => label[1]),
       text: labels.map((label) => label[2]),
       textposition: kind === "samples" ? "bottom center" : "top center",
-      textfont: { color, size: 12, shadow: "0 0 2px black, 0 0 2px black, 0 0 3px black" },
+      textfont: {
+        color: labels.map((label) => (isChosen(label) ? ORANGE : INK)),
+        size: labels.map((label) => (isChosen(label) ? 18 : 13)),
+        weight: 700,
+        shadow: ["-1px -1px", "1px -1px", "-1px 1px", "1px 1px", "0 0"].map((at) => `${at} 2px white`).join(),
+      },
       showlegend: false,
     };
     const drawn = { ...both, name: kind, mode, x, y, line: { ...line, color }, marker: { ...marker, color } };

@@ -23,18 +23,21 @@ class Axis {
     return Math.sinh(place) * this.cofactor;
   }
 
-  layout(title) {
+  // `length` is the axis's on the screen, so that the ticks' numbers do not run together.
+  layout(title, length = 330, isUpright = false) {
     const { low, high } = this;
     const [least, most] = [this.value(low), this.value(high)];
     const unit = 10 ** Math.floor(Math.log10((most - least) / 2));
     const first = Math.floor(Math.log10(this.cofactor));
     const decades = Array.from({ length: 12 }, (_, i) => 10 ** (first + i));
     const logarithmic = [1, -1, 2, 5].flatMap((m) => decades.map((decade) => m * decade));
-    const even = Array.from({ length: 20 }, (_, i) => (Math.ceil(least / unit) + i) * unit);
+    const even = (step) => Array.from({ length: 200 }, (_, i) => (Math.ceil(least / step) + i) * step);
+    const room = (value) => (((isUpright ? 12 : 3.5 * shortNumber(value, 6).length) + 5) * (high - low)) / length;
     const ticks = [];
-    for (const value of [0, ...logarithmic, ...(high - low < 1.2 ? even : [])]) {
+    for (const value of [0, ...logarithmic, ...even(unit), ...even(unit / 10)]) {
+      if (ticks.length >= 3 && !logarithmic.includes(value) && high - low > 1.2) break;
       const place = this.place(value);
-      const apart = ticks.every((other) => Math.abs(this.place(other) - place) > (high - low) / 10);
+      const apart = ticks.every((other) => Math.abs(this.place(other) - place) > room(value) + room(other));
       if (apart && low <= place && place <= high - (high - low) / 30) ticks.push(value);
     }
     return {
@@ -130,6 +133,17 @@ async function loadSquares() {
 
 function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+// Samples' names tend to differ at their ends, so the start gives way.
+function shortName(name, most) {
+  if (name.length <= most) return name;
+  const others = DATA.samples.map((sample) => sample.name);
+  const shared = [...name].findIndex((_, i) => others.some((other) => other[i] !== name[i]));
+  const start = Math.max(0, Math.min(shared, name.length - most + 1));
+  const rest = name.slice(start);
+  if (rest.length < most) return `\u2026${rest}`;
+  return `${start ? "\u2026" : ""}${rest.slice(0, (most >> 1) - 1)}\u2026${rest.slice(1 - (most >> 1))}`;
 }
 
 function shortNumber(value, digits = 4) {

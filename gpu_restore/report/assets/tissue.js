@@ -33,7 +33,8 @@ function showKey(by) {
 function showTissueOf(sample) {
   const map = DATA.maps.find(({ samples }) => samples.includes(sample.name));
   const wanted = map ?? tissue.map ?? DATA.maps[0];
-  if (wanted !== tissue.map) drawTissue(wanted);
+  tissue.chosen = sample.name;
+  drawTissue(wanted);
 }
 
 async function drawTissue(map) {
@@ -85,5 +86,5 @@ function drawSlide(id, title, source, [x, y, sizex, sizey], marks, windows) {
     xaxis: { ...axis, range: [x, x + sizex] },
     yaxis: { ...axis, range: [y + sizey, y], scaleanchor: "x" },
   };
-  return plot(byId(id), markTraces(marks), layout, { doubleClick: "reset" });
+  return plot(byId(id), markTraces(marks, tissue.map.samples.includes(tissue.chosen) ? tissue.chosen : undefined), layout, { doubleClick: "reset" });
 }

@@ -1,6 +1,10 @@
 // Requests to the viewer's server, and the saving of corrections there.
 "use strict";
 
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const RETRY = 1500; // milliseconds
+let sending = null; // a promise, while corrections are on their way
+
 async function request(path, options = {}, query = {}) {
   let response;
   try {
@@ -8,57 +12,91 @@ async function request(path, options = {}, query = {}) {
   } catch (error) {
     throw options.signal?.aborted ? error : new Error("The viewer has stopped, or its tunnel has closed.");
   }
-  if (!response.ok) throw new Error(await response.text());
-  return response;
+  if (response.ok) return response;
+  const message = await response.text();
+  // After an Apply in another tab, or a run, nothing on this page is current.
+  if (message.startsWith("The results have changed")) Promise.resolve(sending).then(() => location.reload());
+  throw new Error(message);
 }
 
-const getJson = async (path) => (await request(path)).json();
-const getArray = async (Kind, path, options) => new Kind(await (await request(path, options)).arrayBuffer());
+// Asks until it has an answer. Meanwhile the page says what is wrong.
+const troubles = new Map();
+async function insist(ask) {
+  const show = () => (byId("trouble").textContent = [...troubles.values()].at(-1) ?? "");
+  for (;;) {
+    try {
+      const answer = await ask();
+      troubles.delete(ask);
+      show();
+      return answer;
+    } catch (error) {
+      troubles.set(ask, `${error.message} Trying again.`);
+      show();
+      await pause(RETRY);
+    }
+  }
+}
+
+const fetchArray = async (Kind, path, options) => new Kind(await (await request(path, options)).arrayBuffer());
+const getArray = (Kind, path) => insist(() => fetchArray(Kind, path));
+const getJson = (path) => insist(async () => (await request(path)).json());
+const post = (path, content) => request(path, { method: "POST", body: JSON.stringify(content) });
+
+// What this tab keeps over a reload, and so over Apply.
+const recall = (name, otherwise) => JSON.parse(sessionStorage.getItem(name)) ?? otherwise;
+const remember = (name, value) => sessionStorage.setItem(name, JSON.stringify(value));
 
 // Corrections go one request after another, so the last one made is the last one written.
-function saveCorrections() {
-  let unsent = [];
-  let sending = null;
+function saveCorrections(areas) {
+  const unsent = []; // pairs of an address and what to send there
   let fault = null;
 
   const show = () => {
-    const count = GATES.corrections.length;
+    const count = GATES.corrections.length + areas.waiting;
     byId("apply").disabled = !count;
     byId("apply").textContent = count ? `Apply ${counted(count, "correction")}` : "Apply";
     if (fault) tell(`Not saved. ${fault}`, true);
     else if (sending) tell("Saving\u2026");
-    else tell(count ? `Saved in ${DATA.file}. Types and tables follow when you apply them.` : "");
+    else tell(count ? "Saved in the results folder. Types and tables follow when you apply them." : "");
   };
 
   async function send() {
     while (unsent.length) {
-      const rows = [...byGate(unsent).values()];
-      unsent = [];
+      const next = unsent.shift();
       try {
-        await request("corrections", { method: "POST", body: JSON.stringify(rows) });
+        await post(...next);
         fault = null;
       } catch (error) {
-        [unsent, fault] = [[...rows, ...unsent], error.message];
+        unsent.unshift(next);
+        fault = error.message;
         show();
-        await new Promise((resolve) => setTimeout(resolve, 2000));
+        await pause(RETRY);
       }
     }
     sending = null;
     show();
   }
 
-  GATES.addEventListener("correct", ({ detail }) => {
-    unsent.push(...detail);
-    sending ??= unsent.length ? send() : null;
+  function save(path, content) {
+    const last = unsent.at(-1);
+    // A drag makes many gates, which can go together.
+    if (path === "corrections" && last?.[0] === path) last[1] = [...byGate([...last[1], ...content]).values()];
+    else unsent.push([path, content]);
+    sending ??= send();
     show();
-  });
+  }
+
+  GATES.addEventListener("correct", ({ detail }) => save("corrections", detail));
+  areas.addEventListener("correct", ({ detail }) => save("area", detail));
   addEventListener("beforeunload", (event) => sending && event.preventDefault());
+  UNDO.steps = recall("undo", []);
+  addEventListener("pagehide", () => remember("undo", UNDO.steps));
   byId("apply").onclick = async () => {
     await sending;
     tell("Applying. No image is measured again.");
     document.body.inert = true;
     try {
-      await request("apply", { method: "POST" });
+      await post("apply", null);
       location.reload();
     } catch (error) {
       document.body.inert = false;

@@ -6,22 +6,15 @@ loadSquares().then(async (squares) => {
   const [typeColours, zoneColours] = [DATA.types, DATA.zones].map((key) => key.map(([, colour]) => packedColour(colour)));
   byId("colouring").querySelector("[value=zones]").hidden = !DATA.zones.length;
   const stage = new Stage(paintCells, rememberPlace, showCell);
-  const channels = new Channels((looks) => ((stage.looks = looks), stage.redraw()));
+  const channels = new Channels((looks) => stage.show(looks));
   const evidences = new Map();
-  const inspector = new Inspector(squares, (square) => evidenceOf(square).catch(failed), show);
+  const inspector = new Inspector(squares, evidenceOf, show);
+  const [areas, across] = [new Areas(stage), new Across(squares, inspector)];
   let cells = null; // of the scene that is shown: their samples, types, zones and the chosen marker's values
-  let [aloneType, shownSample, pickedCell, placeTimer] = [null, null, null, null];
-
-  function failed(error) {
-    tell(error.message, true);
-    return { plots: [], partners: [] };
-  }
+  let [aloneType, shownSample, pickedCell, placeTimer] = [recall("alone", null), null, null, null];
 
   function evidenceOf(square) {
-    if (!evidences.has(square)) {
-      evidences.set(square, fetchEvidence(square));
-      evidences.get(square).catch(() => evidences.delete(square));
-    }
+    if (!evidences.has(square)) evidences.set(square, fetchEvidence(square));
     return evidences.get(square);
   }
 
@@ -36,13 +29,15 @@ loadSquares().then(async (squares) => {
 
   async function show(square) {
     byId("marker").selectedIndex = square.column;
-    await showOnSlide(square).catch(failed);
+    rememberPlace();
+    await (across.isOpen ? across.show(square) : showOnSlide(square));
   }
 
   async function showOnSlide(square) {
     const { sample, marker, column } = square;
     const number = sample.scene;
     const isOpen = stage.scene?.number === number;
+    if (!isOpen || cells.column !== column) stage.show(null);
     const [scene, codes, values, { partners }] = await Promise.all([
       isOpen ? stage.scene : getJson(`scene/${number}`),
       isOpen ? cells.codes : getArray(Int16Array, `codes/${number}`),
@@ -53,19 +48,17 @@ loadSquares().then(async (squares) => {
     if (scene !== stage.scene) {
       stage.open(Object.assign(scene, { number }));
       channels.open(scene);
+      areas.cancel();
       showCell(-1);
     }
     cells = { codes, values, column };
-    const lit = channels.show(channels.names.with(MARKER_SLOT, marker).with(PARTNER_SLOT, partners[0] ?? ""));
-    if (shownSample !== sample) await fitSample((shownSample = sample));
-    await lit;
-    stage.redraw();
-    rememberPlace();
+    if (shownSample !== sample) fitSample((shownSample = sample));
+    await channels.follow(marker, partners[0] ?? "");
   }
 
   function fitSample({ name }) {
     const { boxes, box } = stage.scene;
-    return stage.fit((Object.hasOwn(boxes, name) ? boxes[name] : box) ?? [0, 0, 1, 1]);
+    stage.fit((Object.hasOwn(boxes, name) ? boxes[name] : box) ?? [0, 0, 1, 1]);
   }
 
   function paintCells(overlay, width) {
@@ -84,10 +77,12 @@ loadSquares().then(async (squares) => {
     const colourOf = colourings[byId("colouring").value];
     // Cells too small for an outline are dots, which must not hide the pixels.
     const [isPoints, isSmall] = [stage.looks === "[]", width < 7];
-    const inside = isPoints ? 255 : byId("filled").checked ? 130 : 0;
+    const isAlone = aloneType !== null && byId("colouring").value === "types";
+    const [isOutlined, isFilled] = [byId("outlines").checked, byId("filled").checked];
+    const inside = isPoints ? 255 : isAlone ? 200 : isFilled ? 130 : isSmall && isOutlined ? 110 : 0;
     const plainInside = isPoints ? 90 : 0;
-    const plainEdge = byId("outlines").checked && !isSmall ? 150 : plainInside;
-    const opacities = isSmall && !inside ? { edge: 110, inside: 110 } : { edge: 255, inside };
+    const hasEdges = isOutlined && !isSmall;
+    const [opacities, plainEdge] = [{ edge: hasEdges ? 255 : inside, inside }, hasEdges ? 150 : plainInside];
     const anyColour = (cell) => (!colourOf ? -1 : codes[cell] < 0 ? leftOut : colourOf(cell));
     overlay.paint(anyColour, { ...opacities, plainEdge, plainInside });
   }
@@ -96,42 +91,29 @@ loadSquares().then(async (squares) => {
     const chip = (name, colour, more) =>
       element(more ? "button" : "span", { className: "chip", ...more }, element("i", { style: `background:${colour}` }), name);
     const types = DATA.types.map(([name, colour], type) => {
-      const onclick = () => ((aloneType = aloneType === type ? null : type), showKey());
+      const onclick = () => ((aloneType = aloneType === type ? null : type), remember("alone", aloneType), showKey());
       return chip(name, colour, { onclick, ariaPressed: aloneType === type });
     });
     const plain = Object.entries(CELL_COLOURS).map((entry) => chip(...entry));
     const zones = DATA.zones.map((entry) => chip(...entry));
     const keys = { positive: plain, types: [...types, plain.at(-1)], zones: [...zones, plain.at(-1)], none: [] };
     byId("cell-key").replaceChildren(...keys[byId("colouring").value]);
+    stage.node.classList.toggle("unmarked", !byId("marks").checked);
     stage.redraw(true);
   }
 
   async function showCell(cell) {
-    stage.overlay.picked = cell;
+    [stage.overlay.picked, pickedCell] = [cell, null];
     stage.redraw(true);
-    const found = cell < 0 ? null : await getJson(`cell/${stage.scene.number}/${cell}`).catch((error) => void failed(error));
+    showPicked();
+    const found = cell < 0 ? null : await getJson(`cell/${stage.scene.number}/${cell}`);
     if (stage.overlay.picked !== cell) return;
     pickedCell = found;
-    describeCell();
+    showPicked();
   }
 
-  function describeCell() {
-    byId("cell").hidden = !pickedCell;
-    if (!pickedCell) return;
-    const { id, sample, type, zone, excluded, cluster, values } = pickedCell;
-    const rows = DATA.markers.flatMap((marker, column) => {
-      const [value, level] = [values[column], squares[rowOf.get(sample)]?.[column].level];
-      if (value === null) return [];
-      const texts = [marker, shortNumber(value), level ? `${(value / level).toFixed(2)}\u00d7 threshold` : ""];
-      const className = level && value > level && !excluded ? "positive" : "";
-      return element("tr", { className }, ...texts.map((text) => element("td", {}, text)));
-    });
-    const facts = [sample, excluded ? `left out: ${excluded}` : type, zone, cluster >= 0 && `cluster ${cluster}`];
-    byId("cell").replaceChildren(
-      element("button", { ariaLabel: "Close", onclick: () => showCell(-1) }, "\u00d7"),
-      element("p", {}, element("b", {}, `Cell ${id}`), ` ${facts.filter(Boolean).join(" \u00b7 ")}`),
-      element("table", {}, ...rows),
-    );
+  function showPicked() {
+    describeCell(pickedCell, squares[rowOf.get(pickedCell?.sample)], () => showCell(-1));
   }
 
   // The address holds the place, so a reload comes back to it.
@@ -144,33 +126,44 @@ loadSquares().then(async (squares) => {
     }, 100);
   }
 
-  function find(text) {
-    const [names, typed] = [DATA.samples.map(({ name }) => name.toLowerCase()), text.trim().toLowerCase()];
-    const tests = [(name) => name === typed, (name) => name.endsWith(`_${typed}`), (name) => name.includes(typed)];
-    const rows = tests.map((test) => [...names.keys()].filter((row) => test(names[row]))).find((some) => some.length);
-    if (!typed) return;
-    if (!rows) return tell(`No sample or core is called ${text}.`, true);
-    // A core's short name is on every slide; the one on this slide is meant.
-    const row = rows.find((each) => DATA.samples[each].scene === stage.scene?.number) ?? rows[0];
-    Object.assign(byId("find"), { value: "" }).blur();
-    shownSample = null;
-    inspector.choose(squares[row][inspector.chosen.column]);
-  }
-
-  byId("sample-names").append(...DATA.samples.map(({ name }) => element("option", { value: name })));
-  byId("find").onchange = ({ target }) => find(target.value);
+  // A marker's squares go together, and the most doubtful marker comes first.
+  const firsts = [...new Set(inspector.flagged.map(({ column }) => column))];
+  const byMarker = inspector.flagged.toSorted((a, b) => firsts.indexOf(a.column) - firsts.indexOf(b.column));
+  inspector.tour = [...byMarker, ...inspector.tour.slice(byMarker.length)];
+  const stepSquares = inspector.step.bind(inspector);
+  inspector.step = (by) => (across.isOpen ? across.step(by) : stepSquares(by));
+  inspector.onFind = () => (shownSample = null);
   byId("marker").append(...DATA.markers.map((name) => element("option", {}, name)));
   byId("marker").onchange = ({ target }) => inspector.choose(squares[inspector.chosen.row][target.selectedIndex]);
   // After a choice with the mouse, N and P must step, and not pick another option.
   addEventListener("change", ({ target }) => target.matches("select:hover") && target.blur());
-  for (const id of ["colouring", "outlines", "filled"]) byId(id).onchange = showKey;
-  byId("marks").onchange = () => stage.goTo(stage.view);
+  for (const control of document.querySelectorAll("#layers :is(input, select)")) {
+    const setting = control.type === "checkbox" ? "checked" : "value";
+    control[setting] = recall(control.id, control[setting]);
+    control.onchange = () => (remember(control.id, control[setting]), showKey(), stage.redraw());
+  }
   byId("zoom-in").onclick = () => stage.zoom(2);
   byId("zoom-out").onclick = () => stage.zoom(0.5);
   byId("zoom-sample").onclick = () => fitSample(inspector.chosen.sample);
   byId("zoom-all").onclick = () => stage.scene.box && stage.fit(stage.scene.box);
-  GATES.addEventListener("change", () => (stage.redraw(true), describeCell()));
-  saveCorrections();
+  const nudge = (x, y) => () => stage.move((x * stage.size[0]) / 4, (y * stage.size[1]) / 4);
+  const onSlide = {
+    ...{ arrowleft: nudge(-1, 0), arrowright: nudge(1, 0), arrowup: nudge(0, -1), arrowdown: nudge(0, 1) },
+    ...{ "+": () => stage.zoom(2), "=": () => stage.zoom(2), "-": () => stage.zoom(0.5) },
+    ...{ x: () => areas.press(LEFT_OUT), k: () => areas.press(KEPT), s: () => areas.nextSuspect() },
+    ...{ escape: () => areas.cancel(), b: () => stage.node.classList.add("bare") },
+  };
+  addEventListener("keydown", (event) => {
+    const key = event.key?.toLowerCase();
+    const act = key === "m" ? () => across.toggle() : !across.isOpen && stage.scene && onSlide[key];
+    const isForText = event.target.matches("select, input:not([type=checkbox])") || event.defaultPrevented;
+    if (!act || isForText || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    act();
+  });
+  for (const name of ["keyup", "blur"]) addEventListener(name, () => stage.node.classList.remove("bare"));
+  GATES.addEventListener("change", () => (stage.redraw(true), showPicked()));
+  saveCorrections(areas);
   showKey();
 
   const place = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
@@ -180,4 +173,6 @@ loadSquares().then(async (squares) => {
   if (isKnown) [shownSample, stage.view] = [last.sample, view];
   await inspector.choose(last ?? inspector.tour[0] ?? squares[0][0]);
   if (isKnown && stage.scene) stage.goTo(view);
+  addEventListener("pagehide", () => remember("across", across.isOpen));
+  if (recall("across", false)) across.toggle(true);
 });

@@ -1,0 +1,97 @@
+"""Areas that are drawn in the viewer are corrections, as gates are."""
+
+import json
+
+import numpy as np
+import pytest
+from shapely import box
+
+import gpu_restore
+from gpu_restore.viewer.server import serving
+from tests.report.helpers import table
+from tests.viewer.helpers import ask, go_to, on_screen, saved, settle, viewer
+
+
+def draw(page, key, corners):
+    stage = page.locator("#stage").bounding_box()
+    page.keyboard.press(key)
+    for i, (x, y) in enumerate(corners):
+        page.mouse.move(stage["x"] + x, stage["y"] + y)
+        if not i:
+            page.mouse.down()
+    page.mouse.up()
+    page.keyboard.press("Escape")
+
+
+def square(low, high):
+    return [(low, low), (high, low), (high, high), (low, high)]
+
+
+def apply(page, results):
+    saved(page)
+    page.click("#apply")
+    page.locator("#told", has_text="are applied").wait_for()
+    settle(page)
+    return gpu_restore.Results(results.path)
+
+
+def test_tissue_is_left_out_taken_back_and_undone_step_by_step(results, browser):
+    with viewer(results, browser) as page:
+        go_to(page, "slide2_B1", "CD45")
+        places = on_screen(page, results.cells("slide2"))
+        inside = [((places > a) & (places < b)).all(axis=1) for a, b in ((250, 420), (300, 360))]
+        draw(page, "x", square(250, 420))
+        draw(page, "k", square(300, 360))
+        assert page.text_content("#apply") == "Apply 2 corrections"
+        for wanted in (inside[0] & ~inside[1], inside[0], inside[0] & False):
+            found = apply(page, results).normalized("slide2")["Excluded"] == "ignored region"
+            assert list(found) == list(wanted)
+            page.keyboard.press("Control+z")
+        assert inside[1].sum() > 3
+
+
+def tissue():
+    cells = table(0).iloc[:2500].copy()
+    y, x = np.divmod(np.arange(len(cells)), 50)
+    return cells.assign(X_centroid=10.0 * x, Y_centroid=10.0 * y)
+
+
+def test_an_area_waits_stays_over_later_runs_and_is_reset(tmp_path):
+    cells, out = tissue(), tmp_path / "out"
+    results = gpu_restore.normalize({"a": cells}, out, report=False)
+    area = {"id": "1", "kind": "Left out", "slide": "a", "sample": "a"}
+    with serving(results) as address:
+        geometry = box(-5, -5, 95, 95).__geo_interface__
+        assert ask(address, "area", area | {"geometry": geometry})[0] == 200
+        assert ask(address, "area", area | {"geometry": geometry, "slide": "../b"})[0] == 409
+    (feature,) = json.loads((out / "viewer-regions/a.geojson").read_text())["features"]
+    assert feature["properties"]["classification"]["name"] == "Left out"
+    with pytest.warns(gpu_restore.InputWarning, match="lacks .* the areas drawn on a"):
+        gpu_restore.export(out, "csv", tmp_path / "cells.csv")
+    again = gpu_restore.normalize({"a": cells, "b": cells}, out, report=False)
+    assert [(again.normalized(s)["Excluded"] == "ignored region").sum() for s in "ab"] == [100, 0]
+    with pytest.warns(gpu_restore.InputWarning, match="corrections are dropped"):
+        reset = gpu_restore.normalize({"a": cells}, out, report=False, reset_corrections=True)
+    assert (reset.normalized()["Excluded"] == "").all()
+    assert list(out.glob("corrections-earlier-*/viewer-regions/a.geojson"))
+
+
+@pytest.mark.parametrize("key", "xk")
+def test_a_suspect_is_decided_with_one_key(browser, key):
+    cells = tissue()
+    blank = (cells["X_centroid"] < 200) & (cells["Y_centroid"] < 200)
+    cells.loc[blank, "CD3"] = 0
+    results = gpu_restore.normalize({"a": cells}, report=False)
+    assert results.regions("a", "suspects")
+    with viewer(results, browser) as page:
+        page.keyboard.press("s")
+        page.keyboard.press(key)
+        assert page.is_hidden("#suspect")
+        after = apply(page, results)
+    assert not after.regions("a", "suspects")
+    left_out = after.normalized()["Excluded"].to_numpy() != ""
+    assert (
+        left_out[blank].all() and left_out.sum() < 1.3 * blank.sum()
+        if key == "x"
+        else not left_out.any()
+    )
