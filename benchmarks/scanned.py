@@ -65,7 +65,10 @@ def cohort(
     with tempfile.TemporaryDirectory() as temporary:
         folder, size = Path(temporary), 2 * CHANNELS * count * side**2
         paths = write_slides(data, folder, codec, count, side)
-        figures = {"pixel_gb": round(size / 1e9, 1), "ratio": size / sum(map(size_of, paths))}
+        figures = {
+            "pixel_gb": round(size / 1e9, 1),
+            "ratio": size / sum(size_of(p) or p.stat().st_size for p in paths),
+        }
         if cold:
             forget(paths)
             figures["cold"] = {"read_seconds": bare_read(paths)}

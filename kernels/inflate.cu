@@ -1,7 +1,7 @@
 // Deflate with zlib's header and checksum (RFC 1950 and 1951), a chunk to a warp.
 //
 // A Huffman code must be read in order, so one lane decodes; speed comes from thousands of warps.
-// The whole warp then adds up the checksum.
+// The whole warp copies the matches, so that their loads wait together, and adds up the checksum.
 #include "chunks.cuh"
 
 constexpr int WARPS = 2;  // in a block
@@ -126,21 +126,37 @@ __device__ __forceinline__ void repeat(Byte* to, unsigned distance, unsigned len
     }
 }
 
-// The number of bytes that it made, or -1.
-__device__ inline int inflate(Bits& bits, Codes& codes, Byte* out, unsigned room) {
-    unsigned at = 0;
-    for (bool is_last = false; !is_last;) {
-        bits.refill();
-        is_last = bits.take(1);
-        const int kind = bits.take(2);
-        if (kind == 0) {  // stored as it is
-            bits.drop(bits.count % 8), bits.refill();
-            unsigned length = bits.take(16);
-            if ((length ^ bits.take(16)) != 0xffff || length > room - at) return -1;
-            while (length--) bits.refill(), out[at++] = bits.take(8);
-            continue;
+struct Match {
+    unsigned at;
+    unsigned short distance, length;
+};
+
+struct Progress {
+    unsigned at;  // the bytes that are decoded, with those of matches that are not copied yet
+    bool is_in_block, is_last;
+};
+
+// Writes literals, and lists matches until there are WARP. Fewer mean the end, and -1 damage.
+__device__ inline int list_matches(Bits& bits, Codes& codes, Progress& so_far, Match* matches,
+                                   Byte* out, unsigned room) {
+    unsigned& at = so_far.at;
+    int listed = 0;
+    for (;;) {
+        if (!so_far.is_in_block) {
+            if (so_far.is_last) return listed;
+            bits.refill();
+            so_far.is_last = bits.take(1);
+            const int kind = bits.take(2);
+            if (kind == 0) {  // stored as it is
+                bits.drop(bits.count % 8), bits.refill();
+                unsigned length = bits.take(16);
+                if ((length ^ bits.take(16)) != 0xffff || length > room - at) return -1;
+                while (length--) bits.refill(), out[at++] = bits.take(8);
+                continue;
+            }
+            if (kind == 3 || !read_codes(bits, codes, kind == 1)) return -1;
+            so_far.is_in_block = true;
         }
-        if (kind == 3 || !read_codes(bits, codes, kind == 1)) return -1;
         for (;;) {
             bits.refill();
             int s = codes.literal.next(bits);
@@ -159,11 +175,27 @@ __device__ inline int inflate(Bits& bits, Codes& codes, Byte* out, unsigned room
             const unsigned distance =
                 s < 2 ? 1 + s : 1 + ((2 + s % 2) << (s / 2 - 1)) + bits.take(s / 2 - 1);
             if (distance > at || length > room - at) return -1;
-            repeat(out + at, distance, length);
+            matches[listed++] = {at, (unsigned short)distance, (unsigned short)length};
             at += length;
+            if (listed == WARP) return listed;
         }
+        so_far.is_in_block = false;
     }
-    return at;
+}
+
+// A match to a lane. One waits while its source reaches beyond the first that is not copied yet.
+__device__ inline void copy_matches(const Match* matches, int listed, Byte* out) {
+    const int lane = threadIdx.x;
+    bool is_waiting = lane < listed;
+    while (const unsigned waiting = __ballot_sync(ALL_LANES, is_waiting)) {
+        const int first = __ffs(waiting) - 1;
+        if (is_waiting) {
+            const Match own = matches[lane];
+            if (lane == first || own.at - own.distance + own.length <= matches[first].at)
+                repeat(out + own.at, own.distance, own.length), is_waiting = false;
+        }
+        __syncwarp();
+    }
 }
 
 // `packed` ends on a whole word. Each chunk has `room` bytes of `plain`.
@@ -171,27 +203,33 @@ extern "C" __global__ void __launch_bounds__(WARP * WARPS)
     decode_deflate(const Byte* __restrict__ packed, const long long* __restrict__ table, int count,
                    Byte* plain, int room, int* failed) {
     __shared__ Codes codes[WARPS];
+    __shared__ Match matches[WARPS][WARP];
     const int lane = threadIdx.x, number = blockIdx.x * WARPS + threadIdx.y;
     if (number >= count) return;
     const Chunk chunk = chunk_of(table, number);
     if (!chunk.length) return;
     Byte* out = plain + (long long)number * room;
-    int size = -1;
-    unsigned checksum = 0;
-    if (lane == 0) {
-        const int skipped = chunk.start % 4;
-        const unsigned* words = reinterpret_cast<const unsigned*>(packed + chunk.start - skipped);
-        Bits bits = {words, 0, unsigned((skipped + chunk.length + 3) / 4), words[0], 0, 0};
-        bits.refill(), bits.drop(8 * skipped), bits.refill();
-        const unsigned method = bits.take(8), flags = bits.take(8);
-        if (method % 16 == 8 && method < 128 && (256 * method + flags) % 31 == 0 && !(flags & 32))
-            size = inflate(bits, codes[threadIdx.y], out, room);
-        bits.drop(bits.count % 8), bits.refill();
-        for (int i = 0; i < 4; ++i) checksum = checksum << 8 | bits.take(8);
-        if (bits.used() > 8 * (skipped + chunk.length)) size = -1;
+    const int skipped = chunk.start % 4;
+    const unsigned* words = reinterpret_cast<const unsigned*>(packed + chunk.start - skipped);
+    Bits bits = {words, 0, unsigned((skipped + chunk.length + 3) / 4), words[0], 0, 0};
+    bits.refill(), bits.drop(8 * skipped), bits.refill();
+    const unsigned method = bits.take(8), flags = bits.take(8);
+    const bool is_zlib = method % 16 == 8 && method < 128 && (256 * method + flags) % 31 == 0;
+    int listed = is_zlib && !(flags & 32) ? WARP : -1;
+    Progress so_far = {0, false, false};
+    while (listed == WARP) {
+        Match* own = matches[threadIdx.y];
+        if (lane == 0) listed = list_matches(bits, codes[threadIdx.y], so_far, own, out, room);
+        __syncwarp();
+        listed = __shfl_sync(ALL_LANES, listed, 0);
+        copy_matches(own, listed, out);
     }
-    __syncwarp();
-    size = __shfl_sync(ALL_LANES, size, 0);
+    // From here, only the first lane's bits and progress count.
+    unsigned checksum = 0;
+    bits.drop(bits.count % 8), bits.refill();
+    for (int i = 0; i < 4; ++i) checksum = checksum << 8 | bits.take(8);
+    const bool is_sound = listed >= 0 && bits.used() <= 8 * (skipped + chunk.length);
+    const int size = __shfl_sync(ALL_LANES, is_sound ? (int)so_far.at : -1, 0);
 
     // Adler-32: the sum of the bytes, and the sum of those sums after each byte.
     unsigned long long sum = 0, of_sums = 0;

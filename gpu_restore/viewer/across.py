@@ -57,14 +57,12 @@ class Across:
         dna, stain = image.read([nuclear_channel(results, slide), channel], window)
         is_own = results.open_labels(slide).read([0], window)[0] == cell  # type: ignore[union-attr]
         # Enlarged first, so that the outline is thin.
-        dna, stain, is_own = (
-            np.kron(plane, np.ones((3, 3), bool)) for plane in (dna, stain, is_own)
-        )
+        dna, stain, is_own = (plane.repeat(3, 0).repeat(3, 1) for plane in (dna, stain, is_own))
         edge = (is_own != np.roll(is_own, 1, 0)) | (is_own != np.roll(is_own, 1, 1))
         # Every sample's gate is equally bright, so that they can be compared.
         return blend(
             [
-                (dna, Look(0, (20, 50, 170), np.nanmin(dna), np.nanmax(dna))),
+                (dna, Look(0, (20, 50, 170), *np.nanpercentile(dna, [0, 100]))),
                 (stain, Look(0, (0, 255, 60), 0, 3 * level)),
                 (edge, Look(0, (255, 255, 255), 0, 1)),
             ]

@@ -90,8 +90,5 @@ def test_a_suspect_is_decided_with_one_key(browser, key):
         after = apply(page, results)
     assert not after.regions("a", "suspects")
     left_out = after.normalized()["Excluded"].to_numpy() != ""
-    assert (
-        left_out[blank].all() and left_out.sum() < 1.3 * blank.sum()
-        if key == "x"
-        else not left_out.any()
-    )
+    assert left_out[blank].all() == left_out.any() == (key == "x")
+    assert left_out.sum() < 1.3 * blank.sum()

@@ -21,7 +21,7 @@ from gpu_restore.steps.screen import Cleaning
 
 
 def apply_gates(given: ResultsFolder) -> list[str]:
-    """Use the gates and the drawn areas that the folder has saved. Returns what the user should know."""
+    """Use the folder's saved gates and drawn areas. Returns what the user should know."""
     # Clusters may differ between backends. But a GPU node's folder may be looked at without one.
     backend = "numpy" if given.info["backend"] == "numpy" else get_backend().name
     with (

@@ -22,7 +22,7 @@ function markTraces(marks, chosen) {
       x: labels.map((label) => label[0]),
       y: labels.map((label) => label[1]),
       text: labels.map((label) => label[2]),
-      textposition: kind === "samples" ? "bottom center" : "top center",
+      textposition: "top center",
       textfont: {
         color: labels.map((label) => (isChosen(label) ? ORANGE : INK)),
         size: labels.map((label) => (isChosen(label) ? 18 : 13)),
