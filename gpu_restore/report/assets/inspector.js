@@ -66,7 +66,7 @@ class Inspector {
     if (UNDO.gesture) UNDO.gesture = false;
     byId("evidence").ariaBusy = true;
     byId("square-name").title = `${square.marker} in ${square.sample.name}`;
-    byId("square-name").textContent = `${square.marker} in ${shortName(square.sample.name, 28)}`;
+    byId("square-name").textContent = `${square.marker} in ${shortName(square.sample.name, 32)}`;
     byId("square-facts").textContent = "";
     this.#showProgress();
     this.#showLevel();
