@@ -145,7 +145,8 @@ class Evidence:
             total = every.sum(axis=1, keepdims=True)
             found += [np.log1p(total) / 4, _share_below(every), 2 * follows[kind]]
             share_of_bin = (_smooth(every) + total / seen.curves.cells) / (self._near + 1)
-            found.append(2 * np.sqrt(share_of_bin))
+            found += [2 * np.sqrt(share_of_bin), self._of_called(every)]
+            found.append(follows[kind] * self._of_called(closest))
             if not kind:
                 found += [_share_below(own_side), _share_below(closest)]
                 found.append(2 * _smooth(closest) / (self._near + 1))
@@ -172,12 +173,19 @@ class Evidence:
 
     def _neighbours(self, around: Surroundings | None) -> list[np.ndarray]:
         if around is None:
-            return [np.zeros(1)] * 7
+            return [np.zeros(1)] * 8
         compared = _compare(around.heights, around.near, self.bins.T.copy())
         is_rim = (around.on_rim > 0.2).astype(np.float32)[None]
         found = [np.ones(1), *(2 * _smooth(each) / (self._near + 0.5) for each in compared)]
         found.append(6 * (self._mean(around.on_rim[None]) - around.on_rim.mean()))
-        return [*found, _share_below(sums_by_bin(self.bins, is_rim)), 2 * self._mean(is_rim)]
+        on_rim = sums_by_bin(self.bins, is_rim)
+        return [*found, _share_below(on_rim), self._of_called(on_rim), 2 * self._mean(is_rim)]
+
+    def _of_called(self, counts: np.ndarray) -> np.ndarray:
+        """How much more of a group there is among the cells above a candidate than among all."""
+        total, cells = counts.sum(axis=1, keepdims=True), self.seen.curves.cells
+        above, called = total - counts.cumsum(axis=1), cells - self.counts.cumsum(axis=1)
+        return 4 * (above - called * total / cells) / (called + FEW / 2)
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         return _smooth(sums_by_bin(self.bins, values)) / (self._near + 0.5)

@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--length", type=float, default=1.0, help="times the usual work")
     options = parser.parse_args()
-    torch.set_num_threads(2)  # always, since the order of sums depends on it
+    torch.set_num_threads(1)  # always, since the order of sums depends on it
     torch.set_flush_denormal(True)
     torch.manual_seed(options.seed)
     steps, trained = max(1, round(STEPS * options.length)), {}

@@ -13,6 +13,7 @@ from training.chance import Random, spread
 from training.gates.biology import Study
 from training.gates.staining import Measured, Staining
 
+_TIE_BREAK = 0.02  # of a candidate's score
 _VISIBLE = 0.55  # the best F1 under which nobody would try to call the true cells
 
 
@@ -137,4 +138,21 @@ def _scores(
     wanted = np.where(is_visible & ~is_gated[places, None], by_type, f1(by_eye))
     false = [above(kind)[0] / (called + 3 + 0.005 * cells) for kind in truth.false_stain]
     true = np.where(is_visible, wanted, np.minimum(wanted, by_type + 0.2))
+    wanted *= 1 - _TIE_BREAK * _off_centre(evidence, truth)
     return np.stack([wanted / wanted.max(axis=1, keepdims=True), true, *false], axis=-1)
+
+
+def _off_centre(evidence: Evidence, truth: Measured) -> np.ndarray:
+    """From 0 to 1: how far a candidate is from a third of the way from negative to positive cells.
+
+    All thresholds in an empty gap call the same cells, so chance would choose among them. This one
+    also holds for a cell that takes up a neighbour's light.
+    """
+    found = np.zeros(evidence.candidates.shape)
+    for row, marker in enumerate(evidence.seen.places):
+        values, is_stained = truth.values[:, marker], truth.is_stained[:, marker]
+        if 0 < is_stained.sum() < len(values):
+            low, high = np.median(values[~is_stained]), np.median(values[is_stained])
+            way = (evidence.candidates[row] - low) / max(high - low, 1e-12)
+            found[row] = np.abs(np.log(3 * way.clip(1e-3))).clip(0, 1)
+    return found

@@ -29,7 +29,7 @@ def fit_scores(
         "last": _random(width, outputs) * 0.2,
         "offset": torch.tensor([-1.0, -1, -4, -4, -4]),
     }
-    importance = torch.tensor([1, 0.3, 0.5, 0.5, 0.5])
+    importance = torch.tensor([1, 0.3, 1.5, 1, 1])
 
     def loss(rows: np.ndarray) -> torch.Tensor:
         found = _score(w, torch.from_numpy(features[rows]).float())

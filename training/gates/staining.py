@@ -105,7 +105,7 @@ class Staining:
             )
         blanks = int(rng.choice([0, 0, 1, 1, 3]) * (is_light or readout == "unmixed"))
         glow = [
-            some(0.6, 0.05, 3) * (rng.random() < (0.3 if blanks else 0.08)),
+            some(0.6, 0.05, 3) * (rng.random() < (0.45 if blanks else 0.08)),
             some(0.4, 0.03, 0.5) * (rng.random() < (0.2 if blanks else 0.05)),
         ]
         gains = rng.choice(
@@ -161,6 +161,12 @@ class Staining:
         """`works` is 1 for a marker's sound stain, and less for a weak or failed one."""
         (count, markers), side = cells.amount.shape, round(len(cells.amount) ** 0.5)
         strength = works * np.exp(rng.normal(0, self.variety[4], markers))
+        is_red = rng.random(count) < spread(rng, 0.005, 0.2)
+        if self.glow[0].any() and rng.random() < 0.6:  # red cells were taken for cells of their own
+            cells = cells._replace(
+                amount=cells.amount * ~is_red[:, None],
+                is_positive=cells.is_positive & ~is_red[:, None],
+            )
         signal = self._spread_out(rng, cells, side) * strength
         drift = rng.normal(0, self.variety[2]) + rng.normal(0, self.variety[3], markers)
         drift = np.minimum(drift, 0.6 * drift + 0.2)  # a core is sooner very clean than very dirty
@@ -169,9 +175,7 @@ class Staining:
             drift -= rng.uniform(0.5, 3) * np.exp(-cells.amount.mean(axis=0) / 0.02)
         level = self.background * np.exp(drift)
         noise, common = self._noise(rng, cells, side)
-        glowing = np.column_stack(
-            [rng.random(count) < spread(rng, 0.005, 0.2), cells.lineage == rng.choice([0, 11, 15])]
-        )
+        glowing = np.column_stack([is_red, cells.lineage == rng.choice([0, 11, 15])])
         glowing = glowing * rng.lognormal(0, rng.uniform(0.1, 0.6), glowing.shape)
         on_rim = np.exp(-(((cells.depth - 1).clip(0) / rng.uniform(1, 4)) ** rng.choice([1, 4])))
         on_rim *= rng.lognormal(0, 0.25, count)
