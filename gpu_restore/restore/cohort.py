@@ -16,7 +16,7 @@ from gpu_restore.restore.curves import interpolate
 from gpu_restore.restore.estimate import own_scores
 from gpu_restore.restore.evidence import BACKGROUND_FEATURES, CANDIDATES, ON_FLOOR, OTSU
 
-_LEEWAY = 0.7  # a candidate this far from the cohort's threshold, in logs, counts a quarter
+_LEEWAY = 0.5  # a candidate this far from the cohort's threshold, in logs, counts a quarter
 MIN_CELLS = 100  # a smaller sample takes its thresholds from the cohort
 DECIDED = ("threshold", "lower", "upper", "share", *network.Scores._fields, "background")
 _AXIS = np.sinh(np.linspace(-2.8, 2.8, 160))[None]  # on which scores are pooled; finest near 0

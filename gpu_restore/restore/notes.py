@@ -14,6 +14,8 @@ _FALSE_STAIN = {
     "leak": "it follows another marker's light: check for bleed-through",
     "rim": "many of its cells lie on the tissue's rim: check whether the edge took up the antibody",
 }
+# Tissue has true stain at its edge too, so the network puts a rim's share low.
+_WEIGHTS = {"glow": 2.5, "leak": 2.5, "rim": 6}
 _NEAR = "many cells lie near the threshold: check that those just above it have their own stain"
 _FLAT = "hardly a cell stands out: check whether the marker is absent, weak or on nearly every cell"
 
@@ -40,7 +42,7 @@ def impossible(markers: list[str], found: np.ndarray, cells: np.ndarray) -> dict
 def doubt_and_note(found: np.ndarray, impossibilities: list[str]) -> tuple[float, str]:
     """Each reason's doubt is about the share of the calls that it puts in question."""
     unsure = (2 - found["of_best"] - found["f1"]) / 1.5
-    reasons = {note: 2.5 * found[name] for name, note in _FALSE_STAIN.items()}
+    reasons = {note: _WEIGHTS[name] * found[name] for name, note in _FALSE_STAIN.items()}
     reasons |= {_NEAR if 0.01 <= found["share"] <= 0.95 else _FLAT: unsure} | dict.fromkeys(
         impossibilities[:1], 9
     )
