@@ -5,7 +5,12 @@ import pytest
 # By reason: each test, with the ids of its cases that fail.
 MISSED = {
     "a wide or counted background with no positive cell is cut in two, mostly marked uncertain": {
-        "test_an_absent_marker_calls_under_one_percent": ["raw", "clipped", "counts", "count means"],
+        "test_an_absent_marker_calls_under_one_percent": [
+            "raw",
+            "clipped",
+            "counts",
+            "count means",
+        ],
         "test_very_wide_backgrounds_that_begin_at_zero": ["0"],
         "test_counts_with_dropouts_are_not_positive": [""],
         "test_chance_clusters_in_a_small_control_are_not_the_background": ["100", "150"],
