@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,10 @@ import psutil
 import gpu_restore
 from benchmarks.common import main
 from benchmarks.processes import mosaic, timed_command
+from benchmarks.simulated_tables import simulate_crowd
+from gpu_restore.simulation.cohort import MAKE_UPS
 from tests.report.browser import chromium
+from tests.viewer.helpers import viewer
 
 # Resolves when the stage has what it needs, after the frame that follows a change.
 _UNTIL = """async (selector) => {
@@ -88,6 +92,25 @@ def in_browser(out: Path) -> dict:
     return figures
 
 
+def marker_view(folder: Path, samples: int = 200) -> dict[str, float]:
+    """From the key to the finished plot, on tables of 5,000 cells and 40 channels."""
+    cells = simulate_crowd(71, MAKE_UPS[1], channels=40)[0]
+    tables = {
+        f"sample{i}": cells.sample(frac=1, replace=True, random_state=i) for i in range(samples)
+    }
+    with warnings.catch_warnings(action="ignore"):
+        results = gpu_restore.normalize(tables, folder, report=False)
+    with chromium(offline=False) as browser, viewer(results, browser) as page:
+        figures = {}
+        for name, key in (("first_s", "m"), ("next_s", "n")):
+            started = time.perf_counter()
+            page.keyboard.press(key)
+            page.evaluate(_UNTIL, "#cohort[aria-busy=false]")
+            figures[name] = round(time.perf_counter() - started, 2)
+            page.wait_for_timeout(2000)
+        return figures
+
+
 def measure(data: Path | None) -> dict:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
@@ -96,7 +119,12 @@ def measure(data: Path | None) -> dict:
         image = mosaic(folder / "slides/slide1.ome.zarr", folder / "a.ome.zarr", (4, 4), places)
         run = timed_command("run", image, out=folder / "out")
         cells = gpu_restore.Results(folder / "out").record("a").cells
-        return {"cells": cells, "run": run, **in_browser(folder / "out")}
+        return {
+            "cells": cells,
+            "run": run,
+            **in_browser(folder / "out"),
+            "marker_view": marker_view(folder / "many"),
+        }
 
 
 if __name__ == "__main__":

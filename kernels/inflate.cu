@@ -114,12 +114,13 @@ __device__ inline bool read_codes(Bits& bits, Codes& codes, bool are_fixed) {
 // Reads only bytes that were there before, so its loads need not wait for its own stores.
 __device__ __forceinline__ void repeat(Byte* to, unsigned distance, unsigned length) {
     const Byte* from = to - distance;
+    const unsigned period = min(distance, length);  // what lies beyond may not be written yet
     unsigned source = 0;
 #pragma unroll 1
     for (unsigned done = 0; done < length; done += 4) {
         Byte four[4];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) four[i] = from[source], source = ++source < distance ? source : 0;
+        for (int i = 0; i < 4; ++i) four[i] = from[source], source = ++source < period ? source : 0;
 #pragma unroll
         for (int i = 0; i < 4; ++i)
             if (done + i < length) to[done + i] = four[i];

@@ -1,5 +1,6 @@
 """Find the full-resolution array of an OME-Zarr 0.4 or 0.5, its axes and its names."""
 
+import os
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -88,7 +89,7 @@ def _array_metadata(node: Node) -> dict[str, Any] | None:
 
 def zarr_scenes(folder: Path) -> list[int]:
     is_zarr = any((folder / mark).is_file() for mark in MARKS)
-    return _scenes(Node(as_utf8(folder.resolve()))) if is_zarr else []
+    return _scenes(Node(as_utf8(os.path.abspath(folder)))) if is_zarr else []  # noqa: PTH100
 
 
 def _scenes(node: Node) -> list[int]:
