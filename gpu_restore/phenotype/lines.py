@@ -43,6 +43,7 @@ def name_by_lines(lines: list[Line], names: list[str], seen: Seen, each: Map) ->
     for line in reversed(lines):
         below = [found[child] for child in children[line]]
         found[line] = _support(line, below, by_marker, doubts)
+    by_marker.clear()  # in a sample of millions of cells, these arrays set the peak of memory
     totals = np.stack([found[line].total for line in lines]).T
     for parent, rivals in children.items():
         if len(parent) > 1 and parent[-1].signs and sum(bool(c[-1].signs) for c in rivals) > 1:
@@ -50,7 +51,9 @@ def name_by_lines(lines: list[Line], names: list[str], seen: Seen, each: Map) ->
                 totals[:, lines.index(child)] += found[child].leeway / 2
     paths = ([ROOT, *(rule.name for rule in line)] for line in lines)
     rules = [Rule(path[-2], path[-1], frozenset([i])) for i, path in enumerate(paths)]
-    codes = deepest(rules, names, totals.clip(0, out=totals) * _AS_STRENGTH, each)
+    totals *= _AS_STRENGTH
+    codes = deepest(rules, names, totals.clip(0, out=totals), each)
+    del totals
 
     # A cell may yet be of any type that it would have with its thresholds moved by their leeway.
     may_be = np.zeros((len(names), len(codes)), bool)
@@ -61,6 +64,7 @@ def name_by_lines(lines: list[Line], names: list[str], seen: Seen, each: Map) ->
         for child in children[line]:
             is_open = is_open & (found[child].total <= found[child].leeway)
         may_be[names.index(line[-1].name if line else UNKNOWN)] |= is_open
+    found.clear()
     return most_alike(signals, own, codes, may_be, each)
 
 
