@@ -14,9 +14,7 @@ from gpu_restore.phenotype.rules import ROOT, UNKNOWN, Line, Rule, deepest
 from gpu_restore.restore.curves import ramp
 
 _NONE = -3.0  # the support of a cell at the background
-_LEEWAY = (
-    1.5  # how far an automatic threshold may be off, before its doubt is added; a gate has none
-)
+_LEEWAY = 1.5  # how far an automatic threshold may be off, besides its doubt; a gate has none
 _FEW = 10  # cells
 _AS_STRENGTH = 0.1  # so that only the brightest support is too strong for a rival to outweigh
 
@@ -40,32 +38,43 @@ def name_by_lines(lines: list[Line], names: list[str], seen: Seen, each: Map) ->
 
     by_marker, found = list(each(weigh, range(len(doubts)))), dict[Line, _Support]()
     children = {line: [c for c in lines if c[:-1] == line] for line in [(), *lines]}
-    for line in reversed(lines):
-        below = [found[child] for child in children[line]]
-        found[line] = _support(line, below, by_marker, doubts)
-    by_marker.clear()  # in a sample of millions of cells, these arrays set the peak of memory
-    totals = np.stack([found[line].total for line in lines]).T
+    # In a sample of millions of cells these arrays set the peak of memory, so none is held twice.
+    totals = np.empty((len(lines), len(signals)), np.float32)
+    for line, total in zip(lines[::-1], totals[::-1], strict=True):
+        support = _support(line, [found[child] for child in children[line]], by_marker, doubts)
+        total[:] = support.total
+        upward = total if support.upward is support.total else support.upward
+        found[line] = support._replace(total=total, upward=upward)
+    by_marker.clear()
+    may_be = _open_types(lines, children, found, names)
     for parent, rivals in children.items():
         if len(parent) > 1 and parent[-1].signs and sum(bool(c[-1].signs) for c in rivals) > 1:
             for child in rivals:  # a T cell is more likely a dim CD4 or CD8 one than neither
-                totals[:, lines.index(child)] += found[child].leeway / 2
+                totals[lines.index(child)] += found[child].leeway / 2
     paths = ([ROOT, *(rule.name for rule in line)] for line in lines)
     rules = [Rule(path[-2], path[-1], frozenset([i])) for i, path in enumerate(paths)]
     totals *= _AS_STRENGTH
-    codes = deepest(rules, names, totals.clip(0, out=totals), each)
-    del totals
+    codes = deepest(rules, names, totals.clip(0, out=totals).T, each)
+    return most_alike(signals, own, codes, may_be, each)
 
-    # A cell may yet be of any type that it would have with its thresholds moved by their leeway.
-    may_be = np.zeros((len(names), len(codes)), bool)
-    is_within: dict[Line, np.ndarray] = {(): np.ones(len(codes), bool)}
+
+def _open_types(
+    lines: list[Line],
+    children: dict[Line, list[Line]],
+    found: dict[Line, _Support],
+    names: list[str],
+) -> np.ndarray:
+    """Types by cells: those that a cell would have with its thresholds moved by their leeway."""
+    cells = len(found[lines[0]].total)
+    may_be = np.zeros((len(names), cells), bool)
+    is_within: dict[Line, np.ndarray] = {(): np.ones(cells, bool)}
     for line in lines:
         is_within[line] = is_within[line[:-1]] & (found[line].total > -found[line].leeway)
     for line, is_open in is_within.items():
         for child in children[line]:
             is_open = is_open & (found[child].total <= found[child].leeway)
         may_be[names.index(line[-1].name if line else UNKNOWN)] |= is_open
-    found.clear()
-    return most_alike(signals, own, codes, may_be, each)
+    return may_be
 
 
 def _support(
