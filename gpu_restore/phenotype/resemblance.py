@@ -12,7 +12,6 @@ from gpu_restore.window import blocks
 _BLOCK = 1 << 14  # cells
 _NOISE = 0.3  # of the threshold's signal: differences below this say little
 _SHRINKAGE = 0.2  # of the markers' correlations, which a small sample knows badly
-_STAY = 1.0  # the log of the odds that a cell needs to change its type
 _SPILT = 0.3  # of the part of a positive signal that a brighter neighbour might explain
 
 
@@ -40,7 +39,7 @@ def most_alike(
 
     def choose(some: slice) -> np.ndarray:
         is_own = codes[some] == kinds
-        odds = weights @ features(some).T + base[:, None] + _STAY * is_own
+        odds = weights @ features(some).T + base[:, None]
         return np.where(may_be[:, some] | is_own, odds, -np.inf).argmax(axis=0)
 
     return np.concatenate([*each(choose, parts)]).astype(codes.dtype)
