@@ -35,8 +35,8 @@ test-install: .venv/installed-dev
 
 # Exports, read by the real tools. scimap pins NumPy 1 and Zarr 2, so it gets a Python 3.11 of its own.
 test-consumers:
-	$(PYTHON) -m venv .venv-scverse
-	.venv-scverse/bin/pip install --quiet -e . pytest scanpy spatialdata squidpy "setuptools<81"
+	$(NEWEST_PYTHON) -m venv .venv-scverse
+	.venv-scverse/bin/pip install --quiet -e . pytest scanpy spatialdata "squidpy>=1.8.2" "setuptools<81"
 	python3.11 -m venv .venv-scimap
 	.venv-scimap/bin/pip install --quiet scimap==2.3.6 "numcodecs<0.16" "setuptools<81"
 	SCIMAP_PYTHON=$(CURDIR)/.venv-scimap/bin/python .venv-scverse/bin/pytest tests/exports/test_consumers.py

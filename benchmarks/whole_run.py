@@ -20,7 +20,7 @@ from gpu_restore.tools.bench import read_floor
 
 PANDAS = "import sys, pandas; pandas.read_parquet(sys.argv[1]).to_parquet(sys.argv[2])"
 EXPORTS = {"h5ad": "a.h5ad", "csv": "a.csv", "geojson": "outlines", "ome-zarr": "images"}
-NODE_CORES, SAMPLES_A_SECOND = 16, 100
+SAMPLES_A_SECOND = 100
 
 
 def fresh(*arguments: object, out: Path, repeats: int = 3) -> dict:
@@ -86,23 +86,15 @@ def large_slide(folder: Path) -> dict:
     ways = ("--keep-artefacts", "--no-levelling"), ()
     in_turn = [[fresh("run", image, *way, out=out, repeats=1) for way in ways] for _ in range(3)]
     unmended, ours = map(median_run, zip(*in_turn, strict=True))
-    stages, reading = (
-        gpu_restore.Results(out).record("slide1").image.timings,
-        read_floor(open_image(image)),
-    )
+    reading = read_floor(open_image(image))
     figures = {"run": ours, "read_floor_s": reading, "mending_ratio": ratio(ours, unmended)}
     if shutil.which("py-spy"):
         cpu, held = ours["cpu_seconds"], _holding_the_gil(image, folder)
         # Whatever leaves the second core idle is serial, whether or not it holds the GIL.
         serial = max(held, 2 * ours["seconds"] - cpu)
-        on_the_gpu = 2 * (stages["label"] + stages["measure"] - reading)
         figures |= {
             "gil_share": round(held / cpu, 3),
             "serial_or_gil_share": round(serial / cpu, 3),
-            "estimate_16_cores_s": round(serial + (cpu - serial) / NODE_CORES, 1),
-            "estimate_16_cores_and_gpu_s": round(
-                serial + (cpu - serial - on_the_gpu) / NODE_CORES, 1
-            ),
         }
     tenfold = mosaic(image, folder / "ten.ome.zarr", (2, 5), list(product(range(2), range(5))))
     larger = fresh("run", tenfold, out=out, repeats=1)
