@@ -39,12 +39,14 @@ def segment_tile(
     ringed = core.widen(recipe.expand)
     drawn = ringed.widen(recipe.span).clip(window)
     if wide := recipe.wide:
-        large = _draw(pixels, window, drawn, wide, backend)
-        ringed = drawn = drawn.widen(wide.span).clip(window)
-    found = _draw(pixels, window, ringed, recipe, backend, drawn)
-    if wide and found and large:
-        found = _with_large(found, large, recipe, backend)
-    if not (found := found or (large if wide else None)):
+        # The large nuclei that touch those small ones count too, and so all that lies under them.
+        near, drawn = drawn, drawn.widen(wide.span).clip(window)
+        large = _draw(pixels, window, near, drawn, wide, backend)
+        small = _draw(pixels, window, drawn, drawn, recipe, backend)
+        found = _with_large(small, large, recipe, backend) if small and large else small or large
+    else:
+        found = _draw(pixels, window, ringed, drawn, recipe, backend)
+    if not found:
         return TileCells(xp.zeros(core.shape, xp.uint32), xp.zeros(0, xp.int64))
     firsts = ops.keep_largest(found.nuclei, found.total, recipe.least_area)
     codes, kept = ops.ring(found.nuclei, core.relative_to(drawn), recipe.expand, found.total)
@@ -68,14 +70,9 @@ class _Drawn(NamedTuple):
 
 
 def _draw(
-    pixels: Array,
-    window: Window,
-    wanted: Window,
-    recipe: Recipe,
-    backend: Backend,
-    drawn: Window | None = None,
+    pixels: Array, window: Window, wanted: Window, drawn: Window, recipe: Recipe, backend: Backend
 ) -> _Drawn | None:
-    """The nuclei that touch `wanted`, over `drawn` or as far as they reach. None on glass."""
+    """The nuclei that touch `wanted`, as labels over `drawn`. None on glass."""
     if recipe.gain == 0:
         return None
     device, ops = backend.device, backend.segment
@@ -86,7 +83,6 @@ def _draw(
         return None
     maps = _maps(image, tissue, backend)
     basins, count = ops.watershed(ops.vote(maps), device.to_device(tissue), LEAST_PEAK)
-    drawn = drawn or wanted.widen(recipe.span).clip(window)
     at = [*map(device.to_device, places(drawn, area, recipe))]
     return _Drawn(ops.draw(maps, basins, *at), count, maps[3], at)
 

@@ -1,5 +1,6 @@
 """A marker's values in one sample, in a few hundred bytes whatever the number of cells."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -76,6 +77,11 @@ def kept_ranks(cells: int) -> np.ndarray:
     tail = _TAIL_GROWTH ** np.arange(np.log(reach) / np.log(_TAIL_GROWTH))
     ranks = np.concatenate([even, cells - 1 - tail, tail[::4]]).clip(0, cells - 1)
     return np.unique(np.rint(ranks).astype(np.int64))
+
+
+def rank_steps(found: Iterable[Distribution]) -> dict[int, list[int]]:
+    """By number of cells: the gaps between its `kept_ranks`, as the page adds them up."""
+    return {d.cells: np.diff(kept_ranks(d.cells), prepend=0).tolist() for d in found}
 
 
 def density(x: np.ndarray, y: np.ndarray, control: np.ndarray, side: int) -> dict[str, Any]:

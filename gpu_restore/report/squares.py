@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.backends.protocol import Map
-from gpu_restore.report.distributions import Distribution, density, kept_ranks
+from gpu_restore.report.distributions import Distribution, density, rank_steps
 from gpu_restore.report.packing import number, pack
 from gpu_restore.restore import Border
 
@@ -59,7 +59,7 @@ def sample_row(
     made = each(lambda m: Distribution.of(values[m], rows[m]["threshold"]), values)
     found = dict(zip(values, made, strict=True))
     known = {marker: d for marker, d in found.items() if d is not None}
-    ranks = {d.cells: np.diff(kept_ranks(d.cells), prepend=0).tolist() for d in known.values()}
+    ranks = rank_steps(known.values())
     squares = [square_facts(rows[m]) | (known[m].content() if m in known else {}) for m in values]
     plots = _plots(values, known, pairs, detail, each)
     return {

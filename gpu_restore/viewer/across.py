@@ -8,7 +8,7 @@ from gpu_restore.io.images.image import Image
 from gpu_restore.io.results.called import Coded, nuclear_channel
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.tables.cell_files import CENTROID, open_stored, rows_by_index
-from gpu_restore.report.distributions import Distribution, kept_ranks
+from gpu_restore.report.distributions import Distribution, rank_steps
 from gpu_restore.report.packing import pack
 from gpu_restore.viewer.pixels import Look, blend
 from gpu_restore.window import Window
@@ -38,7 +38,7 @@ class Across:
     def distributions(self) -> dict[str, Any]:
         """As a row of the report has them, but with a square for each sample."""
         found = [Distribution.of(self.cells[s][1], level) for s, level in self.levels.items()]
-        ranks = {d.cells: np.diff(kept_ranks(d.cells), prepend=0).tolist() for d in found if d}
+        ranks = rank_steps(filter(None, found))
         return {"packed": pack({"ranks": ranks, "squares": [d and d.content() for d in found]})}
 
     def picture(self, sample: str, image: Image, level: float, is_above: bool) -> bytes | None:

@@ -96,6 +96,16 @@ def test_the_tables_are_counts_of_the_cells(study):
         assert row.median_scaled == pytest.approx(scaled[row.marker][own].median())
 
 
+def test_without_neighbours_positivity_is_exactly_the_plain_calls(study):
+    table = study.cells().drop(columns=["X_centroid", "Y_centroid"])
+    results = gpu_restore.normalize(table, clusters=0, report=False)
+    cells, rows = results.normalized(), results.positivity()
+    assert len(rows) > 60
+    for row in rows.itertuples():
+        own = (cells["Sample"] == row.sample) & (cells["CellType"] == row.cell_type)
+        assert row.positive_fraction == pytest.approx((cells[row.marker][own] > 1).mean())
+
+
 def test_rolled_up_by_a_column(study):
     cells = study.normalized(metadata=True)
     pooled = study.cell_types(by="biopsy").set_index(["biopsy", "cell_type"])
