@@ -31,7 +31,7 @@ def write_graph(network: Network) -> None:
     for index, layer in enumerate(layers):
         if layer.join >= 0:
             image = _joined(graph, image, len(layers[index - 1].bias), outputs[layer.join])
-        image = _convolved(graph, image, layer)
+        image = (_convolved if index else _convolved_in_pairs)(graph, image, layer)
         outputs.append(image)
     ends = (
         [helper.make_tensor_value_info(name, TensorProto.UINT8, [1, None, None, channels])]
@@ -55,6 +55,24 @@ def _convolved(graph: _Graph, image: str, layer: Layer) -> str:
         pads=[layer.weights.shape[-1] // 2] * 4,
     )
     return graph.step("Transpose", made, perm=[0, 2, 3, 1])
+
+
+def _convolved_in_pairs(graph: _Graph, image: str, layer: Layer) -> str:
+    """The same bytes, with each two neighbouring pixels taken as one that has twice the channels.
+
+    The runtime's fast kernels need eight channels, and the first layer has four.
+    """
+    count, channels, _, _ = layer.weights.shape
+    weights = np.zeros((2, count, channels, 3, 6), np.int8)
+    weights[0, ..., 1:4] = weights[1, ..., 2:5] = layer.weights
+    weights = weights.reshape(2 * count, channels, 3, 3, 2).transpose(0, 4, 1, 2, 3)
+    paired = layer._replace(
+        weights=weights.reshape(2 * count, 2 * channels, 3, 3),
+        bias=np.tile(layer.bias, 2),
+        shift=np.tile(layer.shift, 2),
+    )
+    pairs = graph.step("Reshape", image, np.array([0, 0, -1, 2 * channels]))
+    return graph.step("Reshape", _convolved(graph, pairs, paired), np.array([0, 0, -1, count]))
 
 
 def _joined(graph: _Graph, coarse: str, channels: int, fine: str) -> str:
