@@ -4,12 +4,9 @@ import numpy as np
 from numba import njit
 
 from gpu_restore.backends.compiled import CAN_CACHE
-from gpu_restore.backends.protocol import Map
-from gpu_restore.window import blocks
 
 _LARGEST_MAP = 4096  # squares along a side
 _FARTHEST = 6.0  # squares of three cells, beyond which a cell is no neighbour
-_BLOCK = 1 << 16
 _MOST_TRIED = 1000  # in a column of squares, lest cells that are piled on one place take hours
 
 
@@ -48,30 +45,38 @@ def squares_of(xy: np.ndarray, cells: float) -> tuple[np.ndarray, np.ndarray, fl
     return ((xy - corner) / side).astype(np.intp), corner, side
 
 
-def nearest(
-    xy: np.ndarray, rows: np.ndarray, count: int, reach: float = np.inf, each: Map = map
-) -> np.ndarray | None:
-    """The rows of so many nearest cells of each of `rows`; its own row for any that it lacks.
+class Neighbours:
+    """A sample's cells, sorted into squares so that their neighbours are quick to find."""
 
-    Only cells within `reach`, and within some dozen cells' widths, count. None if hardly a cell
-    has a place of its own.
-    """
-    placed = np.flatnonzero(is_placed(xy))
-    if len(placed) <= count or not np.ptp(places := xy.take(placed, axis=0), axis=0).any():
-        return None
-    squares, corner, side = squares_of(places, 3)
-    shape = squares.max(axis=0) + 1
-    numbers = squares[:, 0] * shape[1] + squares[:, 1]
-    starts = np.cumsum(np.bincount(numbers + 1, minlength=shape.prod() + 1))
-    order, near = _by_square(numbers, starts), np.repeat(rows[:, None], count, axis=1)
-    grid = (places[order] - corner) / side, placed[order], starts, shape
+    def __init__(self, xy: np.ndarray, placed: np.ndarray) -> None:
+        squares, self._corner, self._side = squares_of(places := xy.take(placed, axis=0), 3)
+        shape = np.array([along.max() + 1 for along in squares.T])
+        numbers = squares[:, 0] * shape[1] + squares[:, 1]
+        starts = np.cumsum(np.bincount(numbers + 1, minlength=shape.prod() + 1))
+        order = _by_square(numbers, starts)
+        self.rows, self._xy = placed[order], xy  # those with a place, square by square
+        self._sorted = self._in_squares(places.take(order, axis=0)), self.rows, starts, shape
 
-    def look_up(some: slice) -> None:
-        asked = (xy[rows[some]] - corner) / side
-        _find_nearest(asked, rows[some], *grid, min(reach / side, _FARTHEST), near[some])
+    @classmethod
+    def of(cls, xy: np.ndarray, fewest: int) -> "Neighbours | None":
+        """None if fewer cells have a place, or if all have the same."""
+        if len(placed := np.flatnonzero(is_placed(xy))) < fewest:
+            return None
+        is_spread = any(np.ptp(along[placed]) for along in xy.T)
+        return cls(xy, placed) if is_spread else None
 
-    list(each(look_up, blocks(len(rows), _BLOCK)))
-    return near
+    def nearest(self, rows: np.ndarray, count: int, reach: float = np.inf) -> np.ndarray:
+        """The rows of so many nearest cells of each of `rows`; its own row for any that it lacks.
+
+        Only cells within `reach`, and within some dozen cells' widths, count.
+        """
+        near, asked = np.repeat(rows[:, None], count, axis=1), self._xy.take(rows, axis=0)
+        reach = min(reach / self._side, _FARTHEST)
+        _find_nearest(self._in_squares(asked), rows, *self._sorted, reach, near)
+        return near
+
+    def _in_squares(self, xy: np.ndarray) -> np.ndarray:
+        return (xy - self._corner) / self._side
 
 
 @njit(nogil=True, cache=CAN_CACHE)

@@ -21,3 +21,9 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, megabytes << 20)
         # Each arena keeps memory of its own, and by default nearly every thread gets one.
         ctypes.CDLL(None).mallopt(_ARENA_MAX, min(os.cpu_count() or 1, _MOST_ARENAS))
+
+
+def hand_back_memory() -> None:
+    """After a slide's last tile. Its cells need large arrays, which cannot reuse what was kept."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -142,7 +142,9 @@ def prefix_samples(batch: Batch, slide: str) -> None:
 def load_table(slide: TableSlide) -> tuple[Batch, list[str]]:
     """The whole table in our layout, and the samples that it names."""
     frame = slide.table.read()
-    table = pa.table([pa.Array.from_pandas(frame[name]) for name in frame], names=list(frame))
+    # NaN stays NaN among floats, which saves a pass over them.
+    columns = [pa.array(own, from_pandas=own.dtype != float) for _, own in frame.items()]
+    table = pa.table(columns, names=list(frame))
     if slide.file and slide.table.fingerprint() != slide.fingerprint:
         raise InputError(f"{slide.table.source} changed while it was read; run again.")
     renamed = renamed_columns(slide.table.channels, slide.channels)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.backends.protocol import Map
+from gpu_restore.calls import in_float32
 from gpu_restore.markers.lineages import habits_of
 from gpu_restore.phenotype.built_in import is_parenchymal
 from gpu_restore.phenotype.evidence import OverNucleus, Seen, own_percent, touching
@@ -70,13 +71,14 @@ class Naming:
         over_nucleus: OverNucleus | None = None,
         each: Map = map,
     ) -> Named:
-        """The first four arrays go by `markers`."""
+        """The first four arrays go by `markers`. `over_nucleus` is emptied, to free its memory."""
+        normalized = in_float32(normalized)
         near, own = touching(xy, each), np.empty(normalized.shape, np.uint8, order="F")
-        floors = np.nan_to_num(backgrounds / thresholds, nan=0.5).clip(0, 0.9)
+        floors = np.nan_to_num(backgrounds / thresholds, nan=0.5).clip(0, 0.9).astype(np.float32)
 
         def look(m: int) -> bool:
-            means = (over_nucleus or {}).get(markers[m])
-            inner = None if means is None else means / thresholds[m]
+            means = (over_nucleus or {}).pop(markers[m], None)
+            inner = None if means is None else means / np.float32(thresholds[m])
             around = None if habits_of(markers[m]).is_nuclear else near  # nuclei do not touch
             own[:, m] = own_percent(normalized[:, m], floors[m], around, inner)
             return bool(np.isfinite(normalized[:, m]).any())
@@ -85,9 +87,13 @@ class Naming:
         lines = self._lines(gated)
         columns = [gated[marker] for marker in self.markers if marker in gated]
         signals = np.empty((len(normalized), len(columns)), np.float32, order="F")
-        for signal, m in zip(signals.T, columns, strict=True):
-            signal[:] = ((normalized[:, m] - floors[m]) / (1 - floors[m])).clip(-1e9, 1e9)
-            signal[np.isinf(normalized[:, m])] = np.nan
+
+        def above_floor(place: int) -> None:
+            values, floor = normalized[:, columns[place]], floors[columns[place]]
+            signals[:, place] = (values.clip(-1e9, 1e9) - floor) / (1 - floor)
+            signals[np.isinf(values), place] = np.nan
+
+        list(each(above_floor, range(len(columns))))
         # A threshold below the background is passed by negative cells, so that says little.
         trusts = (1 - np.nan_to_num(doubts) / 2) / np.fmax(backgrounds / thresholds, 1)
         codes = self._codes(

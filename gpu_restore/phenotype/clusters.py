@@ -10,6 +10,7 @@ from gpu_restore.backends.protocol import Map
 from gpu_restore.window import blocks
 
 NO_CLUSTER = -1  # a cell without a single marker value
+_CELLS_EACH = 3000  # for each cluster
 _DONORS = 1000  # cells that may lend a value for a missing marker
 _BATCH = 1 << 14  # cells assigned at once: small enough to stay in the cache
 
@@ -28,7 +29,8 @@ def fit_clusters(
     values = values[np.isfinite(values).any(axis=1)]
     if k == 0 or not len(values):
         return Model(np.empty((0, values.shape[1])), "none")
-    points = _fill_gaps(_logged(values), seed)
+    # More cells than these would hardly move a centre.
+    points = _fill_gaps(_logged(values[:: 1 + len(values) // (_CELLS_EACH * max(k, 10))]), seed)
     centres, engine = backend.kmeans.fit(points, _distinct_rows(points, k), seed, each=each)
     model = Model(np.asarray(centres, np.float64), engine)
     sizes = np.bincount(assign_clusters(model, values), minlength=len(centres))

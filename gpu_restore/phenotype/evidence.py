@@ -1,13 +1,14 @@
 """How much of a positive call is the cell's own, and how much is a touching cell's light."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
+from gpu_restore.backends.compiled import CAN_CACHE
 from gpu_restore.backends.protocol import Map
 from gpu_restore.calls import is_positive
-from gpu_restore.positions import is_placed, nearest, some_cells
+from gpu_restore.positions import Neighbours, some_cells
 from gpu_restore.restore.curves import ramp
 from gpu_restore.window import blocks
 
@@ -18,7 +19,7 @@ _FEW = 10  # cells that are the least to learn anything from
 _LEAST_OWN = 0.25  # a signal under this share of a touching cell's is taken for that cell's light
 
 # The cells' means over the nucleus, for the markers that have them and are judged elsewhere.
-OverNucleus = Mapping[str, np.ndarray]
+OverNucleus = dict[str, np.ndarray]
 
 
 def own_percent(
@@ -39,13 +40,22 @@ def own_percent(
     for some in blocks(len(rows), _BLOCK):  # so that a large sample needs little room
         share = np.ones(some.stop - some.start)
         if near is not None:
-            around = np.fmax.reduce(normalized[near.take(rows[some], axis=1)]) - floor
-            share = signal[some] / np.fmax(signal[some], around)
+            around = _brightest_around(normalized, near, rows[some]) - floor
+            share = signal[some] / around
         if inside is not None and typical > 0.3:
             by_pixels = ramp(inside[some] / typical, 0.4, 0.9)
             share = np.where(np.isnan(by_pixels), share, (share + by_pixels) / 2)
         percent[rows[some]] = np.where(share > _LEAST_OWN, np.rint(100 * share), 0)
     return percent
+
+
+@njit(nogil=True, cache=CAN_CACHE)
+def _brightest_around(values: np.ndarray, near: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    found = values[rows]
+    for place, row in enumerate(rows):
+        for other in near[row]:
+            found[place] = values[other] if values[other] > found[place] else found[place]
+    return found
 
 
 class Seen(NamedTuple):
@@ -69,12 +79,15 @@ def _bright(signal: np.ndarray, floor: float) -> float:
 
 
 def touching(xy: np.ndarray | None, each: Map = map) -> np.ndarray | None:
-    """Neighbours by cells: the rows of those that each touches; its own for any that it lacks."""
-    if xy is None or np.count_nonzero(is_placed(xy)) < _FEW:
+    """For each cell, the rows of those that it touches; its own for any that it lacks."""
+    if xy is None or not (grid := Neighbours.of(xy, _FEW)):
         return None
     asked = some_cells(xy, _SOME)
-    if (closest := nearest(xy, asked, 1)) is None:
-        return None
-    reach = _TOUCHING * np.median(np.hypot(*(xy[closest[:, 0]] - xy[asked]).T))
-    near = nearest(xy, np.arange(len(xy), dtype=np.uint32), _NEIGHBOURS, reach, each)
-    return None if near is None else near.T
+    reach = _TOUCHING * np.median(np.hypot(*(xy[grid.nearest(asked, 1)[:, 0]] - xy[asked]).T))
+    near = np.arange(len(xy), dtype=np.uint32)[:, None].repeat(_NEIGHBOURS, axis=1)
+
+    def look_up(some: slice) -> None:  # in the grid's order, so that neighbours are in the cache
+        near[grid.rows[some]] = grid.nearest(grid.rows[some], _NEIGHBOURS, reach)
+
+    list(each(look_up, blocks(len(grid.rows), _BLOCK)))
+    return near

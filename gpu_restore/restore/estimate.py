@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.backends import Backend
-from gpu_restore.positions import glass_around, nearest
+from gpu_restore.positions import Neighbours, glass_around
 from gpu_restore.restore import network
 from gpu_restore.restore.controls import Border, find_splits
 from gpu_restore.restore.curves import FEW, Curves
@@ -142,7 +142,8 @@ def _look(
 ) -> Looked:
     blanks = np.empty((len(rows), 0)) if sample.blanks is None else sample.blanks[rows]
     around = None
-    if sample.xy is not None and (near := nearest(sample.xy, rows, _NEIGHBOURS)) is not None:
+    if sample.xy is not None and (grid := Neighbours.of(sample.xy, _NEIGHBOURS + 1)):
+        near = grid.nearest(rows, _NEIGHBOURS)
         needed, near = np.unique(np.column_stack([rows, near]), return_inverse=True)
         above = sample.values[needed][:, seen.places] - seen.level.T
         heights = (above / seen.height.T).astype(np.float32, "C")

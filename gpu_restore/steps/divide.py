@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.backends.protocol import Map
-from gpu_restore.calls import is_positive
+from gpu_restore.calls import in_float32, is_positive
 from gpu_restore.executor.executor import Executor
 from gpu_restore.io.tables.cell_files import (
     GROUP_ROWS,
@@ -99,17 +99,11 @@ class Divided:
     ) -> Iterable[Batch]:
         """The normalized table; with clusters and `types` if it is given the `calls` of `count`."""
         cells, ids = self.cells, read_column(self.cells.table, "CellID")
-        samples, levellings = cells.sample_index(), [*map(cells.levellings.get, cells.samples)]
+        samples = cells.sample_index()
         xy = read_positions(cells.table) if cells.levellings else None
-        # A cell in no sample has the index -1, which picks the row that is appended here.
-        thresholds = np.vstack([self.thresholds, np.full(len(self.markers), np.nan)])
 
         def make(rows: slice) -> Batch:
-            values = cells.values(cells.markers, np.arange(rows.start, rows.stop))
-            if xy is not None:
-                level_cells(levellings, samples[rows], cells.markers, values, xy[rows])
-            values = cells.in_columns(self.markers, values)
-            values /= thresholds.T.take(samples[rows], axis=1).T
+            values = self._divided(np.arange(rows.start, rows.stop), samples, xy)
             batch = {"CellID": ids[rows], "Sample": text(cells.samples, samples[rows])}
             batch |= {marker: numbers(values[:, i]) for i, marker in enumerate(self.markers)}
             excluded = {"Excluded": text(REASONS, cells.reasons[rows])}
@@ -123,14 +117,31 @@ class Divided:
 
     def _normalized(self, each: Map) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
         """The rows, values and positions of each sample's usable cells."""
-        cells = self.cells
-        usable = cells.by_sample(cells.reasons, cells.markers, each)
-        for thresholds, (sample, rows, values, xy) in zip(self.thresholds, usable, strict=True):
-            if xy is not None and sample in cells.levellings:
-                cells.levellings[sample].apply(cells.markers, values, xy)
-            values = cells.in_columns(self.markers, values)
-            values /= thresholds
-            yield rows, values, xy
+        samples, xy = self.cells.sample_index(), read_positions(self.cells.table)
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            values = np.empty((len(rows), len(self.markers)), np.float32, order="F")
+
+            def fill(some: slice) -> None:
+                values[some] = in_float32(self._divided(rows[some], samples, xy))
+
+            list(each(fill, blocks(len(rows), GROUP_ROWS)))
+            return values
+
+        return (found[1:] for found in self.cells.by_sample(self.cells.reasons, read, xy))
+
+    def _divided(self, rows: np.ndarray, samples: np.ndarray, xy: np.ndarray | None) -> np.ndarray:
+        """Those rows by the cohort's markers. `samples` and `xy` are of all the slide's cells."""
+        cells, own = self.cells, samples[rows]
+        values = cells.values(cells.markers, rows)
+        if xy is not None and cells.levellings:
+            levellings = [*map(cells.levellings.get, cells.samples)]
+            level_cells(levellings, own, cells.markers, values, xy[rows])
+        values = cells.in_columns(self.markers, values)
+        # A cell in no sample has the index -1, which picks the row that is appended here.
+        thresholds = np.vstack([self.thresholds, np.full(len(self.markers), np.nan)])
+        values /= thresholds[own[0]] if len(own) and np.ptp(own) == 0 else thresholds.T[:, own].T
+        return values
 
 
 def divide(slides: list[SlideCells], thresholds: pd.DataFrame) -> list[Divided]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +101,8 @@ class Screen:
             # A core that came off whole can be told only by the rest of its slide.
             ratios = dna_ratios(slide.values(dna, np.flatnonzero(reasons == 0), each).T, each)
         is_suspect, names = np.zeros(len(reasons), bool), [channel.name for channel in channels]
-        for sample, rows, values, xy in slide.by_sample(reasons, names, each):
+        read = partial(slide.values, names, each=each)
+        for sample, rows, values, xy in slide.by_sample(reasons, read, read_positions(slide.table)):
             some = values[:: 1 + len(rows) // _LOOK, markers]
             if not found.warnings and (note := scale_warning(some, slide.markers)):
                 found.warnings.append(note)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from gpu_restore.io.tables.cell_files import (
     by_group,
     column_names,
     index_in,
-    read_positions,
     read_text,
     read_values,
     rows_by_index,
@@ -89,22 +87,21 @@ class SlideCells:
         """For those markers and those cells of a sample, which lie at `xy`."""
         stored, inner = set(column_names(self.table)), SUFFIXES["nucleus"]
         own = [m for m in markers if m + inner in stored and self.compartments.get(m) != "nucleus"]
-        values = read_values(self.table, [marker + inner for marker in own], rows)
+        values = read_values(self.table, [marker + inner for marker in own], rows, dtype=np.float32)
         if xy is not None and sample in self.levellings:
             self.levellings[sample].apply(own, values, xy)
         return dict(zip(own, values.T, strict=True))
 
     def by_sample(
-        self, reasons: np.ndarray, names: list[str], each: Map
+        self, reasons: np.ndarray, read: Callable[[np.ndarray], np.ndarray], xy: np.ndarray | None
     ) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray | None]]:
         """Each sample's name, and the rows, values and positions of its cells with no reason.
 
         Samples are read a few at a time, so a table of many is never whole in memory.
         """
-        index, xy = np.where(reasons == 0, self.sample_index(), -1), read_positions(self.table)
+        index = np.where(reasons == 0, self.sample_index(), -1)
         members = dict(zip(self.samples, rows_by_index(index, len(self.samples)), strict=True))
-        read = partial(self.values, names, each=each)
-        for sample, values in by_group(members, read, _HELD_VALUES // len(names)):
+        for sample, values in by_group(members, read, _HELD_VALUES // len(self.record.channels)):
             rows = members[sample]
             yield sample, rows, values, None if xy is None else xy.take(rows, axis=0)
 

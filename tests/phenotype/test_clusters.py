@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
@@ -27,6 +28,14 @@ def test_planted_types_are_found_and_numbered_by_size(backend):
     labels = assign_clusters(model, values)
     assert labels.dtype == np.int32
     assert np.array_equal(labels, np.array([2, 0, 1])[types])
+
+
+def test_a_part_of_many_cells_gives_centres_as_good_as_all_do():
+    rng = np.random.default_rng(0)
+    logs = rng.gamma(1, 1, (14, 8))[rng.integers(14, size=70_000)] + rng.gamma(2, 0.2, (70_000, 8))
+    centres = fit_clusters([np.expm1(logs)], 10, NUMPY).centres
+    of_all = KMeans(10, n_init=4, random_state=0).fit(logs).inertia_
+    assert cdist(logs, centres, "sqeuclidean").min(axis=1).sum() < 1.02 * of_all
 
 
 def test_cells_go_to_the_nearest_centre(backend):

@@ -215,3 +215,13 @@ def test_rolled_up_by_a_column_that_is_named_like_one_of_ours(column):
         results.zones(by=column),
     ):
         assert set(table[f"{column}_metadata"]) == {"x"}
+
+
+def test_a_cell_a_hair_above_its_gate_is_positive_in_every_table():
+    cells = pd.DataFrame({"CD3": 100 + np.repeat([-50, 0, 1e-9, 50], 50), "CD20": np.arange(200.0)})
+    rules = {"T": {"CD3": "pos"}}
+    results = gpu_restore.normalize(cells, gates={"CD3": 100}, cell_types=rules, **QUICK)
+    table = results.normalized()
+    assert table["CD3"].gt(1).tolist() == [False] * 100 + [True] * 100
+    assert table["CellType"].eq("T").equals(table["CD3"].gt(1))
+    assert results.thresholds.set_index("marker").loc["CD3", "positive_fraction"] == 0.5

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 import gpu_restore
 from benchmarks.simulated_nests import simulate_nests
 from gpu_restore.phenotype.zones import find_zones
-from gpu_restore.positions import nearest
+from gpu_restore.positions import Neighbours
 from gpu_restore.viewer.study import Study
 from tests.phenotype.test_study import QUICK
 from tests.report.helpers import page_data
@@ -95,4 +95,7 @@ def test_the_grid_finds_the_neighbours_that_a_tree_does(seed):
     xy = simulate_nests(seed, densities=(9000, 1500)).cells.iloc[:, :2].to_numpy()
     rows = np.arange(len(xy))
     distances, expected = KDTree(xy).query(xy, range(2, 8), distance_upper_bound=25)
-    assert (nearest(xy, rows, 6, 25) == np.where(distances < 25, expected, rows[:, None])).all()
+    assert (
+        Neighbours.of(xy, 7).nearest(rows, 6, 25)
+        == np.where(distances < 25, expected, rows[:, None])
+    ).all()

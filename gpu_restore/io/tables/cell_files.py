@@ -103,16 +103,20 @@ def read_text(table: CellTable, name: str) -> pa.ChunkedArray:
 
 
 def read_values(
-    table: CellTable, names: Sequence[str | None], rows: np.ndarray | None = None, each: Map = map
+    table: CellTable,
+    names: Sequence[str | None],
+    rows: np.ndarray | None = None,
+    each: Map = map,
+    dtype: type = float,
 ) -> np.ndarray:
-    """Those columns, of all rows or some, as float64 in Fortran order; NaN for a name of None."""
+    """Those columns, of all rows or some, in Fortran order; NaN for a name of None."""
     index = pq.read_metadata(table) if isinstance(table, Path) else None
     sizes = [index.row_group(i).num_rows for i in range(index.num_row_groups)] if index else []
     starts = np.cumsum([0, *sizes] if isinstance(table, Path) else [0, len(table)])
     rows = np.arange(starts[-1]) if rows is None else rows
     if len(rows) and not 0 <= rows.min() <= rows.max() < starts[-1]:
         raise IndexError(f"Rows {rows.min()} to {rows.max()} of a table that has {starts[-1]}")
-    values = np.empty((len(rows), len(names)), order="F")
+    values: np.ndarray = np.empty((len(rows), len(names)), dtype, "F")
     order = None if is_rising(rows) else np.argsort(rows, kind="stable")
     edges = rows.searchsorted(starts, sorter=order)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpu_restore.executor.attempts import attempt, each_slide, shrinking_tile
 from gpu_restore.executor.executor import Executor
+from gpu_restore.executor.heap import hand_back_memory
 from gpu_restore.executor.progress import Advance, bar, ignore, timed
 from gpu_restore.inputs.images import Slide
 from gpu_restore.inputs.options import Segmenting
@@ -62,6 +63,8 @@ def quantify_slides(
         executor = for_small if slide.name in small else run.executor
         outcome = attempt(_update, slide, how.segmenting, run.store, executor, advance)
         slide.clear_caches()
+        if outcome[0] and not outcome[0].is_small:
+            hand_back_memory()
         if then and outcome[0] and not (outcome[0].reused or slide.name in small):
             attempt(then, outcome[0])  # what goes wrong will do so again in its own stage
         return outcome
