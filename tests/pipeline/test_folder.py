@@ -169,8 +169,8 @@ def test_a_table_of_many_samples_is_read_a_few_at_a_time(monkeypatch, shuffled):
     monkeypatch.setattr(
         slide_cells,
         "read_values",
-        lambda path, names, rows, *each: (
-            held.append(len(rows)) or cell_files.read_values(path, names, rows)
+        lambda path, names, rows, *each, **options: (
+            held.append(len(rows)) or cell_files.read_values(path, names, rows, **options)
         ),
     )
     for module in (cell_files, divide):

@@ -217,7 +217,7 @@ class ResultsFolder(Summary):
             return table
         samples = pd.read_parquet(path, columns=["Sample"])["Sample"]
         added = self.metadata.set_index("sample").reindex(samples).set_axis(table.index)
-        return table.join(added, rsuffix="_metadata")
+        return table.merge(added, left_index=True, right_index=True, suffixes=("", "_metadata"))
 
 
 class NextResults(ResultsFolder):

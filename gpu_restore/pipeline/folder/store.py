@@ -171,8 +171,14 @@ class Store:
                 path = sources.get(self.out / name, self.out / name)
                 if path.exists() and not is_edited(path, normalization):
                     table = read_written(path, ["sample", "cell_type", "marker"])[columns]
-                    path = self.swap.put(name)
-                    write_sheet(table.join(added, on="sample", rsuffix="_metadata"), path)
+                    table = table.merge(
+                        added,
+                        "left",
+                        left_on="sample",
+                        right_index=True,
+                        suffixes=("", "_metadata"),
+                    )
+                    write_sheet(table, path := self.swap.put(name))
                     checksums[name] = checksum(path)
         self._set_comparison_aside()
         self.swap.drop(self.out / REPORT)
