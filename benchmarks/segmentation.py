@@ -60,6 +60,10 @@ def measure(data: Path | None) -> dict:
         for peer in ("deepcell", "cellpose", "expert2"):
             mask = tifffile.imread(data / f"codex-tile/cells-{peer}.tif")
             figures["codex-tile"][peer] = _f1s([(mask, truth)])
+        spleen = spleen_fields(data)
+        cells = [(_codes(image, _recipe(image)) >> 1, mask) for image, mask in spleen]
+        figures["imc-spleen, against machine-made masks"] = _f1s(cells)
+        _overlay("imc-spleen", spleen[0][0])
         _overlay("codex-lymphoid", _channel(data / "codex-lymphoid/image.tiff"))
         _overlay("qptiff-core", _channel(data / "formats/pathml/core.qptiff"))
         _overlay("inform", _channel(data / "inform/component_data.tif", 3))
@@ -83,6 +87,13 @@ def drawn_set(data: Path, name: str) -> list[tuple[np.ndarray, np.ndarray]]:
     return [
         (tifffile.imread(path), tifffile.imread(path.with_name(f"{path.name[:3]}-nuclei.tif")))
         for path in paths
+    ]
+
+
+def spleen_fields(data: Path) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [
+        (_channel(path), tifffile.imread(path.with_name(path.name.replace("image", "mask"))))
+        for path in sorted((data / "imc-spleen").glob("*-image.tif"))
     ]
 
 

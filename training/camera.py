@@ -28,14 +28,17 @@ def photograph(
         few = round(side / coarse)
         light = _warp(scene.light, scene.labels, matrix * side / few, middle, few)[0]
     labels = np.maximum(labels, 0)
-    if rng.random() < 0.025:  # bare glass
-        light[:], labels[:], cover[:] = 0, 0, 0
+    if rng.random() < 0.04:  # bare glass; with nothing brighter, the survey stretches its shading
+        shading = pattern(rng, len(light), spread(rng, 18, 32))
+        shading = (shading - shading.min()) / np.ptp(shading)
+        light[:], labels[:], cover[:] = sometimes(rng, 0.6, 0.2, 1.5) * shading, 0, 0
     light = _record(rng, light, diameter / coarse, scene.drawn)
     if coarse > 1:
         matrix, middle = np.eye(2) * len(light) / side, np.full(2, (len(light) - 1) / 2)
         light = _warp(light, np.zeros(light.shape, np.int16), matrix, middle, side)[0]
     if rng.random() < 0.12:  # the edge of the slide, beyond which all is black
-        np.rot90(inside, rng.integers(4))[: rng.integers(side // 3)] = False
+        for turns in rng.integers(4, size=2):
+            np.rot90(inside, turns)[: rng.integers(side // 3)] = False
     pixels = CURVE[np.clip(light * LIGHT + 0.5, 0, len(CURVE) - 1).astype(np.int16)]
     return pixels * inside, labels * inside, cover * inside
 
@@ -78,18 +81,20 @@ def _record(rng: Random, light: np.ndarray, diameter: float, drawn: bool) -> np.
     if rng.random() < 0.4:
         light = light * np.exp(rng.uniform(0, 0.45) * pattern(rng, side, 2.5 * diameter))
 
-    if rng.random() < 0.06 * often:  # few counts, as in mass cytometry
-        counts = spread(rng, 250, 4000) / min(diameter, 12) ** 2
+    # A crowd has little contrast. Noise that drowned it would only teach the network to guess.
+    clear = np.clip(light.std() / 0.35, 0.3, 1) if light.mean() > 0.3 else 1.0
+    if rng.random() < (0.3 if diameter < 8 else 0.04) * often:  # few counts, as in mass cytometry
+        counts = spread(rng, 250, 4000) / (clear * min(diameter, 12)) ** 2
         light = rng.poisson(counts * (light + rng.uniform(0, 0.06))) / counts
     elif rng.random() < 0.9 * often:
-        shot, dark = spread(rng, 0.004, 0.05), spread(rng, 0.001, 0.02)
-        if rng.random() < 0.12:
+        shot, dark = spread(rng, 0.003, 0.04), spread(rng, 0.001, 0.015)
+        if rng.random() < 0.07:
             shot, dark = spread(rng, 0.03, 0.15), spread(rng, 0.015, 0.22)
         elif rng.random() < 0.2:  # a confocal's few photons, shared among all a nucleus's pixels
             shot = min(spread(rng, 0.06, 0.2) * diameter / 12, 0.5)
         grain = 0.5 if rng.random() < 0.8 else rng.uniform(0.6, 1)
         noise = pattern(rng, side, grain) if rng.random() < 0.5 else rng.normal(size=light.shape)
-        light = light + np.sqrt(shot**2 * light + dark**2) * noise
+        light = light + clear * np.sqrt(shot**2 * light + dark**2) * noise
     if rng.random() < 0.12:  # hot pixels
         hot = tuple(rng.integers(side, size=(2, rng.integers(1, 12))))
         light[hot] += rng.lognormal(0.3, 1, len(hot[0]))
@@ -99,9 +104,15 @@ def _record(rng: Random, light: np.ndarray, diameter: float, drawn: bool) -> np.
         levels = spread(rng, 10, 50)
         light = np.rint(light * levels) / levels
     # The survey's floor and gain suit the slide as a whole, and no part of it exactly.
-    floor = sometimes(rng, 0.85, 0.4, 1) * np.percentile(light[::4, ::4], 4)
-    floor += sometimes(rng, 0.15, 0, 0.08) - sometimes(rng, 0.25, 0, 0.75) ** 2
-    gain = math.exp(rng.normal(0, 0.3)) if rng.random() < 0.75 else spread(rng, 0.15, 4)
+    floor = sometimes(rng, 0.92, 0.5, 1) * np.percentile(light[::4, ::4], 4)
+    if rng.random() < 0.4:  # it cuts into the tissue's glow, and leaves islands that are no nuclei
+        floor = min(np.percentile(light[::4, ::4], rng.uniform(4, 45)), floor + 0.1)
+    floor += sometimes(rng, 0.15, 0, 0.08) - sometimes(rng, 0.12, 0, 0.75) ** 2
+    if rng.random() < 0.12:  # a short exposure: the floor is far down in the noise of bare ground
+        dark = clear * spread(rng, 0.015, 0.25)
+        light = light + dark * pattern(rng, side, 0.5)
+        floor = np.percentile(light[::4, ::4], 4) - min(dark * spread(rng, 0.3, 12), 0.6) * clear
+    gain = math.exp(rng.normal(-0.1, 0.25)) if rng.random() < 0.85 else spread(rng, 0.25, 3.5)
     return ((light - floor) * gain / max(1 - floor, 0.3)).astype(np.float32)
 
 

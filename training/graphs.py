@@ -52,7 +52,7 @@ def _convolved(graph: _Graph, image: str, layer: Layer) -> str:
         graph.step("Transpose", image, perm=[0, 3, 1, 2]),
         *(*plain, layer.weights, scales, np.int8(0), *plain, layer.bias),
         strides=[layer.stride] * 2,
-        pads=[layer.weights.shape[-1] // 2] * 4,
+        pads=[(side - 1) // 2 for side in layer.weights.shape[2:]] * 2,
     )
     return graph.step("Transpose", made, perm=[0, 2, 3, 1])
 
@@ -63,15 +63,18 @@ def _convolved_in_pairs(graph: _Graph, image: str, layer: Layer) -> str:
     The runtime's fast kernels need eight channels, and the first layer has four.
     """
     count, channels, _, _ = layer.weights.shape
-    weights = np.zeros((2, count, channels, 3, 6), np.int8)
-    weights[0, ..., 1:4] = weights[1, ..., 2:5] = layer.weights
-    weights = weights.reshape(2 * count, channels, 3, 3, 2).transpose(0, 4, 1, 2, 3)
+    weights = np.zeros((2, count, channels, 3, 4), np.int8)
+    weights[0, ..., :3] = weights[1, ..., 1:] = layer.weights
+    weights = weights.reshape(2 * count, channels, 3, 2, 2).transpose(0, 4, 1, 2, 3)
     paired = layer._replace(
-        weights=weights.reshape(2 * count, 2 * channels, 3, 3),
+        weights=weights.reshape(2 * count, 2 * channels, 3, 2),
         bias=np.tile(layer.bias, 2),
         shift=np.tile(layer.shift, 2),
     )
-    pairs = graph.step("Reshape", image, np.array([0, 0, -1, 2 * channels]))
+    # With a black pixel at each end of a row, the four that a pair depends on are two pairs.
+    rows = graph.step("Reshape", image, np.array([0, 0, -1]))
+    rows = graph.step("Pad", rows, np.array([0, 0, channels] * 2))
+    pairs = graph.step("Reshape", rows, np.array([0, 0, -1, 2 * channels]))
     return graph.step("Reshape", _convolved(graph, pairs, paired), np.array([0, 0, -1, count]))
 
 

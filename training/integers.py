@@ -25,7 +25,8 @@ def to_integers(network: Network, pixels: np.ndarray, gains: np.ndarray) -> dict
             image, unit = join(image, fine), torch.cat([unit[: len(unit) // 4], fine_unit])
         weights = network.weights(index) * unit[:, None, None]
         bias = network.convolutions[index].bias - (index == 0) * MIDDLE * weights.sum((1, 2, 3))
-        finest = weights.abs().amax((1, 2, 3)) / HEAVIEST
+        # The weights of an unused channel fade away, and its bias must still fit the sums.
+        finest = torch.maximum(weights.abs().amax((1, 2, 3)) / HEAVIEST, 4 * bias.abs() / EXACT)
         if index == len(network.layers) - 1:
             unit = 1 / torch.from_numpy(gains).float()
             bias = bias + 128 * unit

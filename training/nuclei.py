@@ -1,6 +1,7 @@
 """Placing and painting simulated nuclei, one row of a table each."""
 
 import math
+import random
 
 import numba
 import numpy as np
@@ -13,6 +14,8 @@ NUCLEUS = np.dtype(
         for name in (
             *("y", "x", "long", "short", "cos", "sin"),  # an ellipse, by its radii and its angle
             *("bend", "taper", "boxy", "three", "five"),  # how its outline departs from that
+            *("z", "high", "tilt"),  # its depth in the section, its radius that way, and its lean
+            "seed",  # so that its chromatin is alike at every depth
             "lift",  # how far it pushes into its neighbours, in pixels
             "light",
             "soft",  # the width of its edge: more when it is out of focus
@@ -26,6 +29,25 @@ NUCLEUS = np.dtype(
     ]
 )
 FAR = np.float32(-1000)
+
+
+def cut(nuclei: np.ndarray, z: float, step: float) -> np.ndarray:
+    """What a slice `step` thick at depth `z` holds of each nucleus. Those it misses get no size."""
+    off = ((z - nuclei["z"]) / nuclei["high"]).clip(-1, 1)
+    share, cuts = np.sqrt(1 - off**2), nuclei.copy()
+    share[share < 0.3] = 0
+    shift = nuclei["tilt"] * off * nuclei["long"]
+    cuts["y"] += shift * nuclei["sin"]
+    cuts["x"] += shift * nuclei["cos"]
+    cuts["long"] *= share
+    cuts["short"] *= share
+    cuts["spots"] *= share
+    cuts["light"] *= np.sqrt(share)
+    # Near a pole the slice grazes the envelope, which widens the edge and the rim.
+    grazing = 1 / share.clip(0.4)
+    cuts["soft"] = np.hypot(nuclei["soft"], 0.5 * step * off * grazing)
+    cuts["rim_width"] *= grazing
+    return cuts
 
 
 @numba.njit(fastmath=True, cache=True, inline="always")
@@ -47,32 +69,38 @@ def box(n: np.void, side: int, margin: float) -> tuple[int, int, int, int]:
     long, short = 1.2 * n.long + margin, (1.25 + 0.7 * abs(n.bend)) * n.short + margin
     high, wide = math.hypot(long * n.sin, short * n.cos), math.hypot(long * n.cos, short * n.sin)
     top, left = max(int(n.y - high), 0), max(int(n.x - wide), 0)
-    return top, min(int(n.y + high) + 2, side), left, min(int(n.x + wide) + 2, side)
+    if n.short == 0:
+        return 0, 0, 0, 0
+    bottom, right = min(int(n.y + high) + 2, side), min(int(n.x + wide) + 2, side)
+    return top, max(top, bottom), left, max(left, right)
 
 
 @numba.njit(fastmath=True, cache=True)
-def fit_in(nuclei: np.ndarray, side: int, core: float) -> np.ndarray:
+def fit_in(slices: np.ndarray, side: int, core: float) -> np.ndarray:
     """Take the nuclei in turn, unless the `core` share of one's radius meets an earlier one's."""
-    taken, kept = np.zeros((side, side), np.bool_), np.zeros(len(nuclei), np.bool_)
-    for i, n in enumerate(nuclei):
-        if taken[int(n.y), int(n.x)]:
-            continue
-        inset = (1 - core) * n.short
-        top, bottom, left, right = box(n, side, max(-inset, 0))
-        free = True
-        for row in range(top, bottom):
-            for column in range(left, right):
-                if taken[row, column] and depth_in(n, row, column) > inset:
-                    free = False
-                    break
-            if not free:
-                break
-        if free:
-            kept[i] = True
-            for row in range(top, bottom):
-                for column in range(left, right):
-                    taken[row, column] |= depth_in(n, row, column) > inset
+    taken, kept = np.zeros((len(slices), side, side), np.bool_), np.zeros(slices.shape[1], np.bool_)
+    for i in range(len(kept)):
+        kept[i] = True
+        for k in range(len(slices)):
+            kept[i] = kept[i] and not _meets(slices[k, i], taken[k], core, False)
+        for k in range(len(slices) if kept[i] else 0):
+            _meets(slices[k, i], taken[k], core, True)
     return kept
+
+
+@numba.njit(fastmath=True, cache=True)
+def _meets(n: np.void, taken: np.ndarray, core: float, take: bool) -> bool:
+    inset = (1 - core) * n.short
+    top, bottom, left, right = box(n, len(taken), max(-inset, 0))
+    if not take and top <= n.y < bottom and left <= n.x < right and taken[int(n.y), int(n.x)]:
+        return True
+    for row in range(top, bottom):
+        for column in range(left, right):
+            if take:
+                taken[row, column] |= depth_in(n, row, column) > inset
+            elif taken[row, column] and depth_in(n, row, column) > inset:
+                return True
+    return False
 
 
 @numba.njit(fastmath=True, cache=True)
@@ -101,29 +129,25 @@ def paint(
     second: np.ndarray,
     slack: float,
     adding: float,
-    margin: float,
     grains: np.ndarray,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The light and the labels, which reach `margin` beyond the edge as drawn outlines do.
+) -> np.ndarray:
+    """The light of one slice.
 
     Neighbours overlap by `slack`; if it is negative they flatten and leave a dark seam. Where they
     overlap, `adding` of the dimmer one's light shows too: all in a wide field, none in a confocal.
     """
     side = len(owner)
     total, most = np.zeros((side, side), np.float32), np.zeros((side, side), np.float32)
-    labels = np.zeros((side, side), np.int16)
     for i, n in enumerate(nuclei):
-        top, bottom, left, right = box(n, side, n.soft + margin)
+        top, bottom, left, right = box(n, side, n.soft)
+        random.seed(int(n.seed))
         marks = np.ones((bottom - top, right - left), np.float32)
-        _mark(marks, n, top, left, int(n.spots), n.spot_radius, n.spot_light, 0.95, rng)
-        _mark(marks, n, top, left, int(n.holes), n.hole_radius, -n.hole_depth, 0.55, rng)
-        grain, shift = grains[int(n.grain_index)], rng.integers(0, SIDE)
+        _mark(marks, n, top, left, int(n.holes), n.hole_radius, -n.hole_depth, 0.55)
+        _mark(marks, n, top, left, int(n.spots), n.spot_radius, n.spot_light, 0.95)
+        grain, shift = grains[int(n.grain_index)], int(n.seed) % SIDE
         for row in range(top, bottom):
             for column in range(left, right):
                 depth, mine = depth_in(n, row, column), owner[row, column] == i + 1
-                if mine and depth > -margin:
-                    labels[row, column] = i + 1
                 rival = second[row, column] if mine else first[row, column]
                 depth = min(depth, (depth + n.lift - rival) / 2 + slack)
                 if depth <= -n.soft:
@@ -140,7 +164,7 @@ def paint(
                 light *= cover * cover * (3 - 2 * cover)
                 total[row, column] += light
                 most[row, column] = max(most[row, column], light)
-    return most + np.float32(adding) * (total - most), labels
+    return most + np.float32(adding) * (total - most)
 
 
 @numba.njit(fastmath=True, cache=True)
@@ -153,14 +177,13 @@ def _mark(
     radius: float,
     light: float,
     reach: float,
-    rng: np.random.Generator,
 ) -> None:
     """Add soft discs to a nucleus, no further out than `reach` of its radius."""
     for _ in range(count):
-        angle, out = rng.uniform(0, 2 * math.pi), reach * math.sqrt(rng.random())
+        angle, out = random.uniform(0, 2 * math.pi), reach * math.sqrt(random.random())
         u, v = out * n.long * math.cos(angle), out * n.short * math.sin(angle)
         y, x = n.y + u * n.sin + v * n.cos - top, n.x + u * n.cos - v * n.sin - left
-        size, height = max(radius * rng.uniform(0.6, 1.4), 0.6), light * rng.uniform(0.6, 1.2)
+        size, height = max(radius * random.uniform(0.6, 1.4), 0.6), light * random.uniform(0.6, 1.2)
         far = 1.7 * size
         for row in range(max(int(y - far), 0), min(int(y + far) + 2, marks.shape[0])):
             for column in range(max(int(x - far), 0), min(int(x + far) + 2, marks.shape[1])):

@@ -16,33 +16,35 @@ from training.network import Layer
 from training.tissue import simulate
 
 LAYERS = (
-    *(Layer(16), Layer(48, stride=2), Layer(48)),
+    *(Layer(16), Layer(48, stride=2), Layer(32)),
     *(Layer(64, stride=2), Layer(64), Layer(128, 1)),
-    *(Layer(48, 1, join=2), Layer(48), Layer(64, 1), Layer(64, 1)),
+    *(Layer(32, 1, join=2), Layer(48), Layer(64, 1), Layer(64, 1)),
 )
 # The last layer holds four maps of 4 x 4 pixels: the log odds of lying in a nucleus, the way down
 # and across to its centre, and the log odds that this way is right.
 STRIDE = 4  # the pixels in one unit of a way
 GAINS = np.repeat((16, 8 * STRIDE, 8 * STRIDE, 51), 16)  # so a way is in eighths of a pixel
 NOMINAL = 12  # the width of a typical nucleus in the examples
-STEPS = 45_000
+STEPS = 75_000
 SIDE, BATCH = 96, 8
 REAL = 0.2  # the share of examples that are not simulated
-STOCK = 400  # simulated scenes in use at a time; one is replaced for every other batch
+STOCK = 400  # simulated scenes in use at a time; one is replaced every seventh batch or so
 
 
 def batches(rng: Random, data: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     drawn, chances = read_drawn(data, widest=22)
     stock = [simulate(rng, 208, 16) for _ in range(STOCK)]
     while True:
-        if rng.random() < 0.5:
+        if rng.random() < 0.15:
             stock[rng.integers(STOCK)] = simulate(rng, 208, 16)
         images, wanted = [], []
         for _ in range(BATCH):
             real = rng.random() < REAL
             scene = drawn[rng.choice(len(drawn), p=chances)] if real else stock[rng.integers(STOCK)]
-            size = math.exp(rng.normal(0, 0.15)) if rng.random() < 0.85 else spread(rng, 0.5, 2.2)
-            coarse = rng.uniform(1.1, 2.4) if rng.random() < 0.1 and size > 0.8 else 1.0
+            size = (
+                math.exp(rng.normal(-0.03, 0.17)) if rng.random() < 0.85 else spread(rng, 0.5, 2.2)
+            )
+            coarse = rng.uniform(1.1, 2.5) if rng.random() < 0.12 and size > 0.8 else 1.0
             pixels, labels, cover = photograph(rng, scene, SIDE, NOMINAL * size, coarse)
             images.append(pixels)
             wanted.append(targets(labels, cover))

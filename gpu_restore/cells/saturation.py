@@ -53,7 +53,7 @@ def is_debris(seen: Patches, ceiling: float, nuclei: np.ndarray, recipe: Recipe)
         widths = np.maximum(_runs(full), _runs(full.T).T)[full] / recipe.diameter
         area, fitting = area + len(widths), fitting + np.sum((widths > 0.6) & (widths < 2))
         touched, (y0, y1, x0, x1) = binned(full) > 0, patch.window
-        for y, x, size in nuclei.T:
+        for y, x, size in nuclei[:3].T:
             if y0 <= y < y1 and x0 <= x < x1:
                 box = (
                     np.s_[max(0, int(at - size)) // BIN : int(at + size) // BIN + 1]

@@ -31,7 +31,9 @@ from gpu_restore.window import Window
 USUAL_DIAMETER = 15.0  # for a slide with nothing to measure
 RING = 0.18  # of the diameter
 _APART = 2.4  # times; one pass serves for two sizes that are closer
-_CLEAR = 5  # standard errors by which a nucleus's mean must pass that of its surroundings
+# Standard errors by which a nucleus's mean must pass that of its surroundings. The network picks
+# the likeliest of a million places, where noise alone reaches 5.
+_CLEAR = 7
 
 
 def survey(
@@ -69,7 +71,7 @@ class _Slide:
 class _Trial(NamedTuple):
     recipe: Recipe
     measured: float  # the diameter, even if one was given
-    nuclei: np.ndarray  # rows of y, x and size
+    nuclei: np.ndarray  # rows of y, x, size, and brightness above their surroundings
     areas: np.ndarray  # from `area_by_width`
 
 
@@ -130,7 +132,9 @@ def _search(slide: _Slide) -> _Trial | None:
     sparse = _trial(slide, dark, float(np.percentile(bright, 70)))
     if sparse is None or sparse.measured < 7:
         return found
-    small, large = np.percentile(sizes := sparse.nuclei[2], [20, 80])
+    # The mottles of the ground may be among the finds, so the bright ones count for far more.
+    sizes, rises = sparse.nuclei[2:]
+    small, large = np.percentile(sizes, [20, 80], weights=rises**2, method="inverted_cdf")
     is_alike = len(sizes) >= 3 and large < 1.4 * small  # as nuclei are, and debris is not
     return sparse if is_alike or not found else found
 
@@ -186,7 +190,7 @@ def _recipe(slide: _Slide, diameter: float, floor: float, light: float) -> Recip
 
 
 def _nuclei(slide: _Slide, patch: Window, recipe: Recipe) -> tuple[np.ndarray, ...]:
-    """A patch's nuclei as rows of y, x and diameter; the pixels in them; and those round them."""
+    """A patch's nuclei as in `_Trial`; the pixels in them; and those round them."""
     window = patch.grow(round(2 * (recipe.wide or recipe).diameter), slide.shape)
     pixels, ringed = slide.read(window), replace(recipe, expand=min(round(recipe.diameter / 3), 20))
     found = segment_tile(pixels, window, window, ringed, slide.backend)
@@ -208,4 +212,4 @@ def _nuclei(slide: _Slide, patch: Window, recipe: Recipe) -> tuple[np.ndarray, .
     error = slide.seen.noise * np.sqrt(1 / areas[:, 1] + 1 / areas.max(axis=1))
     kept &= rise > _CLEAR * error
     inside, around = (values[kept[(codes >> 1) - 1] & (codes & 1 == part)] for part in (1, 0))
-    return np.vstack([y, x, 2 * np.sqrt(areas[:, 1] / np.pi)])[:, kept], inside, around
+    return np.vstack([y, x, 2 * np.sqrt(areas[:, 1] / np.pi), rise])[:, kept], inside, around

@@ -61,10 +61,11 @@ def test_faint_fibres_are_not_taken_for_the_nuclei(cover):
     assert f1(segment(image)[1], truth) > 0.97
 
 
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("kind", ["blotches", "threads"])
-def test_a_few_nuclei_set_the_size_on_a_patterned_ground(kind):
-    light, _ = draw_nuclei(600, (18,), cover=0.005, seed=4)
-    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=light.shape), (3, 5))
+def test_a_few_nuclei_set_the_size_on_a_patterned_ground(kind, seed):
+    light, _ = draw_nuclei(600, (18,), cover=0.005, seed=4 + seed)
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=light.shape), (3, 5))
     field /= field.std()
     ground = 0.015 * field if kind == "blotches" else 0.05 * np.exp(-((4 * field) ** 2))
     image = expose(light + ground + 0.1, 20000)
