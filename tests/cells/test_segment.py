@@ -174,7 +174,7 @@ def test_the_simulators_nuclei():
 
 
 @pytest.mark.parametrize(
-    ("name", "part", "least"), [("codex-tile", 0, 0.56), ("dsb-nuclei", 1, 0.87)]
+    ("name", "part", "least"), [("codex-tile", 0, 0.57), ("dsb-nuclei", 1, 0.95)]
 )
 def test_public_images_with_no_options(data, name, part, least):
     image, truth = public_images(data)[name]
@@ -182,3 +182,21 @@ def test_public_images_with_no_options(data, name, part, least):
     assert score >= least
     small, small_truth = rescaled(image, truth, 0.5)
     assert f1(segment(small)[part], small_truth) > score - 0.05
+
+
+@pytest.mark.xfail(strict=True, reason="0.58, where DeepCell scores 0.59")
+def test_whole_cells_reach_their_target(data):
+    image, truth = public_images(data)["codex-tile"]
+    assert f1(segment(image)[0], truth) >= 0.6
+
+
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [
+        ("gut-confocal", 0.79),
+        ("polyp-vectra", 0.73),
+        pytest.param("polyp-vectra", 0.77, marks=pytest.mark.xfail(strict=True, reason="0.74")),
+    ],
+)
+def test_crowded_tissue_that_was_not_trained_on(data, name, least):
+    assert pooled_f1((segment(image)[1], truth) for image, truth in drawn_set(data, name)) >= least
