@@ -77,6 +77,16 @@ def test_a_second_run(slides, tmp_path, monkeypatch):
         assert_same_results(moment, out if number % 2 else before)
 
 
+def test_no_half_written_file_outlives_the_next_run(slides, tmp_path, monkeypatch):
+    out = gpu_restore.run(slides[:1], tmp_path / "out", **OLD).path
+    moments = moments_of(lambda: gpu_restore.run(slides[:1], out, **NEW), out, monkeypatch)
+    littered = [moment for moment in moments if any(moment.glob(".resume/*/.partial-*"))]
+    assert littered
+    for moment in littered:
+        gpu_restore.run(slides[:1], moment, **NEW)
+        assert files(moment) == files(out)
+
+
 def test_an_apply(tmp_path, monkeypatch):
     out = tmp_path / "out"
     results = gpu_restore.normalize({"a": small_table(0), "b": small_table(1)}, out, clusters=2)

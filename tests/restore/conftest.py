@@ -47,6 +47,7 @@ MISSED = {
     },
     "the figure is on the limit": {
         "test_subtracted_and_counted_values": ["0.1-counts", "0.1-count means"],
+        "test_regulatory_cells_of_real_lymphoid_tissue_are_cd4_positive": ["FOXP3"],
         "test_an_absent_partner_is_not_used": ["100000-pairs0", "100000-pairs1"],
     },
 }

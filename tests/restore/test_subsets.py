@@ -51,9 +51,10 @@ def test_a_failed_stain_that_is_dimmer_in_its_partner_is_in_doubt(seed):
     assert first(dense_tissue(seed, 0.5, 0, cytotoxic_background=0.5)[0], PANEL)["uncertain"]
 
 
-def test_regulatory_cells_of_real_lymphoid_tissue_are_cd4_positive(data, tmp_path):
+@pytest.mark.parametrize("subset", ["FOXP3", "CD8"])
+def test_regulatory_cells_of_real_lymphoid_tissue_are_cd4_positive(data, tmp_path, subset):
     folder = data / "codex-lymphoid"
     gpu_restore.run(folder / "image.tiff", tmp_path / "out", markers=folder / "markers.csv")
     cells = pd.read_parquet(tmp_path / "out/normalized/image.parquet")
-    assert (cells.nlargest(100, "FOXP3")["CD4"] > 1).mean() > 0.7
-    assert (cells.nlargest(100, "CD8")["CD4"] > 1).mean() < 0.3
+    share = (cells.nlargest(100, subset)["CD4"] > 1).mean()
+    assert share > 0.7 if subset == "FOXP3" else share < 0.3

@@ -115,7 +115,7 @@ def claim(out: str | PathLike[str], kind: str) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}; name another.") from None
     try:
-        for leftover in [*out.glob(f"{PARTIAL}*"), *out.glob(f"*/{PARTIAL}*")]:
+        for leftover in [p for at in ("", "*/", ".resume/*/") for p in out.glob(f"{at}{PARTIAL}*")]:
             remove(leftover)
         finish_replacing(out)
         for leftover in (out / _WORK, out / NEXT):
