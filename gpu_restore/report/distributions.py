@@ -60,9 +60,9 @@ class Distribution:
 
     def content(self) -> dict[str, Any]:
         """The quantiles as small whole steps, finer where the values crowd together."""
-        gaps = np.diff(self.quantiles)
-        gaps = np.sort(gaps[gaps > 0])
-        step = min(_COARSEST_STEP, gaps[len(gaps) // 10] / 2) if len(gaps) else _COARSEST_STEP
+        # Half a gap in the most crowded part. Four gaps are averaged, as one may be tiny by chance.
+        gaps = (self.quantiles[4:] - self.quantiles[:-4]) / 4
+        step = (gaps[gaps > 0] / 2).min(initial=_COARSEST_STEP)
         step = 2.0 ** max(np.floor(np.log2(step)), -30)
         # Rounded down, so cells that equal a threshold stay negative.
         steps = np.diff(np.floor(self.quantiles / step).astype(np.int64), prepend=0)

@@ -1,8 +1,9 @@
 """Fit each marker for the whole cohort, and let a sample depart from that by one gain.
 
 A true gain moves a sample's background and its signal together; a cold sample, or another
-background, moves only one. A network weighs those readings. The samples' scores are then pooled on
-that common scale, and a second network sets each sample's own cells against the pool.
+background, moves only one. A network weighs those readings. A second one weighs several opinions of
+each candidate threshold: the sample's own scores, those of the other samples, and plain readings.
+Both only weigh what the cells show, which keeps them safe on cohorts unlike any simulated one.
 
 Arrays are samples by markers, of type ESTIMATE or of logarithms.
 """
@@ -12,21 +13,28 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_restore.restore import network
-from gpu_restore.restore.curves import interpolate
-from gpu_restore.restore.estimate import own_scores
-from gpu_restore.restore.evidence import BACKGROUND_FEATURES, CANDIDATES, ON_FLOOR, OTSU
+from gpu_restore.restore.curves import interpolate, softmax
+from gpu_restore.restore.evidence import CANDIDATES
 
-_LEEWAY = 0.5  # a candidate this far from the cohort's threshold, in logs, counts a quarter
 MIN_CELLS = 100  # a smaller sample takes its thresholds from the cohort
-DECIDED = ("threshold", "lower", "upper", "share", *network.Scores._fields, "background")
+DECIDED = (
+    "threshold",
+    "lower",
+    "upper",
+    "share",
+    "disputed",
+    *network.Scores._fields[1:],
+    "background",
+)
 _AXIS = np.sinh(np.linspace(-2.8, 2.8, 160))[None]  # on which scores are pooled; finest near 0
+# Otsu's criterion gets this much weight beyond what was learned, for tissue unlike any simulated.
+_OTSU = 0.5
 
 
 class Readings(NamedTuple):
     values: np.ndarray  # along the last axis: what each sign says of the gain
     features: np.ndarray
     telling: np.ndarray  # from 0 to 1: whether a sample has both negative and positive cells
-    usual: np.ndarray  # each marker's threshold, for a gain of 1
 
 
 def is_sound(own: np.ndarray) -> np.ndarray:
@@ -42,53 +50,46 @@ def decide(own: np.ndarray, slides: np.ndarray, is_published: bool) -> np.ndarra
     readings = read_gains(own, slides)
     gains = find_gains(readings)
     for marker in np.flatnonzero(sound.any(axis=0)).tolist():
-        rows, features, usual = pooled_features(own, readings, gains, marker)
+        rows, opinions, features = opinions_of(own, readings, gains, marker)
         ours, column, is_own = own[:, marker], found[:, marker], sound[:, marker]
-        gain = np.exp(gains[:, marker])
-        chosen = _choose(ours[rows], features, usual * gain[rows, None])
+        weights = np.logaddexp(0, network.weigh("cohort", features))
+        chosen = _choose(ours[rows], (opinions @ weights[..., None])[..., 0])
         for name, values in zip(DECIDED[:-1], chosen, strict=True):
             column[name][rows] = values[:, 0]
-        if is_published:
-            column["threshold"] = ours["published"]
-            usual = np.median((ours["published"] / gain)[is_own])
-        column["threshold"] = np.where(is_own, column["threshold"], usual * gain)
+        gain, threshold = np.exp(gains[:, marker]), column["threshold"]
+        threshold = ours["published"] if is_published else threshold
+        usual = np.median((threshold / gain)[is_own])
+        column["threshold"] = np.where(is_own, threshold, usual * gain)
         column["background"] = np.median((ours["background"] / gain)[is_own]) * gain
         column["lower"] = np.fmin(column["lower"], column["threshold"])
         column["upper"] = np.fmax(column["upper"], column["threshold"])
         # Where negative cells are zeros, zero in every cell is an ordinary negative sample.
-        is_negative = (np.median(ours["shape"][rows, 0, ON_FLOOR]) > 0.7) & (ours["highest"] == 0)
+        is_negative = (np.median(ours["shape"][rows, 2]) > 0.7) & (ours["highest"] == 0)
         is_told = (ours["cells"] > 0) & ((ours["cells"] < MIN_CELLS) | is_negative)
         column[~(is_own | is_told)] = np.nan
     return found
 
 
-def _choose(own: np.ndarray, features: np.ndarray, expected: np.ndarray) -> list[np.ndarray]:
-    """One marker's thresholds and their intervals, and at each the called share and the scores."""
-    candidates, scores, prior = own["candidates"], network.chance(own["scores"]), np.ones(1)
-    scores[..., 0] = own_scores(own)
-    if len(own) > 1:
-        scores = network.chance(network.score("cohort", features))
-        # Where a sample's own cells leave the threshold open, it stays near the cohort's.
-        prior = (1 + (np.log((candidates / expected).clip(1e-300)) / _LEEWAY) ** 2) ** -2
-    otsu = own["shape"][..., OTSU].astype(float)
-    otsu = (otsu / otsu.max(axis=1, keepdims=True).clip(1e-9)) ** 3
-    # Otsu's criterion does not share the simulation's faults. A sure network outweighs it.
-    weight = 0.4 - 0.28 * scores[..., 0].max(axis=1, keepdims=True) ** 8
-    of_best = (1 - weight) * scores[..., 0] + weight * otsu
-    weights = network.preference(of_best, candidates) * prior
-    place = weights @ np.arange(CANDIDATES)[:, None] / weights.sum(axis=1, keepdims=True)
-    plausible = network.preference(of_best, candidates, 3) * prior
-    ends = np.array([0.05, 0.95]) * plausible.sum(axis=1, keepdims=True)
-    ends = interpolate(ends, plausible.cumsum(axis=1) - plausible / 2, np.arange(CANDIDATES)[None])
+def _choose(own: np.ndarray, log_odds: np.ndarray) -> list[np.ndarray]:
+    """One marker's numbers of DECIDED, but for its background."""
+    candidates, called = own["candidates"], own["called"]
+    of_best = network.chance(log_odds + _OTSU * (own["otsu"].mean(axis=-1) - 1))
+    place = network.preference(of_best, candidates) @ np.arange(CANDIDATES)[:, None]
+    plausible = network.preference(of_best, candidates, 3)
+    below, places = plausible.cumsum(axis=1) - plausible / 2, np.arange(CANDIDATES)[None]
+    ends = interpolate(np.array([[0.05, 0.95]]), below, places)
     ends = ends.clip((candidates <= 0).sum(axis=1, keepdims=True))
     found = np.hsplit(network.value_at(np.hstack([place, ends]), candidates), 3)
-    return found + [network.value_at(place, x) for x in (own["called"], *scores.transpose(2, 0, 1))]
+    # The F1 that is lost if another plausible threshold is the right one. A few cells do not count.
+    share, few = network.value_at(place, called), 0.003 + 5 / own["cells"][:, None]
+    doubts = np.abs(called - share) / (called + share + few), *own["scores"].transpose(2, 0, 1)[1:]
+    return [*found, share, *((plausible * each).sum(axis=1, keepdims=True) for each in doubts)]
 
 
 def read_gains(own: np.ndarray, slides: np.ndarray) -> Readings:
     """`slides` numbers each sample's."""
     has = np.isfinite(own["threshold"])
-    of_best = np.nan_to_num(own_scores(own))
+    of_best = np.nan_to_num(own["scores"][..., 0])
     weights = network.preference(of_best, np.nan_to_num(own["candidates"], nan=1))
     share, sure = ((weights * np.nan_to_num(x)).sum(axis=-1) for x in (own["called"], of_best))
     fewer = np.minimum(share, 1 - share).clip(0) * own["cells"]
@@ -108,7 +109,7 @@ def read_gains(own: np.ndarray, slides: np.ndarray) -> Readings:
     # How far below the cohort's brightest cells a sample's are: in a cold one, very far.
     brightest = np.log(_mean(np.exp(signs[2]), telling, 0).clip(1e-9))
     about += [np.arcsinh(signs[2] - brightest), np.arcsinh(signs[1] - brightest), brightest]
-    shape = np.nan_to_num(own["shape"][..., 0, BACKGROUND_FEATURES].astype(float))
+    shape = np.nan_to_num(own["shape"])
     features = [
         *np.arcsinh(values[1:]),
         *(np.arcsinh(3 * np.abs(signs[a] - signs[b])) for a, b in ((0, 1), (0, 2), (1, 2))),
@@ -122,40 +123,43 @@ def read_gains(own: np.ndarray, slides: np.ndarray) -> Readings:
         *(*np.moveaxis(shape, -1, 0), *(_mean(x, telling, 0) for x in np.moveaxis(shape, -1, 0))),
     ]
     stacked = np.stack(np.broadcast_arrays(*features), axis=-1).clip(-5, 5).astype(np.float32)
-    return Readings(np.stack(values, axis=-1), stacked, telling, _mean(logs[1], telling, 0)[0])
+    return Readings(np.stack(values, axis=-1), stacked, telling)
 
 
 def find_gains(readings: Readings) -> np.ndarray:
-    return (network.gain_weights(readings.features) * readings.values).sum(axis=-1)
+    return (softmax(network.weigh("gain", readings.features)) * readings.values).sum(axis=-1)
 
 
-def pooled_features(
+def opinions_of(
     own: np.ndarray, readings: Readings, gains: np.ndarray, marker: int
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The samples with estimates of a marker, the network's features, and the usual threshold."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The samples with estimates of a marker; opinions of each candidate; and how to weigh those.
+
+    The opinions are log odds, along the last axis. The last array is the network's features.
+    """
     (rows,) = np.nonzero(np.isfinite(own["threshold"][:, marker]))
-    own, gains = own[rows, marker], gains[rows, marker, None]
-    telling = readings.telling[rows, marker, None]
-    logs = np.log((own["candidates"] / np.exp(readings.usual[marker])).clip(1e-9))
-    curves = own_scores(own), own["called"]
-    others, found = telling.sum() - telling, []
-    # As measured, by each sample's background, and last by its gain.
-    for shift in (0 * gains, readings.values[rows, marker, 1:2], gains):
-        of_best, called = (interpolate(_AXIS, logs - shift, curve) for curve in curves)
-        pooled = (telling * of_best).sum(axis=0, keepdims=True)
-        called = (called.sum(axis=0) - called) / max(1, len(rows) - 1)
-        of_others = (pooled - telling * of_best) / (others + 0.1)
-        for curve in of_others, np.log((called + 1e-4) / (1.0001 - called)) / 12:
-            found.append(3 * interpolate(logs - shift, _AXIS, curve))
-        middle = network.preference(pooled / telling.sum(), np.ones(1)) @ _AXIS.T
-        found.append(np.arcsinh(3 * (logs - shift - middle)) / 2)
-    bright = np.log(_mean(own["signal"][:, None], telling, 0)) - readings.usual[marker]
-    found.append(np.arcsinh(logs - bright))
-    of_gain = readings.features[rows, marker, None].repeat(CANDIDATES, axis=1)
-    features = [own["shape"], own["scores"] / 3, own["plain"][..., None] / 3]
-    features += [np.stack(found, axis=-1), of_gain]
-    threshold = float(np.exp(readings.usual[marker] + middle.item()))
-    return rows, np.concatenate(features, axis=-1, dtype=np.float32).clip(-5, 5), threshold
+    own, telling = own[rows, marker], readings.telling[rows, marker, None]
+    usual, of_best = _mean(np.log(own["threshold"][:, None]), telling, 0), own["scores"][..., 0]
+    logs = np.log((own["candidates"] / np.exp(usual)).clip(1e-9))
+    scores, distances = [of_best.clip(1e-3, 1 - 1e-3)], []
+    # The other samples' scores: as measured, by each sample's background, and by its gain.
+    for shift in (0, readings.values[rows, marker, 1:2], gains[rows, marker, None]):
+        weighed = telling * interpolate(_AXIS, logs - shift, of_best)
+        others = (weighed.sum(axis=0) - weighed + 0.05) / (telling.sum() - telling + 0.1)
+        scores.append(0.05 + 0.9 * interpolate(logs - shift, _AXIS, others))
+        distance = np.arcsinh(3 * (logs - shift)).clip(-4, 4) * (len(rows) > 1)
+        distances += [distance.clip(max=0), -distance.clip(0)]
+    # A candidate far below the cohort's brightest cells may only cut a cold sample's noise.
+    dimness = np.arcsinh(logs + usual - np.log(_mean(own["signal"][:, None], telling, 0)))
+    distances += [(dimness + 1).clip(-3, 0), (dimness + 0.5).clip(-3, 0), (-dimness).clip(-3, 0)]
+    found = [np.log(each / (1 - each)) for each in scores] + distances
+    found += [*own["otsu"].transpose(2, 0, 1) - 1, np.ones(logs.shape), -np.ones(logs.shape)]
+    opinions = np.stack(found, axis=-1, dtype=np.float32)
+    # What they all say where the sample's own scores peak, where the pool's do, and at the top.
+    views = [network.preference(each, own["candidates"]) for each in (scores[0], scores[-1])]
+    said = [*((view[..., None] * opinions).sum(axis=1) for view in views), opinions[:, -1]]
+    features = [readings.features[rows, marker], *(each[:, :-2] / 2 for each in said)]
+    return rows, opinions, np.concatenate(features, axis=-1, dtype=np.float32)
 
 
 def _mean(values: np.ndarray, weights: np.ndarray, axis: int | None) -> np.ndarray:

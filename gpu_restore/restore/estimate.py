@@ -11,7 +11,14 @@ from gpu_restore.positions import Neighbours, glass_around
 from gpu_restore.restore import network
 from gpu_restore.restore.controls import Border, find_splits
 from gpu_restore.restore.curves import FEW, Curves
-from gpu_restore.restore.evidence import CANDIDATES, SHAPE_FEATURES, Evidence, Surroundings
+from gpu_restore.restore.evidence import (
+    BACKGROUND_FEATURES,
+    CANDIDATES,
+    OTSU,
+    PLAIN_FEATURES,
+    Evidence,
+    Surroundings,
+)
 from gpu_restore.restore.first_look import FirstLook, first_look, pair_scores
 from gpu_restore.restore.inputs import Pairs, Sample, Settings
 from gpu_restore.restore.partners import Partners, choose_partners, is_enough
@@ -25,9 +32,9 @@ ESTIMATE = np.dtype(
         *((name, float) for name in ("threshold", "published", "background", "signal")),
         ("candidates", float, CANDIDATES),
         ("called", np.float32, CANDIDATES),  # the share of the cells above each
-        ("shape", np.float16, (CANDIDATES, SHAPE_FEATURES)),
+        ("shape", float, 4),  # of the background, as the networks see it
+        ("otsu", np.float32, (CANDIDATES, 2)),  # his criterion over its best, on two axes
         ("scores", np.float32, (CANDIDATES, len(network.Scores._fields))),
-        ("plain", np.float32, CANDIDATES),
     ]
 )
 MOST_CELLS = 16_000  # of a sample are looked at; more would not change what the network sees
@@ -106,12 +113,16 @@ def own_numbers(
 ) -> np.ndarray:
     """The networks' scores, the threshold that they prefer, and each side's brightness."""
     numbers = np.empty(len(features), ESTIMATE)
-    numbers["candidates"], numbers["shape"] = candidates, features[..., :SHAPE_FEATURES]
+    numbers["candidates"], numbers["shape"] = candidates, features[:, 0, BACKGROUND_FEATURES]
+    numbers["otsu"] = features[..., OTSU] / features[..., OTSU].max(axis=1, keepdims=True).clip(
+        1e-9
+    )
     numbers["called"] = 1 - counts.cumsum(axis=1) / curves.cells
-    numbers["scores"] = network.score("own", features)
+    numbers["scores"] = network.chance(network.score("own", features))
     # A second network that sees the marker's own values alone is misled by other things.
-    numbers["plain"] = network.score("plain", features[..., :SHAPE_FEATURES])[..., 0]
-    weights = network.preference(own_scores(numbers), numbers["candidates"])
+    plain = network.chance(network.score("plain", features[..., :PLAIN_FEATURES])[..., 0])
+    numbers["scores"][..., 0] = 0.6 * numbers["scores"][..., 0] + 0.4 * plain
+    weights = network.preference(numbers["scores"][..., 0], candidates)
     threshold = network.value_at(weights @ np.arange(CANDIDATES)[:, None], numbers["candidates"])
     signal = curves.value_at(0.7 * curves.cells + 0.3 * curves.count_below(threshold))
     numbers["cells"], numbers["highest"] = curves.cells[:, 0], curves.values[:, -1]
@@ -119,11 +130,6 @@ def own_numbers(
     numbers["background"] = curves.scale(threshold)[:, 0]
     numbers["signal"] = signal.clip(threshold / 10)[:, 0]
     return numbers
-
-
-def own_scores(numbers: np.ndarray) -> np.ndarray:
-    """Each candidate's F1 over the best, by a sample's own cells."""
-    return 0.6 * network.chance(numbers["scores"][..., 0]) + 0.4 * network.chance(numbers["plain"])
 
 
 def no_estimates(shape: int | tuple[int, ...]) -> np.ndarray:
@@ -161,7 +167,8 @@ def _estimates(looked: Looked, splits: list[list[float]], own: np.ndarray, rule:
     # A partner that the network finds no cells of was only the tail of its noise.
     cells = seen.curves.cells[:, 0]
     called = cells - seen.curves.count_below(own["threshold"][:, None])[:, 0]
-    is_present, partners, absent = is_enough(called, cells), {}, {}
+    is_present = is_enough(called, cells) & (own["scores"][:, -1, 0] < 0.5)  # for calling none
+    partners, absent = {}, {}
     for i, (name, chosen) in enumerate(zip(seen.names, looked.chosen, strict=True)):
         angles = zip(chosen.exclusive, splits[i], strict=True)
         found = {j: Border.of(seen, i, j, angle) for j, angle in angles if is_present[j]}

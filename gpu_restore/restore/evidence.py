@@ -19,8 +19,8 @@ from gpu_restore.restore.partners import Partners, relations
 # Some candidates lie below all cells and some above, for markers that are everywhere or absent.
 _BELOW, _INSIDE, _ABOVE = np.array([0.7, 0.4, 0.15]), 40, np.array([0.15, 0.5, 1.5, 4, 12])
 CANDIDATES = len(_BELOW) + _INSIDE + len(_ABOVE)
-SHAPE_FEATURES = 23  # the first ones, which are of the marker's own values and its name
-BACKGROUND_FEATURES, ON_FLOOR, OTSU = slice(10, 14), 12, 14  # their places among those
+PLAIN_FEATURES = 27  # the first ones, which take nothing from other channels
+BACKGROUND_FEATURES, OTSU = slice(10, 14), slice(14, 16)  # their places among those
 
 
 class Surroundings(NamedTuple):
@@ -87,7 +87,7 @@ class Evidence:
     ) -> np.ndarray:
         """Markers by candidates by features."""
         controls = self._controls(chosen, splits, blanks)
-        found = [*self._shape(), *controls, *self._others(blanks), *self._neighbours(around)]
+        found = [*self._shape(), *self._neighbours(around), *controls, *self._others(blanks)]
         features = np.empty((*self.counts.shape, len(found)), np.float32)
         for place, feature in enumerate(found):
             features[..., place] = feature

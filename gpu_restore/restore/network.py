@@ -18,7 +18,6 @@ class Scores(NamedTuple):
     """What a network expects of each candidate, from 0 to 1."""
 
     of_best: Any  # its F1, over that of the best threshold
-    f1: Any
     # The shares of its calls that are false stain:
     glow: Any
     leak: Any
@@ -49,11 +48,15 @@ def score(name: str, features: np.ndarray) -> np.ndarray:
     return found
 
 
-def gain_weights(features: np.ndarray) -> np.ndarray:
-    """How much each reading of a sample's gain counts."""
-    w = weights("gain")
-    hidden = np.maximum(features @ w["first"] + w["bias"][0], 0)
-    return softmax(np.maximum(hidden @ w["second"] + w["bias"][1], 0) @ w["last"])
+def weigh(name: str, features: np.ndarray) -> np.ndarray:
+    """How much each reading of a gain, or each opinion of a threshold, counts, as a logarithm.
+
+    It is the mean of several networks, which err in different ways on what they never saw.
+    """
+    w, rows = weights(name), features.reshape(-1, features.shape[-1])
+    hidden = np.maximum(rows @ w["first"] + w["bias"][0], 0)
+    found = np.maximum(hidden @ w["second"] + w["bias"][1], 0) @ w["last"] + w["offset"]
+    return found.mean(axis=0).reshape(*features.shape[:-1], -1)
 
 
 def chance(log_odds: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def types(cells, **options):
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     tables = {name: crowd(seed)[0] for seed, name in enumerate("abcd")}
-    tables["b"] = tables["b"][:800]
+    tables["b"] = tables["b"][:760]
     tables["d"] = tables["d"].drop(columns=["CD3", "CD20"])
     metadata = pd.DataFrame({"sample": list("abcd"), "biopsy": ["01", "01", "=2", "=2"]})
     out = tmp_path_factory.mktemp("study") / "out"

@@ -75,3 +75,10 @@ def test_zero_in_every_cell_is_negative_where_negative_cells_are_zeros():
     assert found["threshold"] > 0 and found["background"] > 0
     # Where negative cells have a background, the same zeros are a dead channel.
     assert last_of_cohort(values).loc["PanCK", "status"] == "failed"
+
+
+def test_a_twofold_signal_is_not_taken_for_a_gain():
+    from benchmarks.paper import _ratios  # it needs matplotlib, which a GPU node may lack
+
+    twofold = _ratios(spill=0).query("true == 2")
+    np.testing.assert_allclose(twofold["scaled"], twofold["equation_13"], rtol=0.1)

@@ -1,7 +1,5 @@
 """Light that is no stain must not be counted, or else the marker must be listed as uncertain."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,4 +71,5 @@ def test_the_summary_gives_an_impossible_result():
     cells["CD8"] = rng.lognormal(3, 0.2, len(kind)) + rng.lognormal(6, 0.4, len(kind)) * (kind == 2)
     results = gpu_restore.normalize({"core": cells}, backend="numpy")
     assert {"CD8", "PanCK"} <= set(results.uncertain["marker"])
-    assert re.search(r"wrong: core: 2\d% of cells have both PanCK and CD8", results.summary())
+    both = (results.normalized()[["PanCK", "CD8"]] > 1).all(axis=1).mean()
+    assert f"wrong: core: {both:.0%} of cells have both PanCK and CD8" in results.summary()

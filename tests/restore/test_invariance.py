@@ -68,7 +68,7 @@ def test_a_samples_own_estimates_do_not_depend_on_its_batch(backend):
     together = estimate_samples(samples, {}, Settings(), backend)
     for sample, found in zip(samples, together, strict=True):
         (alone,) = estimate_samples([sample], {}, Settings(), backend)
-        np.testing.assert_array_equal(found.numbers.view(float), alone.numbers.view(float))
+        assert found.numbers.tobytes() == alone.numbers.tobytes()
 
 
 @pytest.mark.parametrize("readout", READOUTS)

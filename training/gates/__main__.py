@@ -1,23 +1,24 @@
 """Train the threshold networks from one seed, on simulated cohorts: `python -m training.gates`."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from gpu_restore.restore import cohort, network
 from gpu_restore.restore.estimate import no_estimates, own_numbers
-from gpu_restore.restore.evidence import SHAPE_FEATURES
+from gpu_restore.restore.evidence import CANDIDATES, PLAIN_FEATURES
+from training.chance import Random
 from training.gates import examples
-from training.gates.fit import fit_gains, fit_scores
+from training.gates.fit import fit_cohort, fit_gains, fit_scores
 
-ALONE, COHORTS = 40_000, 12_000  # simulated studies of one sample, and of several
-STEPS = 24_000
-_SIZES = (2, 3, 4, 4, 6, 8, 10, 16)
+ALONE, COHORTS = 36_000, 14_000  # simulated studies of one sample, and of several
+STEPS = 18_000
+_SIZES = (1, 1, 2, 3, 4, 4, 6, 8, 10, 16)
 _TOGETHER = 200  # studies from one seed
 
 
@@ -27,61 +28,62 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--length", type=float, default=1.0, help="times the usual work")
     options = parser.parse_args()
-    torch.set_num_threads(1)  # always, since the order of sums depends on it
-    torch.set_flush_denormal(True)
-    torch.manual_seed(options.seed)
-    steps, trained = max(1, round(STEPS * options.length)), {}
+    seed, steps, trained = options.seed, max(1, round(STEPS * options.length)), {}
     network.WEIGHTS = options.out
 
-    def keep(name: str, weights: dict[str, np.ndarray]) -> None:
+    def keep(**networks: dict[str, np.ndarray]) -> None:
         """Each network is trained on what the ones before it make of the cohorts."""
-        trained.update({f"{name}.{key}": array for key, array in weights.items()})
+        for name, weights in networks.items():
+            trained.update({f"{name}.{key}": array for key, array in weights.items()})
         np.savez_compressed(options.out, **trained)
         network.weights.cache_clear()
 
-    alone = [s for _, (s,) in _simulated(options.seed, ALONE * options.length, (1,))]
-    features, scores = (
-        np.concatenate([getattr(s, n)[s.is_wanted] for s in alone]) for n in ("features", "scores")
+    features, scores = _joined(_in_parts(_alone, ALONE * options.length, seed))
+    own, plain = Parallel(-1)(
+        delayed(fit_scores)(seen, scores, width, steps, seed)
+        for seen, width in ((features, 40), (features[..., :PLAIN_FEATURES].copy(), 32))
     )
-    del alone
-    keep("own", fit_scores(features, scores, 40, steps))
-    keep("plain", fit_scores(features[..., :SHAPE_FEATURES], scores, 32, steps))
+    keep(own=own, plain=plain)
     del features, scores
 
-    torch.manual_seed(options.seed)
-    studies = [
-        _estimated(*study) for study in _simulated(options.seed, COHORTS * options.length, _SIZES)
-    ]
-    keep("gain", fit_gains(*_joined(_gain_examples(*study) for study in studies), steps // 3 + 1))
+    studies = list(_in_parts(partial(_cohort, options.out), COHORTS * options.length, seed + 1))
+    signs = _joined(_gain_examples(*study) for study in studies)
+    keep(gain=fit_gains(*signs, steps // 2 + 1, seed))
     pooled = _joined(each for study in studies for each in _pooled_examples(*study))
     del studies
-    keep("cohort", fit_scores(*pooled, 32, steps))
+    keep(cohort=fit_cohort(*pooled, steps // 2 + 1, seed))
 
 
-def _simulated(seed: int, count: float, sizes: tuple[int, ...]) -> Iterator:
+def _in_parts(simulate: Callable[[Random], tuple], count: float, seed: int) -> Iterator[tuple]:
+    """So many studies, which do not depend on the number of cores."""
     parts = range(0, total := max(1, round(count)), _TOGETHER)
-    tasks = (
-        delayed(_simulate)([seed, len(sizes), i], min(_TOGETHER, total - i), sizes) for i in parts
-    )
+    tasks = (delayed(_part)(simulate, [seed, i], min(_TOGETHER, total - i)) for i in parts)
     return (study for part in Parallel(-1, return_as="generator")(tasks) for study in part)
 
 
-def _simulate(seed: list[int], count: int, sizes: tuple[int, ...]) -> list:
+def _part(simulate: Callable[[Random], tuple], seed: list[int], count: int) -> list[tuple]:
     rng = np.random.default_rng(seed)
     with threadpool_limits(1):
-        return [examples.cohort(rng, rng.choice(sizes)) for _ in range(count)]
+        return [simulate(rng) for _ in range(count)]
 
 
-def _estimated(markers: int, samples: list[examples.Example]) -> tuple:
+def _alone(rng: Random) -> tuple:
+    _, (sample,) = examples.cohort(rng, 1)
+    return sample.features[sample.is_wanted], sample.scores[sample.is_wanted]
+
+
+def _cohort(weights: Path, rng: Random) -> tuple:
     """A cohort's own estimates, the readings of its gains, its true gains and its true scores."""
+    network.WEIGHTS = weights
+    markers, samples = examples.cohort(rng, rng.choice(_SIZES))
     own, gains = no_estimates((len(samples), markers)), np.zeros((len(samples), markers))
-    scores = np.zeros((*own.shape, *samples[0].scores.shape[1:]), np.float16)
+    scores = np.zeros((*own.shape, CANDIDATES), np.float16)
     for i, each in enumerate(samples):
         at = i, each.places
         own[at] = own_numbers(
             each.curves, each.candidates, each.counts, each.features.astype(np.float32)
         )
-        gains[at], scores[at] = each.log_gain, each.scores
+        gains[at], scores[at] = each.log_gain, each.scores[..., 0]
         scores[i, each.places[~each.is_wanted]] = np.nan
     return own, cohort.read_gains(own, np.array([each.slide for each in samples])), gains, scores
 
@@ -98,10 +100,10 @@ def _pooled_examples(
     own: np.ndarray, readings: cohort.Readings, _: np.ndarray, scores: np.ndarray
 ) -> Iterator[tuple]:
     gains = cohort.find_gains(readings)
-    for marker in np.flatnonzero(np.isfinite(own["threshold"]).sum(axis=0) > 1):
-        rows, features, _ = cohort.pooled_features(own, readings, gains, marker)
+    for marker in np.flatnonzero(np.isfinite(own["threshold"]).any(axis=0)):
+        rows, opinions, features = cohort.opinions_of(own, readings, gains, marker)
         if np.isfinite(scores[rows, marker]).all():
-            yield features.astype(np.float16), scores[rows, marker]
+            yield opinions.astype(np.float16), features, scores[rows, marker]
 
 
 def _joined(parts: Iterator[tuple]) -> list[np.ndarray]:

@@ -1,5 +1,7 @@
 """Simulated cohorts, seen as the product sees them, with each candidate threshold's true scores."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +13,9 @@ from gpu_restore.restore.estimate import gather_evidence
 from gpu_restore.restore.evidence import Evidence, sums_by_bin
 from training.chance import Random, spread
 from training.gates.biology import Study
-from training.gates.staining import Measured, Staining
+from training.gates.staining import READOUTS, Measured, Staining
 
-_TIE_BREAK = 0.02  # of a candidate's score
+_TIE_BREAK = 0.04  # of a candidate's score
 _VISIBLE = 0.55  # the best F1 under which nobody would try to call the true cells
 
 
@@ -34,65 +36,72 @@ class Example(NamedTuple):
 def cohort(rng: Random, size: int) -> tuple[int, list[Example]]:
     """The number of its markers, and its samples."""
     markers = int(rng.choice([1, 2, 3, 3, 4, 5, 6, 7, 10, 14, 22, 36][: 12 if size < 4 else 9]))
-    is_tidy, has_places = rng.random() < 0.25, rng.random() < 0.8
+    is_tidy, has_places = rng.random() < 0.27, rng.random() < 0.85
     has_places &= not is_tidy or rng.random() < 0.5
     study = Study.draw(rng, markers, is_tidy)
-    staining = Staining.draw(rng, study)
-    if size > 1 and (is_tidy or staining.readout == "raw") and rng.random() < 0.25:
-        staining.variety[4] = rng.uniform(0.5, 1.4)  # expression itself differs severalfold
-    is_gated = (rng.random() < 0.6 and not is_tidy) | study.is_graded
-    cells_each, slides = (
-        spread(rng, 100 if is_tidy else 200, 16_000 if size < 3 else 4000),
-        rng.choice([1, 2, size]),
-    )
-    gains = [staining.gain(rng) for _ in range(slides)]
-    scatter = 0 if slides == size else rng.choice([0.15, 0.4, 1])
-    failing = rng.random(markers) < np.where(study.is_graded, 0.01, 0.12 if is_tidy else 0.035)
-    samples, truths = [], []
-    for number in range(size):
-        count = (
-            cells_each * rng.lognormal(0, 0.5) * (0.05 if size > 1 and rng.random() < 0.04 else 1)
-        )
-        cells = study.cells(rng, int(np.clip(count**0.5, 5, 170)))
-        works = np.where(rng.random(markers) < 0.03, spread(rng, 0.08, 0.5), 1)
-        works *= ~(failing | (rng.random(markers) < (0.1 if is_tidy else 0.025)))
-        gain = gains[number % slides] + scatter * staining.gain(rng)
-        measured = staining.measure(rng, cells, gain, works)
-        xy = cells.xy + rng.normal(
-            0, rng.choice([0.01, 0.01, 0.01, 4]), cells.xy.shape
-        )  # or thinned
-        rows = np.flatnonzero(cells.is_seen | (np.arange(len(xy)) < 10))
-        places = xy[rows] if has_places else None
-        samples.append(
-            Sample("", study.names, measured.values[rows], places, measured.blanks[rows])
-        )
-        truths.append((measured, rows))
+    evenly = is_tidy and rng.random() < 0.55  # so that the rare readouts are learned too
+    readout = rng.choice(list(READOUTS), p=None if evenly else list(READOUTS.values()))
+    staining = Staining.draw(rng, study, readout)
+    # Where the stain itself differs severalfold, a person gates each sample by itself.
+    if is_apart := rng.random() < (0.35 if is_tidy or readout == "raw" else 0.15):
+        staining = replace(staining, follows=1)
+        staining.variety[4] = rng.uniform(0.4, 1.8 if is_tidy else 1.3) if size > 1 else 0.3
+    is_gated = (rng.random() < 0.55 and not is_tidy) | study.is_graded
+    imaged = list(_image(rng, study, staining, size, is_apart))
+    samples = [sample if has_places else replace(sample, xy=None) for sample, *_ in imaged]
     found = gather_evidence(samples, {}, Settings(), get_backend("numpy"))
     examples, is_kept = [], is_tidy | (rng.random(markers) < 0.3)
-    for number, ((looked, _, evidence, features), (truth, rows)) in enumerate(
-        zip(found, truths, strict=True)
-    ):
-        seen = looked.seen
-        scores = _scores(evidence, truth, is_gated, study.is_graded, rows[looked.rows]).astype(
-            np.float16
-        )
-        about = seen.places, seen.curves, evidence.candidates, evidence.counts
-        label = number % slides if scatter < 1 else 0
-        examples.append(
-            Example(
-                *about,
-                features.astype(np.float16),
-                scores,
-                truth.log_gain[seen.places],
-                label,
-                is_kept[seen.places],
-            )
-        )
+    for (looked, _, evidence, features), (_, truth, rows, slide) in zip(found, imaged, strict=True):
+        places = looked.seen.places
+        scores = _scores(evidence, truth, is_gated, study.is_graded, rows[looked.rows])
+        about = places, looked.seen.curves, evidence.candidates, evidence.counts
+        learned = features.astype(np.float16), scores.astype(np.float16), truth.log_gain[places]
+        examples.append(Example(*about, *learned, slide, is_kept[places]))
     # Few people stain for a marker that none of their samples has, so most such are dropped.
     is_wanted = np.zeros(markers, bool)
     for each in examples:
         is_wanted[each.places] |= each.is_wanted | (each.scores[:, -1, 0] < 0.9)
     return markers, [each._replace(is_wanted=is_wanted[each.places]) for each in examples]
+
+
+def _image(
+    rng: Random, study: Study, staining: Staining, size: int, is_apart: bool
+) -> Iterator[tuple[Sample, Measured, np.ndarray, int]]:
+    """Each sample's table; the truth, and its rows that are in the table; and its slide."""
+    markers, is_tidy = len(study.names), study.is_tidy
+    most = 16_000 if size < 3 or rng.random() < 0.15 else 4000
+    counts = spread(rng, 80 if is_tidy else 150, most) * rng.lognormal(0, 0.5, size)
+    counts[rng.random(size) < 0.04 * (size > 1)] *= 0.05
+    slides = rng.choice([1, 2, size])
+    scatter = 0 if slides == size else rng.choice([0.15, 0.4, 1])  # of the gains on one slide
+    usual, unlike = np.zeros(1), 1.0
+    if is_one_section := size > 1 and rng.random() < 0.2:  # whose fields are much alike
+        usual, unlike, slides, scatter = study.make_up(rng), rng.uniform(0.1, 0.6), 1, 0.0
+        staining.variety[2:] *= rng.uniform(0.1, 0.8)
+    gains = [staining.gain(rng) for _ in range(slides)]
+    failing = rng.random(markers) < np.where(study.is_graded, 0.01, 0.15 if is_tidy else 0.035)
+    tissues = [
+        study.cells(rng, int(np.clip(count**0.5, 5, 150)), usual + study.make_up(rng, unlike))
+        for count in counts
+    ]
+    heights, mishaps = staining.heights(rng, study, tissues), not is_one_section
+    # Some studies pool the work of two microscopes, or of two laboratories.
+    is_other = rng.random(size) < 0.5 * (mishaps and not is_tidy and rng.random() < 0.15)
+    other = Staining.draw(rng, study, staining.readout)
+    other = replace(other, variety=staining.variety, gamma=staining.gamma)
+    for number, cells in enumerate(tissues):
+        works = np.where(rng.random(markers) < 0.03 * mishaps, spread(rng, 0.08, 0.5), 1)
+        works *= ~(failing | (rng.random(markers) < (0.1 if is_tidy else 0.025) * mishaps))
+        gain = gains[number % slides] + scatter * staining.gain(rng)
+        heights = staining.heights(rng, study, [cells]) if is_apart else heights
+        own = other if is_other[number] else staining
+        truth = own.of_sample(rng).measure(rng, cells, gain, works, heights)
+        # In a table that holds only some of the cells, the nearest ones are not the neighbours.
+        shaken = rng.choice([0.01, 1.5, 4], p=[0.8, 0.1, 0.1])
+        xy = cells.xy + rng.normal(0, shaken, cells.xy.shape)
+        rows = np.flatnonzero(cells.is_seen | (np.arange(len(xy)) < 10))
+        sample = Sample("", study.names, truth.values[rows], xy[rows], truth.blanks[rows])
+        yield sample, truth, rows, number % slides if scatter < 1 else 0
 
 
 def _scores(
@@ -117,14 +126,15 @@ def _scores(
     def f1(is_positive: np.ndarray) -> np.ndarray:
         """With hardly a positive cell, calling none is right."""
         hits, positives = above(is_positive)
-        slack = (2 + 0.005 * cells) * np.exp(-positives / 4)
-        return (2 * hits + slack) / (counted + positives + slack)
+        few, is_absent = counted / (2 + 0.008 * cells), np.exp(-positives / 4)
+        found = 2 * hits / (counted + positives + 1e-9)
+        return found + is_absent * (1 / (1 + 0.4 * few + few**2) - found)
 
     # A person gates what they see, but not the noise of a marker that no cell has. Where signal
     # and background make one hump, they cut it at about the share that they know of.
     by_type, stained = f1(truth.is_stained), truth.is_stained.sum(axis=0)
     by_share = np.sort(truth.values, axis=0)[
-        -np.minimum(0.7 * stained, 0.55 * len(truth.values)).astype(int) - 1, range(len(stained))
+        -np.minimum(0.8 * stained, 0.75 * len(truth.values)).astype(int) - 1, range(len(stained))
     ]
     is_visible = np.zeros(len(stained), bool)
     is_visible[places] = by_type.max(axis=1) > np.maximum(
@@ -137,13 +147,12 @@ def _scores(
     is_visible = is_visible[places, None]
     wanted = np.where(is_visible & ~is_gated[places, None], by_type, f1(by_eye))
     false = [above(kind)[0] / (called + 3 + 0.005 * cells) for kind in truth.false_stain]
-    true = np.where(is_visible, wanted, np.minimum(wanted, by_type + 0.2))
     wanted *= 1 - _TIE_BREAK * _off_centre(evidence, truth)
-    return np.stack([wanted / wanted.max(axis=1, keepdims=True), true, *false], axis=-1)
+    return np.stack([wanted / wanted.max(axis=1, keepdims=True), *false], axis=-1)
 
 
 def _off_centre(evidence: Evidence, truth: Measured) -> np.ndarray:
-    """From 0 to 1: how far a candidate is from a third of the way from negative to positive cells.
+    """From 0 to 1: how far a candidate is from 30% of the way from negative to positive cells.
 
     All thresholds in an empty gap call the same cells, so chance would choose among them. This one
     also holds for a cell that takes up a neighbour's light.
@@ -154,5 +163,5 @@ def _off_centre(evidence: Evidence, truth: Measured) -> np.ndarray:
         if 0 < is_stained.sum() < len(values):
             low, high = np.median(values[~is_stained]), np.median(values[is_stained])
             way = (evidence.candidates[row] - low) / max(high - low, 1e-12)
-            found[row] = np.abs(np.log(3 * way.clip(1e-3))).clip(0, 1)
+            found[row] = np.abs(np.log(way.clip(1e-3) / 0.3)).clip(0, 1)
     return found

@@ -13,11 +13,13 @@ from training.fit import orthogonal
 
 Weights = dict[str, torch.Tensor]
 _BATCH, _RATE, _MOMENTUM, _DECAY = 96, 0.01, 0.92, 0.03
+_MEMBERS = 5  # of the networks that weigh
 
 
 def fit_scores(
-    features: np.ndarray, scores: np.ndarray, width: int, steps: int
+    features: np.ndarray, scores: np.ndarray, width: int, steps: int, seed: int
 ) -> dict[str, np.ndarray]:
+    _start(seed)
     layers, outputs = len(STRIDES), len(Scores._fields)
     w = {
         "first": _random(features.shape[-1], width),
@@ -27,53 +29,93 @@ def fit_scores(
         "bias": torch.zeros(layers, width),
         "back": _random(layers, width, width) * 0.4,
         "last": _random(width, outputs) * 0.2,
-        "offset": torch.tensor([-1.0, -1, -4, -4, -4]),
+        "offset": torch.tensor([-1.0, -4, -4, -4]),
     }
-    importance = torch.tensor([1, 0.3, 1.5, 1, 1])
+    importance = torch.tensor([1.2, 1.5, 1, 1])
 
     def loss(rows: np.ndarray) -> torch.Tensor:
         found = _score(w, torch.from_numpy(features[rows]).float())
         wanted = torch.from_numpy(scores[rows]).float()
         errors = functional.binary_cross_entropy_with_logits(found, wanted, reduction="none")
-        # Also the score that is lost by choosing as the product does.
-        chosen = torch.softmax(-6 * torch.log(1.03 - torch.sigmoid(found[..., 0])), dim=1)
-        return (errors.mean(dim=(0, 1)) @ importance) + 0.3 * (
-            1 - (chosen * wanted[..., 0]).sum(1).mean()
-        )
+        return errors.mean(dim=(0, 1)) @ importance + _regret(found[..., 0], wanted[..., 0])
 
     return _descend(w, ["near", "overall", "back"], loss, len(features), _BATCH, steps)
 
 
 def fit_gains(
-    features: np.ndarray, readings: np.ndarray, gains: np.ndarray, steps: int
+    features: np.ndarray, readings: np.ndarray, gains: np.ndarray, steps: int, seed: int
 ) -> dict[str, np.ndarray]:
-    width = 48
-    w = {
-        "first": _random(features.shape[-1], width),
-        "second": _random(width, width),
-        "bias": torch.zeros(2, width),
-        "last": _random(width, readings.shape[-1]) * 0.2,
-    }
+    w = _weigher(features.shape[-1], torch.zeros(readings.shape[-1]), seed)
 
     def loss(rows: np.ndarray) -> torch.Tensor:
         x, signs, wanted = (torch.from_numpy(a[rows]).float() for a in (features, readings, gains))
-        hidden = torch.relu(torch.relu(x @ w["first"] + w["bias"][0]) @ w["second"] + w["bias"][1])
-        found = (torch.softmax(hidden @ w["last"], dim=1) * signs).sum(dim=1)
-        return functional.smooth_l1_loss(found, wanted, beta=0.05)
+        found = (torch.softmax(_weigh(w, x), dim=2) * signs).sum(dim=2)
+        return functional.smooth_l1_loss(found, wanted.expand_as(found), beta=0.05)
 
     return _descend(w, ["second"], loss, len(features), 512, steps)
 
 
+def fit_cohort(
+    opinions: np.ndarray, features: np.ndarray, of_best: np.ndarray, steps: int, seed: int
+) -> dict[str, np.ndarray]:
+    """It starts by trusting the first opinion, which is the sample's own."""
+    w = _weigher(features.shape[-1], 3.5 * torch.eye(opinions.shape[-1])[0] - 3, seed)
+
+    def loss(rows: np.ndarray) -> torch.Tensor:
+        said, x, wanted = (torch.from_numpy(a[rows]).float() for a in (opinions, features, of_best))
+        found = torch.einsum("rco,mro->mrc", said, functional.softplus(_weigh(w, x)))
+        wanted = wanted.expand_as(found)
+        return functional.binary_cross_entropy_with_logits(found, wanted) + _regret(found, wanted)
+
+    return _descend(w, ["second"], loss, len(features), 192, steps)
+
+
+def _regret(log_odds: torch.Tensor, of_best: torch.Tensor) -> torch.Tensor:
+    """For the score that is lost by choosing as the product does."""
+    chosen = torch.softmax(-6 * torch.log(1.03 - torch.sigmoid(log_odds)), dim=-1)
+    return 0.3 * (1 - (chosen * of_best).sum(dim=-1).mean())
+
+
+def _weigher(features: int, offset: torch.Tensor, seed: int, width: int = 48) -> Weights:
+    _start(seed)
+    return {
+        "first": _random(_MEMBERS, features, width),
+        "second": _random(_MEMBERS, width, width),
+        "bias": torch.zeros(2, _MEMBERS, 1, width),
+        "last": _random(_MEMBERS, width, len(offset)) * 0.2,
+        "offset": offset,
+    }
+
+
+def _weigh(w: Weights, features: torch.Tensor) -> torch.Tensor:
+    """By member, row and output. Each member has its own error."""
+    hidden = torch.relu(features @ w["first"] + w["bias"][0])
+    return torch.relu(hidden @ w["second"] + w["bias"][1]) @ w["last"] + w["offset"]
+
+
 def _score(w: Weights, features: torch.Tensor) -> torch.Tensor:
-    state = features @ w["first"] + w["place"]
+    state = _convolve(features, w["first"][None]) + w["place"]
     for layer, stride in enumerate(STRIDES):
         active = torch.relu(state)
-        padded = functional.pad(active, (0, 0, stride, stride))
-        near = torch.cat([padded[:, : -2 * stride], active, padded[:, 2 * stride :]], dim=2)
-        overall = torch.cat([active.mean(dim=1), active.amax(dim=1)], dim=1) @ w["overall"][layer]
-        mixed = near @ w["near"][layer].flatten(0, 1) + (overall + w["bias"][layer])[:, None]
-        state = state + torch.relu(mixed) @ w["back"][layer]
-    return torch.relu(state) @ w["last"] + w["offset"]
+        most = functional.max_pool2d(active[:, None].permute(0, 3, 1, 2), (1, CANDIDATES))
+        overall = torch.cat([active.mean(dim=1), most.flatten(1)], dim=1) @ w["overall"][layer]
+        mixed = _convolve(active, w["near"][layer], stride) + (overall + w["bias"][layer])[:, None]
+        state = state + _convolve(torch.relu(mixed), w["back"][layer][None])
+    return _convolve(torch.relu(state), w["last"][None]) + w["offset"]
+
+
+def _convolve(rows: torch.Tensor, taps: torch.Tensor, stride: int = 1) -> torch.Tensor:
+    """Along the candidates. PyTorch is fastest on images with their channels last."""
+    kernel = taps.permute(2, 1, 0)[:, :, None].contiguous(memory_format=torch.channels_last)
+    image, padding = rows[:, None].permute(0, 3, 1, 2), (0, len(taps) // 2 * stride)
+    found = functional.conv2d(image, kernel, padding=padding, dilation=(1, stride))
+    return found.squeeze(2).transpose(1, 2)
+
+
+def _start(seed: int) -> None:
+    torch.set_num_threads(1)  # always, since the order of sums depends on it
+    torch.set_flush_denormal(True)
+    torch.manual_seed(seed)
 
 
 def _random(*shape: int) -> torch.Tensor:

@@ -1,23 +1,24 @@
 """From what cells express to what an instrument's table says of them, with all that goes wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from training.chance import Random, spread
+from training.chance import Random, sometimes, spread
 from training.gates.biology import LINEAGES, Cells, Study, fields, many
 
 # Raw fluorescence; spectrally unmixed; background subtracted, and clipped too; ion counts, per
 # pixel or per cell; and denoised, so that negative cells are zeros.
 READOUTS = {
     "raw": 0.36,
-    "unmixed": 0.2,
-    "subtracted": 0.05,
+    "unmixed": 0.19,
+    "subtracted": 0.04,
     "clipped": 0.08,
     "count means": 0.14,
-    "counts": 0.05,
-    "denoised": 0.12,
+    "counts": 0.03,
+    "denoised": 0.16,
 }
 _SIGNAL_OVER_BACKGROUND = {"raw": (0.35, 40), "subtracted": (1.5, 50), "clipped": (1.5, 50)}
 
@@ -50,6 +51,7 @@ class Staining:
     spill: np.ndarray  # what a cell takes from those that it touches
     strands: np.ndarray  # stain on pieces of cells whose nuclei lie outside the section
     haze: np.ndarray  # light from further off
+    unevenness: float  # of the section's thickness and the light, which scale all channels
     leaks: np.ndarray  # from marker to marker
     glow: np.ndarray  # of red cells, and of a lineage's own
     rim: np.ndarray
@@ -58,13 +60,15 @@ class Staining:
     gamma: float  # of a camera that is not linear
     blanks: int
     gate_noises: float  # a person's habit: so many deviations above the background,
-    gate_height: np.ndarray  # and at least this share of the brightest cells' signal
+    gate_height: np.ndarray  # and at least this share of the brightest cells' signal,
+    gate_axis: float  # or where the histogram parts best, on an axis of this power; else 0
+    follows: float  # the power of a sample's own strength by which its gate moves
     # How much samples differ, as deviations of logs: in gain, for all markers and for each;
-    # in their background alone, likewise; and in their signal alone.
+    # in their background alone, likewise; in their signal alone; and in the shape of both.
     variety: np.ndarray
 
     @classmethod
-    def draw(cls, rng: Random, study: Study) -> "Staining":
+    def draw(cls, rng: Random, study: Study, readout: str) -> "Staining":
         count, is_tidy, habits = len(study.names), study.is_tidy, study.habits
 
         def some(chance: float, low: float, high: float) -> np.ndarray:
@@ -73,7 +77,6 @@ class Staining:
         def around(low: float, high: float, width: float = 2) -> np.ndarray:
             return spread(rng, low, high) * many(rng, 1 / width, width, count)
 
-        readout = rng.choice(list(READOUTS), p=list(READOUTS.values()))
         low, high = _SIGNAL_OVER_BACKGROUND.get(readout, (4, 200))
         is_light = readout in _SIGNAL_OVER_BACKGROUND
         noise = around(0.1, 0.4, 1.6) if is_light else around(0.25, 0.9, 1.4)
@@ -95,8 +98,8 @@ class Staining:
             by_lineage[[0, 13]] += rng.normal(0.4, 0.3) + rng.normal(
                 0, 0.7 if readout == "unmixed" else 0.3, count
             )
-        leaks = many(rng, 0.005, 0.4, (count, count)) ** rng.choice([1, 1.4])
-        leaks *= (rng.random(leaks.shape) < rng.choice([0.02, 0.3]) / count) * (1 - np.eye(count))
+        leaks = many(rng, 0.01, 0.6, (count, count)) ** rng.choice([1, 1 + 0.5 * real])
+        leaks *= (rng.random(leaks.shape) < rng.choice([0.02, 0.4]) / count) * (1 - np.eye(count))
         if readout == "unmixed" and real:  # unmixing leaves a little of many other dyes
             leaks += (
                 many(rng, 0.001, 0.03, leaks.shape)
@@ -109,54 +112,98 @@ class Staining:
             some(0.4, 0.03, 0.5) * (rng.random() < (0.2 if blanks else 0.05)),
         ]
         gains = rng.choice(
-            [0.03, 0.12, 0.3, 0.7, 2 if is_tidy else 0.7], p=[0.27, 0.2, 0.2, 0.23, 0.1]
+            [0.03, 0.12, 0.3, 0.7, 2 if is_tidy else 0.7], p=[0.33, 0.2, 0.17, 0.2, 0.1]
         )
         drift = rng.uniform(0, 0.25) if is_light or is_tidy else rng.uniform(0.1, 0.6)
         if readout == "unmixed" and real:  # one staining machine, but leftovers of every size
-            gains, drift = min(gains, 0.7) * rng.choice([0.2, 1]), rng.uniform(0.3, 1.4)
+            gains, drift = min(gains, 0.7) * rng.choice([0.1, 0.2, 1]), rng.uniform(0.3, 1.4)
         if readout == "raw" and real and rng.random() < 0.22:
             drift = rng.uniform(0.3, 1.5)
+        haze = some(0.9, 0.02, 0.5) * rng.choice([0.2, 1], p=[0.25, 0.75])
+        if is_light and rng.random() < 0.2:  # a thick section under a widefield microscope
+            haze = around(0.4, 1.5, 1.5)
         return cls(
             readout,
             is_tidy,
             background,
             noise,
             rng.choice(["lognormal", "gamma", "normal"] if is_tidy else ["tailed", "lognormal"]),
-            rng.uniform(0, 0.95),
-            rng.uniform(0.3, 0.97),
+            rng.uniform(0.2 * real, 0.95),
+            rng.uniform(0.6, 0.98),
             by_lineage,
             background * (around(0.1, 6) if is_light and rng.random() < 0.5 else 0),
-            around(0.04 if is_light else 0.08, 0.45)
-            * (real or rng.choice([0, 0.6]))
+            around(0.05 if is_light else 0.1, 0.55)
+            * (real or rng.choice([0, 0.5]))
             * (1 - 0.6 * habits.is_nuclear),
             (some(0.5, 0.03, 0.4) + habits.has_strands * some(0.8, 0.1, 1.2)) * real,
-            some(0.7, 0.005, 0.2) * real * (rng.random() < 0.7),
+            haze * real,
+            rng.uniform(0, 0.4 if is_light or readout == "unmixed" else 0.25) * real,
             leaks,
             np.array(glow) * (is_light or readout == "unmixed"),
             some(0.3, 0.1, 1.5) * (rng.random() < 0.07),
-            around(8, 600, 2.5),
+            around(6, 300 if is_tidy else 600, 2.5),
             many(rng, 0.6, 1.4, count) if real and rng.random() < 0.7 else np.ones(count),
             rng.uniform(0.45, 0.9) if readout == "raw" and real and rng.random() < 0.1 else 1,
             blanks,
             rng.uniform(2.8, 5),
             around(*{"unmixed": (0.15, 0.45), "raw": (0.06, 0.4)}.get(readout, (0.1, 0.35)), 1.4)
             * (1 - 0.65 * habits.is_parenchymal),
+            sometimes(rng, 0.5, 0.5, 1),
+            rng.uniform(0.1, 1),
             np.array(
                 [
                     gains * rng.uniform(0.2, 1.2) * (1 if is_light or is_tidy else 0.6),
                     gains * rng.uniform(0.25, 1.4) * rng.choice([0.1, 1], p=[0.2, 0.8]),
                     *(drift * rng.uniform(0.3, 1, 2)),
                     rng.uniform(0.05, 0.45),
+                    rng.uniform(0, 0.2) if is_tidy or rng.random() < 0.7 else rng.uniform(0.2, 0.6),
                 ]
             ),
         )
 
     def gain(self, rng: Random) -> np.ndarray:
         """The logs of one slide's."""
-        return rng.normal(0, self.variety[0]) + rng.normal(0, self.variety[1], len(self.background))
+        own = rng.normal(0, self.variety[1], len(self.background))
+        if self.is_tidy and rng.random() < 0.1:  # another exposure, or another unit
+            own += rng.normal(0, 2, len(own) if rng.random() < 0.5 else 1)
+        return rng.normal(0, self.variety[0]) + own
+
+    def of_sample(self, rng: Random) -> "Staining":
+        """Sections differ in more than brightness: in thickness, focus, haze and stray light."""
+        usual, width = self.background, self.variety[5]
+        noise, spill, haze, offset = np.exp(rng.normal(0, width, (4, len(usual))))
+        stray = (self.readout == "raw" and width > 0.3) * rng.exponential(0.4, len(usual))
+        return replace(
+            self,
+            noise=self.noise * noise**0.7,
+            spill=self.spill * spill,
+            haze=self.haze * haze,
+            offset=self.offset * offset + stray * (rng.random() < 0.5),
+        )
+
+    def heights(self, rng: Random, study: Study, samples: list[Cells]) -> np.ndarray:
+        """How far above the background a person gates each marker, having seen all samples."""
+        amounts = np.sort(np.concatenate([c.amount[:: 1 + len(c.xy) // 4000] for c in samples]), 0)
+        positives = sum(c.is_positive[:: 1 + len(c.xy) // 4000].sum(axis=0) for c in samples)
+        columns, below = np.arange(amounts.shape[1]), np.arange(1, len(amounts))[:, None]
+        bright = np.where(positives >= 10, amounts[-1 - positives // 25, columns], 3)
+        axis = np.minimum(amounts, bright) ** (self.gate_axis or rng.uniform(0.5, 1))
+        between = (axis - axis.mean(axis=0)).cumsum(axis=0)[:-1] ** 2 / (below * below[::-1])
+        at = between.argmax(axis=0)
+        parted = (amounts[at, columns] + amounts[at + 1, columns]) / 2
+        has_both = (positives >= 10) & (positives < 0.8 * len(amounts))
+        is_parted = (study.is_graded | (self.gate_axis > 0)) & has_both
+        parted *= rng.lognormal(0, 0.25, len(parted)) * (1 - 0.4 * study.habits.is_parenchymal)
+        heights = np.where(is_parted, parted, self.gate_height * bright)
+        return np.where(study.is_graded & ~has_both, np.minimum(heights, 0.6), heights)
 
     def measure(
-        self, rng: Random, cells: Cells, log_gain: np.ndarray, works: np.ndarray
+        self,
+        rng: Random,
+        cells: Cells,
+        log_gain: np.ndarray,
+        works: np.ndarray,
+        heights: np.ndarray,
     ) -> Measured:
         """`works` is 1 for a marker's sound stain, and less for a weak or failed one."""
         (count, markers), side = cells.amount.shape, round(len(cells.amount) ** 0.5)
@@ -183,11 +230,15 @@ class Staining:
         light = signal + false.sum(axis=0)
 
         area = np.exp(rng.normal(0, 0.25 if self.is_tidy else 0.5, (count, 1)))
+        uneven = fields(rng, side, markers + 1, spread(rng, 1.5, 15))
+        uneven[:, 0] += rng.uniform(0, 1) * rng.standard_normal(count)  # some lie out of focus
+        uneven = np.exp(self.unevenness * (uneven[:, :1] + 0.6 * uneven[:, 1:]))
+        light, noise = light * uneven, noise * uneven
         values = self._read(rng, light, level * noise, level, area)
         plain = self._read(rng, 0 * light[:400], level * noise[:400], level, area[:400])
         middle, upper = np.sort(plain, axis=0)[[len(plain) // 2, int(0.96 * len(plain))]]
         # People set their gates by the whole cohort, more than by one sample's stain.
-        height = self.gate_height * cells.bright * strength**0.3
+        height = heights * strength**self.follows + self.haze * strength * cells.amount.mean(axis=0)
         reach = middle + (upper - middle) * self.gate_noises / 1.6
         gate = np.maximum(reach, middle + height)
         is_false = (false > np.maximum(signal, (upper - middle))) & ~cells.is_positive
@@ -199,8 +250,7 @@ class Staining:
         blanks = common * np.exp(rng.normal(0, 0.5 * self.noise.mean(), own.shape)) + own
         # A true and steady background is the scale on which samples are compared.
         is_steady = self.is_tidy or (self.readout == "raw" and self.variety[2:4].max() < 0.3)
-        offset = self.offset * (self.readout == "raw")
-        scale = np.log((level + offset) / (self.background + offset)) * is_steady
+        scale = np.log(level + self.offset * (self.readout == "raw")) * is_steady
         gain = np.exp(log_gain)
         return Measured(
             values * gain,
@@ -214,10 +264,11 @@ class Staining:
 
     def _spread_out(self, rng: Random, cells: Cells, side: int) -> np.ndarray:
         amount, near = cells.amount, cells.neighbours
-        weights = rng.standard_gamma(rng.uniform(0.25, 1.2), near.shape)
-        taken = np.einsum("ck,ckm->cm", weights / weights.mean() / 6, amount[near])
-        around = amount[near].mean(axis=1)[near].mean(axis=1)
-        around = 0.7 * around[near].mean(axis=1) + 0.3 * amount.mean(axis=0)
+        weights = rng.standard_gamma(rng.uniform(0.25, 1.2), near.size)
+        links = near.ravel(), np.arange(0, near.size + 1, 6)
+        taken = sparse.csr_array((weights / weights.mean() / 6, *links)) @ amount
+        blur = sparse.csr_array((np.full(near.size, 1 / 6), *links))
+        around = 0.7 * (blur @ (blur @ (blur @ amount))) + 0.3 * amount.mean(axis=0)
         thin = rng.uniform(0.1, 0.6)
         strands = around * rng.standard_gamma(thin, amount.shape) / thin
         return (
@@ -232,7 +283,7 @@ class Staining:
         shape = cells.amount.shape
         own, common = rng.standard_normal(shape), rng.standard_normal((shape[0], 1))
         if not self.is_tidy:
-            patches = fields(rng, side, shape[1] + 1, spread(rng, 1, 10))
+            patches = fields(rng, side, shape[1] + 1, spread(rng, 1.5, 10))
             own, common = (
                 (1 - self.smooth**2) ** 0.5 * own + self.smooth * patches[:, 1:],
                 (1 - self.smooth**2) ** 0.5 * common + self.smooth * patches[:, :1],
@@ -269,15 +320,13 @@ class Staining:
         if self.readout == "unmixed":  # pixels are clipped at zero, so means only come near it
             return np.where(self.cut > 1.1, values**2 / (values + 2 * level), values)
         if self.readout == "denoised":  # lone counts are gone, and most of a faint signal with them
-            is_left = rng.random(values.shape) < (
-                0.004 * self.cut**6 + light / (light + 0.08 * self.cut**3)
-            )
-            values = is_left * (light * rng.standard_gamma(6, light.shape) / 6 + background)
-            return (
-                values
-                if self.is_tidy
-                else rng.poisson(values.clip(0, 1e3) * self.counts * area) / self.counts / area
-            )
+            faint = 0.08 * self.cut**3
+            is_left = rng.exponential(size=light.shape) < 0.6 * light / faint
+            values = is_left * light**2 / (light + faint) * rng.gamma(6, 1 / 6, light.shape)
+            values += (rng.random(light.shape) < 0.01 * self.cut**6) * background
+            if self.is_tidy:
+                return values
+            area = 3 * area  # such instruments count more
         area = 1 if self.readout == "counts" and self.is_tidy else area
         counted = rng.poisson(values.clip(0, 1e3) * self.counts * area) / self.counts
         return counted if self.readout == "counts" else counted / area
