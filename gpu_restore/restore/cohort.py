@@ -3,7 +3,7 @@
 A true gain moves a sample's background and its signal together; a cold sample, or another
 background, moves only one. A network weighs those readings. A second one weighs several opinions of
 each candidate threshold: the sample's own scores, those of the other samples, and plain readings.
-Both only weigh what the cells show, which keeps them safe on cohorts unlike any simulated one.
+Both only weigh what the cells show, which limits their errors on cohorts unlike the simulated.
 
 Arrays are samples by markers, of type ESTIMATE or of logarithms.
 """
@@ -17,15 +17,8 @@ from gpu_restore.restore.curves import interpolate, softmax
 from gpu_restore.restore.evidence import CANDIDATES
 
 MIN_CELLS = 100  # a smaller sample takes its thresholds from the cohort
-DECIDED = (
-    "threshold",
-    "lower",
-    "upper",
-    "share",
-    "disputed",
-    *network.Scores._fields[1:],
-    "background",
-)
+_DOUBTS = ("disputed", *network.Scores._fields[1:])  # the others are the kinds of false stain
+DECIDED = ("threshold", "lower", "upper", "share", *_DOUBTS, "background")
 _AXIS = np.sinh(np.linspace(-2.8, 2.8, 160))[None]  # on which scores are pooled; finest near 0
 # Otsu's criterion gets this much weight beyond what was learned, for tissue unlike any simulated.
 _OTSU = 0.5

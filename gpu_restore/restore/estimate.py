@@ -33,7 +33,7 @@ ESTIMATE = np.dtype(
         ("candidates", float, CANDIDATES),
         ("called", np.float32, CANDIDATES),  # the share of the cells above each
         ("shape", float, 4),  # of the background, as the networks see it
-        ("otsu", np.float32, (CANDIDATES, 2)),  # his criterion over its best, on two axes
+        ("otsu", np.float32, (CANDIDATES, 2)),  # Otsu's criterion over its best, on two axes
         ("scores", np.float32, (CANDIDATES, len(network.Scores._fields))),
     ]
 )
@@ -114,12 +114,11 @@ def own_numbers(
     """The networks' scores, the threshold that they prefer, and each side's brightness."""
     numbers = np.empty(len(features), ESTIMATE)
     numbers["candidates"], numbers["shape"] = candidates, features[:, 0, BACKGROUND_FEATURES]
-    numbers["otsu"] = features[..., OTSU] / features[..., OTSU].max(axis=1, keepdims=True).clip(
-        1e-9
-    )
+    otsu = features[..., OTSU]
+    numbers["otsu"] = otsu / otsu.max(axis=1, keepdims=True).clip(1e-9)
     numbers["called"] = 1 - counts.cumsum(axis=1) / curves.cells
     numbers["scores"] = network.chance(network.score("own", features))
-    # A second network that sees the marker's own values alone is misled by other things.
+    # A second network that sees no other channel is misled by other things.
     plain = network.chance(network.score("plain", features[..., :PLAIN_FEATURES])[..., 0])
     numbers["scores"][..., 0] = 0.6 * numbers["scores"][..., 0] + 0.4 * plain
     weights = network.preference(numbers["scores"][..., 0], candidates)
