@@ -48,7 +48,10 @@ def test_one_drag_sets_a_marker_in_every_sample_but_one_that_is_set_alone(result
         assert multiple > 1.1 * before
         page.keyboard.press("n")
         saved(page)
+        settle(page)
+        page.wait_for_selector("#near[aria-busy=false]")
         page.click("#apply")
+        page.locator("#told", has_text="are applied").wait_for()
         page.locator("#queue", has_text=f"\u2713 {marker}").wait_for()
     found = (
         gpu_restore.Results(results.path).thresholds.query("marker == @marker").set_index("sample")

@@ -15,7 +15,9 @@ async function request(path, options = {}, query = {}) {
   if (response.ok) return response;
   const message = await response.text();
   // After an Apply in another tab, or a run, nothing on this page is current.
-  if (message.startsWith("The results have changed")) Promise.resolve(sending).then(() => location.reload());
+  // This tab's own Apply makes it inert and reloads it; a second reload would lose Apply's notes.
+  const isStale = message.startsWith("The results have changed") && !document.body.inert;
+  if (isStale) Promise.resolve(sending).then(() => location.reload());
   throw new Error(message);
 }
 
