@@ -14,7 +14,7 @@ import numpy as np
 
 from gpu_restore.restore import network
 from gpu_restore.restore.curves import interpolate, softmax
-from gpu_restore.restore.evidence import CANDIDATES
+from gpu_restore.restore.evidence import CANDIDATES, ON_FLOOR
 
 MIN_CELLS = 100  # a smaller sample takes its thresholds from the cohort
 _DOUBTS = ("disputed", *network.Scores._fields[1:])  # the others are the kinds of false stain
@@ -57,7 +57,7 @@ def decide(own: np.ndarray, slides: np.ndarray, is_published: bool) -> np.ndarra
         column["lower"] = np.fmin(column["lower"], column["threshold"])
         column["upper"] = np.fmax(column["upper"], column["threshold"])
         # Where negative cells are zeros, zero in every cell is an ordinary negative sample.
-        is_negative = (np.median(ours["shape"][rows, 2]) > 0.7) & (ours["highest"] == 0)
+        is_negative = (np.median(ours["shape"][rows, ON_FLOOR]) > 0.7) & (ours["highest"] == 0)
         is_told = (ours["cells"] > 0) & ((ours["cells"] < MIN_CELLS) | is_negative)
         column[~(is_own | is_told)] = np.nan
     return found

@@ -21,6 +21,7 @@ _BELOW, _INSIDE, _ABOVE = np.array([0.7, 0.4, 0.15]), 40, np.array([0.15, 0.5, 1
 CANDIDATES = len(_BELOW) + _INSIDE + len(_ABOVE)
 PLAIN_FEATURES = 27  # the first ones, which take nothing from other channels
 BACKGROUND_FEATURES, OTSU = slice(10, 14), slice(14, 16)  # their places among those
+ON_FLOOR = 2  # among the background's: the one for the share of cells at the lowest value
 
 
 class Surroundings(NamedTuple):

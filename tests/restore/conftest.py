@@ -28,6 +28,12 @@ MISSED = {
     "a fiftyfold gain is shrunk a little towards the cohort": {
         "test_a_real_difference_in_gain_is_kept": ["gains0-count means"],
     },
+    "a much brighter signal in every marker is partly read as a gain": {
+        "test_a_real_difference_in_signal_is_no_gain": ["0.2-40", "0.2-160", "1-160"],
+    },
+    "CD8 on epithelial cells is partly taken for bleed-through: 17% are called, of 25%": {
+        "test_the_summary_gives_the_planted_share_of_an_impossible_result": [""],
+    },
     "the dimmest positive cell of 60 is missed": {
         "test_a_small_sample_takes_the_cohorts_threshold_at_its_own_gain": [
             f"{backend}-{gain}-60" for backend in ("numpy", "cuda") for gain in (0.1, 1)

@@ -82,3 +82,11 @@ def test_a_twofold_signal_is_not_taken_for_a_gain():
 
     twofold = _ratios(spill=0).query("true == 2")
     np.testing.assert_allclose(twofold["scaled"], twofold["equation_13"], rtol=0.1)
+
+
+@pytest.mark.parametrize("signal", [3, 10, 40, 160])
+@pytest.mark.parametrize("gain", [0.2, 1])
+def test_a_real_difference_in_signal_is_no_gain(signal, gain):
+    found = last_of_cohort(gain * Model(signal=signal).draw(0)[0])
+    usual = last_of_cohort(Model().draw(0)[0])
+    np.testing.assert_allclose(found["background"], gain * usual["background"], rtol=0.1)

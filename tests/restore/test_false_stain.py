@@ -1,5 +1,7 @@
 """Light that is no stain must not be counted, or else the marker must be listed as uncertain."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -66,10 +68,19 @@ def test_a_clean_core_is_not_doubted(seed):
     )
 
 
-def test_the_summary_gives_an_impossible_result():
+@pytest.fixture(scope="module")
+def results():
+    """Of a core with CD8 on its epithelial cells."""
     cells, kind, _, rng = tissue(0)
     cells["CD8"] = rng.lognormal(3, 0.2, len(kind)) + rng.lognormal(6, 0.4, len(kind)) * (kind == 2)
-    results = gpu_restore.normalize({"core": cells}, backend="numpy")
+    return gpu_restore.normalize({"core": cells}, backend="numpy")
+
+
+def test_the_summary_gives_the_planted_share_of_an_impossible_result(results):
+    assert re.search(r"wrong: core: 2\d% of cells have both PanCK and CD8", results.summary())
+
+
+def test_the_summary_gives_an_impossible_result(results):
     assert {"CD8", "PanCK"} <= set(results.uncertain["marker"])
     both = (results.normalized()[["PanCK", "CD8"]] > 1).all(axis=1).mean()
     assert f"wrong: core: {both:.0%} of cells have both PanCK and CD8" in results.summary()
