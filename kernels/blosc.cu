@@ -50,8 +50,8 @@ __device__ inline bool decode_lz4(const Byte* in, int end, Byte* out, int size) 
 // The warps of a grid's column share a chunk. `shuffled` gets the size of a chunk's blocks if their
 // bytes are sorted by significance, which `place.cu` undoes.
 extern "C" __global__ void __launch_bounds__(WARP * WARPS, 8)
-    decode_blosc(const Byte* __restrict__ packed, const long long* __restrict__ table, int pixel,
-                 Byte* plain, int room, int* failed, int* shuffled) {
+    decode_blosc(const Byte* __restrict__ packed, const long long* __restrict__ table,
+                 Byte* plain, int room, int* failed, int pixel, int* shuffled) {
     const Chunk chunk = chunk_of(table, blockIdx.x);
     if (!chunk.length) return;
     const Byte* in = packed + chunk.start;

@@ -21,7 +21,7 @@ __device__ inline int code_at(const Byte* in, int length, int start, int place) 
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    decode_lzw(const Byte* __restrict__ packed, const long long* __restrict__ table, int count,
+    decode_lzw(const Byte* __restrict__ packed, const long long* __restrict__ table,
                Byte* __restrict__ plain, int room, int* failed) {
     __shared__ unsigned short codes[MOST], lengths[MOST];
     __shared__ Byte firsts[MOST];
@@ -33,6 +33,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const int thread = threadIdx.x, lane = thread % WARP, needed = chunk.needed;
     int bit = 9, made = 0;
     for (int last = code_at(in, chunk.length, 0, 0); last == CLEAR && made < needed;) {
+        if (chunk.length >= LONGEST_CHUNK) break;
         if (thread == 0) stop = MOST;
         __syncthreads();
         for (int place = thread; place < MOST; place += THREADS) {
@@ -54,18 +55,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         const int first = thread * EACH, own_end = min(first + EACH, end);
         int own = 0;
         for (int place = first; place < own_end; ++place) own += lengths[place];
-        int upto = own;
-        for (int step = 1; step < WARP; step *= 2) {
-            const int other = __shfl_up_sync(ALL_LANES, upto, step);
-            if (lane >= step) upto += other;
-        }
-        if (lane == WARP - 1) of_warps[thread / WARP] = upto;
-        __syncthreads();
-        int at = made + upto - own;
-        for (int warp = 0; warp < THREADS / WARP; ++warp) {
-            if (warp < thread / WARP) at += of_warps[warp];
-            made += of_warps[warp];
-        }
+        int at = sum_before(own, made, of_warps);
         for (int place = first; place < own_end && at < needed; ++place) {
             int code = codes[place], to = (at += lengths[place]) - 1;
             for (; code >= FIRST_LINK; code = codes[code - FIRST_LINK], --to)

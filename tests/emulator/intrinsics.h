@@ -128,6 +128,9 @@ inline unsigned __brev(unsigned x) {
     for (int bit = 0; bit < 32; ++bit) reversed |= (x >> bit & 1) << (31 - bit);
     return reversed;
 }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+    return (uint64_t(high) << 32 | low) >> (shift & 31);
+}
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }

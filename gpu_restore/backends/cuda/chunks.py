@@ -41,14 +41,13 @@ def decode(encoding: Encoding, table: np.ndarray, read: Read, out: Array) -> boo
     packed = _upload(read, int(table[:, LENGTH].sum()) // 4 * 4 + 4, count * each)
     chunks, plain = to_device(table), cupy.empty(count * each, np.uint8)
     failed, shuffled = cupy.zeros(1, np.int32), cupy.zeros(count, np.int32)
-    number = np.int32(out.itemsize if codec == "blosc" else count)
-    given = packed, chunks, number, plain, np.int32(each), failed
+    given = packed, chunks, plain, np.int32(each), failed
     if codec == "deflate":
-        launch("inflate", "decode_deflate", (-(-count // 2),), (_WARP, 2), *given)
+        launch("inflate", "decode_deflate", (count,), (256,), *given)
     elif codec == "lzw":
         launch("lzw", "decode_lzw", (count,), (256,), *given)
     else:
-        launch("blosc", "decode_blosc", (count, 4), (_WARP, 4), *given, shuffled)
+        launch("blosc", "decode_blosc", (count, 4), (_WARP, 4), *given, np.int32(out.itemsize), shuffled)
     _under_way.append(count)
     try:
         if to_host(failed)[0]:
