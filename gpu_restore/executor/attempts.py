@@ -36,7 +36,8 @@ def each_slide(
     """`work` for every slide, on this process's threads. It reports to the bar that is `shown`.
 
     At least two are under way, so that one's cells are judged while the next one's pixels are read.
-    More are only if that keeps the workers busy: a finished slide is safe from a kill.
+    More are only if that keeps the workers busy, since a finished slide is safe from a kill. With
+    its survey, table and estimates, even a large slide has work for only about four of them.
     """
     sizes = [height * width for height, width in shapes]
     tiles_each = max(1.0, statistics.median(sizes) / 2048**2)
@@ -48,7 +49,7 @@ def each_slide(
             executor.stopping.set()
             raise
 
-    total, at_once = sum(sizes), 1 + max(1, int(executor.workers / tiles_each))
+    total, at_once = sum(sizes), 1 + max(1, int(executor.workers / min(tiles_each, 4)))
     return executor.map(drive, range(len(slides)), at_once=at_once)
 
 

@@ -90,6 +90,10 @@ class Executor:
             advance(1.0)
         return results
 
+    def together(self, *calls: Callable[[], Any]) -> list:
+        """`map` for different functions."""
+        return self.map(_call, calls)
+
     def map_for(self, cells: int) -> Map:
         """`map` for the parts of one sample, or the built-in one if it is too small to gain."""
         return self.map if cells >= _WORTH_THREADS else map

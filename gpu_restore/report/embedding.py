@@ -15,6 +15,11 @@ def cells_per_sample(samples: int) -> int:
     return max(1, int(np.clip(20 * samples, *_CELLS)) // max(samples, 1))
 
 
+def most_bytes(samples: Sequence[str]) -> int:
+    """Of the section: two plots, each with the cells and a trace for every sample."""
+    return 2 * (16 * _CELLS[1] + sum(200 + 2 * len(name) for name in samples))
+
+
 def shared_markers(normalized: np.ndarray) -> np.ndarray:
     """The markers that nearly all cells have: any other would set its samples apart."""
     cells = np.isfinite(normalized).sum(axis=0)

@@ -1,5 +1,7 @@
 """The backends' own decoders, against imagecodecs and against what was written."""
 
+import zlib
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -63,6 +65,31 @@ def test_chunks_of_a_scanners_size_decode(backend, codec):
     truth = chunks.planes(rng, shape=(256, 512))[::2]
     packed = [chunks.compressed(codec, plane, rng) for plane in truth]
     np.testing.assert_array_equal(chunks.decoded(backend, codec, packed, shape=(256, 512)), truth)
+
+
+def test_deflate_streams_whose_threads_cannot_guess_their_starts(cuda):
+    """Codes of one length never fall into step, and long repeats overflow a round."""
+    rng, shape = np.random.default_rng(2), (200, 256)
+    noise, far = rng.integers(0, 128, shape, np.uint8), rng.integers(0, 256, 32_000, np.uint8)
+    truth = [noise, noise * (noise < 1), noise.repeat(40, 1)[:, :256], np.resize(far, shape)]
+    for strategy in (zlib.Z_DEFAULT_STRATEGY, zlib.Z_HUFFMAN_ONLY, zlib.Z_FIXED):
+        packers = [zlib.compressobj(9, memLevel=9, strategy=strategy) for _ in truth]
+        packed = [
+            own.compress(plane.tobytes()[:99])
+            + own.flush(zlib.Z_SYNC_FLUSH)  # an empty stored block
+            + own.compress(plane.tobytes()[99:])
+            + own.flush()
+            for own, plane in zip(packers, truth, strict=True)
+        ]
+        np.testing.assert_array_equal(chunks.decoded(cuda, "deflate", packed, "u1", shape), truth)
+
+
+def test_a_repeat_from_before_its_chunk_is_doubted(cuda):
+    """Though the chunk before it holds those very bytes, so that the checksum would fit."""
+    plane = chunks.planes(np.random.default_rng(0))[1].tobytes()
+    packer = zlib.compressobj(wbits=-15, zdict=plane)
+    stream = packer.compress(plane) + packer.flush() + zlib.adler32(plane).to_bytes(4)
+    assert chunks.decoded(cuda, "deflate", [zlib.compress(plane), b"\x78\x9c" + stream]) is None
 
 
 def test_a_damaged_chunk_is_doubted_or_gives_what_the_library_does(backend, codec):
