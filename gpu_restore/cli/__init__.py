@@ -22,6 +22,7 @@ _GRACE_SECONDS = 2
 def script() -> int:
     """The command as a process of its own, which may tune that process as a library must not."""
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    sys.setswitchinterval(0.0003)  # or a thread that imports would stall the others 5 ms at a time
     # Each thread has a stream. By default only eight of those can have work under way at once.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     if sys.argv[1:2] != ["view"]:  # which stays open for hours, and should hand memory back

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,7 @@ _MOST_AHEAD = 6  # results that wait in memory
 # With fewer small slides, starting the processes takes longer than they save.
 FEWEST_SLIDES, FEWEST_ON_FEW_CORES, _FEW_CORES = 20, 64, 3
 _PROCESS_BYTES = 500e6  # its libraries and a slide
+_BYTES_PER_THREAD = 330e6  # for slides' values, so that memory does not grow with the cohort
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -91,8 +93,12 @@ class Executor:
         return results
 
     def together(self, *calls: Callable[[], Any]) -> list:
-        """`map` for different functions."""
-        return self.map(_call, calls)
+        """Different calls that each keep two threads busy: side by side if there are enough."""
+        return self.map(_call, calls, at_once=max(1, self.workers // 2))
+
+    def meanwhile(self, call: Callable[[], Any]) -> None:
+        """Work that only saves time later, so that nobody waits for it or hears of its failure."""
+        self._pool.submit(call)
 
     def map_for(self, cells: int) -> Map:
         """`map` for the parts of one sample, or the built-in one if it is too small to gain."""
@@ -131,9 +137,11 @@ class Executor:
     ) -> list[Result]:
         """As `map`, but on the remote workers if there are any, so all must pickle.
 
-        A task holds about `memory` bytes, and no more run at once than fit in this machine.
+        A task holds about `memory` bytes, and no more run at once than fit in the threads' share.
         """
-        at_once = _fitting(memory) if memory and not self.is_cluster else None
+        at_once = None
+        if memory and not self.is_cluster:
+            at_once = _fitting(memory, _BYTES_PER_THREAD * max(self.workers, 4))
         if self.remote and items:
             with suppress(BrokenExecutor):  # a process has died, perhaps for want of memory
                 task = partial(self._task, function)
@@ -206,9 +214,9 @@ def _withdraw(futures: list[Future]) -> None:
     wait([future for future in futures if not future.cancel()])
 
 
-def _fitting(size: float) -> int:
-    """How many tasks of so many bytes fit in half of what the machine, container or job allows."""
-    limits = [psutil.virtual_memory().total]
+def _fitting(size: float, most: float = math.inf) -> int:
+    """How many tasks fit in `most` bytes, and in half of what machine, container and job allow."""
+    limits = [psutil.virtual_memory().total, 2 * most]
     with suppress(AttributeError):  # only Linux has the limit that SLURM sets
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_RSS)[1])
     for path in _CONTAINER_LIMITS:

@@ -28,7 +28,6 @@ from gpu_restore.restore import compartment_of
 # Why a cell is left out; a cell's reason is an index into this.
 REASONS = ("", "outside every sample", IGNORED, "lost in a cycle", "artefact")
 _HELD_VALUES = 25_000_000
-_BYTES_PER_VALUE = 24  # a task holds about three copies of a slide's values
 
 
 @dataclass(frozen=True)
@@ -114,5 +113,4 @@ def each_slide_table(
     advance: Advance = ignore,
 ) -> list[Result]:
     """For tasks that each hold the values of one of the slides: no more at once than fit."""
-    largest = max(slide.record.cells * len(slide.record.channels) for slide in slides)
-    return executor.distribute(function, items, advance, largest * _BYTES_PER_VALUE)
+    return executor.distribute(function, items, advance, max(s.record.task_bytes for s in slides))

@@ -33,6 +33,7 @@ COLUMNS = [
     *("automatic", "unit"),
 ]
 _BATCH_VALUES = 5_000_000
+_MOST_EARLY = 500e6  # bytes; a larger slide waits, since others' pixels take memory too
 
 
 class Gated(NamedTuple):
@@ -53,6 +54,8 @@ class Looks(dict[tuple, tuple]):
     def add(
         self, slide: SlideCells, how: Gating, markers: list[str], samples: int, executor: Executor
     ) -> None:
+        if slide.record.task_bytes > _MOST_EARLY:
+            return
         limit = cells_per_sample(samples)
         found = executor.call(_look_at, how, markers, limit, executor, [slide])
         self[slide.record.name, limit, *markers] = found

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,6 +31,23 @@ def test_no_more_tasks_run_than_asked_and_none_after_a_failure():
         with pytest.raises(ZeroDivisionError):
             executor.map(task, range(1000))
         assert not running and len(counts) < 500
+
+
+@pytest.mark.parametrize(("workers", "memory", "most"), [(2, 1e9, 1), (2, 1e8, 2), (16, 2e9, 2)])
+def test_large_tasks_take_turns_however_much_memory_the_machine_has(
+    workers, memory, most, monkeypatch
+):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1e12))
+    monkeypatch.setattr("gpu_restore.executor.executor._CONTAINER_LIMITS", ())
+    seen, met = set(), threading.Barrier(most, timeout=30)
+
+    def task(_):
+        seen.add(threading.get_ident())
+        met.wait()
+
+    with open_executor("numpy", workers) as executor:
+        executor.distribute(task, range(32), memory=memory)
+    assert len(seen) == most
 
 
 @pytest.mark.parametrize("workers", [1, 2, 5])

@@ -41,6 +41,16 @@ def test_each_slide_is_judged_once_before_the_next_is_read(cohort, tmp_path):
     pd.testing.assert_frame_equal(early, later(sheet, tmp_path / "out"), check_exact=True)
 
 
+def test_slides_too_large_to_share_memory_with_pixels_are_judged_after_them(cohort, monkeypatch):
+    sheet, events = cohort
+    early = gpu_restore.run(sheet, workers=1, report=False).thresholds
+    events.clear()
+    monkeypatch.setattr(thresholds, "_MOST_EARLY", 0)
+    late = gpu_restore.run(sheet, workers=1, report=False).thresholds
+    assert events[:4] == ["measure", "measure", "measure", "look"]
+    pd.testing.assert_frame_equal(early, late, check_exact=True)
+
+
 def test_an_early_look_is_dropped_if_the_cohort_turns_out_smaller(cohort, tmp_path):
     sheet, events = cohort[0].assign(sample=["a", "damaged", "b"]), cohort[1]
     with pytest.warns(gpu_restore.InputWarning, match="damaged failed"):

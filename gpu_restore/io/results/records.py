@@ -96,6 +96,11 @@ class SlideRecord:
         return [channel.name for channel in self.channels if channel.marker]
 
     @property
+    def task_bytes(self) -> int:
+        """What a task holds while it works on the slide's cells: two copies of their values."""
+        return 16 * self.cells * len(self.channels)
+
+    @property
     def is_small(self) -> bool:
         """Whether Python's overhead for a slide outweighs the work on its cells."""
         return self.cells < 200_000

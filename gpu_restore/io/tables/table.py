@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,12 @@ class Table:
     def micrometres(self) -> bool:
         """Whether the header says that the centroids are in micrometres, not pixels."""
         return self._layout.in_micrometres
+
+    def bytes_in_memory(self, file: Path) -> int:
+        """About the most while it is read. Only Parquet tells its rows beforehand."""
+        if isinstance(self._source, ParquetSource):
+            return 12 * self._source.rows * len(self._source.names)
+        return 8 * file.stat().st_size
 
     def understood(self) -> str:
         """How the header was read, in a line for the user."""

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -64,6 +65,20 @@ class Run:
     temporary: TemporaryFolder | None
     started: float  # before the inputs were opened
     timings: dict[str, float] = field(default_factory=dict)
+    _is_importing: bool = False
+
+    def import_ahead(self) -> None:
+        """The last steps' libraries take a second to load, which would leave other threads idle.
+
+        Call this when work begins that does not hold Python's lock. Only the first call counts.
+        """
+        options, is_again = self.options, self.store.normalization or self._is_importing
+        if isinstance(options, Normalizing) and not (is_again or self.executor.is_cluster):
+            self._is_importing = True
+            wanted = ["scipy.linalg", "scipy.ndimage"]
+            wanted += ["scipy.optimize", "sklearn.cluster"] * bool(options.clusters)
+            wanted += ["gpu_restore.pipeline.report.write", "plotly.offline"] * options.report
+            self.executor.meanwhile(lambda: [import_module(name) for name in wanted])
 
     def finish(
         self, outcomes: Outcomes, normalization: Normalization | None = None, report: bool = False
@@ -168,6 +183,12 @@ def open_run(
             options.backend, options.workers, options.scheduler, local, images
         ) as executor,
     ):
+        store = Store(out, work, given_back)
+        run = Run(
+            command, options, slides, metadata, corrections, store, executor, temporary, started
+        )
+        if executor.backend.name == "cuda" or not images:  # a GPU opens or tables are read next
+            run.import_ahead()
         if not executor.call(Path.is_dir, work):  # a GPU that fails its self-check fails here too
             raise BackendError(
                 f"The cluster's workers cannot see {out}; "
@@ -175,10 +196,7 @@ def open_run(
             )
         if options.progress:
             print(*understood(slides), sep="\n", file=sys.stderr, flush=True)
-        store = Store(out, work, given_back)
-        yield Run(
-            command, options, slides, metadata, corrections, store, executor, temporary, started
-        )
+        yield run
 
 
 def _screened(record: SlideRecord, normalization: Normalization) -> SlideRecord:

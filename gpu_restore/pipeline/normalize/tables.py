@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+
 from gpu_restore.errors import InputError
 from gpu_restore.executor.attempts import attempt
 from gpu_restore.executor.executor import Executor
@@ -28,8 +30,6 @@ from gpu_restore.io.results.records import (
 )
 from gpu_restore.pipeline.folder.store import Store
 
-_SWELLING = 8  # a table is whole in memory while it is read, at up to this many times its file
-
 
 def read_tables(
     slides: list[TableSlide], store: Store, executor: Executor, progress: bool
@@ -40,11 +40,9 @@ def read_tables(
     outcomes: Outcomes = dict(known)
 
     def read(wanted: list[TableSlide]) -> None:
-        largest = max((slide.file.stat().st_size for slide in wanted if slide.file), default=0)
+        largest = max((s.table.bytes_in_memory(s.file) for s in wanted if s.file), default=0)
         with bar("Tables", progress and bool(wanted)) as shown:
-            found = executor.distribute(
-                partial(_attempt_read, work), wanted, shown.update, largest * _SWELLING
-            )
+            found = executor.distribute(partial(_attempt_read, work), wanted, shown.update, largest)
         outcomes.update({outcome.name: outcome for outcome in found})
 
     read([slide for slide in slides if slide.name not in known])
@@ -128,6 +126,8 @@ def _sized(record: SlideRecord, pixel_size: float | None) -> SlideRecord:
 
 def _attempt_read(work: Path, slide: TableSlide) -> SlideRecord | FailedSlide:
     record, error = attempt(_store_table, work, slide)
+    if record and not record.is_small:
+        pa.default_memory_pool().release_unused()  # the later steps cannot reuse Arrow's memory
     return record or FailedSlide(slide.name, public(slide.table.source), error)
 
 

@@ -61,7 +61,12 @@ def quantify_slides(
 
     def update(slide: Slide, advance: Advance) -> tuple[SlideRecord | None, str]:
         executor = for_small if slide.name in small else run.executor
-        outcome = attempt(_update, slide, how.segmenting, run.store, executor, advance)
+
+        def on_progress(share: float) -> None:
+            run.import_ahead()  # the survey is over, and pixels flow
+            advance(share)
+
+        outcome = attempt(_update, slide, how.segmenting, run.store, executor, on_progress)
         slide.clear_caches()
         if outcome[0] and not outcome[0].is_small:
             hand_back_memory()

@@ -28,7 +28,6 @@ from gpu_restore.report.squares import Detail, choose_partners, score_grids
 from gpu_restore.report.views import ASSETS, pair_scores_section, review_section, tissue_section
 
 _MOST_BYTES = 24_000_000
-_BYTES_PER_VALUE = 16  # a task holds about two copies of a slide's values
 
 
 def write_report(results: ResultsFolder, executor: Executor) -> Path:
@@ -122,10 +121,10 @@ def _gather(
     grids = score_grids(results.pair_scores, samples, results.markers)
     for (sample, slide), scores in zip(results.samples.items(), grids, strict=True):
         by_slide[slide].append(SampleRows(by_sample[0][sample], by_sample[1][sample], scores))
-    largest = max(results.record(slide).cells for slide in by_slide) * len(results.markers)
+    largest = max(results.record(slide).task_bytes for slide in by_slide)
     clusters = results.composition["cluster"].nunique()
     work = partial(gather, results, detail, clusters, types, executor)
-    return executor.distribute(work, list(by_slide.items()), memory=largest * _BYTES_PER_VALUE)
+    return executor.distribute(work, list(by_slide.items()), memory=largest)
 
 
 def _slide_findings(results: ResultsFolder) -> list[Finding]:
