@@ -97,12 +97,34 @@ def test_channels_of_one_chunk_share_it(tmp_path):
     assert (image.chunks, files_read() - before) == ((3, 64, 64), 4)
 
 
-def test_wide_strips_are_decoded_once_without_memory(tmp_path, decoded, monkeypatch):
+@pytest.mark.parametrize(("band", "bands"), [(8, 9), (32, 3)])
+def test_wide_strips_are_decoded_once_without_memory(tmp_path, decoded, band, bands, monkeypatch):
+    monkeypatch.setattr(tiff_pages, "_BAND", band)
     monkeypatch.setattr(chunked, "WIDE", 50)
     monkeypatch.setattr(chunked, "CACHE_BYTES", 0)
     tifffile.imwrite(tmp_path / "a.tif", pixels()[0], rowsperstrip=8, compression="lzw")
     read_with_halo(open_image(tmp_path / "a.tif"), pixels(), 32)
-    assert list(decoded.values()) == [1] * 9
+    assert list(decoded.values()) == [1] * bands
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize(
+    ("dtype", "layout"),
+    [
+        ("uint16", {"compression": "zlib", "predictor": True, "byteorder": ">"}),
+        ("uint8", {"compression": "lzw", "planarconfig": "separate"}),
+        ("uint16", {"compression": "zstd", "planarconfig": "contig"}),
+        ("float64", {"compression": "zlib"}),
+    ],
+)
+def test_thin_strips_are_read_in_bands(tmp_path, decoded, rows, dtype, layout):
+    truth = pixels(dtype=dtype)
+    stored = np.moveaxis(truth, 0, -1) if "contig" in layout.values() else truth
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, stored, photometric="minisblack", rowsperstrip=rows, **layout)
+    np.testing.assert_array_equal(whole(open_image(path)), truth)
+    assert len(decoded) in (3, 9)
+    assert_reads(open_image(path), truth)
 
 
 @pytest.mark.parametrize("name", TIFF)

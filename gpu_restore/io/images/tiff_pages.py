@@ -11,11 +11,12 @@ import numpy as np
 import tensorstore as ts
 import tifffile
 
+from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol.chunks import LENGTH, NEEDED, START, Encoding
 from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.chunked import Chunked, undecodable
 from gpu_restore.io.images.image import DECODE_ERRORS
-from gpu_restore.io.images.packed import Packed, chunk_table
+from gpu_restore.io.images.packed import Packed, chunk_table, decode
 from gpu_restore.io.images.tiff_checks import quietly
 from gpu_restore.io.images.unpacked import Decoding
 from gpu_restore.io.paths import file_fingerprint
@@ -28,7 +29,8 @@ _OF_BYTES = {*_STREAMED, 5, 32773, 34925, 34926, 50013}
 _LZW = 5
 _PACKED = {_LZW: "lzw", 8: "deflate", 32946: "deflate"}  # which the backends decode
 _JPEG, _JPEG_END = {7, 33007, 34892}, b"\xff\xd9"
-PIECE = 8 << 20  # bytes held at a time while it does
+PIECE = 8 << 20  # bytes of a huge strip that are held at a time
+_BAND = 32  # rows
 
 
 class Page(Chunked):
@@ -39,6 +41,9 @@ class Page(Chunked):
         rows, columns = page.tile[-2:] if page.is_tiled else (page.rowsperstrip, width)
         shape = (separate * together, height, width)
         super().__init__(source, shape, page.dtype, (together, rows, columns))
+        self._stored = self.grid
+        if not (page.is_tiled or self.huge):  # thin strips are read in bands, to save calls
+            self.grid = (together, min(max(1, _BAND // rows) * rows, height), columns)
         self.path, self.offset = Path(page.parent.filehandle.path), page.offset
         # A sparse TIFF leaves out its blank tiles.
         self._blank = frozenset(np.flatnonzero(np.equal(page.databytecounts, 0)).tolist())
@@ -63,26 +68,38 @@ class Page(Chunked):
             extents = self._decoder.extents
         except (OSError, *DECODE_ERRORS):  # the usual read will say what is wrong
             return None
-        rows, columns, table = chunk_table(window, self.grid[1:])
-        y, x = rows * self.grid[1], columns * self.grid[2]
+        rows, columns, table = chunk_table(window, self._stored[1:])
+        y, x = rows * self._stored[1], columns * self._stored[2]
         table[:, [START, LENGTH]] = extents[self._number(channel, y, x)]
         row_bytes = encoding.columns * self.dtype.itemsize
         table[:, NEEDED] = np.minimum(encoding.rows, self.shape[0] - y) * row_bytes
         return Packed(encoding, [self.path] * len(table), table)
 
     def _decode_chunk(self, decoder: "_Decoder", corner: tuple[int, ...]) -> np.ndarray | None:
-        number = self._number(*corner)
-        return None if number in self._blank else decoder.chunk(number).transpose(2, 0, 1)
+        (channel, y, x), (depth, rows, columns) = corner, self._stored
+        if self.grid == self._stored:
+            number = self._number(*corner)
+            return None if number in self._blank else decoder.chunk(number).transpose(2, 0, 1)
+        band = Window(y, min(y + self.grid[1], self.shape[0]), 0, columns)
+        packed = self.packed(channel, band) if self.dtype.itemsize <= 4 else None
+        if packed and (pixels := decode([packed], band, self.dtype, Backend("numpy"))) is not None:
+            return pixels
+        pixels = np.zeros((depth, *band.shape), self.dtype)
+        for top in range(y, band.y1, rows):
+            if (number := self._number(channel, top, x)) not in self._blank:
+                part = pixels[:, top - y :][:, :rows]
+                part[...] = decoder.chunk(number)[: part.shape[1]].transpose(2, 0, 1)
+        return pixels
 
     def _number(self, channel: int, y: Any, x: Any) -> Any:
         """Of the strip or tile that holds a pixel."""
-        (depth, rows, columns), (height, width) = self.grid, self.shape
+        (depth, rows, columns), (height, width) = self._stored, self.shape
         return (channel // depth * -(-height // rows) + y // rows) * -(
             -width // columns
         ) + x // columns
 
     def absent(self, channels: Sequence[int], window: Window) -> list[int]:
-        areas = list(tiles(self.shape, self.grid[1:], window)) if self._blank else []
+        areas = list(tiles(self.shape, self._stored[1:], window)) if self._blank else []
         return [
             c for c in channels if any(self._number(c, a.y0, a.x0) in self._blank for a in areas)
         ]
@@ -201,14 +218,14 @@ def _page_at(file: Any, offset: int) -> Any:
 
 
 def _by_chunk(
-    image: Chunked, decode: Callable[[tuple[int, ...]], np.ndarray | None], settings: ts.Context
+    image: Chunked, make: Callable[[tuple[int, ...]], np.ndarray | None], settings: ts.Context
 ) -> ts.TensorStore:
     """An array whose chunks are made on demand, each from its first pixel's place."""
 
     def fill(domain: ts.IndexDomain, chunk: np.ndarray, _: object) -> None:
         _, y, x = corner = domain.inclusive_min
         try:
-            pixels = decode(corner)
+            pixels = make(corner)
             chunk[...] = 0 if pixels is None else pixels[:, : chunk.shape[1], : chunk.shape[2]]
             return
         except DECODE_ERRORS as error:
