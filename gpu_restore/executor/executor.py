@@ -22,6 +22,7 @@ from gpu_restore.executor.remote import Processes, Remote
 from gpu_restore.executor.self_check import check_backend
 
 _WORTH_THREADS = 20_000  # cells; with fewer, threads mostly wait for Python's lock
+_SIDE_BY_SIDE = 2000, 100_000  # cells in a sample; several larger ones would take much memory
 _MOST_AHEAD = 6  # results that wait in memory
 # With fewer small slides, starting the processes takes longer than they save.
 FEWEST_SLIDES, FEWEST_ON_FEW_CORES, _FEW_CORES = 20, 64, 3
@@ -104,6 +105,11 @@ class Executor:
         """`map` for the parts of one sample, or the built-in one if it is too small to gain."""
         return self.map if cells >= _WORTH_THREADS else map
 
+    def map_across(self, cells: int, samples: int) -> Map:
+        """`ahead` for the samples of one slide, if they are neither too small nor too large."""
+        is_worth = samples > 1 and _SIDE_BY_SIDE[0] <= cells / samples <= _SIDE_BY_SIDE[1]
+        return self.ahead if is_worth else map
+
     def ahead(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """As `map`, for large results that are used one by one while the next few are made."""
         if self.workers == 1:
@@ -120,7 +126,7 @@ class Executor:
 
         try:
             for item in items:
-                coming.append((item, self._offer(partial(function, item))))
+                coming.append((item, self._offer(partial(self._task, function, item))))
                 if len(coming) > min(self.workers, _MOST_AHEAD):
                     yield first()
             while coming:

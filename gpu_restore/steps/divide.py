@@ -62,14 +62,15 @@ class Divided:
         self, model: Model, naming: Naming, executor: Executor
     ) -> tuple[list[Counted], np.ndarray]:
         """Each sample's counts; and rows of every cell's cluster, type and zone."""
-        cells, pairs, found = self.cells, impossible_pairs(tuple(self.markers)), []
+        cells, pairs = self.cells, impossible_pairs(tuple(self.markers))
         clusters, types, zones = calls = np.full((3, cells.record.cells), NO_CLUSTER, np.int16)
 
         def count_block(rows: np.ndarray, values: np.ndarray, some: slice) -> np.ndarray:
             clusters[rows[some]] = assign_clusters(model, own := values[some])
             return np.r_[*_positive_and_known(own), count_impossible(is_positive(own), pairs)]
 
-        for i, (rows, values, xy) in enumerate(self._normalized(executor.map_for(len(clusters)))):
+        def count_sample(given: tuple[int, tuple]) -> Counted:
+            i, (rows, values, xy) = given
             each = executor.map_for(len(rows))
             levels = self.thresholds[i], self.backgrounds[i], self.doubts[i]
             inner = cells.over_nucleus(naming.markers, cells.samples[i], rows, xy)
@@ -83,7 +84,7 @@ class Divided:
                 np.full((len(rows), 2), np.nan) if xy is None else xy, in_nests
             )
             in_zones = (np.bincount(zones[rows[own]] + 1, minlength=3) for own in members)
-            own = Counted(
+            return Counted(
                 _share(*np.reshape(counts, (2, -1))),
                 np.bincount(clusters[rows] + 1, minlength=len(model.centres) + 1)[1:],
                 np.transpose([[sizes.sum(), *sizes[1:]] for sizes in in_zones]),
@@ -91,8 +92,10 @@ class Divided:
                 int(impossible),
                 areas,
             )
-            found.append(own)
-        return found, calls
+
+        across = executor.map_across(len(clusters), len(cells.samples))
+        samples = enumerate(self._normalized(executor.map_for(len(clusters))))
+        return list(across(count_sample, samples)), calls
 
     def batches(
         self, calls: np.ndarray | None = None, types: Sequence[str] = (), ahead: Map = map

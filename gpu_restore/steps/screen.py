@@ -80,8 +80,8 @@ class Screen:
     def __init__(self, slide: SlideCells, how: Cleaning, each: Map = map) -> None:
         self.slide, self.found, self._how, self._each = slide, Screening({}, []), how, each
 
-    def usable(self) -> Iterator[Sample]:
-        """Each sample's usable cells, levelled."""
+    def usable(self, across: Map = map) -> Iterator[Sample]:
+        """Each sample's usable cells, levelled. `across` may screen the next few meanwhile."""
         slide, found, each = self.slide, self.found, self._each
         channels, image = slide.record.channels, slide.record.image
         markers = [i for i, channel in enumerate(channels) if channel.marker]
@@ -102,13 +102,17 @@ class Screen:
             ratios = dna_ratios(slide.values(dna, np.flatnonzero(reasons == 0), each).T, each)
         is_suspect, names = np.zeros(len(reasons), bool), [channel.name for channel in channels]
         read = partial(slide.values, names, each=each)
-        for sample, rows, values, xy in slide.by_sample(reasons, read, read_positions(slide.table)):
-            some = values[:: 1 + len(rows) // _LOOK, markers]
-            if not found.warnings and (note := scale_warning(some, slide.markers)):
+
+        def screen(given: tuple) -> tuple:
+            _, rows, values, xy = given
+            note = scale_warning(values[:: 1 + len(rows) // _LOOK, markers], slide.markers)
+            return *given, note, screen_sample(values, channels, xy, ratios, self._how, each)
+
+        samples = slide.by_sample(reasons, read, read_positions(slide.table))
+        for sample, rows, values, xy, note, verdict in across(screen, samples):
+            if note and not found.warnings:
                 found.warnings.append(note)
-            reasons[rows], levelling, suspects = screen_sample(
-                values, channels, xy, ratios, self._how, each
-            )
+            reasons[rows], levelling, suspects = verdict
             reasons[rows[is_wanted[rows]]] = 0
             if levelling:
                 found.levellings[sample] = levelling

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -102,17 +102,21 @@ def _look_at(
 ) -> tuple[list, ...]:
     """From one read of each slide: itself screened, its screening, subsamples and estimates."""
     screens = [Screen(s, how.cleaning, executor.map_for(s.record.cells)) for s in batch]
+    across = executor.map_across(
+        sum(s.record.cells for s in batch), sum(len(s.samples) for s in batch)
+    )
     subsamples = []
 
     def samples() -> Iterator[Sample]:
         for screen in screens:
-            for sample in screen.usable():
+            for sample in screen.usable(across):
                 values = screen.slide.in_columns(markers, sample.values)
                 subsamples.append(values[representative(values, limit)])
                 if how.scope == "local":
                     yield sample
 
-    estimates = _estimate(samples(), how, executor)
+    groups = [samples()] if across is map else ([sample] for sample in samples())
+    estimates = [*chain(*across(lambda own: _estimate(own, how, executor), groups))]
     return [s.slide for s in screens], [s.found for s in screens], subsamples, estimates
 
 

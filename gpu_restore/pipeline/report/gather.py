@@ -51,20 +51,25 @@ def gather(
     limit, usable = cells_per_sample(len(results.samples)), called.usable()
     read = partial(results.judged, slide, each=executor.map_for(len(called.clusters)))
     by_sample = by_group(usable, read, _BATCH_VALUES // len(markers))
-    for (sample, values), own in zip(by_sample, tables, strict=True):
+
+    def describe(given: tuple[tuple[str, np.ndarray], SampleRows]) -> tuple:
+        (sample, values), own = given
         cluster, each = called.clusters[usable[sample]], executor.map_for(len(values))
         excluded = called.excluded.counts(called.members[sample])
-        described = {"name": sample, "cells": len(cluster), "excluded": excluded}
-        found.rows.append(
-            described | sample_row(dict(zip(markers, values.T, strict=True)), *own, detail, each)
-        )
+        row = {"name": sample, "cells": len(cluster), "excluded": excluded}
+        row |= sample_row(dict(zip(markers, values.T, strict=True)), *own, detail, each)
         step = 1 + len(cluster) // _PROFILED
         normalized = values[::step] / [row["threshold"] for row in own.thresholds]
-        found.profiles += step * profile_sums(normalized, cluster[::step], clusters)
         # Cells without a cluster have no normalized value at all.
         placed = np.flatnonzero(cluster >= 0)
         picked = np.random.default_rng(0).choice(placed, min(limit, len(placed)), replace=False)
-        found.subsamples.append(values[picked])
+        return row, step * profile_sums(normalized, cluster[::step], clusters), values[picked]
+
+    across = executor.map_across(len(called.clusters), len(tables))
+    for row, profiles, subsample in across(describe, zip(by_sample, tables, strict=True)):
+        found.rows.append(row)
+        found.profiles += profiles
+        found.subsamples.append(subsample)
     return replace(found, maps=_maps(results, slide, called))
 
 
