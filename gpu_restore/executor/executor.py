@@ -93,10 +93,6 @@ class Executor:
             advance(1.0)
         return results
 
-    def together(self, *calls: Callable[[], Any]) -> list:
-        """Different calls that each keep two threads busy: side by side if there are enough."""
-        return self.map(_call, calls, at_once=max(1, self.workers // 2))
-
     def meanwhile(self, call: Callable[[], Any]) -> None:
         """Work that only saves time later, so that nobody waits for it or hears of its failure."""
         self._pool.submit(call)

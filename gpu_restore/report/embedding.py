@@ -5,19 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpu_restore.report.page import COLOURS, Html, figure, section, short, side_by_side
+from gpu_restore.report.tsne import tsne
 
 FEWEST_CELLS = 30
-_CELLS = (750, 1000)  # few, because t-SNE would otherwise outlast a small run
+_CELLS = (750, 1000)  # few, because the time grows with their square
 _MOST_IN_LEGEND = len(COLOURS)
 
 
 def cells_per_sample(samples: int) -> int:
     return max(1, int(np.clip(20 * samples, *_CELLS)) // max(samples, 1))
-
-
-def most_bytes(samples: Sequence[str]) -> int:
-    """Of the section: two plots, each with the cells and a trace for every sample."""
-    return 2 * (16 * _CELLS[1] + sum(200 + 2 * len(name) for name in samples))
 
 
 def shared_markers(normalized: np.ndarray) -> np.ndarray:
@@ -28,20 +24,11 @@ def shared_markers(normalized: np.ndarray) -> np.ndarray:
 
 def embed(values: np.ndarray) -> np.ndarray:
     """Two coordinates for each cell, from its markers on a common linear scale."""
-    from sklearn.manifold import TSNE
-    from threadpoolctl import threadpool_limits
-
     levels = np.log1p(np.where(np.isfinite(values), values, np.nan).clip(0))
     levels = np.where(np.isnan(levels), np.nanmedian(levels, axis=0), levels)
     # Faint noise in two more columns keeps one marker, or equal cells, from being a special case.
     noise = np.random.default_rng(0).normal(0, 1e-3, (len(levels), 2))
-    perplexity = min(20, len(levels) // 4)
-    tsne = TSNE(
-        perplexity=perplexity, early_exaggeration=6, max_iter=350, angle=0.8, random_state=0
-    )
-    # So few cells gain nothing from threads, which would spin against the other workers.
-    with threadpool_limits(1, "openmp"):
-        return tsne.fit_transform(np.hstack([levels, noise]))
+    return tsne(np.hstack([levels, noise]), perplexity=min(20, len(levels) // 4))
 
 
 def embedding_section(

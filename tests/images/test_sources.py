@@ -45,6 +45,21 @@ def test_arrays(tmp_path, make):
     assert_reads(open_image(make(pixels(), tmp_path)), pixels())
 
 
+@pytest.mark.parametrize("channels", [[0, 1, 2], [2, 0], [1, 1], [2, 1]])
+@pytest.mark.parametrize("layout", ["interleaved", "fortran", "upside down", "dask"])
+def test_an_array_is_copied_in_bands_whatever_its_layout(layout, channels, monkeypatch):
+    monkeypatch.setattr("gpu_restore.io.images.arrays._BAND_BYTES", 1)
+    truth, window = pixels(), Window(3, 67, 5, 89)
+    array = {
+        "interleaved": np.moveaxis(np.moveaxis(truth, 0, -1).copy(), -1, 0),
+        "fortran": np.asfortranarray(truth),
+        "upside down": truth[:, ::-1, ::-1].copy()[:, ::-1, ::-1],
+        "dask": dask.array.from_array(truth, (1, 32, 32)),
+    }[layout]
+    found = open_image(array).read(channels, window)
+    np.testing.assert_array_equal(found, truth[channels][:, *window.slices])
+
+
 def test_device_arrays(backend):
     image = open_image(backend.device.to_device(pixels()[0]))
     out = np.empty((1, 5, 6), "uint16")

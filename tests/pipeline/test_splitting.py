@@ -15,6 +15,7 @@ from gpu_restore.executor import executor as executors
 from gpu_restore.executor import remote
 from gpu_restore.io.tables import cell_files
 from gpu_restore.phenotype import evidence, resemblance, rules
+from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.steps import slide_cells, tiling
 from tests.pipeline.helpers import assert_same_results, small_slide, small_table, survey_on_the_cpu
 
@@ -129,6 +130,25 @@ def test_a_large_sample_in_pieces(tmp_path, monkeypatch):
         monkeypatch.setattr(module, name, value)
     gpu_restore.normalize({"a": cells}, tmp_path / "b", workers=3)
     assert_same_sheets(tmp_path / "a", tmp_path / "b")
+
+
+def test_the_samples_of_one_table_side_by_side(backend, tmp_path, monkeypatch):
+    """Some have an uneven background, and they are read in several batches."""
+    cells, rng = small_table(1, 6300), np.random.default_rng(0)
+    names, (x, y) = list(cells.columns[1:]), rng.uniform(0, 1500, (2, len(cells)))
+    sample = rng.integers(0, 9, len(cells))
+    cells[names] *= (1 + sample % 2 * x / 1000)[:, None]
+    cells = cells.assign(X_centroid=x, Y_centroid=y, Sample=[f"core{i}" for i in sample])
+    monkeypatch.setattr("gpu_restore.pipeline.report.write.write_report", write_report)
+    normalize = partial(gpu_restore.normalize, {"a": cells}, backend=backend.name)
+    in_turn = normalize(tmp_path / "a", workers=1)
+    assert in_turn.normalization.slides["a"].levellings
+    monkeypatch.setattr(executors, "_SIDE_BY_SIDE", (1, 10_000))
+    monkeypatch.setattr(slide_cells, "_HELD_VALUES", 2000 * len(names))
+    normalize(tmp_path / "b", workers=3)
+    assert_same_sheets(tmp_path / "a", tmp_path / "b")
+    pages = ((tmp_path / out / "report.html").read_text().split("<main>")[1] for out in "ab")
+    assert len(set(pages)) == 1
 
 
 def test_a_tile_of_several_windows(slides, backend, tmp_path, monkeypatch):

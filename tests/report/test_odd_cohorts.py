@@ -23,7 +23,7 @@ def test_one_marker_without_coordinates(browser, tmp_path):
         draw_everything(page)
         assert not {"Tissue", "Pair scores"} & set(headings(page))
         assert page.locator("#gate-plot .bars .point").count() > 10
-        assert page.locator(".figure .scatterlayer .point").count() == 2 * 60
+        assert page.locator(".figure .scatterlayer .point").count() == 2 * 750
         assert page.is_hidden("#crops-panel")
 
 

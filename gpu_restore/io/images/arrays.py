@@ -1,6 +1,7 @@
 """NumPy, CuPy, Dask, Zarr and xarray arrays as images."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from gpu_restore.errors import InputError
 from gpu_restore.host import is_cupy, on_host, wait_for
 from gpu_restore.io.images.axes import find_axes, guess_letters
 from gpu_restore.io.images.image import DECODE_ERRORS, Image, damaged, without_fill
-from gpu_restore.window import Window
+from gpu_restore.window import Window, blocks
 
 IN_MEMORY = "the array"  # stands where a file has its path
+_BAND_BYTES = 1 << 20
 
 
 class ArrayImage(Image):
@@ -45,14 +47,19 @@ class ArrayImage(Image):
         return without_fill(np.stack([planes[c] for c in channels]))  # NumPy hands this to CuPy
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
-        depth = self.chunks[0]
+        # Neighbouring channels are asked for at once, since each request costs Dask milliseconds.
+        is_run = max(wanted.values()) - min(wanted.values()) < len(wanted)
+        depth = len(self.channels) if is_run else self.chunks[0]
         for group in {channel // depth for channel in wanted.values()}:
             slots = {slot: c for slot, c in wanted.items() if c // depth == group}
             first = min(slots.values())
             spans = (slice(first, max(slots.values()) + 1), *window.slices)
             block = self._host(self.axes.spread(spans, len(self.array.shape), slice(0, 1)))
-            for slot, channel in slots.items():
-                out[slot] = self.axes.view(block)[channel - first]
+            planes = self.axes.view(block)
+            # A few rows at a time, so that interleaved channels are read from the cache.
+            band = max(16, _BAND_BYTES // max(1, abs(planes.strides[2]) * window.shape[1]))
+            for rows, (slot, channel) in product(blocks(window.shape[0], band), slots.items()):
+                out[slot, rows] = planes[channel - first, rows]
 
     def _host(self, selection: tuple) -> np.ndarray:
         try:

@@ -79,8 +79,10 @@ def _whole_page(results: ResultsFolder, executor: Executor) -> str:
         *([pair_scores_section()] if len(markers) > 1 else []),
         *([tissue_section()] if maps else []),
         *cohort_sections,
+        *_embedding(results, slides, executor),
+        *_evaluation(results),
+        *_comparison(results),  # last, where `compare` replaces it
     ]
-    last = [*_evaluation(results), *_comparison(results)]  # `compare` replaces the very last
     keys = {"types": types, "zones": zone_names(results), "clusters": names}
     data = {
         **gate_data(results, flagged),
@@ -94,15 +96,11 @@ def _whole_page(results: ResultsFolder, executor: Executor) -> str:
 
     # The pictures get the room that everything else has left.
     first = attention.attention_section(findings, samples, markers)
-    rest = page(_title(results), _summary(results, rows), [first, *sections, *last], {}, ASSETS)
-    room = _MOST_BYTES - len(rest.encode()) - len(json.dumps(data)) - embedding.most_bytes(samples)
-    mixing, troubles = executor.together(
-        partial(_embedding, results, slides, executor),
-        partial(add_pictures, results, rows, flagged, pairs, room, by_slide),
-    )
-    first = attention.attention_section(findings + troubles, samples, markers)
-    sections = [first, *sections, *mixing, *last]
-    return page(_title(results), _summary(results, rows), sections, data, ASSETS)
+    rest = page(_title(results), _summary(results, rows), [first, *sections], {}, ASSETS)
+    room = _MOST_BYTES - len(rest.encode()) - len(json.dumps(data))
+    findings += add_pictures(results, rows, flagged, pairs, room, by_slide)
+    first = attention.attention_section(findings, samples, markers)
+    return page(_title(results), _summary(results, rows), [first, *sections], data, ASSETS)
 
 
 def _gather(
