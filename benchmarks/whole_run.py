@@ -9,16 +9,17 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import gpu_restore
 from benchmarks.common import main
-from benchmarks.processes import median_run, mosaic, timed_command, timed_python
+from benchmarks.processes import median_run, mosaic, timed_command
 from benchmarks.simulated_tables import simulate_table
+from gpu_restore.executor.progress import timed
 from gpu_restore.io.images.opening import open_image
 from gpu_restore.simulation.cohort import MAKE_UPS
 from gpu_restore.tools.bench import read_floor
 
-PANDAS = "import sys, pandas; pandas.read_parquet(sys.argv[1]).to_parquet(sys.argv[2])"
 EXPORTS = {"h5ad": "a.h5ad", "csv": "a.csv", "geojson": "outlines", "ome-zarr": "images"}
 SAMPLES_A_SECOND = 100
 
@@ -35,14 +36,24 @@ def ratio(one: dict, other: dict) -> float:
     return round(one["seconds"] / other["seconds"], 2)
 
 
+def copied(path: Path) -> dict:
+    """The time that pandas takes to read and write a table, in this process."""
+    with timed(found := {}, "seconds"):
+        pd.read_parquet(path).to_parquet(path.with_name("copy"))
+    return found
+
+
 def large_table(folder: Path) -> dict:
     cells, figures = simulate_table(2_000_000, MAKE_UPS[1], channels=41).cells, {}
     x, y = np.random.default_rng(0).uniform(0, 30_000, (2, len(cells)))
     placed = cells.assign(X_centroid=x, Y_centroid=y)
     for name, table in {"without_positions": cells, "with_positions": placed}.items():
         table.to_parquet(path := folder / "cells.parquet")
-        ours = fresh("normalize", path, out=folder / "out")
-        plain = median_run([timed_python("-c", PANDAS, path, folder / "copy") for _ in range(3)])
+        turns = [
+            (fresh("normalize", path, out=folder / "out", repeats=1), copied(path))
+            for _ in range(5)
+        ]
+        ours, plain = map(median_run, zip(*turns, strict=True))
         figures[name] = {"normalize": ours, "pandas": plain, "ratio": ratio(ours, plain)}
     return figures
 

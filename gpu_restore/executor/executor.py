@@ -93,9 +93,9 @@ class Executor:
             advance(1.0)
         return results
 
-    def meanwhile(self, call: Callable[[], Any]) -> None:
-        """Work that only saves time later, so that nobody waits for it or hears of its failure."""
-        self._pool.submit(call)
+    def begin(self, call: Callable[[], Any]) -> Future:
+        """Have the next idle thread do this."""
+        return self._pool.submit(call)
 
     def map_for(self, cells: int) -> Map:
         """`map` for the parts of one sample, or the built-in one if it is too small to gain."""

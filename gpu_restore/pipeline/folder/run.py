@@ -4,11 +4,15 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
+
+import numpy as np
 
 from gpu_restore.errors import BackendError, InputWarning
 from gpu_restore.executor.executor import Executor
@@ -65,20 +69,16 @@ class Run:
     temporary: TemporaryFolder | None
     started: float  # before the inputs were opened
     timings: dict[str, float] = field(default_factory=dict)
-    _is_importing: bool = False
+    importing: list[Future] = field(default_factory=list)
 
     def import_ahead(self) -> None:
         """The last steps' libraries take a second to load, which would leave other threads idle.
 
         Call this when work begins that does not hold Python's lock. Only the first call counts.
         """
-        options, is_again = self.options, self.store.normalization or self._is_importing
-        if isinstance(options, Normalizing) and not (is_again or self.executor.is_cluster):
-            self._is_importing = True
-            wanted = ["scipy.linalg", "scipy.ndimage"]
-            wanted += ["scipy.optimize", "sklearn.cluster"] * bool(options.clusters)
-            wanted += ["gpu_restore.pipeline.report.write", "plotly.offline"] * options.report
-            self.executor.meanwhile(lambda: [import_module(name) for name in wanted])
+        is_needless = self.importing or self.store.normalization or self.executor.is_cluster
+        if isinstance(self.options, Normalizing) and not is_needless:
+            self.importing.append(self.executor.begin(partial(_import_libraries, self.options)))
 
     def finish(
         self, outcomes: Outcomes, normalization: Normalization | None = None, report: bool = False
@@ -197,6 +197,15 @@ def open_run(
         if options.progress:
             print(*understood(slides), sep="\n", file=sys.stderr, flush=True)
         yield run
+
+
+def _import_libraries(options: Normalizing) -> None:
+    from gpu_restore.restore.curves import interpolate
+
+    interpolate(*np.ones((3, 1, 1)))  # Numba loads itself and part of SciPy with its first kernel
+    wanted = ["scipy.ndimage", *["scipy.optimize", "sklearn.cluster"] * bool(options.clusters)]
+    for name in wanted + ["gpu_restore.pipeline.report.write", "plotly.offline"] * options.report:
+        import_module(name)
 
 
 def _screened(record: SlideRecord, normalization: Normalization) -> SlideRecord:
