@@ -140,7 +140,8 @@ struct Decoder {
             if (s == 256 || s > 285) return {bit, at, s == 256 ? END_OF_BLOCK : DAMAGED};
             s -= 257;
             int more = s == 28 ? 0 : max(s / 4 - 1, 0);
-            const int length = (s == 28 ? 255 : s < 4 ? s : (4 + s % 4) << more) + 3 + take(bit, more);
+            const int least = 3 + (s == 28 ? 255 : s < 4 ? s : (4 + s % 4) << more);
+            const int length = least + take(bit, more);
             const unsigned bits = peek(bit);
             entry = distance.entry(bits), s = entry >> 4;
             if (s > 29) return {bit, at, DAMAGED};

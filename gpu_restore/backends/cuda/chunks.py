@@ -47,15 +47,8 @@ def decode(encoding: Encoding, table: np.ndarray, read: Read, out: Array) -> boo
     elif codec == "lzw":
         launch("lzw", "decode_lzw", (count,), (256,), *given)
     else:
-        launch(
-            "blosc",
-            "decode_blosc",
-            (count, 4),
-            (_WARP, 4),
-            *given,
-            np.int32(out.itemsize),
-            shuffled,
-        )
+        pixel = np.int32(out.itemsize)
+        launch("blosc", "decode_blosc", (count, 4), (_WARP, 4), *given, pixel, shuffled)
     _under_way.append(count)
     try:
         if to_host(failed)[0]:
