@@ -79,8 +79,8 @@ def far_corner(folder: Path) -> dict:
         labels.read([0], Window(start, start + side, start, start + side))[0]
         for start in (0, offset)
     )
-    half = len(cells) // 2
-    first, second = cells[:half], cells[half:]
+    is_near = cells[CENTROID[0]] < side
+    first, second = cells[is_near], cells[~is_near]
     apart, nearest = KDTree(first[CENTROID]).query(second[CENTROID] - offset)
     truth = pd.read_csv(folder / "patch/truth/slide1.csv")
     return {

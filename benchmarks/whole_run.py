@@ -58,6 +58,15 @@ def large_table(folder: Path) -> dict:
     return figures
 
 
+def many_samples(folder: Path) -> dict:
+    """One table, as of an array's cores."""
+    cells = simulate_table(600_000, MAKE_UPS[1], channels=41).cells
+    x, y = np.random.default_rng(0).uniform(0, 1e4, (2, len(cells)))
+    cores = np.repeat([f"core{number}" for number in range(60)], 10_000)
+    cells.assign(X_centroid=x, Y_centroid=y, Sample=cores).to_parquet(folder / "cells.parquet")
+    return fresh("normalize", folder / "cells.parquet", out=folder / "out")
+
+
 def many_markers(folder: Path) -> dict:
     figures = {}
     for count in (100, 1000):
@@ -128,7 +137,7 @@ def _holding_the_gil(image: Path, folder: Path) -> float:
 def measure(data: Path | None) -> dict:
     """The parts that are named as arguments, or else all."""
     figures = {}
-    for part in (large_table, many_markers, many_slides, large_slide):
+    for part in (large_table, many_samples, many_markers, many_slides, large_slide):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as folder:
                 figures[part.__name__] = part(Path(folder))
