@@ -128,7 +128,7 @@ def end_to_end(side: int = 8192) -> dict:
     }
 
 
-def decoders(side: int = 4096, repeats: int = 3) -> dict:
+def decoders(side: int = 8192, repeats: int = 3) -> dict:
     """GB of pixels a second from a cached file to each backend's memory, on all threads."""
     figures: dict[str, dict] = {codec: {} for codec in CODECS}
     for codec in CODECS:
