@@ -79,7 +79,7 @@ class Executor:
 
         helps = threading.get_ident() != self._owner
         threads = min(len(results), self._threads, at_once or len(results))
-        helpers = [self._offer(work) for _ in range(threads - helps)]
+        helpers = [self.offer(work) for _ in range(threads - helps)]
         try:
             work() if helps else wait(helpers)
         except KeyboardInterrupt:
@@ -92,10 +92,6 @@ class Executor:
         if not results:
             advance(1.0)
         return results
-
-    def begin(self, call: Callable[[], Any]) -> Future:
-        """Have the next idle thread do this."""
-        return self._pool.submit(call)
 
     def map_for(self, cells: int) -> Map:
         """`map` for the parts of one sample, or the built-in one if it is too small to gain."""
@@ -122,7 +118,7 @@ class Executor:
 
         try:
             for item in items:
-                coming.append((item, self._offer(partial(self._task, function, item))))
+                coming.append((item, self.offer(partial(self._task, function, item))))
                 if len(coming) > min(self.workers, _MOST_AHEAD):
                     yield first()
             while coming:
@@ -179,9 +175,9 @@ class Executor:
             self.remote.close()
         self._pool.shutdown()
 
-    def _offer(self, call: Callable[[], Any]) -> Future:
-        """A cancelled task stays in the pool's queue, so it must let go of its arrays."""
-        held = [call]
+    def offer(self, call: Callable[[], Any]) -> Future:
+        """Have the next idle thread do this."""
+        held = [call]  # a cancelled task stays in the pool's queue, so it must let go of its arrays
         future = self._pool.submit(lambda: held[0]())
         future.add_done_callback(lambda _: held.clear())
         return future

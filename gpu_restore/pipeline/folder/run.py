@@ -78,7 +78,7 @@ class Run:
         """
         is_needless = self.importing or self.store.normalization or self.executor.is_cluster
         if isinstance(self.options, Normalizing) and not is_needless:
-            self.importing.append(self.executor.begin(partial(_import_libraries, self.options)))
+            self.importing.append(self.executor.offer(partial(_import_libraries, self.options)))
 
     def finish(
         self, outcomes: Outcomes, normalization: Normalization | None = None, report: bool = False
