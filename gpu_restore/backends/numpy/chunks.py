@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from gpu_restore.backends.numpy import lzw
-from gpu_restore.backends.numpy.jit import kernel
 from gpu_restore.backends.protocol.chunks import LENGTH, Encoding, Read
 
 CODECS: tuple[str, ...] = ("deflate", "lzw")
@@ -21,7 +20,7 @@ def is_worth(encoding: Encoding, count: int, wanted: int) -> bool:
 
 
 def decode(encoding: Encoding, table: np.ndarray, read: Read, out: np.ndarray) -> bool:
-    from imagecodecs import DeflateError, deflate_decode
+    from imagecodecs import DeflateError, deflate_decode, delta_decode
 
     codec, rows, columns, is_swapped, has_steps = encoding
     packed, size = np.empty(table[:, LENGTH].sum() + lzw.SPARE, np.uint8), rows * columns
@@ -48,15 +47,6 @@ def decode(encoding: Encoding, table: np.ndarray, read: Read, out: np.ndarray) -
         target = out[channel, max(y, 0) : y + rows, max(x, 0) : x + columns]
         own = pixels[max(-y, 0) :][: len(target)]
         if has_steps:
-            _add_up(own)
+            delta_decode(own, axis=1, out=own)
         target[...] = own[:, max(-x, 0) :][:, : target.shape[1]]
     return True
-
-
-@kernel
-def _add_up(rows: np.ndarray) -> None:
-    for y in range(rows.shape[0]):
-        total = np.uint32(0)
-        for x in range(rows.shape[1]):
-            total += rows[y, x]
-            rows[y, x] = total

@@ -4,24 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from gpu_restore.backends.numpy.jit import inline, kernel
+from gpu_restore.backends.compiled import inline, kernel
 from gpu_restore.backends.protocol.segment import FIRST_HOP, NEUTRAL, ONE, SECOND_HOP
+
+signed: Any = np.int64
 
 
 def vote(maps: np.ndarray) -> np.ndarray:
-    votes = np.zeros(maps.shape[1:], np.int32)
-    _vote(maps, np.empty(maps.shape[2] + 1, np.uint32), votes)
-    return votes
+    return _vote(maps, np.zeros(maps.shape[1:], np.int32))
 
 
 def draw(maps: np.ndarray, basins: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    out = np.zeros((len(rows), len(columns)), np.uint32)
-    lines, inside = np.empty((3, maps.shape[2]), np.int32), np.empty(len(columns) + 1, np.uint32)
-    _draw(maps, basins, rows, columns, lines, inside, out)
-    return out
-
-
-signed: Any = np.int64
+    return _draw(maps, basins, rows, columns, np.zeros((len(rows), len(columns)), np.uint32))
 
 
 @inline
@@ -37,7 +31,8 @@ def _hop(maps: np.ndarray, y: np.uint64, x: np.uint64, most: int) -> tuple[np.ui
 
 
 @kernel
-def _vote(maps: np.ndarray, inside: np.ndarray, votes: np.ndarray) -> None:
+def _vote(maps: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    inside = np.empty(maps.shape[2] + 1, np.uint32)
     for y in range(maps.shape[1]):
         # Listing the pixels first spares a branch that would often be mispredicted.
         row, count = maps[0, y], np.uint64(0)
@@ -47,6 +42,7 @@ def _vote(maps: np.ndarray, inside: np.ndarray, votes: np.ndarray) -> None:
         for x in inside[:count]:
             first_y, first_x = _hop(maps, np.uint64(y), np.uint64(x), FIRST_HOP)
             votes[_hop(maps, first_y, first_x, SECOND_HOP)] += maps[3, y, x]
+    return votes
 
 
 @inline
@@ -66,15 +62,10 @@ def _first_hop(place: int, way: int, length: int) -> np.uint64:
 
 @kernel
 def _draw(
-    maps: np.ndarray,
-    basins: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    lines: np.ndarray,
-    inside: np.ndarray,
-    out: np.ndarray,
-) -> None:
+    maps: np.ndarray, basins: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray
+) -> np.ndarray:
     _, height, width = maps.shape
+    lines, inside = np.empty((3, width), np.int32), np.empty(len(columns) + 1, np.uint32)
     cover, down, across = lines[0], lines[1], lines[2]
     for y in range(len(rows)):
         top, share = rows[y] >> 8, np.int32(rows[y] & 255)
@@ -90,3 +81,4 @@ def _draw(
             first_y = _first_hop(rows[y], _between(down, columns[x]), height)
             first_x = _first_hop(columns[x], _between(across, columns[x]), width)
             target[x] = basins[_hop(maps, first_y, first_x, SECOND_HOP)]
+    return out

@@ -1,32 +1,26 @@
 """Label images and codes on the CPU; see `protocol.labels` for what each function does."""
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 from gpu_restore.backends.numpy.device import to_device
-from gpu_restore.backends.numpy.runs import count_runs, flagged, row_of_flags
+from gpu_restore.backends.numpy.runs import Runs, find_runs
 from gpu_restore.backends.protocol import Array
 
 
 def compact(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mask = to_device(mask)
-    unsigned = mask.view(f"u{mask.itemsize}")
-    starts, columns, places, labels = _tops(unsigned)
-    ids, locals_ = np.unique(labels.view(mask.dtype), return_inverse=True)
-    top_codes = (2 * locals_ + 2).astype(np.uint32).take(places[: starts[-1]])
-    codes = np.empty(mask.shape, np.uint32)  # here, since NumPy asks for huge pages and Numba not
-    _fill_down(unsigned, starts, columns, top_codes, codes)
+    runs = find_runs(mask.view(f"u{mask.itemsize}"))
+    places, labels = _without_repeats(runs.values)
+    ids, numbers = np.unique(labels.view(mask.dtype), return_inverse=True)
+    run_codes = np.append(0, 2 * numbers + 2).astype(np.uint32).take(places)
+    codes = np.empty(mask.shape, np.uint32)
+    _paint(runs._replace(values=run_codes), codes)
     return codes, ids
 
 
 def final_labels(codes: Array, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    codes = to_device(codes)
-    table = np.zeros(2 * len(ids) + 2, np.uint32)
-    table[2::2] = table[3::2] = ids
-    cells, nuclei = np.empty_like(codes), np.empty_like(codes)
-    _look_up(codes.ravel(), table, cells.ravel(), nuclei.ravel())
-    return cells, nuclei
+    return _translated(codes, ids, ids), _translated(codes, 0 * ids, ids)
 
 
 def crop(
@@ -43,73 +37,52 @@ def _afresh(cropped: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def renumber(codes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    table = np.zeros((len(numbers) + 1, 2), np.uint32)
-    table[1:] = 2 * numbers[:, None] + [0, 1]
+    return _translated(codes, 2 * numbers, 2 * numbers + 1)
+
+
+def _translated(codes: Array, in_ring: np.ndarray, in_nucleus: np.ndarray) -> np.ndarray:
+    """An image with a new value for each cell's ring, and one for its nucleus."""
+    table = np.zeros(2 * len(in_ring) + 2, np.uint32)
+    table[2::2], table[3::2] = in_ring, in_nucleus
     out = np.empty(codes.shape, np.uint32)
-    _translate(codes.ravel(), table.ravel(), out.ravel())
+    _look_up(to_device(codes).ravel(), table, out.ravel())
     return out
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
+def _look_up(codes: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
+    for i in range(codes.size):
+        out[i] = table[codes[i]]
+
+
+@kernel
 def _mark(codes: np.ndarray, seen: np.ndarray) -> None:
     for i in range(codes.size):
         seen[codes[i]] = True
 
 
-@njit(nogil=True, cache=CAN_CACHE)
-def _translate(codes: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
-    for i in range(codes.size):
-        out[i] = table[codes[i]]
+@kernel
+def _without_repeats(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Neighbouring runs mostly have one label, so this leaves few to sort.
 
-
-@njit(nogil=True, cache=CAN_CACHE)
-def _tops(mask: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The top pixels of the cells' vertical runs, in raster order.
-
-    Returns where each row's tops start, their columns, the places of their labels, and those
-    labels. Neighbours share a place, so there are few labels to sort, however large the ids are.
+    Returns each value's place among the labels that are left, from 1 and 0 for 0; and those labels.
     """
-    height, width = mask.shape
-    starts = np.zeros(height + 1, np.int64)
-    runs = count_runs(mask)
-    columns, places = np.empty(runs, np.uint32), np.empty(runs, np.uint32)
-    labels, count = np.empty(runs + 1, mask.dtype), 0
-    labels[0] = 0
-    flags, above = row_of_flags(width), np.zeros(width, mask.dtype)
-    for y in range(height):
-        row = mask[y]
-        for x in range(width):
-            flags[x] = (row[x] != above[x]) & (row[x] != 0)
-        starts[y + 1] = starts[y] + len(flagged(flags, columns[starts[y] :]))
-        for top in range(starts[y], starts[y + 1]):
-            label = row[columns[top]]
-            count += label != labels[count]
-            labels[count], places[top] = label, count - 1
-        above = row
-    return starts, columns, places, labels[1 : count + 1]
+    places, labels, count = np.empty(len(values), np.int64), np.empty_like(values), 0
+    last = values.dtype.type(0)
+    for i, value in enumerate(values):
+        labels[count] = value
+        count += (value != 0) & (value != last)
+        places[i], last = count * (value != 0), value if value else last
+    return places, labels[:count]
 
 
-@njit(nogil=True, cache=CAN_CACHE)
-def _fill_down(
-    mask: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    top_codes: np.ndarray,
-    codes: np.ndarray,
-) -> None:
-    """Each top's code runs down its column until the next top, or the end of the label."""
-    running = np.zeros(mask.shape[1], np.uint32)
-    for y in range(mask.shape[0]):
-        for top in range(starts[y], starts[y + 1]):
-            running[columns[top]] = top_codes[top]
-        row, out = mask[y], codes[y]
-        for x in range(row.size):
-            out[x] = running[x] * (row[x] != 0)
-
-
-@njit(nogil=True, cache=CAN_CACHE)
-def _look_up(codes: np.ndarray, table: np.ndarray, cells: np.ndarray, nuclei: np.ndarray) -> None:
-    for i in range(codes.size):
-        cells[i] = table[codes[i]]
-    for i in range(codes.size):  # apart, so that it is vectorized
-        nuclei[i] = cells[i] * np.uint32(codes[i] & 1)
+@kernel
+def _paint(runs: Runs, out: np.ndarray) -> None:
+    """From the bottom up: a row is as the one below, but for the runs that end in it."""
+    starts, columns, values = runs
+    for y in range(len(out) - 1, -1, -1):
+        row, below = out[y], out[min(y + 1, len(out) - 1)]
+        for x in range(len(row)):
+            row[x] = below[x]
+        for run in range(starts[y], starts[y + 1]):
+            row[columns[run]] = values[run]

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpu_restore.backends.numpy.jit import kernel
+from gpu_restore.backends.compiled import kernel
 
 SPARE = 4112  # bytes that must follow the input and the output: the longest string, and a word
 _CLEAR, _END, _CODES = 256, 257, 4096
@@ -22,11 +22,6 @@ def decode(data: bytes, size: int) -> np.ndarray:
     """Up to `size` bytes; fewer if the data ends or is damaged before that."""
     packed, out = np.frombuffer(data + bytes(8), np.uint8).copy(), np.empty(size + SPARE, np.uint8)
     return out[: decode_into(packed, len(data), out, size)]
-
-
-def decode_into(packed: np.ndarray, length: int, out: np.ndarray, size: int) -> int:
-    """As `decode`, for the first `length` bytes of `packed`. Gives the number of bytes made."""
-    return _decode(packed, length, out, size, *np.zeros((2, _CODES + 1), U))
 
 
 @_inlined
@@ -47,8 +42,10 @@ def _store(_: Any, address: Any, word: Any) -> Any:
 
 
 @kernel
-def _decode(packed: Any, length: Any, out: Any, size: Any, words: Any, places: Any) -> Any:
-    """A longer string's word has only its first byte. Its place has its start and its length."""
+def decode_into(packed: np.ndarray, length: int, out: np.ndarray, size: int) -> Any:
+    """As `decode`, for the first `length` bytes of `packed`. Gives the number of bytes made."""
+    # A longer string's word has only its first byte. Its place has its start and its length.
+    words, places = np.zeros(_CODES + 1, U), np.zeros(_CODES + 1, U)
     for byte in range(_CLEAR):
         words[byte] = byte | _ONE_BYTE
     source, target, bits = U(packed.ctypes.data), U(out.ctypes.data), U(8 * length)

@@ -8,11 +8,10 @@ inner loops have no branch.
 from collections.abc import Iterable
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 from gpu_restore.backends.numpy.device import to_device
-from gpu_restore.backends.numpy.runs import count_runs, flagged, row_of_flags
+from gpu_restore.backends.numpy.runs import Runs, find_runs
 from gpu_restore.backends.protocol import Array
 
 _ROWS_IN_32_BITS = 1 << 15  # so many 16-bit pixels cannot overflow an int32
@@ -21,14 +20,13 @@ _ROWS_IN_32_BITS = 1 << 15  # so many 16-bit pixels cannot overflow an int32
 def code_sums(codes: Array, size: int, blocks: Iterable[Array]) -> tuple[np.ndarray, np.ndarray]:
     codes = to_device(codes)
     height, width = codes.shape
-    moments = np.zeros((size, 6), np.int64)
-    starts, run_x, run_code = _find_runs(codes, moments)
+    runs = find_runs(codes)
     totals = []
     for block in map(to_device, blocks):
         if block.dtype.kind == "f":
             planes = np.zeros((len(block), 2, size))
             for channel, (total, skipped) in zip(block, planes, strict=True):
-                _add_runs(channel, starts, run_x, run_code, np.zeros(width), total)
+                _add_runs(channel, runs, np.zeros(width), total)
                 if not np.isfinite(total).all():
                     _add_finite(channel, codes, total, skipped)
         else:
@@ -36,54 +34,34 @@ def code_sums(codes: Array, size: int, blocks: Iterable[Array]) -> tuple[np.ndar
             columns = np.zeros(width, np.int32 if narrow else np.int64)
             planes = np.zeros((len(block), size), np.int64)
             for channel, total in zip(block, planes, strict=True):
-                _add_runs(channel, starts, run_x, run_code, columns, total)
+                _add_runs(channel, runs, columns, total)
         totals.append(planes.reshape(-1, size))
-    return moments, np.concatenate(totals).T.copy()
+    return _moments(runs, size, width), np.concatenate(totals).T.copy()
 
 
-@njit(nogil=True, cache=CAN_CACHE)
-def _find_runs(codes: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The vertical runs by their last row: where each row's list starts, columns and codes."""
-    height, width = codes.shape
-    starts = np.zeros(height + 1, np.int64)
-    runs = count_runs(codes)
-    run_x, run_code = np.empty(runs, np.uint32), np.empty(runs, np.uint32)
-    ends, tops = row_of_flags(width), np.zeros(width, np.int64)
-    for y in range(height):
-        row, below, last = codes[y], codes[min(y + 1, height - 1)], y == height - 1
-        for x in range(width):
-            ends[x] = (row[x] != below[x]) | last
-        starts[y + 1] = starts[y] + len(flagged(ends, run_x[starts[y] :]))
+@kernel
+def _moments(runs: Runs, size: int, width: int) -> np.ndarray:
+    starts, run_x, run_code = runs
+    moments, tops = np.zeros((size, 6), np.int64), np.zeros(width, np.int64)
+    for y in range(len(starts) - 1):
         for run in range(starts[y], starts[y + 1]):
-            column = run_x[run]
-            run_code[run] = row[column]
-            if row[column]:
-                _add_moments(moments[row[column]], int(column), tops[column], y + 1)
-            tops[column] = y + 1
-    return starts, run_x, run_code
+            x, code = np.int64(run_x[run]), run_code[run]
+            top, tops[x] = tops[x], y + 1
+            if code:
+                n = y + 1 - top
+                sum_y = n * (top + y) // 2
+                moments[code, 0] += n
+                moments[code, 1] += sum_y
+                moments[code, 2] += n * x
+                moments[code, 3] += n * top * y + (n - 1) * n * (2 * n - 1) // 6
+                moments[code, 4] += sum_y * x
+                moments[code, 5] += n * x * x
+    return moments
 
 
-@njit(nogil=True, cache=CAN_CACHE, inline="always")
-def _add_moments(moments: np.ndarray, x: int, top: int, bottom: int) -> None:
-    n = bottom - top
-    sum_y = n * (top + bottom - 1) // 2
-    moments[0] += n
-    moments[1] += sum_y
-    moments[2] += n * x
-    moments[3] += n * top * (bottom - 1) + (n - 1) * n * (2 * n - 1) // 6
-    moments[4] += sum_y * x
-    moments[5] += n * x * x
-
-
-@njit(nogil=True, cache=CAN_CACHE)
-def _add_runs(
-    channel: np.ndarray,
-    starts: np.ndarray,
-    run_x: np.ndarray,
-    run_code: np.ndarray,
-    columns: np.ndarray,
-    total: np.ndarray,
-) -> None:
+@kernel
+def _add_runs(channel: np.ndarray, runs: Runs, columns: np.ndarray, total: np.ndarray) -> None:
+    starts, run_x, run_code = runs
     for y in range(channel.shape[0]):
         row = channel[y]
         for x in range(row.size):
@@ -95,7 +73,7 @@ def _add_runs(
             columns[column] = 0
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def _add_finite(
     channel: np.ndarray, codes: np.ndarray, total: np.ndarray, skipped: np.ndarray
 ) -> None:

@@ -1,10 +1,9 @@
 """Subcellular objects on the CPU."""
 
 import numpy as np
-from numba import njit
 from scipy import ndimage
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 from gpu_restore.backends.protocol.objects import (
     BORDER,
     CLEAR,
@@ -20,7 +19,7 @@ _COLUMNS = len(TALLY)
 _FAR = 1 << 29
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def outline(levels: np.ndarray, threshold: int, margin: int) -> np.ndarray:
     height, width = levels.shape
     area = (2 * REACH + 1) ** 2
@@ -67,7 +66,7 @@ def thin(mask: np.ndarray) -> np.ndarray:
     return skeleton.view(bool)
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def _thin(image: np.ndarray, pixels: np.ndarray, width: int, removable: np.ndarray) -> None:
     ring = (1, 1 - width, -width, -1 - width, -1, width - 1, width, width + 1)
     doomed = np.empty_like(pixels)
@@ -91,7 +90,7 @@ def _thin(image: np.ndarray, pixels: np.ndarray, width: int, removable: np.ndarr
             left = kept
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def boxes(labels: np.ndarray, count: int) -> np.ndarray:
     height, width = labels.shape
     found = np.zeros((count, 4), np.int32)
@@ -107,7 +106,7 @@ def boxes(labels: np.ndarray, count: int) -> np.ndarray:
     return found
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def _hull_side(ends: np.ndarray, stack: np.ndarray) -> int:
     """The sum over rows of the first column inside the convex hull, given each row's first pixel.
 
@@ -133,14 +132,14 @@ def _hull_side(ends: np.ndarray, stack: np.ndarray) -> int:
     return total
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def _count(marks: np.ndarray, p: int, bit: int, a: int, b: int) -> int:
     """How many of the four pixels at p +- a and p +- b have a mark."""
     total = (marks[p - a] & bit) + (marks[p + a] & bit)
     return (total + (marks[p - b] & bit) + (marks[p + b] & bit)) // bit
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def _add_shape(row: np.ndarray, marks: np.ndarray, p: int, width: int) -> None:
     """What a pixel adds to the Euler number, the perimeter and the branch points."""
     # One for the pixel, less one for each separate contact with the pixels before it.
@@ -158,7 +157,7 @@ def _add_shape(row: np.ndarray, marks: np.ndarray, p: int, width: int) -> None:
         row[17] += sides + _count(marks, p, SKELETON, width - 1, width + 1) > 2
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def tally(
     labels: np.ndarray, marks: np.ndarray, levels: np.ndarray, boxes: np.ndarray
 ) -> np.ndarray:

@@ -2,20 +2,15 @@
 
 import numpy as np
 
-from gpu_restore.backends.numpy.jit import inline, kernel
+from gpu_restore.backends.compiled import inline, kernel
+
+_START, _END, _PARENT, _AREA = range(4)  # of a run; places are flat indices
 
 
 def keep_largest(labels: np.ndarray, count: int, least: int) -> np.ndarray:
     # Room for the most runs that there can be; only the pages that are used cost anything.
     runs = np.empty((np.count_nonzero(labels), 4), np.int32)
-    edges = np.empty(labels.shape[1] + 2, np.int32)
-    runs = runs[: _find_runs(labels, edges, runs)]
-    firsts = np.zeros(count + 1, np.int32)
-    _keep(labels.ravel(), runs, least, np.full(count + 1, -1, np.int32), firsts)
-    return firsts[1:]
-
-
-_START, _END, _PARENT, _AREA = range(4)  # of a run; places are flat indices
+    return _keep(labels.ravel(), runs[: _find_runs(labels, runs)], count, least)
 
 
 @inline
@@ -26,9 +21,10 @@ def _root(runs: np.ndarray, run: int) -> int:
 
 
 @kernel
-def _find_runs(labels: np.ndarray, edges: np.ndarray, runs: np.ndarray) -> int:
+def _find_runs(labels: np.ndarray, runs: np.ndarray) -> int:
     """Each run's root is the first run of its piece."""
     height, width = labels.shape
+    edges = np.empty(width + 2, np.int32)
     count = above = 0
     for y in range(height):
         row, changes, row_start = labels[y], np.uint64(1), count
@@ -58,9 +54,8 @@ def _find_runs(labels: np.ndarray, edges: np.ndarray, runs: np.ndarray) -> int:
 
 
 @kernel
-def _keep(
-    labels: np.ndarray, runs: np.ndarray, least: int, largest: np.ndarray, firsts: np.ndarray
-) -> None:
+def _keep(labels: np.ndarray, runs: np.ndarray, count: int, least: int) -> np.ndarray:
+    largest, firsts = np.full(count + 1, -1, np.int32), np.zeros(count + 1, np.int32)
     for run in range(len(runs)):
         runs[run, _PARENT] = root = _root(runs, run)
         runs[root, _AREA] += runs[run, _END] - runs[run, _START]
@@ -72,3 +67,4 @@ def _keep(
         if runs[run, _PARENT] != largest[labels[runs[run, _START]]]:
             for place in range(runs[run, _START], runs[run, _END]):
                 labels[place] = 0
+    return firsts[1:]

@@ -5,7 +5,7 @@ Inner loops run from 0 over whole slices: that is the form that LLVM turns into 
 
 import numpy as np
 
-from gpu_restore.backends.numpy.jit import kernel
+from gpu_restore.backends.compiled import kernel
 from gpu_restore.backends.protocol.segment import BRIGHTEST, ONE, SQUARE, Taps
 
 
@@ -18,36 +18,20 @@ def resample(
     ceiling: float,
     curve: np.ndarray,
 ) -> np.ndarray:
-    out = np.empty((len(down.shares) // 2, len(across.shares) // 2, 4), np.uint8)
     levels = np.float32(floor), np.float32(gain), np.float32(ceiling)
-    line, sums = np.empty(pixels.shape[1], np.int32), np.empty(len(across.shares), np.int32)
-    by_tap = (np.ascontiguousarray(table.T, np.uint32) for table in across)
-    _resample(pixels, *down, *by_tap, *levels, curve, line, sums, out.reshape(len(out), -1))
-    return out
-
-
-def extremes(image: np.ndarray) -> np.ndarray:
-    out = np.empty((2, image.shape[0] * 2 // SQUARE, image.shape[1] * 2 // SQUARE), np.int32)
-    out[0], out[1] = np.iinfo(np.int32).max, 0
-    _extremes(image.reshape(len(image), -1).view(np.uint64), out)
+    by_tap = Taps(*(np.ascontiguousarray(table.T, np.uint32) for table in across))
+    out = np.empty((len(down.shares) // 2, len(across.shares) // 2, 4), np.uint8)
+    _resample(pixels, down, by_tap, levels, curve, out.reshape(len(out), -1))
     return out
 
 
 @kernel
 def _resample(
-    pixels: np.ndarray,
-    rows: np.ndarray,
-    row_shares: np.ndarray,
-    columns: np.ndarray,
-    column_shares: np.ndarray,
-    floor: np.float32,
-    gain: np.float32,
-    ceiling: np.float32,
-    curve: np.ndarray,
-    line: np.ndarray,
-    sums: np.ndarray,
-    out: np.ndarray,
+    pixels: np.ndarray, down: Taps, by_tap: Taps, levels: tuple, curve: np.ndarray, out: np.ndarray
 ) -> None:
+    (rows, row_shares), (columns, column_shares) = down, by_tap
+    floor, gain, ceiling = levels
+    line, sums = np.empty(pixels.shape[1], np.int32), np.empty(columns.shape[1], np.int32)
     zero, brightest = np.float32(0), np.float32(BRIGHTEST)
     for y in range(len(rows)):
         for x in range(len(line)):
@@ -68,6 +52,13 @@ def _resample(
         for x in range(len(sums) // 2):
             target[4 * x] = curve[np.uint32(sums[2 * x] >> 16)]
             target[4 * x + 1] = curve[np.uint32(sums[2 * x + 1] >> 16)]
+
+
+def extremes(image: np.ndarray) -> np.ndarray:
+    out = np.empty((2, image.shape[0] * 2 // SQUARE, image.shape[1] * 2 // SQUARE), np.int32)
+    out[0], out[1] = np.iinfo(np.int32).max, 0
+    _extremes(image.reshape(len(image), -1).view(np.uint64), out)
+    return out
 
 
 @kernel

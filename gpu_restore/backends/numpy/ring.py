@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpu_restore.backends.numpy.jit import kernel
+from gpu_restore.backends.compiled import kernel
+from gpu_restore.backends.numpy.labels import renumber
 from gpu_restore.backends.protocol.segment import WIDEST_RING
 from gpu_restore.window import Window
 
@@ -12,25 +13,16 @@ FAR = WIDEST_RING + 1
 def ring(nuclei: np.ndarray, core: Window, width: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     codes = np.empty(core.shape, np.uint32)
     present = np.zeros(count + 1, np.bool_)
-    below = np.empty(nuclei.shape, np.uint8)
-    rows = np.full((3, nuclei.shape[1] + 2 * width), FAR * FAR << 16, np.int32)
-    _ring(nuclei, nuclei.ravel(), core.y0, core.x0, width, below, rows, codes, present)
-    kept = np.flatnonzero(present[1:])
-    table = np.zeros((count + 1, 2), np.uint32)
-    table[kept + 1] = np.arange(2, 2 * len(kept) + 2).reshape(-1, 2)
-    _renumber(codes.ravel(), table.ravel())
-    return codes, kept
+    _ring(nuclei, (core.y0, core.x0), width, np.empty(nuclei.shape, np.uint8), codes, present)
+    return renumber(codes, np.cumsum(present[1:])), np.flatnonzero(present[1:])
 
 
 @kernel
 def _ring(
     nuclei: np.ndarray,
-    flat: np.ndarray,
-    top: int,
-    left: int,
+    corner: tuple[int, int],
     width: int,
     below: np.ndarray,
-    rows: np.ndarray,
     codes: np.ndarray,
     present: np.ndarray,
 ) -> None:
@@ -40,6 +32,8 @@ def _ring(
     ties go left and up.
     """
     (height, columns), size = nuclei.shape, codes.shape[1]
+    (top, left), flat = corner, nuclei.reshape(-1)
+    rows = np.full((3, columns + 2 * width), FAR * FAR << 16, np.int32)
     above, offers, best = rows[0, :columns], rows[1, width : width + columns], rows[2, :size]
     for x in range(columns):
         above[x] = below[height - 1, x] = FAR
@@ -74,9 +68,3 @@ def _ring(
             target[x], present[np.uint32(label)] = label, True
         for x in range(size):
             target[x] = 2 * target[x] + (own[x] != 0)
-
-
-@kernel
-def _renumber(codes: np.ndarray, table: np.ndarray) -> None:
-    for i in range(len(codes)):
-        codes[i] = table[codes[i]]

@@ -1,40 +1,47 @@
-"""Find where the vertical runs of a label image change, without a branch for each pixel."""
+"""The vertical runs of a label image, found without a branch for each pixel."""
+
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 
 _GATHER = np.uint64(0x0102040810204080)  # moves the low bits of eight bytes into the top byte
 
 
-@njit(nogil=True, cache=CAN_CACHE)
-def count_runs(image: np.ndarray) -> int:
-    """The number of vertical runs of one value. Lists with spare room cost page faults."""
-    count = image.shape[1]
-    for y in range(1, image.shape[0]):
-        row, above = image[y], image[y - 1]
-        for x in range(row.size):
-            count += row[x] != above[x]
-    return count
+class Runs(NamedTuple):
+    """Stretches of one value down a column, in the raster order of their last pixels."""
+
+    starts: np.ndarray  # those that end in row y are numbered from starts[y] to starts[y + 1]
+    columns: np.ndarray
+    values: np.ndarray
 
 
-@njit(nogil=True, cache=CAN_CACHE)
-def row_of_flags(width: int) -> np.ndarray:
-    return np.zeros(-(-width // 64) * 64, np.uint8)
-
-
-@njit(nogil=True, cache=CAN_CACHE)
-def flagged(flags: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """The positions of the ones in a `row_of_flags`, written to the start of `out`."""
-    words, count = flags.view(np.uint64), 0
-    for first in range(0, words.size, 8):
-        bits = np.uint64(0)
-        for word in range(8):
-            bits |= words[first + word] * _GATHER >> np.uint64(56) << np.uint64(8 * word)
-        while bits:
-            out[count] = 8 * first + trailing_zeros(bits)  # type: ignore[call-arg]
-            bits &= bits - np.uint64(1)
-            count += 1
-    return out[:count]
+@kernel
+def find_runs(image: np.ndarray) -> Runs:
+    height, width = image.shape
+    count = width  # they are counted first, since lists with spare room cost page faults
+    for y in range(height - 1):
+        row, below = image[y], image[y + 1]
+        for x in range(width):
+            count += row[x] != below[x]
+    columns, values = np.empty(count, np.uint32), np.empty(count, image.dtype)
+    starts, run = np.zeros(height + 1, np.int64), 0
+    is_end = np.zeros(-(-width // 64) * 64, np.uint8)
+    words = is_end.view(np.uint64)
+    for y in range(height):
+        row, below, is_last = image[y], image[min(y + 1, height - 1)], y == height - 1
+        for x in range(width):
+            is_end[x] = (row[x] != below[x]) | is_last
+        for first in range(0, words.size, 8):
+            bits = np.uint64(0)  # one for each of 64 pixels
+            for word in range(8):
+                bits |= words[first + word] * _GATHER >> np.uint64(56) << np.uint64(8 * word)
+            while bits:
+                columns[run] = 8 * first + trailing_zeros(bits)  # type: ignore[call-arg]
+                values[run] = row[columns[run]]
+                bits &= bits - np.uint64(1)
+                run += 1
+        starts[y + 1] = run
+    return Runs(starts, columns, values)

@@ -3,42 +3,23 @@
 import math
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 
 
+@kernel
 def represent(points: np.ndarray, sparsity: float, ridge: float, steps: int) -> np.ndarray:
     count, size, _ = points.shape
     result = np.zeros((count, size, size))
-    xs, ys = np.ascontiguousarray(points[:, :, 0]), np.ascontiguousarray(points[:, :, 1])
-    _solve(xs, ys, sparsity, ridge, steps, result, np.empty((size + 4, size)))
-    return result
-
-
-@njit(nogil=True, cache=CAN_CACHE, error_model="numpy")
-def _solve(
-    xs: np.ndarray,
-    ys: np.ndarray,
-    sparsity: float,
-    ridge: float,
-    steps: int,
-    result: np.ndarray,
-    scratch: np.ndarray,
-) -> None:
-    size = xs.shape[1]
-    miss_x, miss_y = scratch[size], scratch[size + 1]
-    next_x, next_y = scratch[size + 2], scratch[size + 3]
-    for problem in range(len(xs)):
-        x, y = xs[problem], ys[problem]
+    miss_x, miss_y = np.empty(size), np.empty(size)
+    for problem in range(count):
+        x, y = points[problem, :, 0].copy(), points[problem, :, 1].copy()
+        next_x, next_y, scratch = -x, -y, np.zeros((size, size))
         xx = xy = yy = 0.0
         for j in range(size):
             xx += x[j] * x[j]
             xy += x[j] * y[j]
             yy += y[j] * y[j]
-            next_x[j], next_y[j] = -x[j], -y[j]
-            for i in range(size):
-                scratch[j, i] = 0.0
         # The Gram matrix has rank 2, so its largest eigenvalue is that of a 2 x 2 matrix.
         rate = 1 / ((xx + yy) / 2 + math.hypot((xx - yy) / 2, xy) + ridge)
         root = math.sqrt(ridge * rate)
@@ -58,3 +39,4 @@ def _solve(
                     weights[i], ahead[i] = weight, pushed
                     next_x[i] += pushed * xj
                     next_y[i] += pushed * yj
+    return result

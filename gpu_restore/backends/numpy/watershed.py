@@ -5,7 +5,7 @@ A move is 4 * (dy + 1) + (dx + 1), as in `kernels/watershed.cu`.
 
 import numpy as np
 
-from gpu_restore.backends.numpy.jit import inline, kernel
+from gpu_restore.backends.compiled import inline, kernel
 from gpu_restore.backends.protocol.segment import CLIMB, SQUARE
 
 _STAY = 5  # the move of a peak, and of a pixel with no votes
@@ -13,10 +13,9 @@ _STAY = 5  # the move of a peak, and of a pixel with no votes
 
 def watershed(votes: np.ndarray, tissue: np.ndarray, least: int) -> tuple[np.ndarray, int]:
     width = votes.shape[1]
-    moves, basins = np.empty(votes.shape, np.uint8), np.zeros(votes.shape, np.int32)
-    line, rows = np.zeros(width + 4, np.int32), np.zeros((3, width + 2), np.int32)
-    peaks = np.empty(votes.shape, np.bool_)
-    _point(votes, least, line, rows, moves, peaks)
+    moves, peaks = np.empty(votes.shape, np.uint8), np.empty(votes.shape, np.bool_)
+    _point(votes, least, moves, peaks)
+    basins = np.zeros(votes.shape, np.int32)
     places = np.flatnonzero(peaks)
     places = places[tissue[places // width // SQUARE, places % width // SQUARE]]
     basins.ravel()[places] = np.arange(1, len(places) + 1)
@@ -46,15 +45,10 @@ def _best(row: np.ndarray, x: int) -> np.int32:
 
 
 @kernel
-def _point(
-    votes: np.ndarray,
-    least: int,
-    line: np.ndarray,
-    rows: np.ndarray,
-    moves: np.ndarray,
-    peaks: np.ndarray,
-) -> None:
+def _point(votes: np.ndarray, least: int, moves: np.ndarray, peaks: np.ndarray) -> None:
+    """Each pixel's move, and whether it is a peak that reaches `least`."""
     height, width = votes.shape
+    line, rows = np.zeros(width + 4, np.int32), np.zeros((3, width + 2), np.int32)
     _blur(votes, 0, line, rows[1, 1:-1])
     for y in range(height):
         above, middle, below = rows[y % 3], rows[(y + 1) % 3], rows[(y + 2) % 3]
