@@ -15,6 +15,10 @@ from gpu_restore.backends.protocol.segment import SegmentOps
 from gpu_restore.backends.protocol.ssc import SscOps
 from gpu_restore.host import is_cupy
 
+Families = tuple[
+    ChunkOps, DeviceOps, KMeansOps, LabelOps, MeasureOps, NetworkOps, ObjectOps, SegmentOps, SscOps
+]
+
 
 @dataclass(frozen=True)
 class Backend:

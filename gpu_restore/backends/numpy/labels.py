@@ -26,14 +26,13 @@ def final_labels(codes: Array, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 def crop(
     codes: np.ndarray, parts: list[tuple[slice, slice]], count: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    return [_afresh(to_device(codes[part]), count) for part in parts]
-
-
-def _afresh(cropped: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    seen = np.zeros(2 * count + 2, bool)
-    _mark(cropped.ravel(), seen)
-    present = seen[2::2] | seen[3::2]
-    return renumber(cropped, np.cumsum(present)), present
+    found = []
+    for part in parts:
+        cropped, seen = to_device(codes[part]), np.zeros(2 * count + 2, bool)
+        _mark(cropped.ravel(), seen)
+        present = seen[2::2] | seen[3::2]
+        found.append((renumber(cropped, np.cumsum(present)), present))
+    return found
 
 
 def renumber(codes: np.ndarray, numbers: np.ndarray) -> np.ndarray:

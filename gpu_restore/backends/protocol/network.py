@@ -34,17 +34,12 @@ class Network(NamedTuple):
 
     def layers(self) -> list[Layer]:
         with np.load(self.file) as arrays:
-            shapes = zip(*(arrays[f"{self.name}.{k}"] for k in ("strides", "joins")), strict=True)
-            return [
-                Layer(
-                    arrays[f"{self.name}.{i}.weights"],
-                    arrays[f"{self.name}.{i}.bias"],
-                    arrays[f"{self.name}.{i}.shift"],
-                    int(stride),
-                    int(join),
-                )
-                for i, (stride, join) in enumerate(shapes)
-            ]
+            strides, joins = (arrays[f"{self.name}.{key}"].tolist() for key in ("strides", "joins"))
+            layers = []
+            for i, (stride, join) in enumerate(zip(strides, joins, strict=True)):
+                stored = (arrays[f"{self.name}.{i}.{key}"] for key in ("weights", "bias", "shift"))
+                layers.append(Layer._make((*stored, stride, join)))
+        return layers
 
 
 class NetworkOps(Protocol):
