@@ -1,12 +1,11 @@
 """Where an export may be written: never over an input, a result or someone else's folder."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.atomic import atomic_anywhere, write_json
+from gpu_restore.io.atomic import atomic_anywhere, read_json, write_json
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.results.folder import read_info
 from gpu_restore.io.results.layout import GATES, RESERVED
@@ -51,10 +50,7 @@ def _check(results: ResultsFolder, out: Path, to: str, is_folder: bool) -> None:
     held = _entries(out)
     if not held or (out.is_file() and not out.stat().st_size):
         return
-    try:
-        listed = json.loads(_manifest(out).read_bytes())
-    except (FileNotFoundError, ValueError):
-        listed = {}
+    listed = read_json(_manifest(out))
     if listed.get("to") != to:
         raise InputError(f"{out} is not empty, nor an earlier {to} export; name another.")
     for name, fingerprint in sorted(held.items()):

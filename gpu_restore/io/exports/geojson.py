@@ -61,16 +61,16 @@ def _whole_cells(
 
     def look_at(window: Window) -> tuple[np.ndarray, ...] | None:
         tile = labels.read([0], window)[0]
-        ids, lengths = outlines.areas(tile)
+        ids, pixels = np.unique(tile[tile != 0], return_counts=True)
         if not len(ids):
             return None
         owners, found = outlines.corners(tile, window)
-        return rows.of(ids, labels.source), lengths, rows.of(owners, labels.source), found
+        return rows.of(ids, labels.source), pixels, rows.of(owners, labels.source), found
 
     unseen = areas.astype(np.int64)
     cells, points = np.empty(0, np.int64), np.empty((0, 2), np.int32)
-    for runs, lengths, owners, found in filter(None, ahead(look_at, label_windows(labels))):
-        np.subtract.at(unseen, runs, lengths)
+    for seen, pixels, owners, found in filter(None, ahead(look_at, label_windows(labels))):
+        unseen[seen] -= pixels
         cells, points = np.r_[cells, owners], np.r_[points, found]
         whole = unseen[cells] == 0
         if whole.any():

@@ -22,14 +22,6 @@ def corners(labels: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]
     return around[which, point], np.c_[x[point] + window.x0, y[point] + window.y0].astype(np.int32)
 
 
-def areas(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The id and length of every run of a cell's pixels."""
-    flat = labels.ravel()
-    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
-    ids, lengths = flat[starts], np.diff(starts, append=len(flat))
-    return ids[ids != 0], lengths[ids != 0]
-
-
 def polygons(cells: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct cells and their valid geometries, from all their tiles' corners."""
     order = np.lexsort((points[:, 0], points[:, 1], cells))
