@@ -1,6 +1,6 @@
 """Cutting work into parts: rectangles of a slide, blocks of rows, and batches of items."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 Item = TypeVar("Item")
@@ -32,10 +32,7 @@ class Window(NamedTuple):
 
     def within(self, outer: "Window") -> tuple[slice, slice]:
         """Where this window lies in an array that holds `outer`."""
-        return (
-            slice(self.y0 - outer.y0, self.y1 - outer.y0),
-            slice(self.x0 - outer.x0, self.x1 - outer.x0),
-        )
+        return self.relative_to(outer).slices
 
     def clip(self, other: "Window") -> "Window":
         """The part shared with `other`; of size 0 if there is none."""
@@ -51,8 +48,8 @@ class Window(NamedTuple):
 
     def relative_to(self, outer: "Window") -> "Window":
         """This window, measured from the corner of `outer`."""
-        rows, columns = self.within(outer)
-        return Window(rows.start, rows.stop, columns.start, columns.stop)
+        y, x = outer.y0, outer.x0
+        return Window(self.y0 - y, self.y1 - y, self.x0 - x, self.x1 - x)
 
 
 def tiles(
@@ -63,6 +60,12 @@ def tiles(
     for y in range(area.y0 - area.y0 % tile[0], area.y1, tile[0]):
         for x in range(area.x0 - area.x0 % tile[1], area.x1, tile[1]):
             yield Window(y, min(y + tile[0], shape[0]), x, min(x + tile[1], shape[1]))
+
+
+def touched(window: Window, tile: Sequence[int]) -> tuple[slice, slice]:
+    """The rows and the columns of a grid's tiles that a window touches."""
+    (y0, y1, x0, x1), (height, width) = window, tile
+    return slice(y0 // height, -(-y1 // height)), slice(x0 // width, -(-x1 // width))
 
 
 def blocks(count: int, size: int) -> list[slice]:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from operator import attrgetter
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -56,20 +55,15 @@ def file_fingerprint(path: Path) -> str:
 
 def size_of(folder: Path) -> int:
     """The bytes of its files, less what a file browser has left there."""
-    found = files_below(str(folder))
-    return sum(s.st_size for _, files in found for name, s in files if name != ".DS_Store")
+    return sum(s.st_size for _, name, s in files_below(str(folder)) if name != ".DS_Store")
 
 
-def files_below(folder: str) -> Iterator[tuple[str, list[tuple[str, os.stat_result]]]]:
-    """Each folder and its files, by name. A third of the time of `os.walk` and `Path.stat`."""
-    try:
-        entries = sorted(os.scandir(folder), key=attrgetter("name"))
-    except OSError:  # whatever reads from that folder will say why it cannot
-        return
-    yield folder, [(entry.name, entry.stat()) for entry in entries if not entry.is_dir()]
-    for entry in entries:
-        if entry.is_dir():
-            yield from files_below(entry.path)
+def files_below(folder: str) -> Iterator[tuple[str, str, os.stat_result]]:
+    """The folder, name and status of each file, in the order of their names."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders.sort()
+        for name in sorted(names):
+            yield parent, name, os.stat(f"{parent}/{name}")  # noqa: PTH116 (Path's is far slower)
 
 
 def relative_source(source: str, out: Path) -> str | None:

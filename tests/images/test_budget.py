@@ -142,6 +142,16 @@ def test_one_huge_strip_is_never_whole_in_memory(tmp_path, scaled_down, decoded,
     assert_reads(image, data)
 
 
+@pytest.mark.parametrize("compression", ["zlib", "lzw"])
+@pytest.mark.parametrize("layout", [{"rowsperstrip": 200}, {"tile": (128, 160)}])
+def test_huge_chunks_of_several_channels(tmp_path, scaled_down, compression, layout):
+    """The tiles reach beyond the image, below and on the right."""
+    data, path = pixels((5, 200, 300)), tmp_path / "a.tif"
+    options = {"photometric": "minisblack", "planarconfig": "contig", "predictor": True}
+    tifffile.imwrite(path, np.moveaxis(data, 0, -1), compression=compression, **options, **layout)
+    assert_reads(open_image(path), data)
+
+
 def test_a_huge_chunk_that_cannot_stream_is_decoded_once(tmp_path, scaled_down, decoded):
     tifffile.imwrite(tmp_path / "a.tif", pixels()[0], rowsperstrip=70, compression="lzw")
     read_with_halo(open_image(tmp_path / "a.tif"), pixels(), 16)

@@ -236,8 +236,8 @@ def test_files_are_listed_as_os_walk_does(tmp_path):
     walked = []
     for folder, folders, names in os.walk(tmp_path, followlinks=True):
         folders.sort()
-        walked.append((folder, sorted(names)))
-    assert [(f, [name for name, _ in own]) for f, own in files_below(str(tmp_path))] == walked
+        walked += [(folder, name) for name in sorted(names)]
+    assert [(folder, name) for folder, name, _ in files_below(str(tmp_path))] == walked
 
 
 @pytest.mark.parametrize("shards", [None, (1, 64, 64)])

@@ -13,14 +13,11 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.host import on_host
 
 xp = np
+to_host = on_host  # a user may hand CuPy arrays to the CPU backend
 
 
 def to_device(array: Array) -> np.ndarray:
     return np.ascontiguousarray(to_host(array))
-
-
-def to_host(array: Array) -> np.ndarray:
-    return on_host(array)  # a user may hand CuPy arrays to the CPU backend
 
 
 def host_buffer(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

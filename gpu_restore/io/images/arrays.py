@@ -9,7 +9,7 @@ import numpy as np
 from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError
 from gpu_restore.host import is_cupy, on_host, wait_for
-from gpu_restore.io.images.axes import find_axes, guess_letters
+from gpu_restore.io.images.axes import find_axes, named_letters
 from gpu_restore.io.images.image import DECODE_ERRORS, Image, damaged, without_fill
 from gpu_restore.window import Window, blocks
 
@@ -24,10 +24,8 @@ class ArrayImage(Image):
         if not hasattr(array, "shape") or not hasattr(array, "dtype"):
             raise InputError(f"A {type(array).__name__} is no image; give a path or an array.")
         source, shape, names = IN_MEMORY, tuple(array.shape), []
-        letters = guess_letters(shape)
+        letters = named_letters(getattr(array, "dims", ()), shape)
         if hasattr(array, "dims"):  # xarray, as SpatialData holds its images
-            declared = "".join(d.upper() if len(d) == 1 else "Q" for d in map(str, array.dims))
-            letters = declared if "Y" in declared and "X" in declared else letters
             names = [name for dim in array.dims if dim == "c" for name in array[dim].values]
             array = array.data
         self.array, self.axes = array, find_axes(letters, shape, source)
@@ -54,19 +52,15 @@ class ArrayImage(Image):
             slots = {slot: c for slot, c in wanted.items() if c // depth == group}
             first = min(slots.values())
             spans = (slice(first, max(slots.values()) + 1), *window.slices)
-            block = self._host(self.axes.spread(spans, len(self.array.shape), slice(0, 1)))
-            planes = self.axes.view(block)
+            try:
+                block = self.array[self.axes.spread(spans, len(self.array.shape), slice(0, 1))]
+            except DECODE_ERRORS as error:
+                raise damaged(self.source, error) from error
+            planes = self.axes.view(on_host(block))
             # A few rows at a time, so that interleaved channels are read from the cache.
             band = max(16, _BAND_BYTES // max(1, abs(planes.strides[2]) * window.shape[1]))
             for rows, (slot, channel) in product(blocks(window.shape[0], band), slots.items()):
                 out[slot, rows] = planes[channel - first, rows]
-
-    def _host(self, selection: tuple) -> np.ndarray:
-        try:
-            block = self.array[selection]
-        except DECODE_ERRORS as error:
-            raise damaged(self.source, error) from error
-        return on_host(block)
 
     def fingerprint(self) -> str:
         # An array can change without a trace, so no two openings count as the same.

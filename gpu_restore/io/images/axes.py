@@ -1,7 +1,7 @@
 """Which axes of a stored array are channels, rows and columns, and how large a pixel is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gpu_restore.errors import InputError
@@ -105,6 +105,12 @@ def guess_letters(shape: Sequence[int]) -> str:
     """Axes where none are declared: channels first, unless the last axis is far the shortest."""
     last = len(shape) >= 3 and 4 * shape[-1] <= min(shape[-3:-1])
     return ("YXC" if last else "YX").rjust(len(shape), "Q")[-len(shape) :] if shape else ""
+
+
+def named_letters(names: Iterable[object], shape: Sequence[int]) -> str:
+    """The letters of axes that have names, such as c, y and x; a guess if y or x is not there."""
+    letters = "".join(name.upper() if len(name) == 1 else "Q" for name in map(str, names))
+    return letters if "Y" in letters and "X" in letters else guess_letters(shape)
 
 
 def micrometres(size: float | str | None, unit: str | None) -> float | None:

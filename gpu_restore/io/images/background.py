@@ -1,12 +1,12 @@
 """Autofluorescence subtraction, as MCMICRO does it, while a slide is read."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from gpu_restore.io.images.despiked import Despiked
-from gpu_restore.io.images.image import Filtered, Image, without_fill
+from gpu_restore.io.images.image import Filtered, Image
 from gpu_restore.markers.channel import Channel
 from gpu_restore.window import Window
 
@@ -40,38 +40,33 @@ class Subtracted(Filtered):
         current = self.cache.get(self.token, threading.local)
         if getattr(current, "window", None) != window:
             current.window, current.planes = window, {}
-        planes = current.planes
-        backgrounds = {background for background, _ in self.rules.values()}
-        unread = {slot: channel for slot, channel in wanted.items() if channel not in planes}
-        if unread:
-            self.image.copy(unread, window, out)
-        for slot, channel in wanted.items():
-            if slot not in unread:
-                out[slot] = planes[channel]
-                continue
-            out[slot] = without_fill(out[slot])  # or a fill would be clipped to 0
-            if channel in backgrounds:
-                planes[channel] = out[slot].copy()
+        kept, backgrounds = current.planes, {background for background, _ in self.rules.values()}
+        unread = sorted(self._made_from(wanted.values()) - kept.keys())
+        planes = kept | dict(zip(unread, self.image.read(unread, window), strict=True))
+        kept.update({channel: planes[channel].copy() for channel in backgrounds & {*unread}})
         for slot, channel in wanted.items():
             if channel in self.rules:
                 background, scale = self.rules[channel]
-                if background not in planes:
-                    planes[background] = self.image.read([background], window)[0]
-                _subtract(out[slot], planes[background], scale)
+                out[slot] = _subtract(planes[channel], planes[background], scale)
+            else:
+                out[slot] = planes[channel]
+
+    def _made_from(self, channels: Collection[int]) -> set[int]:
+        """Those channels and their backgrounds."""
+        return {*channels, *(self.rules[c][0] for c in channels if c in self.rules)}
 
     def absent(self, channels: Sequence[int], window: Window) -> list[int]:
-        needs = {c: {c, self.rules[c][0]} if c in self.rules else {c} for c in channels}
-        lacking = set(self.image.absent(sorted(set().union(*needs.values())), window))
-        return [channel for channel in channels if needs[channel] & lacking]
+        lacking = set(self.image.absent(sorted(self._made_from(channels)), window))
+        return [channel for channel in channels if self._made_from([channel]) & lacking]
 
     def fingerprint(self) -> str:
         return f"{self.image.fingerprint()}-{self.rules}"
 
 
-def _subtract(plane: np.ndarray, background: np.ndarray, scale: float) -> None:
-    """In place. As in MCMICRO, 16-bit pixels go through float32 and are then rounded down."""
+def _subtract(plane: np.ndarray, background: np.ndarray, scale: float) -> np.ndarray:
+    """As in MCMICRO, 16-bit pixels go through float32 and are then rounded down."""
     real = np.result_type(plane.dtype, np.float32)
     top = np.inf if plane.dtype.kind == "f" else np.iinfo(plane.dtype).max
     values = np.multiply(background, scale, dtype=real)
     np.subtract(plane, values, out=values)
-    plane[...] = np.clip(values, 0, top, out=values)
+    return np.clip(values, 0, top, out=values)

@@ -5,8 +5,10 @@ TensorStore cuts windows out of the chunks, and keeps those that a neighbouring 
 
 import math
 import os
+import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing, nullcontext
 from functools import cache, partial
 
 import numpy as np
@@ -16,10 +18,10 @@ from numpy.typing import DTypeLike
 
 from gpu_restore import limits
 from gpu_restore.errors import BackendError, InputError
-from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.image import DECODE_ERRORS, Image, damaged
-from gpu_restore.io.images.unpacked import Decoding, copy_unpacked
-from gpu_restore.window import Window
+from gpu_restore.io.images.raw import Raw
+from gpu_restore.io.images.unpacked import Unpacked
+from gpu_restore.window import Window, tiles
 
 # A chunk beyond either of these is too large to be a tile: it is unpacked to disk, once.
 HUGE_PIXELS, HUGE_BYTES = 4096 * 4096, 256 << 20
@@ -29,6 +31,7 @@ WIDE = 8192
 CACHE_BYTES = 128 << 20
 STALLED_SECONDS = 15
 RETRIES = 6  # they take 13 s, and a busy server commonly asks for 10
+_one_at_a_time = threading.Lock()  # for huge chunks that are whole in memory
 
 
 def context(cache_bytes: int = 0) -> ts.Context:
@@ -71,8 +74,8 @@ class Chunked(Image):
         super().__init__(source, shape, dtype, grid)
         self.grid = self.chunks  # as they are stored
         size = math.prod(self.grid) * self.dtype.itemsize
-        counts = (-(-whole // step) for whole, step in zip(shape, self.grid, strict=True))
-        limits.require_at_most(math.prod(counts), limits.CHUNKS, "chunks", source)
+        self.counts = [-(-whole // step) for whole, step in zip(shape, self.grid, strict=True)]
+        limits.require_at_most(math.prod(self.counts), limits.CHUNKS, "chunks", source)
         self.huge = math.prod(self.grid[1:]) > HUGE_PIXELS or size > HUGE_BYTES
         if self.huge:  # once unpacked, any window is as cheap as another
             self.chunks = (1, 256, 256)
@@ -90,17 +93,14 @@ class Chunked(Image):
             array[_index(list(wanted.values())), *window.slices].astype(out.dtype)
         ).result()
 
-    def decoding(self, channels: range, area: Window) -> Decoding:
-        """One chunk for unpacking. Unless its format can be decoded bit by bit, it comes whole."""
-
-        def whole() -> list[np.ndarray]:
-            out = np.empty((len(channels), *area.shape), self.dtype)
-            self.decode(self._opened(0), dict(enumerate(channels)), area, out)
-            return [out.reshape(-1)]
-
+    def bands(self, channels: range, area: Window) -> Generator[np.ndarray, None, None]:
+        """One chunk for unpacking, some rows at a time if its format allows that; here, whole."""
         size = len(channels) * area.size * self.dtype.itemsize
         limits.require_at_most(size, limits.CHUNK_BYTES, "bytes in one chunk", self.source)
-        return Decoding(whole, (len(channels), *area.shape), self.dtype, Axes(0, 1, 2), self.huge)
+        with _one_at_a_time if self.huge else nullcontext():
+            out = np.empty((len(channels), *area.shape), self.dtype)
+            self.decode(self._opened(0), dict(enumerate(channels)), area, out)
+            yield out
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         _, height, width = self.grid
@@ -111,7 +111,7 @@ class Chunked(Image):
         )
         try:
             if self.huge or width > max(WIDE, window.shape[1]):
-                copy_unpacked(self, wanted, window, out)
+                self._copy_unpacked(wanted, window, out)
             else:
                 self.decode(self._opened(CACHE_BYTES * shares), wanted, window, out)
         except InputError:
@@ -120,6 +120,23 @@ class Chunked(Image):
             raise InputError(f"{self.source} cannot be read: {error}") from error
         except DECODE_ERRORS as error:
             raise self.refusal(error, window) from None
+
+    def _copy_unpacked(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
+        for slot, channel in wanted.items():
+            first = channel - channel % self.grid[0]
+            for area in tiles(self.shape, self.grid[1:], window):
+                unpack, part = partial(self._unpack, first, area), area.clip(window)
+                unpacked, chunk = self.cache.get((self.token, first, area), unpack)
+                target = out[slot][part.within(window)]
+                chunk.copy(unpacked.file, channel - first, part.relative_to(area), target)
+
+    def _unpack(self, first: int, area: Window) -> tuple[Unpacked, Raw]:
+        """The file that now holds the chunk with that first channel, and its place in there."""
+        unpacked = self.cache.get("unpacked", Unpacked)
+        channels = range(first, min(first + self.grid[0], len(self.channels)))
+        shape = len(channels), *area.shape
+        with closing(self.bands(channels, area)) as bands:  # so that a failure frees their lock
+            return unpacked, unpacked.add(bands, shape, self.dtype, self.source)
 
     def _opened(self, cache_bytes: int) -> ts.TensorStore:
         settings = self.cache.get(("context", cache_bytes), partial(context, cache_bytes))

@@ -1,13 +1,16 @@
 """What every image format is read through."""
 
 import re
+import struct
 import threading
 import uuid
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import takewhile
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +20,7 @@ from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Array, Result
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.packed import Packed, decode
+from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.window import Window
 
 DECODE_ERRORS = (RuntimeError, ValueError, IndexError, EOFError, zlib.error)
@@ -59,6 +63,7 @@ class Image(ABC):
     It is (1, 1, 1) where any window costs only its own pixels.
     """
 
+    path: Path  # only of those that lie in one file
     in_memory = False
     on_gpu = False  # whether the pixels lie on the GPU that tasks run on
 
@@ -133,7 +138,6 @@ class Image(ABC):
                 block = decode(found, window, self.dtype, backend)
                 is_sound = block is not None
             if block is not None:
-                self.mark_stored(channels[: len(block)], window)
                 block = without_fill(block)
             elif self.on_gpu and backend.name == "cuda":
                 block = self.read_in_place(channels[:step], window)
@@ -144,7 +148,7 @@ class Image(ABC):
             yield block
 
     def _leading(self, backend: Backend, channels: range, window: Window) -> list[Packed]:
-        """Of the first channels, as far as the backend should decode them in one call."""
+        """The chunks of as many of the first channels as the backend should decode in one call."""
         first = self.dtype.itemsize <= 4 and self.packed(channels[0], window)
         if not first or first.encoding.codec not in backend.chunks.CODECS:
             return []
@@ -161,9 +165,6 @@ class Image(ABC):
         """The channel's chunks in a window, if they are of a kind that backends decode."""
         return None
 
-    def mark_stored(self, channels: range, window: Window) -> None:  # noqa: B027
-        """Hear that a backend has decoded these, so that `absent` need not read them."""
-
     @abstractmethod
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         """Fill `out[slot]` with the window of that channel, for each slot: channel wanted."""
@@ -172,9 +173,9 @@ class Image(ABC):
         """Those of the channels that lack a chunk in the window, and so read as fill there."""
         return []
 
-    @abstractmethod
     def fingerprint(self) -> str:
         """A short text that changes when the stored data does."""
+        return file_fingerprint(self.path)
 
 
 class Filtered(Image):
@@ -202,6 +203,17 @@ def without_fill(values: Array) -> Array:
     return np.where(np.abs(values) < limits.NO_DATA, values, np.nan)  # works on CuPy arrays too
 
 
-def damaged(source: str, cause: object) -> InputError:
+@contextmanager
+def as_damage(source: object) -> Iterator[None]:
+    """What a format's library raises meanwhile is told as damage to the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (*DECODE_ERRORS, OSError, LookupError, SyntaxError, struct.error) as error:
+        raise damaged(source, error) from None
+
+
+def damaged(source: object, cause: object) -> InputError:
     reason = " ".join(str(cause).split()).rstrip(".")
     return InputError(f"{source} is damaged: {reason}. Copy or export it again.")

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpu_restore.io.images.image import Image, damaged
+from gpu_restore.io.images.image import Image, as_damage
 from gpu_restore.io.images.whole import Whole
 
 IMC_HEADER = "Start_push\t"
-_ERRORS = (OSError, ValueError, LookupError, SyntaxError)  # the last is that of XML
 
 
 def is_imc_text(path: Path) -> bool:
@@ -36,13 +35,10 @@ def _open_acquisition(path: Path, found: Any, source: str, planes: int | None) -
 def open_imc_text(path: Path) -> Image:
     from readimc import TXTFile
 
-    try:
-        with TXTFile(path) as file:
-            names, pixels = _names(file), file.read_acquisition()
+    with as_damage(path), TXTFile(path) as file:
+        names, pixels = _names(file), file.read_acquisition()
         if np.isnan(pixels[-1, -1, -1]):
             raise ValueError("its last line is cut short")
-    except _ERRORS as error:
-        raise damaged(str(path), error) from None
     image = Whole(str(path), path, pixels.shape, np.float32, partial(_read_text, path))
     image.describe(names, None)
     return image
@@ -51,18 +47,14 @@ def open_imc_text(path: Path) -> Image:
 def _listed(path: Path) -> dict[int, Any]:
     from readimc import MCDFile
 
-    try:
-        with MCDFile(path) as file:
-            found = {each.id: each for slide in file.slides for each in slide.acquisitions}
+    with as_damage(path), MCDFile(path) as file:
         # An acquisition that was drawn and never run has no data.
-        found = {
-            n: a
-            for n, a in found.items()
-            if int(a.metadata["DataEndOffset"]) > int(a.metadata["DataStartOffset"])
+        return {
+            each.id: each
+            for slide in file.slides
+            for each in slide.acquisitions
+            if int(each.metadata["DataEndOffset"]) > int(each.metadata["DataStartOffset"])
         }
-    except _ERRORS as error:
-        raise damaged(str(path), error) from None
-    return found
 
 
 def _names(acquisition: Any) -> list[str]:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.images.axes import find_axes, guess_letters
+from gpu_restore.io.images.axes import Axes, find_axes, guess_letters
 from gpu_restore.io.images.image import Image, damaged
 from gpu_restore.io.images.raw import Raw, Uncompressed
 from gpu_restore.io.images.whole import Whole
-from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.window import Window
 
 _PNG_HEADER = struct.Struct(">8s8xIIBB")  # signature, width, height, bits and kind of colour
@@ -26,7 +25,7 @@ def open_png(path: Path) -> Image:
             file.read(_PNG_HEADER.size).ljust(_PNG_HEADER.size)
         )
     if not signature.startswith(b"\x89PNG"):
-        raise damaged(str(path), "it does not start as a PNG does")
+        raise damaged(path, "it does not start as a PNG does")
     if colour != _GREY or bits < 8:
         raise InputError(
             f"{path} holds colours, not ids; save the labels as a 16-bit grey PNG, or as a TIFF."
@@ -39,19 +38,16 @@ def open_npy(path: Path) -> Image:
         array = np.load(path, mmap_mode="r")
     except (ValueError, EOFError) as error:
         if not re.search("pickle|Python objects", str(error)):
-            raise damaged(str(path), f"it is cut short ({error})") from None
+            raise damaged(path, f"it is cut short ({error})") from None
         raise InputError(
             f"{path} is no plain array of labels. Cellpose's _seg.npy is a pickle, which is not "
             "safe to open; give the PNG or TIFF of its masks."
         ) from None
     axes, shape = find_axes(guess_letters(array.shape), array.shape, str(path)), array.shape
     if np.isfortran(array):
-        last = array.ndim - 1
-        axes = axes._replace(
-            c=None if axes.c is None else last - axes.c, y=last - axes.y, x=last - axes.x
-        )
+        axes = Axes._make(None if axis is None else array.ndim - 1 - axis for axis in axes)
         shape = shape[::-1]
-    return Uncompressed(str(path), path, Raw(path, array.offset, shape, array.dtype, axes))
+    return Uncompressed(str(path), path, Raw(array.offset, shape, array.dtype, axes))
 
 
 class Outlines(Image):
@@ -88,9 +84,6 @@ class Outlines(Image):
                 # In QuPath a pixel's middle lies half a pixel from its corner.
                 inside = shapely.contains_xy(outline, x + 0.5, y + 0.5)
                 out[slot][box.within(window)][inside] = index + 1
-
-    def fingerprint(self) -> str:
-        return file_fingerprint(self.path)
 
 
 def _shapes(path: Path) -> list[Any]:

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.images.axes import choose_scene, find_frames, guess_letters, micrometres
+from gpu_restore.io.images.axes import choose_scene, find_frames, micrometres, named_letters
 from gpu_restore.io.images.image import Image, damaged
 from gpu_restore.io.images.stack import Stack
 from gpu_restore.io.images.zarr_array import Node, ZarrImage, cause_of
 from gpu_restore.io.paths import as_utf8
 from gpu_restore.markers.names import some
 
-MARKS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
+_MARKS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
 _TYPES = {"channel": "C", "time": "T"}
 # Series that scanners store beside a slide. A label can show a patient's details.
 SIDE_IMAGES = ("label", "macro", "overview", "thumbnail")
@@ -54,7 +54,7 @@ def _open(
         return _multiscale(source, node, attributes, planes, level)
     if (array := _array_metadata(node)) is not None:
         names = array.get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS", ())
-        return _image(source, node, array, _letters([{"name": name} for name in names]), planes)[0]
+        return _image(source, node, array, names, planes)[0]
     if "plate" in attributes or "well" in attributes:
         raise InputError(f"{source} is a plate or well; name its images, as in A/1/0 inside it.")
     if _attributes(node.child("0")).get("multiscales"):  # bioformats2raw
@@ -87,9 +87,12 @@ def _array_metadata(node: Node) -> dict[str, Any] | None:
     return document if document["node_type"] == "array" else None
 
 
+def is_zarr(folder: Path) -> bool:
+    return any((folder / mark).is_file() for mark in _MARKS)
+
+
 def zarr_scenes(folder: Path) -> list[int]:
-    is_zarr = any((folder / mark).is_file() for mark in MARKS)
-    return _scenes(Node(as_utf8(os.path.abspath(folder)))) if is_zarr else []  # noqa: PTH100
+    return _scenes(Node(as_utf8(os.path.abspath(folder)))) if is_zarr(folder) else []  # noqa: PTH100
 
 
 def _scenes(node: Node) -> list[int]:
@@ -113,7 +116,8 @@ def _multiscale(
         raise damaged(
             source, f"it declares {len(axes)} axes for an array of shape {array['shape']}"
         )
-    image, x = _image(source, node.child(level["path"]), array, _letters(axes), planes)
+    axis_names = [_TYPES.get(axis.get("type", ""), axis["name"]) for axis in axes]
+    image, x = _image(source, node.child(level["path"]), array, axis_names, planes)
     size = None
     for holder in (level, multiscale):
         for step in holder.get("coordinateTransformations") or ():
@@ -131,20 +135,13 @@ def _multiscale(
     return image
 
 
-def _letters(axes: list[dict[str, Any]]) -> str:
-    letters = (_TYPES.get(axis.get("type", ""), str(axis["name"]).upper()) for axis in axes)
-    return "".join(letter if len(letter) == 1 else "Q" for letter in letters)
-
-
 def _image(
-    source: str, node: Node, array: dict[str, Any], letters: str, planes: int | None
+    source: str, node: Node, array: dict[str, Any], axis_names: list, planes: int | None
 ) -> tuple[Image, int]:
     """The image, and which of the array's axes is x."""
-    if "Y" not in letters or "X" not in letters:
-        letters = guess_letters(array["shape"])
     if array["zarr_format"] == 2 and not array.get("dimension_separator"):
         array = array | {"dimension_separator": "/" if _is_nested(node, array) else "."}
-    frames = find_frames(letters, array["shape"], source, planes)
+    frames = find_frames(named_letters(axis_names, array["shape"]), array["shape"], source, planes)
     images = [ZarrImage(source, node, array, axes) for axes in frames]
     return images[0] if len(images) == 1 else Stack(source, images), frames[0].x
 

@@ -13,7 +13,7 @@ from gpu_restore.io.images.arrays import ArrayImage
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.lazy import LazyImage
 from gpu_restore.io.images.mask import Mask, as_mask, find_planes
-from gpu_restore.io.images.ome_zarr import MARKS, open_zarr
+from gpu_restore.io.images.ome_zarr import is_zarr, open_zarr
 from gpu_restore.io.images.scenes import is_scene, open_scene
 from gpu_restore.io.paths import public
 from gpu_restore.io.sheets.markers import read_markers
@@ -86,7 +86,7 @@ def _open(
         return open_zarr(text, labels, planes, level)
     path = Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links keep their names)
     try:
-        if any((path / mark).is_file() for mark in MARKS):
+        if is_zarr(path):
             return open_zarr(str(path), labels, planes, level)
         if imc.is_imc_text(path):
             return imc.open_imc_text(path)

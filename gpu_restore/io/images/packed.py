@@ -12,7 +12,7 @@ import numpy as np
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol import Array
 from gpu_restore.backends.protocol.chunks import CHANNEL, LENGTH, NEEDED, START, Encoding, X, Y
-from gpu_restore.window import Window
+from gpu_restore.window import Window, touched
 
 
 class Packed(NamedTuple):
@@ -25,51 +25,36 @@ class Packed(NamedTuple):
 
 def chunk_table(window: Window, grid: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The row and column of each chunk that a window touches, and a table with only its place."""
-    height, width = grid
-    rows, columns = np.mgrid[
-        window.y0 // height : -(-window.y1 // height), window.x0 // width : -(-window.x1 // width)
-    ].reshape(2, -1)
+    rows, columns = np.mgrid[touched(window, grid)].reshape(2, -1)
     table = np.zeros((len(rows), 6), np.int64)
-    table[:, Y], table[:, X] = rows * height - window.y0, columns * width - window.x0
+    table[:, Y], table[:, X] = rows * grid[0] - window.y0, columns * grid[1] - window.x0
     return rows, columns, table
 
 
-class ChunkFiles(NamedTuple):
-    """How a Zarr array keeps its chunks."""
+def chunk_files(metadata: dict[str, Any], pixels: int, place: Sequence) -> tuple[str, str] | None:
+    """A Zarr array's codec, and the name of the file that holds the chunk at a `place`.
 
-    codec: str
-    start: str  # of each file's name
-    between: str  # the name's numbers
-    rank: int
-
-
-def chunk_files(metadata: dict[str, Any], pixels: int) -> ChunkFiles | None:
-    """None unless each file is one plane of so many pixels, in a codec that backends decode."""
+    None unless each file is one plane of so many pixels, in a codec that backends decode.
+    """
     if metadata["zarr_format"] == 2:
         chunks, options = metadata["chunks"], metadata["compressor"] or {}
         is_plain = not (metadata["filters"] or metadata["dtype"][0] == ">")
         codec = options.get("id") if is_plain and metadata["order"] == "C" else None
-        start, between = "", metadata["dimension_separator"]
+        between = metadata["dimension_separator"]
     elif [step["name"] for step in metadata["codecs"]] == ["bytes", "blosc"]:
         chunks = metadata["chunk_grid"]["configuration"]["chunk_shape"]
         order, options = (step.get("configuration", {}) for step in metadata["codecs"])
         codec = None if order.get("endian") == "big" else "blosc"
         keys = metadata["chunk_key_encoding"]
-        between = keys.get("configuration", {}).get(
-            "separator", "." if keys["name"] == "v2" else "/"
-        )
-        start = "" if keys["name"] == "v2" else f"c{between}"
+        usual, place = (".", place) if keys["name"] == "v2" else ("/", ["c", *place])
+        between = keys.get("configuration", {}).get("separator", usual)
     else:
         return None
-    if math.prod(chunks) != pixels:
+    is_lz4 = codec == "blosc" and "lz4" in options["cname"]
+    is_known = codec == "zlib" or (is_lz4 and options["shuffle"] not in (2, "bitshuffle"))
+    if not is_known or math.prod(chunks) != pixels:
         return None
-    if (
-        codec == "blosc"
-        and "lz4" in options["cname"]
-        and options["shuffle"] not in (2, "bitshuffle")
-    ):
-        return ChunkFiles(codec, start, between, len(chunks))
-    return ChunkFiles("deflate", start, between, len(chunks)) if codec == "zlib" else None
+    return "blosc" if is_lz4 else "deflate", between.join(map(str, place))
 
 
 def decode(
@@ -96,12 +81,13 @@ class _Stream:
         self._runs: list[tuple[Path, int]] = []  # each one's file, and its start in that
         self._edges, last = [0], (Path(), -1)  # of the runs in the stream
         for file, (start, length) in zip(files, table[:, [START, LENGTH]].tolist(), strict=True):
-            if length and (file, start) != last:
+            if not length:
+                continue
+            if (file, start) != last:
                 self._runs.append((file, start))
                 self._edges.append(self._edges[-1])
-            if length:
-                self._edges[-1] += length
-                last = file, start + length
+            self._edges[-1] += length
+            last = file, start + length
 
     def read(self, buffer: np.ndarray, first: int) -> None:
         edges, end = self._edges, min(first + len(buffer), self._edges[-1])

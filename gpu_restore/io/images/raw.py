@@ -10,7 +10,6 @@ import numpy as np
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.image import Image, damaged
-from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.window import Window
 
 # Mapped pages count as the process's memory, so a window is copied in bands of this many bytes.
@@ -20,25 +19,21 @@ BAND = 32 << 20
 class Raw(NamedTuple):
     """A C-ordered array at an offset of a file."""
 
-    file: Path | IO[bytes]
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype
     axes: Axes
 
-    def copy(self, channel: int, rows: slice, columns: slice, out: np.ndarray) -> None:
-        if isinstance(self.file, Path):
-            with self.file.open("rb", buffering=0) as file:
-                return self._replace(file=file).copy(channel, rows, columns, out)
+    def copy(self, file: IO[bytes], channel: int, part: Window, out: np.ndarray) -> None:
         size = math.prod(self.shape) * self.dtype.itemsize
         skip = self.offset % mmap.ALLOCATIONGRANULARITY
         step = max(1, BAND // (math.prod(self.shape[self.axes.y + 1 :]) * self.dtype.itemsize))
         for top in range(0, len(out), step):
             mapped = mmap.mmap(
-                self.file.fileno(), skip + size, offset=self.offset - skip, access=mmap.ACCESS_READ
+                file.fileno(), skip + size, offset=self.offset - skip, access=mmap.ACCESS_READ
             )
             array = self.axes.view(np.ndarray(self.shape, self.dtype, mapped, skip))
-            out[top : top + step] = array[channel, rows, columns][top : top + step]
+            out[top : top + step] = array[channel, *part.slices][top : top + step]
 
 
 class Uncompressed(Image):
@@ -53,12 +48,10 @@ class Uncompressed(Image):
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
         try:
-            for slot, channel in wanted.items():
-                self.raw.copy(channel, *window.slices, out[slot])
+            with self.path.open("rb", buffering=0) as file:
+                for slot, channel in wanted.items():
+                    self.raw.copy(file, channel, window, out[slot])
         except ValueError as error:
             raise damaged(self.source, "it is shorter than its pixels") from error
         except OSError as error:
             raise InputError(f"{self.source} cannot be read: {error}") from error
-
-    def fingerprint(self) -> str:
-        return file_fingerprint(self.path)

@@ -1,7 +1,6 @@
 """Microscope makers' own files, through the libraries that know them: CZI, LIF and ND2."""
 
 import importlib
-import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,16 +12,15 @@ import numpy as np
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.axes import find_frames, micrometres
-from gpu_restore.io.images.image import DECODE_ERRORS, Image, damaged
+from gpu_restore.io.images.image import Image, as_damage
 from gpu_restore.io.images.raw import Raw, Uncompressed
 from gpu_restore.io.images.stack import Stack
-from gpu_restore.io.paths import as_utf8, file_fingerprint
+from gpu_restore.io.paths import as_utf8
 from gpu_restore.window import Window
 
 Scenes = dict[int, Callable[[str, int | None], Image]]  # given its name and the user's `planes`
 Plane = dict[str, int]  # its place on each axis
 _LIBRARIES = {".czi": "pylibCZIrw.czi", ".lif": "liffile", ".nd2": "nd2"}
-_ERRORS = (*DECODE_ERRORS, OSError, LookupError, SyntaxError, struct.error)
 # A CZI's tiles overlap, so they lie on no grid. Those that the next window needs too are kept.
 _CZI_CACHE_BYTES, _CZI_SIDE = 256 << 20, 2048
 _CZI_TYPES = {"Gray8": "u1", "Bgr24": "u1", "Gray16": "u2", "Bgr48": "u2"}
@@ -38,12 +36,8 @@ def _library(path: Path) -> Iterator[Any]:
             f"{path} is read by {error.name}, which is not installed; in the folder that you "
             'installed gpu-restore from, run: pip install ".[scanners]"'
         ) from None
-    try:
+    with as_damage(path):
         yield library
-    except InputError:
-        raise
-    except _ERRORS as error:
-        raise damaged(str(path), error) from None
 
 
 class _Planes(Image):
@@ -60,9 +54,6 @@ class _Planes(Image):
         ]
         super().__init__(source, (len(self.planes), sizes["Y"], sizes["X"]), dtype, (1, 1, 1))
         self.path = path
-
-    def fingerprint(self) -> str:
-        return file_fingerprint(self.path)
 
 
 def czi_scenes(path: Path) -> Scenes:
@@ -143,7 +134,7 @@ def _open_lif(path: Path, index: int, source: str, planes: int | None) -> Image:
         frames = find_frames(letters, scene.shape, source, planes)
         if block.size != scene.nbytes or block.offset + block.size > path.stat().st_size:
             raise ValueError("its pixels do not have the size that it declares")
-        raw = partial(Raw, path, block.offset, scene.shape, scene.dtype)
+        raw = partial(Raw, block.offset, scene.shape, scene.dtype)
         image = Stack(source, [Uncompressed(source, path, raw(axes)) for axes in frames])
         dyes = scene.xml_element.findall("Data/Image//ChannelProperty[Key='DyeName']/Value")
         cubes = scene.xml_element.findall("Data/Image//WideFieldChannelInfo")

@@ -22,6 +22,7 @@ from gpu_restore.io.images.tiff_metadata import (
     describe,
     first_file_of,
     require_few_planes,
+    stored_pages,
 )
 from gpu_restore.io.images.tiff_pages import Page, RowPages
 
@@ -36,11 +37,20 @@ def open_tiff(
         check_file(str(path), file, logged)
         scenes = _scenes(file)
         chosen = scenes[choose_scene(path, range(1, len(scenes) + 1), scene) - 1]
-        return _open(str(path / str(scene or "")), file, chosen, planes, level)
+        source = str(path / str(scene or ""))
+        about = describe(file, chosen, file.series.index(chosen[0]))
+        held = sum(_planes_held(series) for series in chosen)
+        lost = any(page is None for page in stored_pages(chosen[0]))
+        if about.samples and (held < about.samples or lost):
+            raise damaged(source, f"it declares {about.samples} planes and holds {held}")
+        levels = [series.levels[: level + 1][-1] for series in chosen]
+        image = Stack(source, [part for each in levels for part in _parts(source, each, planes)])
+        image.describe(about.names, about.pixel_size)
+    return image
 
 
 def tiff_scenes(path: Path) -> range:
-    """Images of one plane each may as well be one slide's channels, so they count as none."""
+    """The scenes of an OME-TIFF; none if each is one plane, as one slide's channels may be."""
     with suppress(InputError), _opened(path) as (file, _):  # opening it will say what is wrong
         if file.is_ome and any(_planes_held(series) > 1 for series in file.series):
             return range(1, len(_scenes(file)) + 1)
@@ -66,18 +76,6 @@ def _opened(path: Path) -> Iterator[tuple[Any, list[str]]]:
         raise
     except (ValueError, LookupError, RuntimeError, TypeError, struct.error, ParseError) as error:
         raise damaged(source, f"its headers do not parse ({error})") from error
-
-
-def _open(source: str, file: Any, chosen: list[Any], planes: int | None, level: int) -> Stack:
-    about = describe(file, chosen, file.series.index(chosen[0]))
-    held = sum(_planes_held(series) for series in chosen)
-    lost = any(page is None for page in _stored_pages(chosen[0]))
-    if about.samples and (held < about.samples or lost):
-        raise damaged(source, f"it declares {about.samples} planes and holds {held}")
-    chosen = [series.levels[: level + 1][-1] for series in chosen]
-    image = Stack(source, [part for series in chosen for part in _parts(source, series, planes)])
-    image.describe(about.names, about.pixel_size)
-    return image
 
 
 def _scenes(file: Any) -> list[list[Any]]:
@@ -116,11 +114,6 @@ def _is_preview(series: Any, of: Any) -> bool:
     return page.is_reduced or smaller_copy or photograph
 
 
-def _stored_pages(series: Any) -> list[Any]:
-    # A truncated series has one header for all its planes, as ImageJ's files over 4 GB do.
-    return [series.keyframe] if series.is_truncated else list(series.pages)
-
-
 def _planes_held(series: Any) -> int:
     first = series.keyframe
     if series.is_truncated:
@@ -138,11 +131,8 @@ def _parts(source: str, series: Any, planes: int | None) -> list[Image]:
         if series.dataoffset + series.nbytes > first.parent.filehandle.size:
             raise damaged(source, "it is shorter than its pixels")
         dtype = first.dtype.newbyteorder(first.parent.byteorder)
-        return [
-            Uncompressed(source, path, Raw(path, series.dataoffset, shape, dtype, a))
-            for a in frames
-        ]
-    pages, picked = _stored_pages(series), axes.pick(shape)
+        return [Uncompressed(source, path, Raw(series.dataoffset, shape, dtype, a)) for a in frames]
+    pages, picked = stored_pages(series), axes.pick(shape)
     if (first.imagelength, first.imagewidth) == picked[1:] and first.imagedepth == 1:
         if axes.frame and axes.c is not None and axes.c < axes.frame[0]:  # cycle by cycle
             pages = [page for at in range(len(frames)) for page in pages[at :: len(frames)]]
@@ -162,4 +152,4 @@ def _page(source: str, page: Any) -> Image:
         return Page(source, page)
     path, dtype = Path(handle.path), page.dtype.newbyteorder(page.parent.byteorder)
     axes = find_axes(page.axes, page.shape, source)
-    return Uncompressed(source, path, Raw(path, page.dataoffsets[0], page.shape, dtype, axes))
+    return Uncompressed(source, path, Raw(page.dataoffsets[0], page.shape, dtype, axes))

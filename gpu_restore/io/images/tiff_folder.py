@@ -54,18 +54,8 @@ def _names(images: list[Stack], stems: list[str]) -> list[str | None]:
     """Names that the same panel has on every slide, so with nothing of the slide's own name."""
     if any(len(image.channels) > 1 for image in images):
         return [name if image.named else None for image in images for name in image.channels]
-    from_files = [parse(stem) for stem in stems]
-    if any(name.is_file_name for name in from_files):
-        bare = (
-            f"{n.marker}_blank"
-            if n.kind == "blank" and parse(n.marker).kind != "blank"
-            else n.marker
-            for n in from_files
-        )
-        return [
-            name if each.is_file_name else stem
-            for name, each, stem in zip(bare, from_files, stems, strict=True)
-        ]
+    if any(parse(stem).is_file_name for stem in stems):
+        return [_marker_in(stem) for stem in stems]
     own = [image.channels[0] for image in images if image.named]
     antibodies = [name for name in own if parse(name).kind not in ("dna", "blank")]
     if len(own) == len(images) and len(set(antibodies)) == len(antibodies):
@@ -73,29 +63,31 @@ def _names(images: list[Stack], stems: list[str]) -> list[str | None]:
     return list(_without_shared_ends(stems))
 
 
+def _marker_in(stem: str) -> str:
+    """Of a file that an instrument has named. A blank keeps a name that says so."""
+    name = parse(stem)
+    if not name.is_file_name:
+        return stem
+    is_unsaid = name.kind == "blank" and parse(name.marker).kind != "blank"
+    return f"{name.marker}_blank" if is_unsaid else name.marker
+
+
 def _without_shared_ends(stems: list[str]) -> list[str]:
     """`slide1_CD3_final` and `slide1_DAPI_final` are CD3 and DAPI."""
-    parts = [re.split(r"(?<=[_ ])", stem + "_") for stem in stems]
-    channels = [
-        each for each, stem in zip(parts, stems, strict=True) if parse(stem).kind != "blank"
-    ]
-    start = len(os.path.commonprefix(channels))  # noqa: RUF071 (lists of words)
-    end = len(os.path.commonprefix([each[::-1] for each in channels]))  # noqa: RUF071
-    short = (
-        [
-            "".join(each[start : len(each) - end])[:-1]
-            if each[:start] == channels[0][:start]
-            else stem
-            for each, stem in zip(parts, stems, strict=True)
-        ]
-        if len(channels) > 1
-        else stems
-    )
-    # What is left must still name each channel; a bare number does not.
-    return [
-        name if re.search(r"[^\W\d_]", name) else stem
-        for name, stem in zip(short, stems, strict=True)
-    ]
+    words = {stem: re.split(r"(?<=[_ ])", stem + "_") for stem in stems}
+    stains = [words[stem] for stem in stems if parse(stem).kind != "blank"]
+    if len(stains) < 2:
+        return stems
+    start = os.path.commonprefix(stains)  # noqa: RUF071 (lists of words)
+    end = os.path.commonprefix([each[::-1] for each in stains])  # noqa: RUF071
+
+    def shortened(stem: str) -> str:
+        own = words[stem]
+        name = "".join(own[len(start) : len(own) - len(end)])[:-1]
+        # What is left must still name the channel; a bare number does not.
+        return name if own[: len(start)] == start and re.search(r"[^\W\d_]", name) else stem
+
+    return [shortened(stem) for stem in stems]
 
 
 def _tiffs(folder: Path) -> list[Path]:

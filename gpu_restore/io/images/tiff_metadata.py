@@ -18,18 +18,16 @@ _UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 class Description(NamedTuple):
     names: list[str | None]
     pixel_size: float | None
-    samples: int | None = None  # the planes declared, with a page's samples counted singly
+    samples: int | None  # the planes declared, with a page's samples counted singly
 
 
 def companion_of(path: Path) -> str | None:
     """The OME-XML in a file beside a TIFF, if the TIFF says that its metadata is there."""
     with quietly(), tifffile.TiffFile(path) as file:
         text = file.ome_metadata if len(file.pages) else None
-    pointer = (
-        ElementTree.fromstring(text).find("{*}BinaryOnly")
-        if text and "BinaryOnly" in text
-        else None
-    )
+    if not text or "BinaryOnly" not in text:
+        return None
+    pointer = ElementTree.fromstring(text).find("{*}BinaryOnly")
     if pointer is None:
         return None
     companion = path.with_name(Path(pointer.get("MetadataFile", "")).name)
@@ -39,9 +37,7 @@ def companion_of(path: Path) -> str | None:
 
 
 def first_file_of(companion: Path) -> Path:
-    (name, *_) = [
-        each.get("FileName", "") for each in ElementTree.parse(companion).iterfind(".//{*}UUID")
-    ]
+    name = ElementTree.parse(companion).findall(".//{*}UUID")[0].get("FileName", "")
     return companion.with_name(Path(name).name)
 
 
@@ -49,12 +45,9 @@ def require_few_planes(source: str, file: Any) -> None:
     """Before tifffile makes a list as long as the header says."""
     declared = [1]
     if file.is_ome:
-        declared += [_ome(each).samples or 1 for each in _ome_images(file)]
-        declared += [
-            int(each.get("PlaneCount", 1))
-            for image in _ome_images(file)
-            for each in image.findall("{*}TiffData")
-        ]
+        for image in _ome_images(file):
+            declared.append(_ome(image).samples or 1)
+            declared += [int(each.get("PlaneCount", 1)) for each in image.findall("{*}TiffData")]
     elif file.is_imagej:
         sizes = [file.imagej_metadata.get(name, 1) for name in ("channels", "slices", "frames")]
         declared += [file.imagej_metadata.get("images", 1), math.prod(sizes)]
@@ -65,14 +58,19 @@ def _ome_images(file: Any) -> list[ElementTree.Element]:
     return ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")
 
 
-def describe(file: Any, chosen: list[Any], number: int = 0) -> Description:
+def stored_pages(series: Any) -> list[Any]:
+    # A truncated series has one header for all its planes, as ImageJ's files over 4 GB do.
+    return [series.keyframe] if series.is_truncated else list(series.pages)
+
+
+def describe(file: Any, chosen: list[Any], number: int) -> Description:
     """`chosen` are the series of the slide, and `number` is the first one's place in the file."""
     if file.is_ome and (images := _ome_images(file)):
         return _ome(images[number])
     first = chosen[0].keyframe
     if file.is_imagej:
         return _imagej(file.imagej_metadata, first)
-    pages = [p for each in chosen for p in ([each.keyframe] if each.is_truncated else each.pages)]
+    pages = [page for series in chosen for page in stored_pages(series)]
     # inForm's masks have a QPTIFF's kind of XML on each page, and nothing else of one.
     if file.is_qpi or re.search("<(TissueClassMap|SegmentationImage)>", first.description):
         names = [_qpi_name(page.aspage().description) for page in pages]

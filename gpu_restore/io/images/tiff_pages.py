@@ -1,25 +1,23 @@
 """The pixels of TIFF pages. tifffile decodes each strip or tile; no file stays open."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import imagecodecs
 import numpy as np
+import pyarrow as pa
 import tensorstore as ts
 import tifffile
 
 from gpu_restore.backends import Backend
 from gpu_restore.backends.protocol.chunks import LENGTH, NEEDED, START, Encoding
-from gpu_restore.io.images.axes import Axes
 from gpu_restore.io.images.chunked import Chunked, undecodable
 from gpu_restore.io.images.image import DECODE_ERRORS
 from gpu_restore.io.images.packed import Packed, chunk_table, decode
 from gpu_restore.io.images.tiff_checks import quietly
-from gpu_restore.io.images.unpacked import Decoding
-from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.window import Window, tiles
 
 # Arrow's names for the compressions that it can decode bit by bit, by TIFF's code.
@@ -92,11 +90,9 @@ class Page(Chunked):
         return pixels
 
     def _number(self, channel: int, y: Any, x: Any) -> Any:
-        """Of the strip or tile that holds a pixel."""
-        (depth, rows, columns), (height, width) = self._stored, self.shape
-        return (channel // depth * -(-height // rows) + y // rows) * -(
-            -width // columns
-        ) + x // columns
+        """The number of the strip or tile that holds a pixel."""
+        (depth, rows, columns), (_, down, across) = self._stored, self.counts
+        return (channel // depth * down + y // rows) * across + x // columns
 
     def absent(self, channels: Sequence[int], window: Window) -> list[int]:
         areas = list(tiles(self.shape, self._stored[1:], window)) if self._blank else []
@@ -104,31 +100,23 @@ class Page(Chunked):
             c for c in channels if any(self._number(c, a.y0, a.x0) in self._blank for a in areas)
         ]
 
-    def decoding(self, channels: range, area: Window) -> Decoding:
-        if not self.huge:
-            return super().decoding(channels, area)
+    def bands(self, channels: range, area: Window) -> Generator[np.ndarray, None, None]:
         page, number = self._decoder.page, self._number(channels[0], area.y0, area.x0)
-        if page.compression not in _STREAMED or not self._is_simple or number in self._blank:
-            return super().decoding(channels, area)
+        can_stream = self._is_simple and page.compression in _STREAMED and number not in self._blank
+        if not (self.huge and can_stream):
+            yield from super().bands(channels, area)
+            return
         row = page.tilewidth or self.shape[1], len(channels)
-        stream = partial(self._stream, page, number, row)
-        return Decoding(stream, (area.shape[0], *row), self.dtype, Axes(2, 0, 1))
-
-    def _stream(self, page: Any, number: int, row: tuple[int, int]) -> Iterator[np.ndarray]:
-        import pyarrow as pa
-
         stored = self.dtype.newbyteorder(page.parent.byteorder)
-        row_bytes = row[0] * row[1] * stored.itemsize
+        row_bytes = math.prod(row) * stored.itemsize
         with pa.OSFile(str(self.path)) as file:
             strip = file.get_stream(page.dataoffsets[number], page.databytecounts[number])
             decoded = pa.input_stream(strip, _STREAMED[page.compression])
             while piece := decoded.read(max(1, PIECE // row_bytes) * row_bytes):
                 rows = np.frombuffer(piece, stored).reshape(-1, *row).astype(self.dtype)
-                # With the horizontal predictor, a pixel is stored as its step from the one before.
-                yield rows.cumsum(axis=1, dtype=self.dtype) if page.predictor == 2 else rows
-
-    def fingerprint(self) -> str:
-        return file_fingerprint(self.path)
+                if page.predictor == 2:  # a pixel is stored as its step from the one before
+                    rows = rows.cumsum(axis=1, dtype=self.dtype)
+                yield rows.transpose(2, 0, 1)
 
 
 class RowPages(Chunked):
@@ -145,9 +133,6 @@ class RowPages(Chunked):
     def _decode_row(self, corner: tuple[int, ...]) -> np.ndarray:
         pixels = _Decoder(self.path, int(self.offsets[corner[1]])).whole()
         return pixels.reshape(1, self.shape[1], -1).transpose(2, 0, 1)
-
-    def fingerprint(self) -> str:
-        return file_fingerprint(self.path)
 
 
 class _Decoder:

@@ -6,9 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpu_restore.errors import InputError
-from gpu_restore.io.images.image import DECODE_ERRORS, Image, damaged
-from gpu_restore.io.paths import file_fingerprint
+from gpu_restore.io.images.image import Image, as_damage, damaged
 from gpu_restore.limits import CHUNK_BYTES, require_at_most
 from gpu_restore.window import Window
 
@@ -34,16 +32,9 @@ class Whole(Image):
         for slot, channel in wanted.items():
             out[slot] = pixels[channel][window.slices]
 
-    def fingerprint(self) -> str:
-        return file_fingerprint(self.path)
-
     def _decoded(self) -> np.ndarray:
-        try:
+        with as_damage(self.source):
             pixels = self.decode()
-        except InputError:
-            raise
-        except (*DECODE_ERRORS, OSError) as error:
-            raise damaged(self.source, error) from None
         if pixels.shape != (len(self.channels), *self.shape):
             raise damaged(self.source, "its pixels do not have the shape that it declares")
         return pixels

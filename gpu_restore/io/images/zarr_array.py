@@ -23,7 +23,7 @@ from gpu_restore.io.images.chunked import Chunked, context, undecodable
 from gpu_restore.io.images.image import Cache, damaged
 from gpu_restore.io.images.packed import Packed, chunk_files, chunk_table
 from gpu_restore.io.paths import files_below, public
-from gpu_restore.window import Window
+from gpu_restore.window import Window, tiles, touched
 
 _UNSEEN, _STORED, _ABSENT = range(3)
 
@@ -38,7 +38,7 @@ class Node:
         self.base, self._query = base.rstrip("/"), mark + query
         self.name = public(self.base) if self.remote else self.base
         self._root = root or self
-        self._forbids_absent: dict[str, bool] = {}  # by how the name starts
+        self._forbids_absent: dict[str, bool] = {}  # for names that start with "." and with ""
 
     @property
     def kvstore(self) -> str | dict[str, str]:
@@ -89,10 +89,9 @@ class Node:
         return known[start]
 
     def json(self, key: str) -> dict[str, Any] | None:
+        text = self.read(key)
         try:
-            return None if (text := self.read(key)) is None else json.loads(text)
-        except InputError:
-            raise
+            return None if text is None else json.loads(text)
         except ValueError as error:
             raise damaged(self.name, f"{key} is not JSON") from error
 
@@ -127,17 +126,6 @@ def cause_of(error: Exception) -> str:
     return text.rpartition(": ")[2].strip(" .")
 
 
-def open_array(node: Node, metadata: dict[str, Any], settings: ts.Context) -> ts.TensorStore:
-    spec = {
-        "driver": "zarr3" if metadata["zarr_format"] == 3 else "zarr",
-        "kvstore": node.kvstore,
-        "metadata": metadata,
-        "recheck_cached_data": "open",
-        "fill_missing_data_reads": False,  # so that we learn which chunks are absent
-    }
-    return ts.open(spec, read=True, open=True, assume_metadata=True, context=settings).result()
-
-
 class ZarrImage(Chunked):
     def __init__(self, source: str, node: Node, metadata: dict[str, Any], axes: Axes) -> None:
         self.node, self.metadata, self.axes = node, metadata, axes
@@ -147,10 +135,18 @@ class ZarrImage(Chunked):
         self.fill = 0 if array.fill_value is None else array.fill_value.item()
         is_flat = axes.y < axes.x and not (node.remote or self.huge)
         full = array.spec().to_json()["metadata"]  # with defaults
-        self._files = chunk_files(full, math.prod(self.grid[1:])) if is_flat else None
+        place = axes.spread(("{0}", "{1}", "{2}"), len(metadata["shape"]), 0)
+        self._files = chunk_files(full, math.prod(self.grid[1:]), place) if is_flat else None
 
     def open(self, settings: ts.Context) -> ts.TensorStore:
-        array = open_array(self.node, self.metadata, settings)
+        spec = {
+            "driver": "zarr3" if self.metadata["zarr_format"] == 3 else "zarr",
+            "kvstore": self.node.kvstore,
+            "metadata": self.metadata,
+            "recheck_cached_data": "open",
+            "fill_missing_data_reads": False,  # so that we learn which chunks are absent
+        }
+        array = ts.open(spec, read=True, open=True, assume_metadata=True, context=settings).result()
         return self.axes.view(array[ts.d[:].label[[""] * array.rank]])
 
     def decode(
@@ -163,22 +159,19 @@ class ZarrImage(Chunked):
     def packed(self, channel: int, window: Window) -> Packed | None:
         if not self._files:
             return None
-        (codec, start, between, rank), (_, height, width) = self._files, self.grid
+        (codec, name), (_, height, width) = self._files, self.grid
         rows, columns, table = chunk_table(window, (height, width))
-        place = self.axes.spread((channel, "{0}", "{1}"), rank, 0)
-        name = start + between.join(map(str, place))
-        files = [Path(self.node.base, name.format(*at)) for at in zip(rows, columns, strict=True)]
+        places = zip(rows, columns, strict=True)
+        files = [Path(self.node.base, name.format(channel, *place)) for place in places]
         try:
             table[:, LENGTH] = [file.stat().st_size for file in files]
         except OSError:  # the usual read tells a blank chunk from a lost one
             return None
+        if not table[:, LENGTH].all():  # an empty file is damaged, and not blank
+            return None
         table[:, NEEDED] = height * width * self.dtype.itemsize
-        is_whole = table[:, LENGTH].all()  # an empty file is damaged, and not blank
-        return Packed(Encoding(codec, height, width), files, table) if is_whole else None
-
-    def mark_stored(self, channels: range, window: Window) -> None:
-        rows, columns = self._spans(window)
-        self._seen[channels, rows.start : rows.stop, columns.start : columns.stop] = _STORED
+        self._seen(window)[channel] = _STORED
+        return Packed(Encoding(codec, height, width), files, table)
 
     def _require_present(self) -> None:
         if self.node.read("zarr.json" if self.metadata["zarr_format"] == 3 else ".zarray") is None:
@@ -191,30 +184,27 @@ class ZarrImage(Chunked):
     ) -> bool:
         """Whether every chunk was there. The others are filled in."""
         groups = sorted({channel // self.grid[0] for channel in wanted.values()})
-        rows, columns = self._spans(window)
-        seen = self._seen
+        seen = self._seen(window)
         try:
             super().decode(array, wanted, window, out)
-            seen[groups, rows.start : rows.stop, columns.start : columns.stop] = _STORED
+            seen[groups] = _STORED
             return True
         except ValueError as error:
             if not self.node.means_absent(error):
                 raise
-            if len(groups) == len(rows) == len(columns) == 1:
+            if seen[groups].size == 1:
                 _refuse_broken_link(error)
-                out[list(wanted)] = self.fill
-                seen[groups[0], rows[0], columns[0]] = _ABSENT
+                out[list(wanted)], seen[groups] = self.fill, _ABSENT
                 return False
-            # Some chunk is absent; take them one by one to learn which.
-            for group, row, column in itertools.product(groups, rows, columns):
-                own = {slot: c for slot, c in wanted.items() if c // self.grid[0] == group}
-                part = self._area(row, column).clip(window)
-                self._decode_stored(array, own, part, out[:, *part.within(window)])
-            return False
+        # Some chunk is absent; take them one by one to learn which.
+        for group, area in itertools.product(groups, tiles(self.shape, self.grid[1:], window)):
+            own = {slot: c for slot, c in wanted.items() if c // self.grid[0] == group}
+            part = area.clip(window)
+            self._decode_stored(array, own, part, out[:, *part.within(window)])
+        return False
 
     def absent(self, channels: Any, window: Window) -> list[int]:
-        rows, columns = self._spans(window)
-        seen = self._seen[:, rows.start : rows.stop, columns.start : columns.stop]
+        seen = self._seen(window)
         self.read([c for c in channels if not seen[c // self.grid[0]].all()], window)
         return [channel for channel in channels if _ABSENT in seen[channel // self.grid[0]]]
 
@@ -234,34 +224,21 @@ class ZarrImage(Chunked):
         if self.node.remote:  # a web server cannot be listed: take chunks from all over the slide
             now = copy.copy(self)
             now.cache = Cache()  # or the answers would be those of the earlier reads
-            places = np.random.default_rng(0).integers(0, self._seen.shape, (16, 3)).tolist()
-            for group, row, column in places:
-                area = self._area(row, column)
-                corner = area.clip(Window(area.y0, area.y0 + 256, area.x0, area.x0 + 256))
-                digest.update(now.read([group * self.grid[0]], corner).tobytes())
+            places = np.random.default_rng(0).integers(0, self.counts, (16, 3)) * self.grid
+            height, width = (min(side, 256) for side in self.grid[1:])
+            for channel, y, x in places.tolist():
+                corner = Window(y, y + height, x, x + width).clip(Window.whole(self.shape))
+                digest.update(now.read([channel], corner).tobytes())
         else:
             try:
-                for folder, files in files_below(self.node.base):
+                for folder, name, status in files_below(self.node.base):
                     inside = folder.removeprefix(self.node.base)
-                    listed = [(inside, name, s.st_size, s.st_mtime_ns) for name, s in files]
-                    digest.update("".join(map(repr, listed)).encode())
+                    digest.update(repr((inside, name, status.st_size, status.st_mtime_ns)).encode())
             except OSError as error:
                 raise InputError(f"{self.source} cannot be read: {error}") from error
         return digest.hexdigest()
 
-    @property
-    def _seen(self) -> np.ndarray:
-        """For each chunk: whether this process's reads have found it stored or absent."""
-        counts = -(-np.array([len(self.channels), *self.shape]) // self.grid)
-        return self.cache.get((self.token, "seen"), partial(np.zeros, counts, np.int8))
-
-    def _spans(self, window: Window) -> tuple[range, range]:
-        """The rows and columns of chunks that a window touches."""
-        _, height, width = self.grid
-        rows = range(window.y0 // height, -(-window.y1 // height))
-        return rows, range(window.x0 // width, -(-window.x1 // width))
-
-    def _area(self, row: int, column: int) -> Window:
-        _, height, width = self.grid
-        area = Window(row * height, (row + 1) * height, column * width, (column + 1) * width)
-        return area.clip(Window.whole(self.shape))
+    def _seen(self, window: Window) -> np.ndarray:
+        """For each chunk in a window: whether this process has found it stored or absent."""
+        seen = self.cache.get((self.token, "seen"), partial(np.zeros, self.counts, np.int8))
+        return seen[:, *touched(window, self.grid[1:])]

@@ -79,9 +79,7 @@ class ImageWriter:
         }
         folder = {"driver": "file", "path": f"{self.path.resolve()}/{level}/"}  # it refuses ".."
         spec = {"driver": "zarr3", "kvstore": folder, "metadata": metadata}
-        mode: dict[str, Any] = (
-            {"create": True} if create else {"open": True, "assume_metadata": True}
-        )
+        mode: Any = {"create": True} if create else {"open": True, "assume_metadata": True}
         array = ts.open(spec, context=context(), **mode).result()
         return array if lead else array[None]
 
