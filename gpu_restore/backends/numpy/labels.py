@@ -64,14 +64,15 @@ def _mark(codes: np.ndarray, seen: np.ndarray) -> None:
 def _without_repeats(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Neighbouring runs mostly have one label, so this leaves few to sort.
 
-    Returns each value's place among the labels that are left, from 1 and 0 for 0; and those labels.
+    Returns where each value is in the labels (counting from 1; 0 for no label), and the labels.
     """
     places, labels, count = np.empty(len(values), np.int64), np.empty_like(values), 0
     last = values.dtype.type(0)
     for i, value in enumerate(values):
         labels[count] = value
         count += (value != 0) & (value != last)
-        places[i], last = count * (value != 0), value if value else last
+        places[i] = count * (value != 0)
+        last = value if value else last
     return places, labels[:count]
 
 

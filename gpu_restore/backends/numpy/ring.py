@@ -29,7 +29,7 @@ def _ring(
     """The nearest nucleus pixel in each column, then among the columns.
 
     A candidate is distance² << 16 | (128 + dx) << 8 | (128 + dy), so the least is the nearest, and
-    ties go left and up.
+    ties go left and up. `below` is room for each pixel's distance to the next nucleus below it.
     """
     (height, columns), size = nuclei.shape, codes.shape[1]
     (top, left), flat = corner, nuclei.reshape(-1)
