@@ -23,10 +23,14 @@ AWKWARD = [
 ]
 
 
+def values(path):
+    return [line.number("value") for line in read_sheet(path, ["value"]).lines]
+
+
 def test_written_text_is_guarded_and_comes_back_exactly(tmp_path):
-    values = np.random.default_rng(0).normal(size=len(AWKWARD))
-    values[0] = np.nan
-    frame = pd.DataFrame({"=name": AWKWARD, "value": values, "used": values > 0})
+    numbers = np.random.default_rng(0).normal(size=len(AWKWARD))
+    numbers[0] = np.nan
+    frame = pd.DataFrame({"=name": AWKWARD, "value": numbers, "used": numbers > 0})
     write_sheet(frame, tmp_path / "a.csv")
 
     raw = pd.read_csv(tmp_path / "a.csv", keep_default_na=False)
@@ -59,7 +63,7 @@ def test_categories_are_guarded_and_an_empty_frame_keeps_its_columns(tmp_path):
 )
 def test_numbers(write, separator, texts, expected):
     path = write("".join(f"a{separator}{text}\n" for text in ["value", *texts]))
-    np.testing.assert_array_equal(read_sheet(path, ["value"]).numbers("value"), expected)
+    np.testing.assert_array_equal(values(path), expected)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +77,7 @@ def test_numbers(write, separator, texts, expected):
 )
 def test_ambiguous_numbers_are_refused(write, text):
     with pytest.raises(InputError, match=r"line 2, column value: '1.234' could be 1234"):
-        read_sheet(write(text), ["value"]).numbers("value")
+        values(write(text))
 
 
 @pytest.mark.parametrize(
@@ -108,4 +112,4 @@ def test_a_dataframe_reads_as_its_file_would():
         {"Sample ": [7, None], "note": ["a ", "b"]}, pd.Index(["x", "y"], name="k")
     )
     sheet = read_sheet(frame, ["sample", "k"])
-    assert sheet.frame.to_numpy().tolist() == [["x", "7", "a"], ["y", "", "b"]]
+    assert [[*line.cells.values()] for line in sheet.lines] == [["x", "7", "a"], ["y", "", "b"]]

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.sheets.numerals import is_number
-from gpu_restore.io.sheets.text_files import head, not_text
 
 SEPARATORS = ",\t;|"
 # Pasted text brings these along: a soft hyphen, spaces of no width, marks of writing direction.
@@ -38,7 +37,7 @@ _FOR_HEADER = 200  # lines
 
 
 def find_table(lines: list[str], path: Path, find_header: FindHeader) -> Text | None:
-    """The reading that has a header, and sets the most numbers free; or else the most names."""
+    """Of the separators that give a header, take the one that gives most numbers, then names."""
     fits = {}
     for separator in SEPARATORS:
         rows = split(lines[:_FOR_HEADER], separator, path)
@@ -50,34 +49,6 @@ def find_table(lines: list[str], path: Path, find_header: FindHeader) -> Text | 
     separator = max(fits, key=lambda separator: fits[separator][:2])
     header, *body = split(lines, separator, path)[fits[separator][2] :]
     return Text(separator, header, body)
-
-
-def check_file(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path}: this is a folder; name the file in it.")
-    if not path.exists():
-        raise InputError(f"{path}: no such file; check the path.")
-
-
-def unreadable(path: Path, error: Exception) -> InputError:
-    if isinstance(error, PermissionError):
-        return InputError(f"{path}: permission denied; make the file readable.")
-    cause = str(error).partition("\n")[0].rstrip(".")[:120]
-    return InputError(f"{path}: damaged or cut short ({cause}); copy or export it again.")
-
-
-def read_lines(path: Path, limit: int) -> tuple[list[str], str]:
-    """The first `limit` lines of a text file that has something in it, and its encoding."""
-    check_file(path)
-    try:
-        lines, encoding = head(path, limit)
-    except UnicodeError:
-        raise not_text(path) from None
-    except OSError as error:
-        raise unreadable(path, error) from None
-    if not any(line.strip(SEPARATORS + " \r\n") for line in lines):
-        raise InputError(f"{path}: the file is empty; it needs a header row and rows below.")
-    return lines, encoding
 
 
 def split(lines: Iterable[str], separator: str, path: Path) -> list[Row]:

@@ -1,15 +1,15 @@
 """A list of channels: MCMICRO's markers.csv, steinbock's panel.csv, or plain names."""
 
-from dataclasses import replace
+import math
+from itertools import pairwise
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpu_restore.errors import InputError
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.names import distinct, key, lookup
 
 if TYPE_CHECKING:
-    from gpu_restore.io.sheets.sheet import Sheet
+    from gpu_restore.io.sheets.sheet import Line
 
 # What people and vendors call each compartment, by `names.key`.
 COMPARTMENTS = {
@@ -23,8 +23,7 @@ _ALIASES = {
     **dict.fromkeys(["name", "marker", "markers", "channel_name", "target"], "marker_name"),
     "cycle": "cycle_number",
     "exposure_time": "exposure",
-    "filter": "channel",
-    **dict.fromkeys(["dye", "column"], "channel"),
+    **dict.fromkeys(["filter", "dye", "column"], "channel"),
 }
 
 
@@ -44,80 +43,63 @@ def read_markers(source: Any) -> Listing:
     from gpu_restore.io.sheets.sheet import read_sheet  # pandas is slow to load
 
     sheet = read_sheet(source, ["marker_name"], [*_OPTIONAL, "channel_number"], aliases=_ALIASES)
-    if sheet.text("keep").any():
-        sheet = replace(sheet, frame=sheet.frame[sheet.flags("keep")])
-    _check_order(sheet)
-    given = zip(sheet.text("marker_name"), sheet.text("channel"), strict=True)
-    names = [name or dye or f"Channel {i + 1}" for i, (name, dye) in enumerate(given)]
-    removed, cycles = sheet.flags("remove"), _cycles(sheet)
-    backgrounds = _backgrounds(sheet, distinct(names))
-    channels = []
-    for line, name in zip(sheet.frame.index, names, strict=True):
-        background, scale = backgrounds.get(line, (None, 1.0))
-        channels.append(
-            Channel(
-                name,
-                marker=not removed[line],
-                cycle=cycles.get(line),
-                compartment=_compartment(sheet, line),
-                background=background,
-                background_scale=scale,
-            )
-        )
-    return Listing(sheet.where, channels, list(sheet.text("channel")))
+    lines = sheet.lines
+    if any(line.text("keep") for line in lines):
+        lines = [line for line in lines if line.flag("keep")]
+    _check_order(lines)
+    names = [
+        line.text("marker_name") or line.text("channel") or f"Channel {number}"
+        for number, line in enumerate(lines, 1)
+    ]
+    by_name = dict(zip(distinct(names), lines, strict=True))
+    channels = [_channel(name, line, by_name) for name, line in zip(names, lines, strict=True)]
+    return Listing(sheet.where, channels, [line.text("channel") for line in lines])
 
 
-def _check_order(sheet: "Sheet") -> None:
+def _check_order(lines: list["Line"]) -> None:
     """A sheet that was sorted by name in Excel would put every name on the wrong channel."""
-    numbers = list(sheet.text("channel_number"))
-    if all(map(str.isdecimal, numbers)) and len(set(numbers)) == len(numbers):
-        for line, before, after in zip(sheet.frame.index[1:], numbers, numbers[1:], strict=False):
+    numbered = {line.text("channel_number"): line for line in lines}
+    if all(map(str.isdecimal, numbered)) and len(numbered) == len(lines):
+        for before, after in pairwise(numbered):
             if int(after) < int(before):
-                raise InputError(
-                    f"{sheet.at(line)}: channel_number {after} comes after {before}; "
+                raise numbered[after].refusal(
+                    f"channel_number {after} comes after {before}; "
                     "put the rows in the image's order and number them so."
                 )
 
 
-def _cycles(sheet: "Sheet") -> dict[int, int]:
-    cycles = sheet.numbers("cycle_number").dropna()
-    for line, cycle in cycles.items():
-        if not float(cycle).is_integer():
-            raise InputError(f"{sheet.at(line)}: cycle_number is {cycle}; write a whole number.")
-    return {line: int(cycle) for line, cycle in cycles.items()}
-
-
-def _compartment(sheet: "Sheet", line: int) -> str | None:
-    text = sheet.text("compartment")[line]
-    if text and key(text) not in COMPARTMENTS:
-        raise InputError(
-            f"{sheet.at(line)}: unknown compartment {text!r}; "
+def _channel(name: str, line: "Line", by_name: dict[str, "Line"]) -> Channel:
+    cycle, part = line.number("cycle_number"), line.text("compartment")
+    if not (math.isnan(cycle) or cycle.is_integer()):
+        raise line.refusal(f"cycle_number is {cycle}; write a whole number.")
+    if part and key(part) not in COMPARTMENTS:
+        raise line.refusal(
+            f"unknown compartment {part!r}; "
             "write cell, nucleus, ring or membrane, or leave it blank."
         )
-    return COMPARTMENTS.get(key(text))
+    background, scale = _background(line, by_name)
+    return Channel(
+        name,
+        marker=not line.flag("remove"),
+        cycle=None if math.isnan(cycle) else int(cycle),
+        compartment=COMPARTMENTS.get(key(part)),
+        background=background,
+        background_scale=scale,
+    )
 
 
-def _backgrounds(sheet: "Sheet", names: list[str]) -> dict[int, tuple[str, float]]:
-    """For each line that names a background: that channel, and the ratio of the exposures."""
-    lines = dict(zip(names, sheet.frame.index, strict=True))
-    named = {
-        line: text
-        for line, text in sheet.text("background").items()
-        if key(text) not in ("", "na", "nan") and (key(text) != "none" or text in names)
-    }
-    if not named:
-        return {}
-    exposures = sheet.numbers("exposure")
-    result = {}
-    for line, text in named.items():
-        background = lookup(text, names, sheet.at(line), "background channel")
-        if lines[background] == line:
-            raise InputError(f"{sheet.at(line)}: {background} is its own background; clear it.")
-        for needed in (line, lines[background]):
-            if not 0 < exposures[needed] < float("inf"):
-                raise InputError(
-                    f"{sheet.at(needed)}: subtracting {background} needs an exposure above 0 here; "
-                    "fill it in, or clear the background column."
-                )
-        result[line] = background, float(exposures[line] / exposures[lines[background]])
-    return result
+def _background(line: "Line", by_name: dict[str, "Line"]) -> tuple[str | None, float]:
+    """The channel that the line names as its background, and the ratio of their exposures."""
+    text = line.text("background")
+    if key(text) in ("", "na", "nan") or (key(text) == "none" and text not in by_name):
+        return None, 1.0
+    name = lookup(text, list(by_name), line.at, "background channel")
+    if by_name[name] is line:
+        raise line.refusal(f"{name} is its own background; clear it.")
+    for needed in (line, by_name[name]):
+        if not 0 < needed.number("exposure") < math.inf:
+            raise needed.refusal(
+                f"subtracting {name} needs an exposure above 0 here; "
+                "fill it in, or clear the background column."
+            )
+    return name, line.number("exposure") / by_name[name].number("exposure")

@@ -2,30 +2,23 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import product, zip_longest
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.atomic import atomic
 from gpu_restore.io.paths import local_path
-from gpu_restore.io.sheets.delimited import (
-    PADDING,
-    FindHeader,
-    Row,
-    Text,
-    check_file,
-    find_table,
-    read_lines,
-    unreadable,
-)
+from gpu_restore.io.sheets.delimited import PADDING, FindHeader, Row, Text, find_table
 from gpu_restore.io.sheets.numerals import Notation, is_error, is_missing
+from gpu_restore.io.sheets.text_files import check_file, read_lines, unreadable
 from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.names import key
 
@@ -37,50 +30,55 @@ _YES = {"1", "1.0", "1,0", "true", "t", "yes", "y", "x", "wahr", "vrai", "verdad
 _NO = {"0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso"}
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Line(NamedTuple):
+    """One row of a sheet. It is blank in a column that the sheet lacks."""
+
     where: str
-    frame: pd.DataFrame  # text, "" where blank; the index is the line number
+    place: str  # as "line 3"
+    cells: dict[str, str]
     notation: Notation
-    unit: str
-    errors: Mapping[tuple[int, int], str]  # such as #REF!, by line and column; blank in `frame`
 
-    def __contains__(self, column: str) -> bool:
-        return column in self.frame.columns
+    @property
+    def at(self) -> str:
+        return f"{self.where}, {self.place}"
 
-    def at(self, line: int) -> str:
-        return f"{self.where}, {self.unit} {line}"
+    def refusal(self, cause: str) -> InputError:
+        return InputError(f"{self.at}: {cause}")
 
-    def text(self, column: str) -> pd.Series:
-        """All blank for a column that the sheet lacks. A failed formula is refused."""
-        for (line, place), error in self.errors.items():
-            if self.frame.columns[place] == column and line in self.frame.index:
-                raise InputError(
-                    f"{self.at(line)}: {column} holds the spreadsheet error {error}; "
-                    "correct its formula, or type the value."
-                )
-        return self.frame[column] if column in self else pd.Series("", self.frame.index)
+    def text(self, column: str) -> str:
+        if is_error(text := self.cells.get(column, "")):
+            raise self.refusal(
+                f"{column} holds the spreadsheet error {text}; "
+                "correct its formula, or type the value."
+            )
+        return text
 
-    def filled(self, column: str) -> pd.Series:
-        for line, text in self.text(column).items():
-            if not text:
-                raise InputError(f"{self.at(line)}: {column} is blank; fill it or delete the row.")
+    def note(self, column: str) -> str:
+        """For a column that decides no result, where a failed formula counts as a blank."""
+        return "" if is_error(self.cells[column]) else self.cells[column]
+
+    def filled(self, column: str) -> str:
+        if not self.text(column):
+            raise self.refusal(f"{column} is blank; fill it or delete the row.")
         return self.text(column)
 
-    def numbers(self, column: str) -> pd.Series:
-        """NaN where blank."""
-        lines = self.frame.index
-        values = self.notation.numbers(
-            list(self.text(column)), lambda i: f"{self.at(lines[i])}, column {column}"
-        )
-        return pd.Series(values, lines)
+    def number(self, column: str) -> float:
+        """NaN if it is blank."""
+        place = f"{self.at}, column {column}"
+        return self.notation.numbers([self.text(column)], lambda _: place).item()
 
-    def flags(self, column: str) -> pd.Series:
-        """False where blank."""
-        for line, text in self.text(column).items():
-            if text.lower() not in _YES | _NO and not is_missing(text):
-                raise InputError(f"{self.at(line)}: {column} is {text!r}; write TRUE or FALSE.")
-        return self.text(column).map(lambda text: text.lower() in _YES).astype(bool)
+    def flag(self, column: str) -> bool:
+        text = self.text(column)
+        if text.lower() not in _YES | _NO and not is_missing(text):
+            raise self.refusal(f"{column} is {text!r}; write TRUE or FALSE.")
+        return text.lower() in _YES
+
+
+class Sheet(NamedTuple):
+    where: str
+    columns: list[str]
+    lines: list[Line]
+    notation: Notation
 
 
 def read_sheet(
@@ -132,16 +130,12 @@ def read_sheet(
         names = _respell(names, spelling)
     # Files that were joined end to end repeat their header.
     body = [row for row in body if row.cells != header.cells or len(names) == 1]
-    frame = _frame(names, body, f"{where}, {unit}", header.line)
-    cells = frame.to_numpy()
-    failed = np.vectorize(is_error, [bool])(cells)
-    errors = {(frame.index[row], place): cells[row, place] for row, place in np.argwhere(failed)}
-    sheet = Sheet(
-        where, frame.mask(failed, ""), Notation.of(cells.ravel(), separator), unit, errors
-    )
-    for column in optional:  # in `frame`, a failed path would pass for one that was left out
-        sheet.text(column)
-    return sheet
+    columns, rows = _in_columns(names, body, f"{where}, {unit}", header.line)
+    notation = Notation.of((text for cells in rows.values() for text in cells.values()), separator)
+    lines = [Line(where, f"{unit} {number}", cells, notation) for number, cells in rows.items()]
+    for line, column in product(lines, optional):
+        line.text(column)  # refuses a failed formula, even in a column that goes unused
+    return Sheet(where, columns, lines, notation)
 
 
 def _from_file(path: Path, find_header: FindHeader) -> Text | None:
@@ -157,13 +151,21 @@ def _from_file(path: Path, find_header: FindHeader) -> Text | None:
 
 
 def _from_frame(frame: pd.DataFrame, find_header: FindHeader) -> Text | None:
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
+    frame = with_index(frame)
     values = [frame.columns, *frame.itertuples(index=False)]
     rows = [Row(i, [as_text(value) for value in each]) for i, each in enumerate(values)]
     rows = [row for row in rows if any(row.cells)]
     start = find_header(rows[:100])
     return None if start is None else Text(",", rows[start], rows[start + 1 :])
+
+
+def with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """A named index becomes a column, and rows go by position. No values are copied."""
+    frame = frame.copy(deep=False)
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame.reset_index(level=named, inplace=True)
+    frame.index = pd.RangeIndex(len(frame))
+    return frame
 
 
 def as_text(value: Any) -> str:
@@ -186,7 +188,8 @@ def _respell(names: list[str], spelling: Mapping[str, str]) -> list[str]:
     return result
 
 
-def _frame(names: list[str], body: list[Row], at: str, header_line: int) -> pd.DataFrame:
+def _in_columns(names: list[str], body: list[Row], at: str, header_line: int) -> tuple[list, dict]:
+    """The columns up to the last that has a name, and each line's values by column."""
     width = max(i for i, name in enumerate(names) if name) + 1
     for line, cells in body:
         # Digits after the last column are the tail of a number with an unquoted comma.
@@ -199,12 +202,11 @@ def _frame(names: list[str], body: list[Row], at: str, header_line: int) -> pd.D
     for name in names:
         if names.count(name) > 1:
             raise InputError(f"{at} {header_line}: two columns are named {name!r}; keep one.")
-    rows = {
-        line: [_unguard(cell) for cell in cells[:width]] + [""] * (width - len(cells))
-        for line, cells in body
-        if any(cells[:width])
+    filled = (row for row in body if any(row.cells[:width]))
+    return names, {
+        line: dict(zip_longest(names, map(_unguard, cells[:width]), fillvalue=""))
+        for line, cells in filled
     }
-    return pd.DataFrame(list(rows.values()), list(rows), names, dtype=object)
 
 
 def guard(value: Any) -> Any:
@@ -216,20 +218,14 @@ def _unguard(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def guarded(frame: pd.DataFrame) -> pd.DataFrame:
-    """`frame` with all its text, and its columns' names, as `guard` leaves them."""
-    result = frame.copy(deep=False)
-    for name in frame.columns:
-        if frame[name].dtype.kind == "O":
-            column = frame[name].astype(object)
-            if any(guard(value) is not value for value in column.unique()):
-                result[name] = column.map(guard)
-    return result.rename(columns=guard)
-
-
 def write_sheet(frame: pd.DataFrame, path: str | Path) -> None:
+    """All its text, and its columns' names, are written as `guard` leaves them."""
+    guarded = frame.rename(columns=guard)
+    for name, column in guarded.items():
+        if column.dtype.kind == "O":
+            guarded[name] = pd.Series(map(guard, column), column.index, object)
     with atomic(Path(path)) as temporary:
-        guarded(frame).to_csv(temporary, index=False, lineterminator="\r\n", compression=None)
+        guarded.to_csv(temporary, index=False, lineterminator="\r\n", compression=None)
 
 
 def read_written(path: str | Path, text_columns: Collection[str]) -> pd.DataFrame:
@@ -245,9 +241,7 @@ def read_written(path: str | Path, text_columns: Collection[str]) -> pd.DataFram
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_string(column.type):
-            encoded = column.combine_chunks().dictionary_encode()
-            texts = pa.array(map(_unguard, encoded.dictionary.to_pylist()), pa.string())
-            column = texts.take(encoded.indices)
+            column = pc.replace_substring_regex(column, f"^'({_FORMULA.pattern})", r"\1")
         elif pa.types.is_null(column.type):
             column = column.cast(pa.float64())
         columns[_unguard(name)] = column

@@ -5,7 +5,8 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from gpu_restore.calls import AUTOMATIC, REMOVED
 from gpu_restore.errors import InputError
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets.numerals import is_missing
-from gpu_restore.io.sheets.plain_data import gates_sheet, pairs_sheet, rules_sheet
-from gpu_restore.io.sheets.sheet import Sheet, SheetSource, read_sheet, write_sheet
+from gpu_restore.io.sheets.plain_data import as_sheet
+from gpu_restore.io.sheets.sheet import Line, Sheet, SheetSource, read_sheet, write_sheet
 from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.names import channel_matches, key, lookup, matches
 
@@ -32,32 +33,25 @@ _LARGEST_LOG_GATE = 23.0  # above log1p of any 32-bit intensity
 
 def read_pairs(source: Any, markers: Sequence[str]) -> dict[str, list[str]]:
     """Each marker's partners: `marker,partner` rows, or markers as the header, partners below."""
-    aliases = _MARKER | {"partners": "partner"}
-    sheet = read_sheet(
-        pairs_sheet(source), ["marker", "partner"], aliases=aliases, headed_by=markers
-    )
+    source, aliases = as_sheet(source, "pairs"), _MARKER | {"partners": "partner"}
+    sheet = read_sheet(source, ["marker", "partner"], aliases=aliases, headed_by=markers)
+    if {"marker", "partner"} <= set(sheet.columns):
+        listed = [(line, line.filled("marker"), line.text("partner")) for line in sheet.lines]
+    else:
+        listed = [(line, name, line.text(name)) for name in _named(sheet) for line in sheet.lines]
     pairs: dict[str, list[str]] = {}
-    for line, first, second in _listed_pairs(sheet):
-        marker = lookup(first, markers, sheet.at(line))
+    for line, first, second in listed:
+        marker = lookup(first, markers, line.at)
         for name in _several(second, markers):
-            partner = lookup(name, markers, sheet.at(line))
+            partner = lookup(name, markers, line.at)
             if partner == marker:
-                raise InputError(
-                    f"{sheet.at(line)}: {marker} is paired with itself; "
+                raise line.refusal(
+                    f"{marker} is paired with itself; "
                     "a partner is another marker, which the same cells do not carry."
                 )
             if partner not in pairs.setdefault(marker, []):
                 pairs[marker].append(partner)
     return pairs
-
-
-def _listed_pairs(sheet: Sheet) -> Iterator[tuple[int, str, str]]:
-    if "marker" in sheet and "partner" in sheet:
-        partners = sheet.text("partner")
-        yield from zip(partners.index, sheet.filled("marker"), partners, strict=True)
-    else:
-        for column in _named(sheet):
-            yield from ((line, column, text) for line, text in sheet.text(column).items())
 
 
 def _several(text: str, markers: Sequence[str]) -> list[str]:
@@ -79,90 +73,76 @@ def read_gates(source: Any, markers: Sequence[str] | None) -> pd.DataFrame:
     The result has `sample`, which is "" for every sample, `marker`, `threshold` and `carry`. A
     report's file adds `is_repeated`, for the gates that it had in force and did not correct.
     """
-    required = ["marker", "threshold"]
-    sheet = read_sheet(
-        gates_sheet(source),
-        required,
-        ["sample", "carry", "in_force"],
-        aliases=_SAMPLE | _MARKER,
-        headed_by=["markers"],
-    )
-    is_listed = all(column in sheet for column in required)
-    carry = sheet.flags("carry")
+    required, optional = ["marker", "threshold"], ["sample", "carry", "in_force"]
+    source, aliases = as_sheet(source, "gates"), _SAMPLE | _MARKER
+    sheet = read_sheet(source, required, optional, aliases=aliases, headed_by=["markers"])
+    found = _listed_gates(sheet) if set(required) <= set(sheet.columns) else _scimap_gates(sheet)
     rows = []
-    for line, sample, name, threshold in (
-        _listed_gates(sheet) if is_listed else _scimap_gates(sheet)
-    ):
+    for line, sample, name, threshold in found:
         if not isinstance(threshold, str) and not 0 < threshold < math.inf:
-            raise InputError(
-                f"{sheet.at(line)}: the threshold of {name} is {threshold:g}; "
+            raise line.refusal(
+                f"the threshold of {name} is {threshold:g}; "
                 "write a finite number above 0, or leave it blank."
             )
-        if carry[line] and not sample:
-            raise InputError(
-                f"{sheet.at(line)}: a gate is carried from a sample; name that sample."
-            )
-        marker = name if markers is None else lookup(name, markers, sheet.at(line))
-        rows.append(
-            (line, (sample, marker), (threshold, carry[line] and not isinstance(threshold, str)))
-        )
-    gates = _agreeing(sheet, rows)
+        if (carry := line.flag("carry")) and not sample:
+            raise line.refusal("a gate is carried from a sample; name that sample.")
+        marker = name if markers is None else lookup(name, markers, line.at)
+        rows.append((line, (sample, marker), (threshold, carry and not isinstance(threshold, str))))
+    gates = _agreeing(rows)
     for line, (_, marker), (_, carried) in rows:
         if carried and ("", marker) in gates:
-            raise InputError(
-                f"{sheet.at(line)}: {marker} is carried and set for every sample; keep one."
-            )
+            raise line.refusal(f"{marker} is carried and set for every sample; keep one.")
     frame = pd.DataFrame(
         [(*which, *how) for which, how in gates.items()], columns=["sample", *required, "carry"]
     )
-    if "in_force" in sheet:
-        is_same = sheet.text("in_force") == sheet.text("threshold")
-        repeated = {place for line, place, _ in rows if is_same[line]}
-        frame["is_repeated"] = [place in repeated for place in gates]
-    has_words = any(isinstance(threshold, str) for threshold, _ in gates.values())
-    return frame.astype({"threshold": object if has_words else float, "carry": bool})
+    if "in_force" in sheet.columns:
+        same = {place for line, place, _ in rows if line.text("in_force") == line.text("threshold")}
+        frame["is_repeated"] = [place in same for place in gates]
+    return frame
 
 
-def _listed_gates(sheet: Sheet) -> Iterator[tuple[int, str, str, float | str]]:
+def _listed_gates(sheet: Sheet) -> Iterator[tuple[Line, str, str, float | str]]:
     # Taking `slide,marker,threshold` for gates of every sample would be a silent mistake.
     others = [column for column in _named(sheet) if key(column) not in _GATE_COLUMNS]
-    if others and "sample" not in sheet:
+    if others and "sample" not in sheet.columns:
         raise InputError(
             f"{sheet.where}: has the column {others[0]!r} and none called sample; rename it if it "
             "holds the samples, or else add an empty sample column."
         )
-    samples, names = sheet.text("sample"), sheet.filled("marker")
-    words = sheet.text("threshold").str.lower()
-    is_word = words.isin([AUTOMATIC, REMOVED])
-    numbers = replace(sheet, frame=sheet.frame[~is_word]).numbers("threshold").dropna()
-    for line, threshold in sorted([*numbers.items(), *words[is_word].items()]):
-        yield line, samples[line], names[line], threshold
+    for line in sheet.lines:
+        sample, marker = line.text("sample"), line.filled("marker")
+        if (word := line.text("threshold").lower()) in (AUTOMATIC, REMOVED):
+            yield line, sample, marker, word
+        elif not math.isnan(threshold := line.number("threshold")):
+            yield line, sample, marker, threshold
 
 
-def _scimap_gates(sheet: Sheet) -> Iterator[tuple[int, str, str, float]]:
+def _scimap_gates(sheet: Sheet) -> Iterator[tuple[Line, str, str, float]]:
     first, *samples = sorted(_named(sheet), key=lambda column: key(column) != "markers")
     if not samples or {"threshold", "gate", "gates", "sample"} & set(map(key, samples)):
         raise InputError(
             f"{sheet.where}: needs the columns marker, threshold and, optionally, sample; "
             "or scimap's: markers, then a column named for each sample."
         )
-    names = sheet.filled(first)
-    for sample in samples:
-        for line, gate in sheet.numbers(sample).dropna().items():
-            if gate > _LARGEST_LOG_GATE:
-                raise InputError(
-                    f"{sheet.at(line)}: {gate:g} is too large for scimap's log1p scale; "
-                    "give linear thresholds as sample,marker,threshold rows."
-                )
-            yield line, sample, names[line], math.expm1(gate)
+    for sample, line in product(samples, sheet.lines):
+        marker, gate = line.filled(first), line.number(sample)
+        if gate > _LARGEST_LOG_GATE:
+            raise line.refusal(
+                f"{gate:g} is too large for scimap's log1p scale; "
+                "give linear thresholds as sample,marker,threshold rows."
+            )
+        if not math.isnan(gate):
+            yield line, sample, marker, math.expm1(gate)
 
 
 def read_metadata(source: SheetSource) -> pd.DataFrame:
     """A row per sample. Columns of plain numbers are numeric and the rest are text."""
     sheet = read_sheet(source, ["sample"], aliases=_SAMPLE)
     columns = [column for column in _named(sheet) if column != "sample"]
-    values = sheet.frame[columns].to_numpy().tolist()
-    rows = _agreeing(sheet, zip(sheet.frame.index, sheet.filled("sample"), values, strict=True))
+    rows = _agreeing(
+        (line, line.filled("sample"), [line.note(column) for column in columns])
+        for line in sheet.lines
+    )
     frame = pd.DataFrame(list(rows.values()), columns=columns)
     for column in columns:
         if (numbers := sheet.notation.typed(list(frame[column]))) is not None:
@@ -175,10 +155,12 @@ def read_replicates(source: SheetSource) -> pd.DataFrame:
     """A sample whose group is blank has no replicate, and is left out."""
     sheet = read_sheet(source, ["sample", "group"], aliases=_SAMPLE)
     spelling: dict[str, str] = {}
-    names = [spelling.setdefault(_plain(name), name) for name in sheet.text("group")]
-    rows = zip(sheet.frame.index, sheet.filled("sample"), names, strict=True)
-    groups = _agreeing(sheet, (row for row in rows if row[2]))
-    return pd.DataFrame(list(groups.items()), columns=["sample", "group"])
+    rows = []
+    for line in sheet.lines:
+        sample, group = line.filled("sample"), line.text("group")
+        if group:
+            rows.append((line, sample, spelling.setdefault(_plain(group), group)))
+    return pd.DataFrame(list(_agreeing(rows).items()), columns=["sample", "group"])
 
 
 def write_gates(rows: Iterable[Sequence], path: Path) -> None:
@@ -186,22 +168,20 @@ def write_gates(rows: Iterable[Sequence], path: Path) -> None:
     table = pd.DataFrame(list(rows), columns=["sample", "marker", "threshold", "carry"])
     # In some locales 1.234 is over a thousand; 1.2340 can be read in only one way.
     texts = table["threshold"].map(lambda x: re.sub(r"^\d{1,3}\.\d{3}$", r"\g<0>0", str(x)))
-    write_sheet(
-        table.assign(threshold=texts, carry=table["carry"].map({True: "yes", False: ""})), path
-    )
+    carried = table["carry"].map({True: "yes", False: ""})
+    write_sheet(table.assign(threshold=texts, carry=carried), path)
 
 
 def read_sample_sheet(source: SheetSource) -> pd.DataFrame:
     """All text, "" where blank. Paths in a file are relative to that file."""
     paths = ["mask", "nuclear_mask", "markers", "regions", "ignore_regions"]
     sheet = read_sheet(source, ["image"], ["sample", "pattern", *paths], aliases=_SAMPLE)
-    if sheet.filled("image").empty:
+    if not [line.filled("image") for line in sheet.lines]:
         raise InputError(f"{sheet.where}: lists no images; add a row for each.")
     folder = Path() if isinstance(source, pd.DataFrame) else local_path(source).parent
-    frame = sheet.frame[_named(sheet)].reset_index(drop=True)
-    for column in ("image", *paths):
-        if column in sheet:
-            frame[column] = [_locate(text, folder) for text in frame[column]]
+    frame = pd.DataFrame({name: line.note(name) for name in _named(sheet)} for line in sheet.lines)
+    for column in frame.columns.intersection(["image", *paths]):
+        frame[column] = [_locate(text, folder) for text in frame[column]]
     return frame
 
 
@@ -214,59 +194,62 @@ def _locate(text: str, folder: Path) -> str:
 
 def read_rules(source: Any, markers: Sequence[str]) -> pd.DataFrame:
     """scimap's phenotype workflow: parent, name, then "" or one of RULE_WORDS per marker."""
-    sheet = read_sheet(rules_sheet(source), [], headed_by=markers)
-    columns = list(sheet.frame.columns)
-    if len(columns) < 3 or any(channel_matches(column, markers) for column in columns[:2]):
+    sheet = read_sheet(as_sheet(source, "cell_types"), [], headed_by=markers)
+    if len(sheet.columns) < 3 or any(channel_matches(name, markers) for name in sheet.columns[:2]):
         raise InputError(
             f"{sheet.where}: needs two columns, the parent and the cell type, before the markers."
         )
-    frame = sheet.frame.rename(columns={columns[0]: "parent", columns[1]: "name"})
-    sheet = replace(sheet, frame=frame)
-    rules = pd.DataFrame({"parent": _parents(sheet), "name": sheet.filled("name")})
-    for column in columns[2:]:
-        said = [_rule_word(text, sheet.at(line)) for line, text in sheet.text(column).items()]
+    if not sheet.lines:
+        raise InputError(f"{sheet.where}: lists no cell types; add a row for each.")
+    lines = sheet.lines
+    for line in lines:  # the first two columns go by their place, whatever their headings
+        parent, name, *_ = line.cells.values()
+        line.cells.update(parent=parent, name=name)
+    rules = {"parent": _parents(lines), "name": [line.filled("name") for line in lines]}
+    for column in sheet.columns[2:]:
+        said = [_rule_word(line, column) for line in lines]
         if any(said) or channel_matches(column, markers):
             marker = lookup(column, markers, sheet.where)
             if marker in rules:
                 raise InputError(f"{sheet.where}: two columns are for {marker}; keep one.")
             rules[marker] = said
-    for line, (_, name, *said) in rules.iterrows():
+    rows = []
+    for line, parent, name, *said in zip(lines, *rules.values(), strict=True):
         if not any(said):
-            raise InputError(f"{sheet.at(line)}: {name} has no rule; write pos under a marker.")
-    if rules.empty:
-        raise InputError(f"{sheet.where}: lists no cell types; add a row for each.")
-    _agreeing(sheet, ((line, tuple(row[:2]), row[2:]) for line, *row in rules.itertuples()))
-    return rules.drop_duplicates().reset_index(drop=True)
+            raise line.refusal(f"{name} has no rule; write pos under a marker.")
+        rows.append((line, (parent, name), said))
+    _agreeing(rows)
+    return pd.DataFrame(rules).drop_duplicates(ignore_index=True)
 
 
-def _rule_word(text: str, at: str) -> str:
-    if key(text) in RULE_WORDS:
+def _rule_word(line: Line, column: str) -> str:
+    if key(text := line.text(column)) in RULE_WORDS:
         return key(text)
     if is_missing(text):
         return ""
-    raise InputError(f"{at}: {text!r} is not a rule; write one of {', '.join(RULE_WORDS)}.")
+    raise line.refusal(f"{text!r} is not a rule; write one of {', '.join(RULE_WORDS)}.")
 
 
-def _parents(sheet: Sheet) -> pd.Series:
+def _parents(lines: list[Line]) -> list[str]:
     """Each row's parent, spelt as the row that defines it. `CD4+` and `CD4-` are two types."""
-    names = sheet.filled("name")
-    spelling = {_plain(name): name for name in names} | {"all": "all"}
-    parents = sheet.filled("parent").copy()
-    for line, parent in parents.items():
-        if parent not in set(names):
-            if _plain(parent) not in spelling:
-                raise InputError(
-                    f"{sheet.at(line)}: the parent {parent!r} is no cell type here; "
-                    "write all, or a name from the second column."
-                )
-            parents[line] = spelling[_plain(parent)]
-    # Peel off the types that are no one's parent; whatever remains is a loop.
-    left = names.index
-    while len(leaves := left[~names[left].isin(set(parents[left]))]):
-        left = left.difference(leaves)
-    if len(left):
-        line = left[-1]
-        raise InputError(f"{sheet.at(line)}: {names[line]} descends from itself; break the loop.")
+    named = {line.filled("name"): line for line in lines}
+    spelling = {_plain(name): name for name in named} | {"all": "all"}
+    parents, family = [], TopologicalSorter[str]()
+    for line in lines:
+        typed = line.filled("parent")
+        parent = typed if typed in named else spelling.get(_plain(typed))
+        if parent is None:
+            raise line.refusal(
+                f"the parent {typed!r} is no cell type here; "
+                "write all, or a name from the second column."
+            )
+        parents.append(parent)
+        family.add(line.text("name"), parent)
+    try:
+        family.prepare()
+    except CycleError as error:
+        name = error.args[1][0]
+        raise named[name].refusal(f"{name} descends from itself; break the loop.") from None
     return parents
 
 
@@ -275,17 +258,15 @@ def _plain(text: str) -> str:
 
 
 def _named(sheet: Sheet) -> list[str]:
-    return [column for column in sheet.frame.columns if not column.startswith("Unnamed: ")]
+    return [column for column in sheet.columns if not column.startswith("Unnamed: ")]
 
 
-def _agreeing(sheet: Sheet, rows: Iterable[tuple[int, Any, Any]]) -> dict[Any, Any]:
+def _agreeing(rows: Iterable[tuple[Line, Any, Any]]) -> dict[Any, Any]:
     """Rows of (line, subject, value), where a subject may repeat only with the same value."""
-    first: dict[Any, tuple[int, Any]] = {}
+    first: dict[Any, tuple[Line, Any]] = {}
     for line, subject, value in rows:
         earlier, known = first.setdefault(subject, (line, value))
         if known != value:
             shown = subject if isinstance(subject, str) else ", ".join(filter(None, subject))
-            raise InputError(
-                f"{sheet.at(line)}: {shown} conflicts with {sheet.unit} {earlier}; keep one."
-            )
+            raise line.refusal(f"{shown} conflicts with {earlier.place}; keep one.")
     return {subject: value for subject, (_, value) in first.items()}

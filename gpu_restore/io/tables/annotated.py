@@ -12,7 +12,8 @@ import pandas as pd
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.paths import file_fingerprint
-from gpu_restore.io.sheets.delimited import PADDING, check_file, unreadable
+from gpu_restore.io.sheets.delimited import PADDING
+from gpu_restore.io.sheets.text_files import check_file, unreadable
 from gpu_restore.io.tables.bookkeeping import find_column
 from gpu_restore.io.tables.frames import FrameSource, dense
 from gpu_restore.io.tables.positions import named_positions

@@ -10,7 +10,7 @@ import pandas as pd
 from flowio.exceptions import FlowIOException
 
 from gpu_restore.io.paths import file_fingerprint
-from gpu_restore.io.sheets.delimited import check_file, unreadable
+from gpu_restore.io.sheets.text_files import check_file, unreadable
 from gpu_restore.io.tables.frames import FrameSource
 from gpu_restore.io.tables.source import HEAD_ROWS
 from gpu_restore.markers.channel_names import parse

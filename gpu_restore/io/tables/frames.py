@@ -14,16 +14,16 @@ import pyarrow.parquet as pq
 
 from gpu_restore.host import on_host, wait_for
 from gpu_restore.io.paths import file_fingerprint
-from gpu_restore.io.sheets.delimited import check_file, unreadable
 from gpu_restore.io.sheets.numerals import Notation, is_missing
-from gpu_restore.io.sheets.sheet import as_text
+from gpu_restore.io.sheets.sheet import as_text, with_index
+from gpu_restore.io.sheets.text_files import check_file, unreadable
 from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
 from gpu_restore.markers.channel import Channel
 
 
 class FrameSource:
     def __init__(self, frame: pd.DataFrame, where: str = "The DataFrame") -> None:
-        self.frame, self.where = _with_index(frame), where
+        self.frame, self.where = with_index(frame), where
         self.names, self.rows = [as_text(name) for name in self.frame.columns], len(frame)
 
     def column(self, index: int) -> pd.Series:
@@ -119,16 +119,6 @@ def dense(matrix: Any) -> np.ndarray:
     wait_for(matrix)
     sparse_on_disk = hasattr(matrix, "to_memory")
     return on_host(matrix.to_memory() if sparse_on_disk else matrix)
-
-
-def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
-    """A named index becomes a column, and rows go by position."""
-    frame = frame.copy(deep=False)
-    for level, name in reversed(list(enumerate(frame.index.names))):
-        if name is not None and name not in frame.columns:
-            frame.insert(0, name, frame.index.get_level_values(level))
-    frame.index = pd.RangeIndex(len(frame))
-    return frame
 
 
 def _storable(column: pd.Series) -> pd.Series:

@@ -27,7 +27,7 @@ _LABEL = pa.dictionary(pa.int32(), pa.string())
 class TextSource:
     def __init__(self, path: Path) -> None:
         self.path, self.where = path, str(path)
-        lines, self.encoding = delimited.read_lines(path, HEAD_ROWS)
+        lines, self.encoding = text_files.read_lines(path, HEAD_ROWS)
         if lines[0].startswith(IMC_HEADER):
             raise InputError(
                 f"{path} is an IMC image, with a row for each pixel; give it to `run`."
@@ -173,7 +173,7 @@ class TextSource:
                 raise self._uneven(uneven[0].number, uneven[0].actual_columns) from None
             if "UTF8" in str(error):
                 raise text_files.not_text(self.path) from None
-            raise delimited.unreadable(self.path, error) from None
+            raise text_files.unreadable(self.path, error) from None
 
     def _read(
         self, types: Mapping[int, pa.DataType], parse: csv.ParseOptions, threads: bool
@@ -190,13 +190,8 @@ class TextSource:
             null_values=_NULLS,
             decimal_point=max(self.notation.decimal, default="."),
         )
-        try:
-            with text_files.open_bytes(self.path) as stream:
-                return csv.read_csv(stream, read, parse, convert)
-        except UnicodeError:
-            raise text_files.not_text(self.path) from None
-        except OSError as error:
-            raise delimited.unreadable(self.path, error) from None
+        with text_files.open_bytes(self.path) as stream:
+            return csv.read_csv(stream, read, parse, convert)
 
     def _uneven(self, line: int, count: int) -> InputError:
         if count < len(self.names):
