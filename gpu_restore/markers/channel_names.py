@@ -130,9 +130,7 @@ _LONGEST = 300  # characters; no real name is longer, and the patterns would be 
 
 @lru_cache(maxsize=1 << 15)
 def parse(name: str) -> ChannelName:
-    text = unicodedata.normalize("NFKC", name).strip()[:_LONGEST]
-    left, colon, right = text.partition(":")
-    text = left if colon and left == right else text  # FCS exports repeat a name so
+    text = once(unicodedata.normalize("NFKC", name).strip()[:_LONGEST])
     found = next(filter(None, (convention.fullmatch(text) for convention in _CONVENTIONS)), None)
     said = {part: value for part, value in found.groupdict().items() if value} if found else {}
     text = said.get("marker") or said.get("label") or text
@@ -158,6 +156,12 @@ def parse(name: str) -> ChannelName:
         said.get("region", "") + said.get("part", ""),
         "region" in said,
     )
+
+
+def once(name: str) -> str:
+    """Exports of FCS files say each name twice, as in `x:x`."""
+    left, _, right = name.partition(":")
+    return left if left == right else name
 
 
 def words(name: str) -> list[str]:

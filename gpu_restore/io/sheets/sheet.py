@@ -237,7 +237,7 @@ def read_written(path: str | Path, text_columns: Collection[str]) -> pd.DataFram
     try:
         table = csv.read_csv(path, None, csv.ParseOptions(newlines_in_values=True), convert)
     except (OSError, ValueError) as error:
-        raise unreadable(Path(path), error) from None
+        raise unreadable(path, error) from None
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_string(column.type):

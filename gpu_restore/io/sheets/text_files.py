@@ -25,7 +25,7 @@ def check_file(path: Path) -> None:
         raise InputError(f"{path}: no such file; check the path.")
 
 
-def unreadable(path: Path, error: Exception) -> InputError:
+def unreadable(path: Path | str, error: Exception) -> InputError:
     if isinstance(error, PermissionError):
         return InputError(f"{path}: permission denied; make the file readable.")
     cause = str(error).partition("\n")[0].rstrip(".")[:120]

@@ -11,9 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.paths import file_fingerprint
-from gpu_restore.io.sheets.delimited import PADDING
-from gpu_restore.io.sheets.text_files import check_file, unreadable
+from gpu_restore.io.sheets.text_files import unreadable
 from gpu_restore.io.tables.bookkeeping import find_column
 from gpu_restore.io.tables.frames import FrameSource, dense
 from gpu_restore.io.tables.positions import named_positions
@@ -21,24 +19,24 @@ from gpu_restore.io.tables.source import HEAD_ROWS
 from gpu_restore.io.tables.spellings import GENERAL
 
 
-class AnnDataSource:
-    """The variables, then `obs`. Only the variables can be markers."""
+class AnnDataSource(FrameSource):
+    """The variables, then `obs`. Only the variables can be markers. Holds the head of `obs`."""
 
     def __init__(self, source: Path | anndata.AnnData, layer: str | None) -> None:
         self.source, self.layer = source, layer
         self.where = str(source) if isinstance(source, Path) else "The AnnData"
         with self._open() as data:
             self._matrix(data)
-            self.variables = [str(name).strip(PADDING) for name in data.var_names]
-            self._head = FrameSource(_annotations(data)[:HEAD_ROWS].copy())
-            self.names = self.variables + self._head.names
+            self.variables = list(map(str, data.var_names))
+            blank = pd.DataFrame(columns=self.variables, dtype=float)
+            head = pd.concat([blank, _annotations(data)[:HEAD_ROWS].copy()], axis=1)
+        super().__init__(head, source if isinstance(source, Path) else self.where)
 
     @contextmanager
     def _open(self) -> Iterator[anndata.AnnData]:
         if not isinstance(self.source, Path):
             yield self.source
             return
-        check_file(self.source)
         try:
             with h5py.File(self.source) as file:
                 if "obs" not in file or "var" not in file:
@@ -74,25 +72,15 @@ class AnnDataSource:
             values = pd.DataFrame(dense(matrix)[:, columns], columns=self.variables, copy=False)
             return FrameSource(pd.concat([values, _annotations(data)], axis=1), self.where)
 
-    def first(self, column: int) -> str:
-        return ""
-
-    def numbers(self, column: int) -> np.ndarray:
-        column -= len(self.variables)  # which are never positions
-        return self._head.numbers(column) if column >= 0 else np.full(self._head.rows, np.nan)
-
     def measured(self, columns: Sequence[int]) -> list[int]:
         return [index for index in columns if index < len(self.variables)]
 
     def load(self, numbers: Collection[int], texts: Collection[int]) -> dict[int, pd.Series]:
         return self._frame().load(numbers, texts)
 
-    def at(self, row: int) -> str:
-        return f"{self.where}, row {row + 1}"
-
     def fingerprint(self) -> str:
         if isinstance(self.source, Path):
-            return f"{file_fingerprint(self.source)}-{self.layer}"
+            return f"{super().fingerprint()}-{self.layer}"
         return self._frame().fingerprint()
 
 

@@ -16,15 +16,16 @@ from gpu_restore.host import on_host, wait_for
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.sheets.numerals import Notation, is_missing
 from gpu_restore.io.sheets.sheet import as_text, with_index
-from gpu_restore.io.sheets.text_files import check_file, unreadable
+from gpu_restore.io.sheets.text_files import unreadable
 from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
 from gpu_restore.markers.channel import Channel
 
 
 class FrameSource:
-    def __init__(self, frame: pd.DataFrame, where: str = "The DataFrame") -> None:
-        self.frame, self.where = with_index(frame), where
-        self.names, self.rows = [as_text(name) for name in self.frame.columns], len(frame)
+    def __init__(self, frame: pd.DataFrame, origin: Path | str = "The DataFrame") -> None:
+        """`origin` is the file that the table is in, or else what to call it."""
+        self.frame, self.origin, self.where = with_index(frame), origin, str(origin)
+        self.names = [as_text(name) for name in self.frame.columns]
 
     def column(self, index: int) -> pd.Series:
         return self.frame.iloc[:, index]
@@ -42,6 +43,8 @@ class FrameSource:
         return f"{self.where}, row {row + 1}"
 
     def fingerprint(self) -> str:
+        if isinstance(self.origin, Path):
+            return file_fingerprint(self.origin)
         digest = hashlib.sha256(repr(self.names).encode())
         for index in range(len(self.names)):
             hashes = pd.util.hash_pandas_object(_storable(self.column(index)), index=False)
@@ -89,8 +92,6 @@ class ParquetSource(FrameSource):
     """Holds the first rows only, and reads a column when it is asked for."""
 
     def __init__(self, path: Path) -> None:
-        check_file(path)
-        self.path = path
         try:
             with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
                 schema, self._index = file.schema_arrow, file.metadata
@@ -99,20 +100,17 @@ class ParquetSource(FrameSource):
             self.channels = ours and [Channel(**c) for c in json.loads(ours)["channels"]]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise unreadable(path, error) from None
-        super().__init__(head.to_pandas(ignore_metadata=True), str(path))
+        super().__init__(head.to_pandas(ignore_metadata=True), path)
         self.stored, self.rows = schema.names, self._index.num_rows
 
     def column(self, index: int) -> pd.Series:
         name = self.stored[index]
         try:
-            with pq.ParquetFile(self.path, metadata=self._index) as file:
+            with pq.ParquetFile(self.origin, metadata=self._index) as file:
                 table = file.read([name])
         except (OSError, pa.ArrowException) as error:
-            raise unreadable(self.path, error) from None
+            raise unreadable(self.origin, error) from None
         return table.column(self.stored[:index].count(name)).to_pandas()
-
-    def fingerprint(self) -> str:
-        return file_fingerprint(self.path)
 
 
 def dense(matrix: Any) -> np.ndarray:

@@ -17,7 +17,7 @@ from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.spellings import GENERAL, Intensity, Tool
 from gpu_restore.limits import CHANNELS, COLUMNS, require_at_most
 from gpu_restore.markers.channel import SUFFIXES, Channel
-from gpu_restore.markers.channel_names import parse
+from gpu_restore.markers.channel_names import once, parse
 from gpu_restore.markers.names import channel_matches, distinct, key, lookup
 
 
@@ -53,16 +53,14 @@ def find_layout(
 ) -> Layout:
     """`own` is the panel that one of our own tables stores."""
     require_at_most(len(source.names), COLUMNS, "columns", source.where)
-    names = [_once(name) for name in source.names]
+    names = [once(name) for name in source.names]
     tool, spelt = (GENERAL, {}) if own else _intensities(source, names, listing)
     if sample_column is None:
         sample = find_column([*GENERAL.sample[:1], *tool.sample, *GENERAL.sample], names)
         core = find_column(tool.core, names)
     else:
-        sample, core = (
-            names.index(lookup(sample_column, names, source.where, "sample column")),
-            None,
-        )
+        sample = names.index(lookup(sample_column, names, source.where, "sample column"))
+        core = None
     identity = find_column([*tool.id, *GENERAL.id], names)
     x, y = named_positions(names)
     if not x and not own:
@@ -90,17 +88,9 @@ def find_layout(
         for channel, one in zip(channels, found, strict=True)
         if compartment in one.columns
     }
-    unit, statistic = (
-        spellings.is_in_micrometres(names, x),
-        next((e.statistic for e in spelt.values()), None),
-    )
+    unit = spellings.is_in_micrometres(names, x)
+    statistic = next((each.statistic for each in spelt.values()), None)
     return Layout(channels, intensities, identity, sample, core, x, y, unit, tool.name, statistic)
-
-
-def _once(name: str) -> str:
-    """Exports of FCS files say each name twice, as in `x:x`."""
-    left, _, right = name.partition(":")
-    return left if left == right else name
 
 
 def _own_channels(channels: Sequence[Channel], names: list[str]) -> list[_Columns]:
@@ -159,14 +149,10 @@ def _channels(source: Source, tool: Tool, spelt: dict[int, Intensity]) -> list[_
         if one is None:
             marker, dye = name, dyes.get(name, "")
             # These tools add the dye in brackets to the name that the user gave.
-            match = re.fullmatch(r"(.+?)\s*\(([^()]+)\)", name)
-            if (
-                match
-                and tool.name
-                and parse(match[2]).kind in ("dye", "dna")
-                and not parse(match[2]).is_metal
-            ):
-                marker, dye = match[1], match[2]
+            if tool.name and (match := re.fullmatch(r"(.+?)\s*\(([^()]+)\)", name)):
+                label = parse(match[2])
+                if label.kind in ("dye", "dna") and not label.is_metal:
+                    marker, dye = match.groups()
             found.append(one := _Columns(Channel(marker, dna=is_dna(dye)), dye))
             by_name[name].append(one)
         one.columns[compartment] = index

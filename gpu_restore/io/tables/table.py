@@ -3,7 +3,8 @@
 import unicodedata
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from os import PathLike
 from pathlib import Path
@@ -22,6 +23,7 @@ from gpu_restore.io.sheets.markers import read_markers
 from gpu_restore.io.sheets.numerals import is_error
 from gpu_restore.io.sheets.panel import without
 from gpu_restore.io.sheets.sheet import as_text
+from gpu_restore.io.sheets.text_files import check_file
 from gpu_restore.io.tables.bookkeeping import GROUP_NAMES
 from gpu_restore.io.tables.cell_files import is_rising
 from gpu_restore.io.tables.frames import FrameSource, ParquetSource, dense
@@ -35,34 +37,15 @@ from gpu_restore.markers.names import key, some
 _RESULT_COLUMNS = ("CellID", "Sample", "Cluster", "CellType", "Zone", "Excluded")
 
 
-@dataclass(frozen=True)
 class Table:
-    _source: Source
-    _layout: Layout
-    _ours: bool
+    """One whose header is understood, and whose rows are yet to be read."""
 
-    @property
-    def source(self) -> str:
-        return self._source.where
-
-    @property
-    def channels(self) -> list[Channel]:
-        return self._layout.channels
-
-    @property
-    def sample_column(self) -> str | None:
-        index = self._layout.sample
-        return None if index is None else self._source.names[index]
-
-    @property
-    def positions(self) -> dict[str, int]:
-        """Where in the source each of our intensity columns stands."""
-        return self._layout.intensities
-
-    @property
-    def micrometres(self) -> bool:
-        """Whether the header says that the centroids are in micrometres, not pixels."""
-        return self._layout.in_micrometres
+    def __init__(self, opened: Source, layout: Layout, ours: bool) -> None:
+        self._source, self._layout, self._ours = opened, layout, ours
+        self.source, self.channels = opened.where, layout.channels
+        self.sample_column = None if layout.sample is None else opened.names[layout.sample]
+        self.positions = layout.intensities  # where in the source each of our columns stands
+        self.micrometres = layout.in_micrometres  # the centroids' unit, by the header; else pixels
 
     def bytes_in_memory(self, file: Path) -> int:
         """About the most while it is read. Only Parquet tells its rows beforehand."""
@@ -145,10 +128,8 @@ class Table:
         if pc.all(whole).as_py():
             digits = pc.replace_substring_regex(texts, r"[.,]0+$", "")
             for kind in (pa.int64(), pa.uint64()):
-                try:
+                with suppress(pa.ArrowInvalid):
                     return digits.cast(kind).to_numpy()
-                except pa.ArrowInvalid:
-                    continue
         return texts.to_numpy(zero_copy_only=False)
 
     def _samples(self, columns: dict[int, pd.Series]) -> pd.Categorical | None:
@@ -236,6 +217,8 @@ def _open(source: Any, layer: str | None) -> Source:
     suffix = path.suffix.lower() if path else ""
     if suffix in (".tif", ".tiff", ".qptiff", ".btf", ".mcd", ".zarr", ".czi", ".lif", ".nd2"):
         raise InputError(f"{path} is an image, not a cell table; give it to `run`.")
+    if path:
+        check_file(path)
     if suffix == ".h5ad" or (not isinstance(source, pd.DataFrame) and hasattr(source, "obs")):
         from gpu_restore.io.tables.annotated import AnnDataSource  # anndata is slow to load
 

@@ -1,6 +1,6 @@
 """Cell tables in delimited text."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +46,8 @@ class TextSource:
             raise self._uneven(body[0].line, len(body[0].cells))
         head = [{row[i] for row in rows} for i in range(len(self.names))]
         self.notation = Notation.of(set().union(*head), self.separator)
+        # Arrow knows one decimal mark, and no thousands marks.
+        self._suits_arrow = len(self.notation.decimal) == 1 and not self.notation.thousands
         self._first = rows[0] if rows else [""] * len(self.names)
         self._numeric = [mostly_numbers([row[i] for row in rows]) for i in range(len(head))]
         self._unclear = [all(is_missing(t) or _is_bit(t) for t in texts) for texts in head]
@@ -72,7 +74,7 @@ class TextSource:
         unclear = [i for i in columns if self._unclear[i]]
         rejected = {i for i in columns if not self._numeric[i]}
         if unclear:
-            table = self._read_carefully(dict.fromkeys(unclear, _LABEL))
+            table = self._read(dict.fromkeys(unclear, _LABEL))
             for i, column in zip(unclear, table.columns, strict=True):
                 texts = _levels(column)[0]
                 values = self.notation.typed(texts)
@@ -82,10 +84,9 @@ class TextSource:
 
     def load(self, numbers: Collection[int], texts: Collection[int]) -> dict[int, pd.Series]:
         types = {i: pa.string() if i in texts else _LABEL for i in range(len(self.names))}
-        floats = [i for i in types if i in numbers or (self._fractional[i] and i not in texts)]
-        table = self._read_quickly(types | dict.fromkeys(floats, pa.float64()))
-        if table is None:
-            table = self._read_carefully(types | dict.fromkeys(floats, pa.string()))
+        floats = {i for i in types if i in numbers or (self._fractional[i] and i not in texts)}
+        types |= dict.fromkeys(floats, pa.string())
+        table = self._read(types, floats if self._suits_arrow else ())
         columns = dict(enumerate(table.columns))
         filled = _cell_rows(table)
         lines = pd.Index(self.header_line + 1 + np.flatnonzero(filled))
@@ -119,7 +120,7 @@ class TextSource:
 
     def _cast(self, column: pa.ChunkedArray) -> np.ndarray | None:
         """The quick way for a column of ordinary numbers."""
-        if len(self.notation.decimal) != 1 or self.notation.thousands:
+        if not self._suits_arrow:
             return None
         texts = pc.utf8_trim_whitespace(column)
         if self.notation.decimal == {","}:
@@ -138,18 +139,11 @@ class TextSource:
             return values[codes]
         return pd.Categorical([None if is_error(text) else text or None for text in texts])[codes]
 
-    def _read_quickly(self, types: Mapping[int, pa.DataType]) -> pa.Table | None:
-        """On all cores and straight to floats; None for a file with anything unusual in it."""
-        if self.is_empty or len(self.notation.decimal) != 1 or self.notation.thousands:
-            return None
-        parse = csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False)
-        try:
-            return self._read(types, parse, threads=True)
-        except pa.ArrowInvalid:
-            return None
+    def _read(self, types: dict[int, pa.DataType], floats: Collection[int] = ()) -> pa.Table:
+        """Those columns as text, read in order so that a fault can be given its line.
 
-    def _read_carefully(self, types: Mapping[int, pa.DataType]) -> pa.Table:
-        """As text and in order, so that a fault can be given its line."""
+        Given `floats`, it first tries the quick way: on all cores, and those straight to numbers.
+        """
         if self.is_empty:
             return pa.table({str(i): pa.array([], kind) for i, kind in types.items()})
         uneven = []
@@ -160,38 +154,32 @@ class TextSource:
             uneven.append(row)
             return "error"
 
-        parse = csv.ParseOptions(
-            delimiter=self.separator,
-            ignore_empty_lines=False,
-            newlines_in_values=True,
-            invalid_row_handler=judge,
+        read = csv.ReadOptions(
+            use_threads=bool(floats),
+            encoding=self.encoding.replace("_", "-"),
+            skip_rows=self.header_line,
+            column_names=[str(i) for i in range(len(self.names))],
+        )
+        parse = csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False)
+        if not floats:
+            parse.newlines_in_values, parse.invalid_row_handler = True, judge
+        convert = csv.ConvertOptions(
+            column_types={str(i): pa.float64() if i in floats else types[i] for i in types},
+            include_columns=[str(i) for i in types],
+            null_values=_NULLS,
+            decimal_point=max(self.notation.decimal, default="."),
         )
         try:
-            return self._read(types, parse, threads=False)
+            with text_files.open_bytes(self.path) as stream:
+                return csv.read_csv(stream, read, parse, convert)
         except pa.ArrowInvalid as error:
+            if floats:
+                return self._read(types)
             if uneven:
                 raise self._uneven(uneven[0].number, uneven[0].actual_columns) from None
             if "UTF8" in str(error):
                 raise text_files.not_text(self.path) from None
             raise text_files.unreadable(self.path, error) from None
-
-    def _read(
-        self, types: Mapping[int, pa.DataType], parse: csv.ParseOptions, threads: bool
-    ) -> pa.Table:
-        read = csv.ReadOptions(
-            use_threads=threads,
-            encoding=self.encoding.replace("_", "-"),
-            skip_rows=self.header_line,
-            column_names=[str(i) for i in range(len(self.names))],
-        )
-        convert = csv.ConvertOptions(
-            column_types={str(i): kind for i, kind in types.items()},
-            include_columns=[str(i) for i in types],
-            null_values=_NULLS,
-            decimal_point=max(self.notation.decimal, default="."),
-        )
-        with text_files.open_bytes(self.path) as stream:
-            return csv.read_csv(stream, read, parse, convert)
 
     def _uneven(self, line: int, count: int) -> InputError:
         if count < len(self.names):
