@@ -139,6 +139,13 @@ def test_anndata(opened, form):
     }
 
 
+@pytest.mark.parametrize("markers", [None, ["DAPI", "CD3"]])
+@pytest.mark.parametrize("obs", [["CD3"], ["Cell: CD8 mean", "Nucleus: CD8 mean"]])
+def test_a_column_of_obs_is_never_a_channel(opened, obs, markers):
+    table = opened(annotated(VALUES, **{name: [1.5, 2, 3] for name in obs}), markers=markers)
+    assert table.positions == {"DAPI": 0, "CD3": 1}
+
+
 def test_scimap_is_read_from_raw_because_its_x_is_logged(opened):
     data = annotated(
         VALUES.copy(),

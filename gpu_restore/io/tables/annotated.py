@@ -31,6 +31,7 @@ class AnnDataSource(FrameSource):
             blank = pd.DataFrame(columns=self.variables, dtype=float)
             head = pd.concat([blank, _annotations(data)[:HEAD_ROWS].copy()], axis=1)
         super().__init__(head, source if isinstance(source, Path) else self.where)
+        self.candidates = len(self.variables)
 
     @contextmanager
     def _open(self) -> Iterator[anndata.AnnData]:
@@ -73,7 +74,7 @@ class AnnDataSource(FrameSource):
             return FrameSource(pd.concat([values, _annotations(data)], axis=1), self.where)
 
     def measured(self, columns: Sequence[int]) -> list[int]:
-        return [index for index in columns if index < len(self.variables)]
+        return [index for index in columns if index < self.candidates]
 
     def load(self, numbers: Collection[int], texts: Collection[int]) -> dict[int, pd.Series]:
         return self._frame().load(numbers, texts)

@@ -26,6 +26,7 @@ class FrameSource:
         """`origin` is the file that the table is in, or else what to call it."""
         self.frame, self.origin, self.where = with_index(frame), origin, str(origin)
         self.names = [as_text(name) for name in self.frame.columns]
+        self.candidates = len(self.names)
 
     def column(self, index: int) -> pd.Series:
         return self.frame.iloc[:, index]

@@ -108,6 +108,7 @@ def _intensities(
     source: Source, names: list[str], listing: Listing | None
 ) -> tuple[Tool, dict[int, Intensity]]:
     tool, spelt = spellings.find_tool(names, source.where)
+    spelt = {i: each for i, each in spelt.items() if i < source.candidates}
     # Names that still hold a compartment or a statistic fit the tool's spelling by chance.
     left = general_intensities({i: each.name for i, each in spelt.items()}).values()
     if 2 * sum(each[1:] != ("cell", None) for each in left) >= len(spelt) and not tool.signature:
@@ -122,7 +123,8 @@ def _plain(source: Source, names: list[str], listing: Listing | None) -> dict[in
     """Columns that the user lists, and those that neither name nor values give away."""
     listed = {key(channel.name) for channel in listing.channels} if listing else set()
     listed |= {key(dye) for dye in listing.dyes if dye} if listing else set()
-    named = {i: Intensity(n, "cell", None) for i, n in enumerate(names) if key(n) in listed}
+    candidates = enumerate(names[: source.candidates])
+    named = {i: Intensity(name, "cell", None) for i, name in candidates if key(name) in listed}
     others = {f"{name}_normalized" for name in names}  # by our export to CSV
     others |= {names[i] for pair in axis_pairs(names) for i in pair}
     known = {key(name) for name in (*GENERAL.id, *GENERAL.sample)}

@@ -18,6 +18,7 @@ class Source(Protocol):
 
     where: str
     names: list[str]
+    candidates: int  # how many of the columns, from the first, may be channels
 
     def first(self, column: int) -> str:
         """The column's first value, as text."""

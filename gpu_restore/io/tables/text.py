@@ -41,6 +41,7 @@ class TextSource:
         self.header_line = header.line
         self.is_empty = not body and len(lines) < HEAD_ROWS
         self.names = _names(header, body)
+        self.candidates = len(self.names)
         rows = [row.cells for row in body if len(row.cells) == len(self.names)]
         if body and not rows:
             raise self._uneven(body[0].line, len(body[0].cells))
