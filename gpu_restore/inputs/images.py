@@ -91,8 +91,7 @@ def open_slides(options: QuantifyOptions, earlier: Mapping[str, str] | None = No
     check_pixel_size(options.pixel_size)
     rows = [each for row in _rows(options.images) for each in _by_scene(row, options.markers)]
     # The options that a sample sheet may have as columns.
-    shared = {"mask": options.mask, "nuclear_mask": options.nuclear_mask}
-    shared |= {"regions": options.regions, "ignore_regions": options.ignore_regions}
+    shared = {option: getattr(options, option) for option in _ONE_SLIDE}
     for option, value in shared.items():
         if value is not None and len(rows) > 1:
             raise InputError(
@@ -149,12 +148,10 @@ def _open(name: str, row: dict[str, Any], options: QuantifyOptions) -> Slide:
             "Give both; or give the nuclei as --mask to measure them alone."
         )
     image, channels = open_with_panel(row["image"], row["markers"], as_names(options.exclude))
-    masks = open_masks(row["mask"], row["nuclear_mask"], image.shape)
-    mask, nuclear_mask = masks
+    mask, nuclear_mask = open_masks(row["mask"], row["nuclear_mask"], image.shape)
+    masks = [each for each in (mask, nuclear_mask) if each]
     if isinstance(image, Stack) and Path(image.source).is_dir():  # it may hold the masks too
-        mask_files = {
-            local_path(each.source).resolve() for each in masks if each and "://" not in each.source
-        }
+        mask_files = {local_path(m.source).resolve() for m in masks if "://" not in m.source}
         for i, (part, _) in enumerate(image.places):
             if getattr(part, "path", None) in mask_files:
                 channels[i] = replace(channels[i], marker=False)
@@ -179,7 +176,7 @@ def _open(name: str, row: dict[str, Any], options: QuantifyOptions) -> Slide:
         {name: {k: v for k, v in row.items() if k not in (*_INPUT_COLUMNS, "sample")}},
         [row[column] for column in _INPUT_COLUMNS if is_path(row[column])],
         image,
-        [_fingerprint(each) for each in (image, *masks) if each],
+        [_fingerprint(each) for each in (image, *masks)],
         bool(options.keep_artefacts),
     )
 

@@ -1,24 +1,22 @@
 """Which sample each cell of a slide belongs to, and which cells lie in ignored regions."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.results.layout import slide_path
-from gpu_restore.io.tables.cell_files import Batch, text, write_table
+from gpu_restore.io.sheets.regions import read_regions, write_regions
+from gpu_restore.io.tables.cell_files import CENTROID, Batch, text, write_table
 from gpu_restore.limits import SAMPLES, require_at_most
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.names import key
-
-if TYPE_CHECKING:
-    from gpu_restore.tma.regions import Region
+from gpu_restore.tma.cores import find_cores, naming_notes
+from gpu_restore.tma.regions import Region, locate
 
 IGNORED = "ignored region"
 
@@ -62,10 +60,11 @@ class Written(NamedTuple):
 def open_sampling(tma: bool, regions: Any, ignore_regions: Any) -> Sampling:
     if tma and regions:
         raise InputError("--tma and --regions both define the samples; give one of them.")
-    drawn = _read(regions)
+    drawn = read_regions(regions) if regions else []
     if regions and not drawn:
         raise InputError(f"{regions} holds no region; draw one for each sample, or leave it out.")
-    return Sampling(tma, drawn, _read(ignore_regions), ignore_regions or None)
+    ignored = read_regions(ignore_regions) if ignore_regions else []
+    return Sampling(tma, drawn, ignored, ignore_regions or None)
 
 
 def sample_name(slide: str, part: str) -> str:
@@ -105,13 +104,12 @@ def write_cells(
 
     def sampled(batch: Batch) -> Batch:
         if sampling.splits:
-            batch["Sample"] = text(
-                samples, _locate(regions, batch, 1 if sampling.tma else sampling.unit)
-            )
+            unit = 1 if sampling.tma else sampling.unit  # cores were found in the table's unit
+            batch["Sample"] = text(samples, locate(regions, *_centroids(batch, unit)))
         elif "Sample" not in batch:
             batch["Sample"] = text(samples, np.zeros(len(batch["CellID"]), np.int8))
         if sampling.ignored:
-            inside = _locate(sampling.ignored, batch, sampling.unit) >= 0
+            inside = locate(sampling.ignored, *_centroids(batch, sampling.unit)) >= 0
             batch["Excluded"] = text(["", IGNORED], inside.astype(np.int8))
         return {"CellID": batch["CellID"], "Sample": batch["Sample"], **batch}
 
@@ -119,34 +117,17 @@ def write_cells(
     path.parent.mkdir(exist_ok=True)
     count = write_table(map(sampled, batches), path, channels)
     if regions:
-        from gpu_restore.io.sheets.regions import write_regions
-
         (out / "regions").mkdir(exist_ok=True)
         write_regions(regions, slide_path(out, "regions", slide))
     return Written(count, samples, notes)
 
 
-def _read(path: Any) -> list[Region]:
-    if not path:
-        return []
-    from gpu_restore.io.sheets.regions import read_regions
-
-    return read_regions(path)
-
-
-def _centroids(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    return np.asarray(batch["X_centroid"], float), np.asarray(batch["Y_centroid"], float)
-
-
-def _locate(regions: Sequence[Region], batch: Batch, unit: float) -> np.ndarray:
-    from gpu_restore.tma.regions import locate
-
-    return locate(regions, *(unit * along for along in _centroids(batch)))
+def _centroids(batch: Batch, unit: float = 1.0) -> np.ndarray:
+    """A row of x, and one of y."""
+    return unit * np.array([np.asarray(batch[name], float) for name in CENTROID])
 
 
 def _cores(batches: Iterable[Batch]) -> tuple[Sequence[Region], list[str]]:
-    from gpu_restore.tma.cores import find_cores, naming_notes
-
     x, y = np.concatenate([_centroids(batch) for batch in batches], axis=1)
     known = np.isfinite(x + y)
     shape = int(y[known].max(initial=0)) + 1, int(x[known].max(initial=0)) + 1
