@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 
 @documented(
-    results="The results, or their folder.",
     by="The column of the metadata that holds the groups. Each is compared with each other one.",
     unit="The column that says which samples are of one patient or animal; their cells are pooled.",
 )
@@ -29,7 +28,6 @@ def compare(results: Results | AnyPath, by: str, unit: str | None = None) -> Dat
 
 
 @documented(
-    results="The results, or their folder.",
     to='The format: "h5ad", "csv", "scimap-gates", "geojson" or "ome-zarr".',
     out="Where to write. For the formats with an entry per slide it is a folder, unless it has "
     "the format's suffix: then it is the cohort's CSV, or the one slide's GeoJSON or OME-Zarr.",
@@ -66,7 +64,6 @@ def evaluate(
 
 
 @documented(
-    results="The results, or their folder.",
     port="The port on 127.0.0.1. By default any that is free.",
     browser="Open the address in a browser, where this machine has a screen.",
 )

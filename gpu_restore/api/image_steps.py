@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Unpack, overload
 
 import numpy as np
 
-from gpu_restore.api.parameters import documented
+from gpu_restore.api.parameters import documented, takes
 from gpu_restore.backends.backend import like
 from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.executor.opening import open_executor
 from gpu_restore.inputs.images import open_masks, open_slides
 from gpu_restore.inputs.naming import as_names, join_panels, name_slides
-from gpu_restore.inputs.options import QuantifyOptions
-from gpu_restore.inputs.types import BackendName, Finds, ImageLike, Markers, Names, OnGpu, Segmenter
+from gpu_restore.inputs.options import QuantifyOptions, SegmentOptions
+from gpu_restore.inputs.types import BackendName, ImageLike, Markers, Names, OnGpu, SegmentKeywords
 from gpu_restore.io.images.background import subtract_background
 from gpu_restore.io.images.opening import open_with_panel
 from gpu_restore.limits import check_tile
@@ -25,11 +25,7 @@ from gpu_restore.steps.masks import measure_masks
 from gpu_restore.steps.notes import size_notes
 
 if TYPE_CHECKING:
-    from typing import Unpack
-
     from pandas import DataFrame
-
-    from gpu_restore.inputs.types import SegmentKeywords
 
 
 @overload
@@ -38,45 +34,22 @@ def segment(image: OnGpu, **options: Unpack[SegmentKeywords]) -> tuple[OnGpu, On
 def segment(
     image: ImageLike, **options: Unpack[SegmentKeywords]
 ) -> tuple[np.ndarray, np.ndarray]: ...
-@documented(image="The nuclear channel as a 2-D array, or a whole image that has one.")
-def segment(  # type: ignore[misc]
-    image: ImageLike,
-    *,
-    markers: Markers | None = None,
-    nuclear: str | None = None,
-    nucleus_diameter: float | None = None,
-    expand: int | None = None,
-    pixel_size: float | None = None,
-    segmenter: Segmenter | str | None = None,
-    segmenter_channels: Names | None = None,
-    segmenter_finds: Finds = "nuclei",
-    backend: BackendName = "auto",
-    tile: int | None = None,
-    workers: int | None = None,
-) -> tuple[Array, Array]:
+@takes(SegmentOptions, image="The nuclear channel as a 2-D array, or a whole image that has one.")  # type: ignore[misc]
+def segment(options: SegmentOptions) -> tuple[Array, Array]:
     """The uint32 label images of cells and of nuclei: CuPy's for a CuPy image, else NumPy's.
 
     A nucleus has its cell's id. If a segmenter finds only whole cells, both images are the same.
     """
-    options = QuantifyOptions(
-        [image],
-        markers=markers,
-        nuclear=nuclear,
-        nucleus_diameter=nucleus_diameter,
-        expand=expand,
-        pixel_size=pixel_size,
-        segmenter=segmenter,
-        segmenter_channels=segmenter_channels,
-        segmenter_finds=segmenter_finds,
-        tile=tile,
-    )
-    slide, *others = open_slides(options)
+    keywords = vars(options).copy()
+    image = keywords.pop("image")
+    slide, *others = open_slides(QuantifyOptions([image], **keywords))
     if others:
         raise InputError(f"`segment` takes one image, such as {slide.image.source}.")
-    with open_executor(backend, workers, local=True, images=[slide.image]) as executor:
+    images = [slide.image]
+    with open_executor(options.backend, options.workers, local=True, images=images) as executor:
         cells, nuclei, recipe = label_images(slide, options, executor)
     for note in size_notes(recipe.diameter, recipe.other_diameter):
-        warnings.warn(note, InputWarning, stacklevel=2)
+        warnings.warn(note, InputWarning, stacklevel=3)
     return like(image, cells), like(image, nuclei)
 
 

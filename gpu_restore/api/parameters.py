@@ -17,6 +17,7 @@ SHARED = {
     "them, or a sample sheet.",
     "out": "The results folder. Without one, results live in a temporary folder for as long as the "
     "returned object.",
+    "results": "The results, or their folder.",
     "markers": "The channels' names in order: a list, or a marker file or DataFrame, which can "
     "also give cycles, compartments and backgrounds. By default the input's own names.",
     "nuclear": "The name of the nuclear channel. By default the first DAPI, DNA or Hoechst.",

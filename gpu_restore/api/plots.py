@@ -32,30 +32,23 @@ _as_text = partial(escape, quote=False)
 def gate(results: ResultsFolder, sample: str, marker: str, partner: str | None) -> go.Figure:
     sample = lookup(sample, list(results.samples), str(results.path), "sample")
     marker, slide = lookup(marker, results.markers, str(results.path)), results.samples[sample]
-    found = results.thresholds[results.thresholds["sample"] == sample].set_index("marker")
-    partner = lookup(
-        partner or _first_partner(results, sample, marker), results.markers, "`partner`"
-    )
+    thresholds = results.thresholds.set_index(["sample", "marker"])["threshold"].xs(sample)
+    partner = partner or _first_partner(results, sample, marker)
+    partner = lookup(partner, results.markers, "`partner`")
     cells = results.normalized(slide, ["Sample", "Excluded", marker])
     rows = np.flatnonzero((cells["Sample"] == sample) & (cells["Excluded"] == ""))
     rows = rows[:: 1 + len(rows) // _MOST_POINTS]
     values = pd.DataFrame(results.judged(slide, rows), columns=results.markers)
     positive = is_positive(cells[marker].to_numpy()[rows])
     figure = _figure(f"{marker} in {sample}", marker, partner)
-    for name, chosen, colour in (
-        ("negative", ~positive, _GREY),
-        ("positive", positive, COLOURS[5]),
-    ):
+    for name, chosen, colour in ("negative", ~positive, _GREY), ("positive", positive, COLOURS[5]):
         x, y = values.loc[chosen, marker], values.loc[chosen, partner]
-        figure.add_scattergl(
-            x=x, y=y, name=name, mode="markers", marker={"size": 3, "color": colour}
-        )
-    for name, add_line, dash in (
-        (marker, figure.add_vline, "solid"),
-        (partner, figure.add_hline, "dot"),
-    ):
-        if np.isfinite(threshold := found.loc[name, "threshold"]):
-            add_line(threshold, line_dash=dash, line_width=1)
+        look = {"size": 3, "color": colour}
+        figure.add_scattergl(x=x, y=y, name=name, mode="markers", marker=look)
+    if np.isfinite(thresholds[marker]):
+        figure.add_vline(thresholds[marker], line_dash="solid", line_width=1)
+    if np.isfinite(thresholds[partner]):
+        figure.add_hline(thresholds[partner], line_dash="dot", line_width=1)
     # A logarithmic axis would hide the cells at zero and below.
     figure.update_xaxes(type="linear" if (values[marker] <= 0).any() else "log")
     return figure.update_yaxes(type="linear" if (values[partner] <= 0).any() else "log")
@@ -88,24 +81,20 @@ def cells(
     for pixels, light in zip(image.read(chosen, window), lights, strict=False):
         pixels = np.nan_to_num(pixels.astype(float), posinf=0, neginf=0)
         black, white = np.quantile(pixels, [0.01, 0.997])
-        picture += ((pixels - black) / (white - black or 1)).clip(0, 1)[..., None] * hex_to_rgb(
-            light
-        )
+        brightness = ((pixels - black) / (white - black or 1)).clip(0, 1)
+        picture += brightness[..., None] * hex_to_rgb(light)
     shown, owners = [names[index] for index in chosen], labels.read([0], window)[0]
-    figure, is_edge = (
-        _figure(f"{', '.join(shown)} in {slide}", "x", "y"),
-        find_boundaries(owners, mode="inner"),
-    )
+    is_edge = find_boundaries(owners, mode="inner")
     kinds = {} if by is None else _kinds(results, slide, by)
     if by is None:
         picture[is_edge] = hex_to_rgb("#ff9900")
     for colour, ids in kinds.values():
         picture[is_edge & np.isin(owners, ids)] = hex_to_rgb(colour)
+    figure = _figure(f"{', '.join(shown)} in {slide}", "x", "y")
     figure.add_image(z=picture.clip(0, 255).astype(np.uint8), x0=window.x0, y0=window.y0)
     key = [(name, colour, "circle-open") for name, (colour, _) in kinds.items()]
-    key += [
-        (name, light, "square") for name, light in zip(shown, lights, strict=False) if lights[1:]
-    ]
+    if len(shown) > 1:
+        key += [(name, light, "square") for name, light in zip(shown, lights, strict=False)]
     for name, colour, symbol in key:
         look = {"color": colour, "symbol": symbol, "size": 11, "line_width": 2}
         figure.add_scatter(x=[None], y=[None], mode="markers", name=_as_text(name), marker=look)
@@ -125,13 +114,10 @@ def _kinds(results: ResultsFolder, slide: str, by: str) -> dict[str, tuple[str, 
 
 
 def composition(results: ResultsFolder, of: str, by: str) -> go.Figure:
-    parts, clusters = [], results.normalization.clusters
+    parts, kinds = [], ["Cluster", "CellType"] if results.normalization.clusters else ["CellType"]
     for slide in results.slides:
-        stored = set(column_names(results.table_path("normalized", slide)))
-        stored -= set() if clusters else {"Cluster"}
-        wanted = lookup(
-            of, [name for name in ("Cluster", "CellType") if name in stored], "`of`", "column"
-        )
+        stored = column_names(results.table_path("normalized", slide))
+        wanted = lookup(of, [name for name in kinds if name in stored], "`of`", "column")
         parts.append(results.normalized(slide, ["Sample", wanted]).value_counts())
     counts = pd.concat(parts).unstack(fill_value=0).drop(columns=NO_CLUSTER, errors="ignore")
     groups = results.metadata.set_index("sample", drop=False).rename(columns={"sample": "Sample"})
@@ -139,9 +125,8 @@ def composition(results: ResultsFolder, of: str, by: str) -> go.Figure:
     counts = counts.reindex(groups.index, fill_value=0).groupby(groups[by], sort=False).sum()
     figure = _figure("Composition", by, "Share of usable cells")
     for name, shares in counts.div(counts.sum(axis=1), axis=0).items():
-        figure.add_bar(
-            x=list(map(_as_text, shares.index)), y=shares.to_numpy(), name=_as_text(str(name))
-        )
+        bars = [_as_text(group) for group in shares.index]
+        figure.add_bar(x=bars, y=shares.to_numpy(), name=_as_text(str(name)))
     return figure.update_layout(barmode="stack", xaxis_type="category", yaxis_tickformat=".0%")
 
 
@@ -164,9 +149,6 @@ def _amid_tissue(results: ResultsFolder, slide: str) -> Window:
     places = results.cells(slide, CENTROID).to_numpy()
     x = y = 0
     if len(places):
-        x, y = (
-            places[np.abs(places - np.median(places, axis=0)).sum(axis=1).argmin()]
-            .astype(int)
-            .tolist()
-        )
+        distances = np.abs(places - np.median(places, axis=0)).sum(axis=1)
+        x, y = map(int, places[distances.argmin()])
     return Window(y, y, x, x).widen(_USUAL_SIDE // 2)

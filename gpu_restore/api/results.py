@@ -119,23 +119,16 @@ class Results(ResultsFolder):
 
     def _repr_html_(self) -> Html:
         """What a notebook shows."""
-        rows = (
-            [r.name, f"{r.cells:,}", len(r.samples), " ".join(r.notes)]
-            for r in finished(self.outcomes)
-        )
+        records = finished(self.outcomes)[:_ROWS_IN_A_NOTEBOOK]
+        rows = [[r.name, f"{r.cells:,}", len(r.samples), " ".join(r.notes)] for r in records]
         parts = [tag("p", line) for line in self._headlines()]
-        parts.append(
-            table(["slide", "cells", "samples", "notes"], list(rows)[:_ROWS_IN_A_NOTEBOOK])
-        )
+        parts.append(table(["slide", "cells", "samples", "notes"], rows))
         parts.append(tag("p", f"Markers: {', '.join(self.markers)}"))
         if self.is_normalized and len(self.uncertain):
-            doubts = self.uncertain[["sample", "marker", "threshold", "note"]].head(
-                _ROWS_IN_A_NOTEBOOK
-            )
-            parts += [
-                tag("p", "The most doubtful thresholds:"),
-                table(list(doubts), doubts.to_numpy().tolist()),
-            ]
+            columns = ["sample", "marker", "threshold", "note"]
+            doubts = self.uncertain[columns].head(_ROWS_IN_A_NOTEBOOK)
+            parts.append(tag("p", "The most doubtful thresholds:"))
+            parts.append(table(columns, doubts.to_numpy().tolist()))
         return tag("div", *parts, tag("p", self._where_to_look()))
 
     @property

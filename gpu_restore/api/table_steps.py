@@ -27,15 +27,7 @@ from gpu_restore.inputs.tables import (
     sharing_samples,
     table_record,
 )
-from gpu_restore.inputs.types import (
-    AnyArray,
-    BackendName,
-    Markers,
-    Names,
-    OnGpu,
-    Rules,
-    Tables,
-)
+from gpu_restore.inputs.types import AnyArray, BackendName, Markers, Names, OnGpu, Rules, Tables
 from gpu_restore.io.sheets.panel import OWN_COLUMNS, make_panel
 from gpu_restore.io.sheets.user_sheets import read_rules
 from gpu_restore.io.tables.cell_files import (
@@ -127,14 +119,12 @@ def apply_thresholds(
     """
     if isinstance(table, np.ndarray) or is_cupy(table):
         return _divide_array(table, thresholds, markers)
-    wide = _by_sample(thresholds)
+    wide, cleaning = _by_sample(thresholds), Cleaning(levelling, keep_artefacts)
     parts, origins = list[Any](), []
     for slide in _load(table, markers, sample_column, ()):
         own = [lookup(name, list(wide.index), "`thresholds`", "sample") for name in slide.samples]
-        screen = Screen(
-            _judged_as(slide, thresholds, wide.loc[own]), Cleaning(levelling, keep_artefacts)
-        )
-        deque(screen.usable(), 0)
+        screen = Screen(_judged_as(slide, thresholds, wide.loc[own]), cleaning)
+        deque(screen.usable(), 0)  # going through the samples is what screens them
         levels = wide.loc[own].to_numpy(float)  # in place of backgrounds and doubts too
         parts += Divided(screen.slide, list(wide.columns), levels, levels, levels).batches()
         origins.append(screen.slide)
@@ -203,15 +193,13 @@ def name_cells(
     if markers is None and not isinstance(normalized, pd.DataFrame):
         raise InputError("Name an array's columns with `markers`.")
     values, usable, origin = frame[names].to_numpy(float), _usable(frame), origin_of(normalized)
-    samples = [rows for rows in _by_sample_rows(frame, usable) if len(rows)]
     rules = built_in_rules(names) if cell_types is None else read_rules(cell_types, names)
     naming, codes = Naming(rules), np.full(len(frame), -1)
-    for rows in samples:
+    for rows in _by_sample_rows(frame, usable):
         known = _surroundings(origin, frame.iloc[rows], names, naming.markers)
         codes[rows] = naming.name(names, values[rows], *known).codes
-    return pd.Series(
-        pd.Categorical.from_codes(codes, pd.Index(naming.names)), frame.index, name="CellType"
-    )
+    types = pd.Categorical.from_codes(codes, pd.Index(naming.names))
+    return pd.Series(types, frame.index, name="CellType")
 
 
 def _surroundings(
@@ -229,11 +217,9 @@ def _surroundings(
     slide = origin and origin.slide_of(sample)
     if not origin or not slide:
         raise refusal
-    table = origin.thresholds
-    own = table[table["sample"] == sample].set_index("marker")
-    levels = (
-        own.reindex(index=names, columns=["threshold", "background", "doubt"]).to_numpy(float).T
-    )
+    own = origin.thresholds[origin.thresholds["sample"] == sample].set_index("marker")
+    own = own.reindex(index=names, columns=["threshold", "background", "doubt"])
+    levels = own.to_numpy(float).T
     rows = np.flatnonzero(slide.sample_index() == slide.samples.index(sample))
     ids = pd.Index(read_column(slide.table, "CellID").to_numpy()[rows])
     if not ids.is_unique:
@@ -266,9 +252,8 @@ def _load(
             samples = [sample_name(slide.name, sample) for sample in samples]
         count, samples = len(batch["CellID"]), samples or [slide.name]
         batch.setdefault("Sample", text(samples, np.zeros(count, np.int8)))
-        slides.append(
-            SlideCells.open(table_record(slide, count, samples, samples), pa.table(batch))
-        )
+        record = table_record(slide, count, samples, samples)
+        slides.append(SlideCells.open(record, pa.table(batch)))
     return slides
 
 
@@ -289,23 +274,18 @@ def _by_sample(thresholds: pd.DataFrame) -> pd.DataFrame:
 
 def _judged_as(slide: SlideCells, thresholds: pd.DataFrame, rows: pd.DataFrame) -> SlideCells:
     """The slide with the markers that the thresholds are for, each in their compartment."""
-    names = [channel.name for channel in slide.record.channels]
+    record = slide.record
+    names = [channel.name for channel in record.channels]
     for marker in rows.columns[rows.notna().any()].difference(names):
-        raise InputError(f"{slide.record.name} has no column {marker!r}, which has a threshold.")
+        raise InputError(f"{record.name} has no column {marker!r}, which has a threshold.")
     given = thresholds[thresholds["sample"].isin(rows.index)]
     judged = dict(zip(given["marker"], given.get("compartment", ()), strict=False))
     judged = {m: part for m, part in judged.items() if part in SUFFIXES and m in names}
     needed = {marker + SUFFIXES[part] for marker, part in judged.items()}
     for column in needed - set(column_names(slide.table)):
-        raise InputError(
-            f"{slide.record.name} has no column {column!r}, which its threshold is for."
-        )
-    channels = [
-        replace(channel, marker=channel.name in rows.columns) for channel in slide.record.channels
-    ]
-    return SlideCells(
-        replace(slide.record, channels=channels), slide.table, slide.compartments | judged
-    )
+        raise InputError(f"{record.name} has no column {column!r}, which its threshold is for.")
+    channels = [replace(each, marker=each.name in rows.columns) for each in record.channels]
+    return SlideCells(replace(record, channels=channels), slide.table, slide.compartments | judged)
 
 
 def _divide_array(table: Any, thresholds: pd.DataFrame, markers: Markers | None) -> Any:
@@ -323,7 +303,7 @@ def _divide_array(table: Any, thresholds: pd.DataFrame, markers: Markers | None)
         return table / like(table, wide.iloc[0].reindex(names).to_numpy())
 
 
-def _as_frame(normalized: Any, markers: Sequence[str] | None = None) -> pd.DataFrame:
+def _as_frame(normalized: Any, markers: Sequence[str] | None) -> pd.DataFrame:
     if isinstance(normalized, pd.DataFrame):
         return normalized.rename(columns=str)
     shape = list(normalized.shape if hasattr(normalized, "dtype") else ())

@@ -74,11 +74,9 @@ def _show(command: str, result: Any, as_json: bool) -> int:
         print(lowest.to_string(index=False, float_format="{:.4g}".format, na_rep=""))
         print(f"{(result['q'] < 0.05).sum()} of {result['p'].count()} tests have q under 0.05.")
         print("All are in the folder's comparison.csv.")
-    elif command == "view":
-        return DONE
     elif command in ("simulate", "export"):
         print(f"Wrote {result}")
-    else:
+    elif command != "view":
         print(result.summary())
     return SOME_FAILED if getattr(result, "failed", None) else DONE
 

@@ -138,6 +138,14 @@ class NormalizeOptions(CohortCommand, Normalizing, _OfTables):
 
 
 @dataclass(frozen=True)
+class SegmentOptions(Machine, Segmenting):
+    image: types.ImageLike
+    _: KW_ONLY
+    markers: types.Markers | None = None
+    pixel_size: float | None = None
+
+
+@dataclass(frozen=True)
 class ThresholdOptions(Machine, Thresholding):
     table: types.Tables
     _: KW_ONLY
