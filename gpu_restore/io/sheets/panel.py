@@ -101,7 +101,7 @@ def finish_panel(drafts: Sequence[Channel], exclude: Sequence[str]) -> list[Chan
 
 
 def _are_antibodies(names: list[ChannelName]) -> list[bool]:
-    """A bare dye or metal among antibodies has none; among its like it is all that we know."""
+    """A bare dye or metal is no marker among antibodies, but is one in a panel of such names."""
     kinds, has_known = Counter(each.kind for each in names), any(each.known for each in names)
     # C, P and K are elements only beside the likes of Au.
     by_mass = has_known and any(each.kind == "element" and each.marker[1:] for each in names)
@@ -138,7 +138,8 @@ def _without_decoration(names: tuple[str, ...]) -> list[str]:
 
     panels = [cut(*each) for each in product(["", *starts], ["", *ends])]
     best = max(panels, key=lambda panel: plain(panel) * (len(set(panel)) == len(set(names))))
-    return best if plain(best) >= plain(names) + 2 else list(names)  # one may be chance
+    # One more recognised name may be chance.
+    return best if plain(best) >= plain(names) + 2 else list(names)
 
 
 def without(channels: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:

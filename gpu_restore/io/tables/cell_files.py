@@ -121,6 +121,7 @@ def read_values(
     edges = rows.searchsorted(starts, sorter=order)
 
     def fill(part: tuple[int, slice]) -> None:
+        """Copy the wanted rows of one row group, in some of the columns."""
         group, some = part
         here: Any = slice(*edges[group : group + 2])
         own = rows[here if order is None else (here := order[here])] - starts[group]

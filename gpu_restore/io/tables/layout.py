@@ -64,7 +64,7 @@ def find_layout(
     identity = find_column([*tool.id, *GENERAL.id], names)
     x, y = named_positions(names)
     if not x and not own:
-        # Only a column that is a marker for want of a better guess may yet be a position.
+        # A column that is a marker only because nothing else explained it may be a position.
         guessed = {i for i in spelt if spelt[i].name == names[i] and not listing and not tool.name}
         taken = {i for i in spelt if i not in guessed or parse(names[i]).known}
         x, y = plane_of(source, names, taken | {i for i in (sample, identity) if i is not None})
@@ -109,18 +109,18 @@ def _intensities(
 ) -> tuple[Tool, dict[int, Intensity]]:
     tool, spelt = spellings.find_tool(names, source.where)
     spelt = {i: each for i, each in spelt.items() if i < source.candidates}
-    # Names that still hold a compartment or a statistic fit the tool's spelling by chance.
+    # If half the channels' names still hold a compartment or statistic, the tool fits by chance.
     left = general_intensities({i: each.name for i, each in spelt.items()}).values()
     if 2 * sum(each[1:] != ("cell", None) for each in left) >= len(spelt) and not tool.signature:
         spelt = {}
-    # So may a single column.
+    # A single column may fit by chance too.
     if len(spelt) < 2 and len(plain := _plain(source, names, listing)) > len(spelt):
         return GENERAL, {i: each for i, each in plain.items() if i not in spelt}
     return tool, spellings.one_statistic(spelt)
 
 
 def _plain(source: Source, names: list[str], listing: Listing | None) -> dict[int, Intensity]:
-    """Columns that the user lists, and those that neither name nor values give away."""
+    """Columns that the user lists, and those whose names and values could be a marker's."""
     listed = {key(channel.name) for channel in listing.channels} if listing else set()
     listed |= {key(dye) for dye in listing.dyes if dye} if listing else set()
     candidates = enumerate(names[: source.candidates])

@@ -62,7 +62,7 @@ def plane_of(source: Source, names: Sequence[str], taken: Collection[int]) -> Co
     if extents:  # positions on the slide reach further than those in a tile
         x, y = max(extents, key=extents.__getitem__)
         return (x,), (y,)
-    # With no name to go by, the known markers must show that intensities look otherwise.
+    # No names pair up. An even spread counts only if the known markers do not show one too.
     known = [i for i in taken if parse(names[i]).known]
     if len(known) < 2 or any(_is_spread(_points(source, pair)) for pair in pairwise(known)):
         return (), ()
@@ -86,6 +86,6 @@ def _points(source: Source, pair: tuple[int, int]) -> np.ndarray:
 def _is_spread(points: np.ndarray) -> bool:
     steps = np.diff(points, axis=0)
     if len(np.unique(points, axis=0)) < _LEAST_CELLS or (steps == 1).mean(axis=0).max() > 0.5:
-        return False  # the second is a count of the rows
+        return False  # too few different points, or a column that just numbers the rows
     shares = np.histogramdd(points, _GRID)[0].ravel() / len(points)
     return bool(np.prod(shares**-shares) / _GRID**2 > _LEAST_SPREAD)  # the squares' perplexity

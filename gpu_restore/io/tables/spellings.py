@@ -59,9 +59,8 @@ def find_tool(names: Sequence[str], where: str) -> tuple[Tool, dict[int, Intensi
 
 
 def statistic_of(word: str) -> str | None:
-    return next(
-        (kind for kind, forms in STATISTICS.items() if re.fullmatch(forms, word, re.I)), None
-    )
+    fitting = (kind for kind, forms in STATISTICS.items() if re.fullmatch(forms, word, re.I))
+    return next(fitting, None)
 
 
 def one_statistic(columns: Mapping[int, Intensity]) -> dict[int, Intensity]:
@@ -91,10 +90,12 @@ def _read(tool: Tool, names: Sequence[str], where: str) -> dict[int, Intensity]:
     for index, name in enumerate(names):
         match = next(filter(None, (_pattern(t).fullmatch(name) for t in tool.intensities)), None)
         if match and not re.search(tool.derived, name, re.I) and not is_descriptive(match["name"]):
-            matched[index] = match
-    objects = {match.groupdict().get("object") or "" for match in matched.values()}
-    parts = _compartments_of(objects, where)
-    found = {i: _intensity(m, parts[m.groupdict().get("object") or ""]) for i, m in matched.items()}
+            matched[index] = defaultdict(str, match.groupdict(""))
+    objects = _compartments_of({said["object"] for said in matched.values()}, where)
+    found = {}
+    for index, said in matched.items():
+        part = COMPARTMENTS[key(said["part"])] if said["part"] else objects[said["object"]]
+        found[index] = Intensity(_unmangled(said["name"]), part, statistic_of(said["stat"]))
     if tool.before:
         channels = set(names[: names.index(tool.before)])
         found = {i: each for i, each in found.items() if each.name in channels}
@@ -113,12 +114,6 @@ def _compartments_of(objects: set[str], where: str) -> dict[str, str]:
             "Cytoplasm or Membrane, or export one of them."
         )
     return parts
-
-
-def _intensity(match: re.Match[str], compartment: str) -> Intensity:
-    said = match.groupdict()
-    part = COMPARTMENTS[key(said["part"])] if said.get("part") else compartment
-    return Intensity(_unmangled(said["name"]), part, statistic_of(said.get("stat", "")))
 
 
 @cache
