@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from itertools import product, zip_longest
+from itertools import chain, product, repeat
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -130,7 +130,12 @@ def read_sheet(
         names = _respell(names, spelling)
     # Files that were joined end to end repeat their header.
     body = [row for row in body if row.cells != header.cells or len(names) == 1]
-    columns, rows = _in_columns(names, body, f"{where}, {unit}", header.line)
+    columns = _columns(names, body, f"{where}, {unit}", header.line)
+    rows = {
+        number: dict(zip(columns, chain(map(_unguard, cells), repeat("")), strict=False))
+        for number, cells in body
+        if any(cells[: len(columns)])
+    }
     notation = Notation.of((text for cells in rows.values() for text in cells.values()), separator)
     lines = [Line(where, f"{unit} {number}", cells, notation) for number, cells in rows.items()]
     for line, column in product(lines, optional):
@@ -162,8 +167,9 @@ def _from_frame(frame: pd.DataFrame, find_header: FindHeader) -> Text | None:
 def with_index(frame: pd.DataFrame) -> pd.DataFrame:
     """A named index becomes a column, and rows go by position. No values are copied."""
     frame = frame.copy(deep=False)
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame.reset_index(level=named, inplace=True)
+    for level, name in reversed(list(enumerate(frame.index.names))):
+        if name is not None and name not in frame.columns:
+            frame.insert(0, name, frame.index.get_level_values(level))
     frame.index = pd.RangeIndex(len(frame))
     return frame
 
@@ -188,8 +194,8 @@ def _respell(names: list[str], spelling: Mapping[str, str]) -> list[str]:
     return result
 
 
-def _in_columns(names: list[str], body: list[Row], at: str, header_line: int) -> tuple[list, dict]:
-    """The columns up to the last that has a name, and each line's values by column."""
+def _columns(names: list[str], body: list[Row], at: str, header_line: int) -> list[str]:
+    """The header, up to its last name. Every row must fit under it."""
     width = max(i for i, name in enumerate(names) if name) + 1
     for line, cells in body:
         # Digits after the last column are the tail of a number with an unquoted comma.
@@ -202,11 +208,7 @@ def _in_columns(names: list[str], body: list[Row], at: str, header_line: int) ->
     for name in names:
         if names.count(name) > 1:
             raise InputError(f"{at} {header_line}: two columns are named {name!r}; keep one.")
-    filled = (row for row in body if any(row.cells[:width]))
-    return names, {
-        line: dict(zip_longest(names, map(_unguard, cells[:width]), fillvalue=""))
-        for line, cells in filled
-    }
+    return names
 
 
 def guard(value: Any) -> Any:
