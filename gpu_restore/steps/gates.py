@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from gpu_restore.errors import InputError
 from gpu_restore.inputs.sampling import may_belong, require_distinct
 from gpu_restore.io.results.records import Outcomes, finished, panels_of
 from gpu_restore.markers.names import channel_matches, lookup, matches, some
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Place = tuple[str, str]  # a sample and a marker
 Panels = Mapping[str, Collection[str]]  # each sample's markers
@@ -41,19 +38,13 @@ def named(gates: Iterable[Gate]) -> str:
 
 
 class GateBook(dict[Place, Gate]):
-    """Gates that agree with each other."""
+    """At most one gate for each sample and marker, and none that contradicts another."""
 
     @classmethod
     def of(cls, rows: Iterable[Sequence]) -> GateBook:
         book = cls()
         book.correct(Gate(*row[:4]) for row in rows)
         return book
-
-    @classmethod
-    def read(cls, path: Path) -> GateBook:
-        from gpu_restore.io.sheets.user_sheets import read_gates
-
-        return cls.of(read_gates(path, None).itertuples(index=False))
 
     def write(self, path: Path) -> None:
         from gpu_restore.io.sheets.user_sheets import write_gates
@@ -96,14 +87,14 @@ class GateBook(dict[Place, Gate]):
         )
 
     def within(self, panels: Panels) -> GateBook:
-        """Those of these samples and markers. The others wait for theirs to come back."""
+        """The gates whose sample and marker this cohort has. The others stay saved, unused."""
         known = {**panels, "": set().union(*panels.values())}
         return GateBook({at: g for at, g in self.items() if g.marker in known.get(g.sample, ())})
 
 
 @dataclass(frozen=True)
 class Gates:
-    """Those of one command."""
+    """The gates that one command uses."""
 
     rows: list[Gate]
     source: Any = None  # as the user gave it
@@ -112,7 +103,7 @@ class Gates:
     new: Sequence[Gate] = ()  # those that the command itself gave, and not its folder
 
     def for_cohort(self, outcomes: Outcomes) -> Gates:
-        """As `named`. Samples that share a name are refused."""
+        """`named` for the samples of these slides, of which no two may share a name."""
         records = finished(outcomes)
         require_distinct(sample for record in records for sample in record.samples)
         return self.named(panels_of(outcomes), list(outcomes.keys() - {r.name for r in records}))
@@ -141,52 +132,37 @@ class Gates:
                 )
         return replace(self, rows=list(found.values()), new=list(found.values()))
 
-    def applied(self, found: pd.DataFrame) -> pd.DataFrame:
-        """The automatic thresholds with the gates in their place.
+    def apply(self, rows: Mapping[Place, dict]) -> None:
+        """Put the gates in place of the automatic thresholds, in rows of `thresholds.csv`.
 
         A sample's own gate comes before one for every sample, and before one that is carried.
         """
-        import pandas as pd
+        book = GateBook.of(self.rows)
+        carried = self._carried(book, rows)
+        for (sample, marker), row in rows.items():
+            gate = book.get((sample, marker)) or book.get(("", marker))
+            if gate and gate.threshold != AUTOMATIC:
+                level, status, notes = gate.threshold, "manual", []
+            elif not gate and marker in carried and not np.isnan(row["unit"]):
+                level = np.exp(np.mean(list(carried[marker].values()))) * row["unit"]
+                status, notes = "carried", [f"carried from {', '.join(carried[marker])}"]
+            else:
+                continue
+            if not np.isnan(row["threshold"]):
+                notes.append(f"the automatic threshold was {row['threshold']:.4g}")
+            note = "; ".join(notes)
+            row.update(threshold=level, status=status, note=note, uncertain=False, doubt=np.nan)
 
-        place, book = pd.MultiIndex.from_frame(found[["sample", "marker"]]), GateBook.of(self.rows)
-        gates = [book.get(at) or book.get(("", at[1])) for at in place]
-        levels = [np.nan if not g or g.threshold == AUTOMATIC else g.threshold for g in gates]
-        manual = pd.Series(levels, found.index, float)
-        multiples, sources = self._carried(book, found.set_index(place)["unit"])
-        carried = found["marker"].map(multiples).astype(float) * found["unit"]
-        carried = carried.where([gate is None for gate in gates])
-        given = manual.fillna(carried)
-
-        table = found.assign(threshold=given.fillna(found["threshold"]))
-        for row in found[given.notna()].itertuples():
-            is_carried = pd.notna(carried[row.Index])
-            notes = [f"carried from {', '.join(sources[row.marker])}"] if is_carried else []
-            if pd.notna(row.threshold):
-                notes.append(f"the automatic threshold was {row.threshold:.4g}")
-            status = "carried" if is_carried else "manual"
-            table.loc[row.Index, ["status", "note"]] = status, "; ".join(notes)
-        table.loc[given.notna(), ["uncertain", "doubt"]] = False, np.nan
-        # A gate where nothing could be estimated has the marker's usual ratio to its background.
-        ratios = table["background"] / table["threshold"]
-        usual = ratios.groupby(table["marker"]).transform("median").fillna(1)
-        return table.assign(background=table["background"].fillna(table["threshold"] * usual))
-
-    def _carried(
-        self, book: GateBook, units: pd.Series
-    ) -> tuple[dict[str, float], dict[str, list[str]]]:
-        """For each carried marker, its gates' mean multiple of the unit, and their samples."""
+    def _carried(self, book: GateBook, rows: Mapping[Place, dict]) -> dict[str, dict[str, float]]:
+        """By marker and sample: the logarithm of each carried gate over its sample's unit."""
         logs: dict[str, dict[str, float]] = {}
         for gate in book.values():
-            if gate.carry and gate.place in units.index:
-                if np.isnan(unit := units[gate.place]):
-                    if gate not in self.new:  # an earlier command's gate must not refuse this one
-                        continue
+            if gate.carry and gate.place in rows:
+                if not np.isnan(unit := rows[gate.place]["unit"]):
+                    logs.setdefault(gate.marker, {})[gate.sample] = np.log(gate.threshold / unit)
+                elif gate in self.new:  # an earlier command's gate must not refuse this one
                     raise InputError(
                         f"{self.where}: {gate.marker} in {gate.sample!r} has no background of its "
                         "own to carry the gate from; carry another sample's."
                     )
-                logs.setdefault(gate.marker, {})[gate.sample] = np.log(gate.threshold / unit)
-        multiples = {
-            marker: float(np.exp(np.mean(list(each.values())))) for marker, each in logs.items()
-        }
-        return multiples, {marker: list(each) for marker, each in logs.items()}
+        return logs

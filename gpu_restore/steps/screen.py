@@ -31,71 +31,24 @@ class Cleaning(NamedTuple):
     drawn: Mapping[str, list[Area]] = {}  # by slide
 
 
-class Verdict(NamedTuple):
-    """On one sample."""
-
-    reasons: np.ndarray
-    levelling: Levelling | None
-    suspects: list[tuple[str, list[str], np.ndarray]]  # each one's kind, markers and rows
-
-
-def screen_sample(
-    values: np.ndarray,
-    channels: list[Channel],
-    xy: np.ndarray | None,
-    ratios: list[float] | None,
-    how: Cleaning,
-    each: Map = map,
-) -> Verdict:
-    """`values` are levelled in place. `ratios` are the slide's `dna_ratios`, if it has others."""
-    names, reasons = [channel.name for channel in channels], np.zeros(len(values), np.int8)
-    lost, zeros = lost_cells(values, channels, ratios, each)
-    suspects = [("zeros", [names[c]], np.flatnonzero(is_zero)) for c, is_zero in zeros.items()]
-    levelling = None
-    if xy is not None:
-        xy = np.where(lost[:, None], np.nan, xy)
-        # Every cycle's DNA would count the nuclei many times over.
-        dna = [i for i, channel in enumerate(channels) if channel.dna][:1]
-        judged = [i for i, c in enumerate(channels) if c.marker or is_blank(c) or i in dna]
-        if how.levelling:
-            levelling, uneven = find_levelling(values, channels, judged, xy)
-            suspects += [("gradient", uneven, np.empty(0, int))] * bool(uneven)
-        if levelling:
-            levelling.apply(names, values, xy)
-        if not how.keep_artefacts:
-            folds = find_folds(values, channels, judged, xy)
-            reasons[folds.sure] = ARTEFACT
-            if len(rows := np.flatnonzero(folds.suspect)):
-                suspects.append(("fold", [c.name for c in channels if c.marker], rows))
-    reasons[lost] = _LOST
-    return Verdict(reasons, levelling, suspects)
-
-
 class Screen:
     """One read of a slide, which also gives the next step its cells while they are in memory.
 
     Once `usable` is used up, `slide` is the screened slide and `found` describes it.
     """
 
-    def __init__(self, slide: SlideCells, how: Cleaning, each: Map = map) -> None:
-        self.slide, self.found, self._how, self._each = slide, Screening({}, []), how, each
+    def __init__(self, slide: SlideCells, how: Cleaning) -> None:
+        self.slide, self.found, self._how = slide, Screening({}, []), how
 
-    def usable(self, across: Map = map) -> Iterator[Sample]:
+    def usable(self, each: Map = map, across: Map = map) -> Iterator[Sample]:
         """Each sample's usable cells, levelled. `across` may screen the next few meanwhile."""
-        slide, found, each = self.slide, self.found, self._each
+        slide, found = self.slide, self.found
         channels, image = slide.record.channels, slide.record.image
         markers = [i for i, channel in enumerate(channels) if channel.marker]
         blanks = [i for i, channel in enumerate(channels) if is_blank(channel)]
-        spiked = (
-            [channels[i].name for i in image.hot_pixels.suspects if i in markers] if image else []
-        )
-        reasons = np.where(slide.sample_index() < 0, np.int8(_OUTSIDE), np.int8(0))
-        if "Excluded" in column_names(slide.table):
-            is_ignored = index_in([IGNORED], read_text(slide.table, "Excluded")) == 0
-            reasons[is_ignored & (reasons == 0)] = _IGNORED
-        is_drawn, is_wanted = _drawn_over(slide, self._how.drawn.get(slide.record.name, []))
-        is_drawn &= reasons != _OUTSIDE
-        reasons[is_drawn] = np.where(is_wanted[is_drawn], 0, _IGNORED)
+        hot = image.hot_pixels.suspects if image else ()
+        spiked = [channels[i].name for i in hot if i in markers]
+        reasons, is_wanted = _chosen_by_user(slide, self._how.drawn.get(slide.record.name, []))
         ratios, dna = None, [channel.name for channel in channels if channel.dna]
         if len(slide.samples) > 1 and len(dna) > 1:
             # A core that came off whole can be told only by the rest of its slide.
@@ -106,7 +59,7 @@ class Screen:
         def screen(given: tuple) -> tuple:
             _, rows, values, xy = given
             note = scale_warning(values[:: 1 + len(rows) // _LOOK, markers], slide.markers)
-            return *given, note, screen_sample(values, channels, xy, ratios, self._how, each)
+            return *given, note, _screen_sample(values, channels, xy, ratios, self._how, each)
 
         samples = slide.by_sample(reasons, read, read_positions(slide.table))
         for sample, rows, values, xy, note, verdict in across(screen, samples):
@@ -116,9 +69,12 @@ class Screen:
             reasons[rows[is_wanted[rows]]] = 0
             if levelling:
                 found.levellings[sample] = levelling
-            for kind, touched, own in [("spikes", spiked, rows[:0])] * bool(spiked) + suspects:
+            if spiked:
+                found.suspects[sample] = [Suspect("spikes", spiked, 0)]
+            for kind, touched, own in suspects:
                 # What the user has chosen to keep is suspect no more.
-                if len(left := rows[own][~is_wanted[rows[own]]]) or not len(own):
+                left = rows[own][~is_wanted[rows[own]]]
+                if len(left) or not len(own):
                     found.suspects.setdefault(sample, []).append(Suspect(kind, touched, len(left)))
                     is_suspect[left] = True
             is_kept = reasons[rows] == 0
@@ -131,21 +87,62 @@ class Screen:
         self.slide = replace(slide, levellings=found.levellings, reasons=reasons, suspect_rows=rows)
 
 
-def _drawn_over(slide: SlideCells, areas: list[Area]) -> np.ndarray:
-    """For each cell: whether it is in a drawn area, and whether the last such is to be kept."""
-    found, record = np.zeros((2, slide.record.cells), bool), slide.record
+def _screen_sample(
+    values: np.ndarray,
+    channels: list[Channel],
+    xy: np.ndarray | None,
+    ratios: list[float] | None,
+    how: Cleaning,
+    each: Map,
+) -> tuple[np.ndarray, Levelling | None, list[tuple[str, list[str], np.ndarray]]]:
+    """The cells' reasons, the levelling, and each suspect's kind, markers and rows.
+
+    `values` are levelled in place. `ratios` are the slide's `dna_ratios`, if it has other samples.
+    """
+    names, reasons = [channel.name for channel in channels], np.zeros(len(values), np.int8)
+    lost, zeros = lost_cells(values, channels, ratios, each)
+    suspects = [("zeros", [names[c]], np.flatnonzero(is_zero)) for c, is_zero in zeros.items()]
+    levelling = None
+    if xy is not None:
+        xy = np.where(lost[:, None], np.nan, xy)
+        # Every cycle's DNA would count the nuclei many times over.
+        dna = [i for i, channel in enumerate(channels) if channel.dna][:1]
+        judged = [i for i, c in enumerate(channels) if c.marker or is_blank(c) or i in dna]
+        if how.levelling:
+            levelling, uneven = find_levelling(values, channels, judged, xy)
+            if uneven:
+                suspects.append(("gradient", uneven, np.empty(0, int)))
+        if levelling:
+            levelling.apply(names, values, xy)
+        if not how.keep_artefacts:
+            folds = find_folds(values, channels, judged, xy)
+            reasons[folds.sure] = ARTEFACT
+            if len(rows := np.flatnonzero(folds.suspect)):
+                suspects.append(("fold", [c.name for c in channels if c.marker], rows))
+    reasons[lost] = _LOST
+    return reasons, levelling, suspects
+
+
+def _chosen_by_user(slide: SlideCells, areas: list[Area]) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's reason by its sample, regions and drawn areas; and whether an area keeps it."""
+    record, index = slide.record, slide.sample_index()
+    reasons, is_wanted = np.zeros(record.cells, np.int8), np.zeros(record.cells, bool)
+    if "Excluded" in column_names(slide.table):
+        reasons[index_in([IGNORED], read_text(slide.table, "Excluded")) == 0] = _IGNORED
     if areas and (xy := read_positions(slide.table)) is not None:
         from shapely.geometry import shape
 
         from gpu_restore.tma.regions import Region, locate
 
         xy = xy + 0.5 if record.image else xy * (record.pixels_per_unit or 1.0)
-        samples = np.array([*slide.samples, ""], object)[slide.sample_index()]
+        samples = np.array([*slide.samples, ""], object)[index]
         for area in areas:
             is_inside = locate([Region("", shape(area["geometry"]))], *xy.T) == 0
             is_inside &= not area["sample"] or samples == area["sample"]
-            found[:, is_inside] = [[True], [area["kind"] == KEPT]]
-    return found
+            is_wanted[is_inside] = area["kind"] == KEPT
+            reasons[is_inside] = 0 if area["kind"] == KEPT else _IGNORED
+    reasons[index < 0] = _OUTSIDE
+    return reasons, is_wanted
 
 
 def _squeezed(values: np.ndarray, is_kept: np.ndarray, columns: list[int]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Thresholds for a cohort: slides are screened and go through RESTORE, then the user's gates."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, product
 from typing import NamedTuple
@@ -22,17 +22,21 @@ from gpu_restore.restore import (
     representative,
 )
 from gpu_restore.steps.choices import Gating, markers_of
-from gpu_restore.steps.gates import Gates
+from gpu_restore.steps.gates import Gates, Place
 from gpu_restore.steps.screen import Screen
 from gpu_restore.steps.slide_cells import SlideCells, each_slide_table
-from gpu_restore.window import batched_by
 
 COLUMNS = [
     *("sample", "marker", "compartment", "threshold", "status", "partners"),
     *("positive_fraction", "note", "lower", "upper", "uncertain", "background", "doubt"),
     *("automatic", "unit"),
 ]
-_BATCH_VALUES = 5_000_000
+_ABSENT = {
+    "status": "failed",
+    "partners": "",
+    "note": "not in this slide's panel",
+    "uncertain": False,
+}
 _MOST_EARLY = 500e6  # bytes; a larger slide waits, since others' pixels take memory too
 
 
@@ -57,7 +61,7 @@ class Looks(dict[tuple, tuple]):
         if slide.record.task_bytes > _MOST_EARLY:
             return
         limit = cells_per_sample(samples)
-        found = executor.call(_look_at, how, markers, limit, executor, [slide])
+        found = executor.call(_look_at, how, markers, limit, executor, slide)
         self[slide.record.name, limit, *markers] = found
 
 
@@ -72,20 +76,15 @@ def gate_cohort(
     markers = markers_of(slide.record.channels for slide in slides)
     limit = cells_per_sample(sum(len(slide.samples) for slide in slides))
     look = partial(_look_at, how, markers, limit, executor)
-    # Small slides share a launch of the solver, as long as every worker gets a batch.
-    sizes = [slide.record.cells * len(slide.markers) for slide in slides]
-    most = min(_BATCH_VALUES, sum(sizes) / executor.workers)
-    batches = [[slide] for slide in slides] if early else list(batched_by(slides, sizes, most))
-    ready = [early and early.get((own[0].record.name, limit, *markers)) for own in batches]
-    waiting = [own for own, done in zip(batches, ready, strict=True) if not done]
+    ready = [early and early.get((slide.record.name, limit, *markers)) for slide in slides]
+    waiting = [slide for slide, done in zip(slides, ready, strict=True) if not done]
     rest = iter(each_slide_table(look, waiting, slides, executor, advance))
-    found = [done or next(rest) for done in ready]
-    slides, screenings, subsamples, estimates = (
-        [x for own in found for x in own[i]] for i in range(4)
-    )
+    screens, picked, estimated = zip(*(done or next(rest) for done in ready), strict=True)
+    slides, screenings = [s.slide for s in screens], [s.found for s in screens]
+    subsamples, estimates = list(chain(*picked)), list(chain(*estimated))
     if how.scope == "local":
         columns = ([markers.index(marker) for marker in each.markers] for each in estimates)
-        own = (values[:, picked] for values, picked in zip(subsamples, columns, strict=True))
+        own = (values[:, some] for values, some in zip(subsamples, columns, strict=True))
         thresholds, *others = _conclude(estimates, own, how)
     else:  # one threshold for each marker, from cells of all samples together
         pooled = Sample("all", markers, np.concatenate([np.empty((0, len(markers))), *subsamples]))
@@ -93,31 +92,29 @@ def gate_cohort(
         rows = [(sample, m) for slide in slides for sample in slide.samples for m in slide.markers]
         wanted = pd.DataFrame(rows, columns=["sample", "marker"])
         thresholds, *others = (wanted.merge(t.drop(columns="sample"), on="marker") for t in tables)
-    thresholds = _complete(_with_suspects(thresholds, screenings), slides, markers, how.gates)
+    thresholds = _complete(thresholds, screens, markers, how.gates)
     return Gated(slides, screenings, subsamples, thresholds, *others)
 
 
 def _look_at(
-    how: Gating, markers: list[str], limit: int, executor: Executor, batch: list[SlideCells]
-) -> tuple[list, ...]:
-    """From one read of each slide: itself screened, its screening, subsamples and estimates."""
-    screens = [Screen(s, how.cleaning, executor.map_for(s.record.cells)) for s in batch]
-    across = executor.map_across(
-        sum(s.record.cells for s in batch), sum(len(s.samples) for s in batch)
-    )
+    how: Gating, markers: list[str], limit: int, executor: Executor, slide: SlideCells
+) -> tuple[Screen, list[np.ndarray], list[Estimates]]:
+    """Screen a slide, and take its samples' subsamples and estimates from the same read."""
+    screen, each = Screen(slide, how.cleaning), executor.map_for(slide.record.cells)
+    across = executor.map_across(slide.record.cells, len(slide.samples))
     subsamples = []
 
     def samples() -> Iterator[Sample]:
-        for screen in screens:
-            for sample in screen.usable(across):
-                values = screen.slide.in_columns(markers, sample.values)
-                subsamples.append(values[representative(values, limit)])
-                if how.scope == "local":
-                    yield sample
+        for sample in screen.usable(each, across):
+            values = slide.in_columns(markers, sample.values)
+            subsamples.append(values[representative(values, limit)])
+            if how.scope == "local":
+                yield sample
 
+    # Samples that take turns share a launch of the solver; those side by side have one each.
     groups = [samples()] if across is map else ([sample] for sample in samples())
     estimates = [*chain(*across(lambda own: _estimate(own, how, executor), groups))]
-    return [s.slide for s in screens], [s.found for s in screens], subsamples, estimates
+    return screen, subsamples, estimates
 
 
 def _estimate(samples: Iterable[Sample], how: Gating, executor: Executor) -> list[Estimates]:
@@ -132,43 +129,37 @@ def _conclude(
     return [*conclude(estimates, subsamples, how.settings), controls]
 
 
-def _with_suspects(table: pd.DataFrame, screenings: list[Screening]) -> pd.DataFrame:
-    """A threshold is uncertain if something suspect was kept among its cells."""
-    notes: dict[tuple[str, str], list[str]] = {}
-    for sample, suspects in (each for found in screenings for each in found.suspects.items()):
-        for suspect in suspects:
-            for marker in suspect.markers:
-                notes.setdefault((sample, marker), []).append(suspect.note)
-    places = zip(table["sample"], table["marker"], strict=True)
-    touched = pd.Series([notes.get(at) for at in places], table.index, object)
-    touched = touched[touched.notna() & table["threshold"].notna()]
-    for row, own in touched.items():
-        table.loc[row, "note"] = "; ".join(filter(None, [*own, table.loc[row, "note"]]))
-    table.loc[touched.index, "doubt"] = table["doubt"][touched.index].clip(UNCERTAIN)
-    table.loc[touched.index, "uncertain"] = True
-    return table
-
-
 def _complete(
-    found: pd.DataFrame, slides: list[SlideCells], markers: list[str], gates: Gates
+    found: pd.DataFrame, screens: Sequence[Screen], markers: list[str], gates: Gates
 ) -> pd.DataFrame:
     """A row for every sample and marker of the cohort, with its compartment and any gate."""
-    found = found.assign(automatic=found["threshold"])
-    found = gates.applied(found) if gates.rows else found
-    rows = {(row["sample"], row["marker"]): row for row in found.to_dict("records")}
-    absent = {
-        "status": "failed",
-        "partners": "",
-        "note": "not in this slide's panel",
-        "uncertain": False,
-    }
+    records = found.assign(automatic=found["threshold"]).to_dict("records")
+    rows = {(row["sample"], row["marker"]): row for row in records}
+    for screen in screens:
+        _doubt_suspects(rows, screen.found)
+    gates.apply(rows)
     completed = []
-    for slide in slides:
+    for slide in (screen.slide for screen in screens):
         for sample, marker in product(slide.samples, markers):
-            row = {**rows.get((sample, marker), absent), "sample": sample, "marker": marker}
+            row = {**rows.get((sample, marker), _ABSENT), "sample": sample, "marker": marker}
             row["compartment"] = slide.compartments.get(marker, "")
             levelling = row["compartment"] and slide.levellings.get(sample)
             if levelling and (done := levelling.described(marker)):
                 row["note"] = "; ".join(filter(None, [row["note"], f"levelled for {done}"]))
             completed.append(row)
-    return pd.DataFrame(completed, columns=COLUMNS).astype({"threshold": float})
+    table = pd.DataFrame(completed, columns=COLUMNS).astype({"threshold": float})
+    # A gate where nothing could be estimated has the marker's usual ratio to its background.
+    backgrounds = table["background"].astype(float)
+    usual = (backgrounds / table["threshold"]).groupby(table["marker"]).transform("median")
+    return table.assign(background=backgrounds.fillna(table["threshold"] * usual.fillna(1)))
+
+
+def _doubt_suspects(rows: dict[Place, dict], screening: Screening) -> None:
+    """A threshold is uncertain if something suspect was kept among its cells."""
+    for sample, suspects in screening.suspects.items():
+        for suspect in reversed(suspects):  # each note goes before the others
+            for marker in suspect.markers:
+                row = rows.get((sample, marker))
+                if row and not np.isnan(row["threshold"]):
+                    note = "; ".join(filter(None, [suspect.note, row["note"]]))
+                    row.update(note=note, doubt=max(row["doubt"], UNCERTAIN), uncertain=True)

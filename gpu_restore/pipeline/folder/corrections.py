@@ -238,7 +238,10 @@ def _read(out: Path, notes: list[str]) -> tuple[Json, GateBook]:
     kept, newer = (kept, []) if kept else earlier_corrections(out, info, notes)
     if not (out / GATES).exists():
         return _nothing() | kept, GateBook.of(info.get("normalization", {}).get("gates", ()))
-    return _nothing() | kept, GateBook.of([*GateBook.read(out / GATES).values(), *newer])
+    from gpu_restore.io.sheets.user_sheets import read_gates
+
+    saved = read_gates(out / GATES, None).itertuples(index=False)
+    return _nothing() | kept, GateBook.of([*saved, *newer])
 
 
 def _last_given(files: Mapping[str, Any], source: str, content: Any) -> Any:
