@@ -24,20 +24,16 @@ from gpu_restore.host import wait_for
 from gpu_restore.inputs.images import Slide
 from gpu_restore.inputs.options import Segmenting
 from gpu_restore.inputs.segmenter import load_segmenter
-from gpu_restore.inputs.types import Segmenter
 from gpu_restore.io.atomic import remove
 from gpu_restore.io.images.despiked import for_segmenting
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.images.zarr_writer import ImageWriter, create_image
-from gpu_restore.steps.tiling import Tiling, fitted_tile, make_tiling
+from gpu_restore.steps.tiling import Tiling, make_tiling, tile_for
 from gpu_restore.steps.workspace import InMemory, Workspace
 from gpu_restore.window import Window, tiles
 
-
-class Labelled(NamedTuple):
-    windows: list[tuple[Window, list[Window]]]  # those with cells, and the parts of tiles in each
-    cells: int
+WindowParts = tuple[Window, list[Window]]  # a window with cells, and the parts of tiles in it
 
 
 class _TileParts(NamedTuple):
@@ -50,21 +46,18 @@ class LabelPass:
     """What every task of one slide's labelling needs."""
 
     image: Image
-    channels: int | list[int]  # as in NumPy, a number reads a plane and a list a stack
+    channels: list[int]  # the nuclear one, or the user's `segmenter_channels`
     recipe: Recipe
     tiling: Tiling
     workspace: Workspace
     backend: Backend
 
-    def run(self, how: Segmenting, executor: Executor, advance: Advance) -> Labelled:
+    def run(self, how: Segmenting, executor: Executor, advance: Advance) -> list[WindowParts]:
         if how.segmenter is None:
             found = executor.distribute(self._segment_tile, self.tiling.tiles(), advance)
         else:
-            is_pair = how.segmenter_finds == "both"
             blocks = list(tiles(self.image.shape, custom.block_shape(self.recipe)))
-            executor.distribute(
-                partial(self._segment_block, how.segmenter, is_pair), blocks, advance
-            )
+            executor.distribute(partial(self._segment_block, how), blocks, advance)
             found = executor.distribute(self._join_blocks, self.tiling.tiles())
         by_window = defaultdict(list)
         for window, part in (pair for tile in found for pair in tile.parts):
@@ -72,18 +65,19 @@ class LabelPass:
         seeds = np.sort(np.concatenate([tile.seeds for tile in found]))
         seeds = seeds[np.diff(seeds, prepend=-1) != 0]  # `np.unique` takes fifty times as long
         self.workspace.save(("seeds",), seeds)
-        return Labelled(sorted(by_window.items()), len(seeds))
+        return sorted(by_window.items())
 
     def _segment_tile(self, tile: Window) -> _TileParts:
         window = tile.grow(self.recipe.halo, self.image.shape)
-        pixels = self.image.plane_for(self.backend, self._channel_list[0], window)
+        pixels = self.image.plane_for(self.backend, self.channels[0], window)
         return self._save(tile, segment_tile(pixels, window, tile, self.recipe, self.backend))
 
-    def _segment_block(self, segmenter: Segmenter | str, is_pair: bool, block: Window) -> None:
+    def _segment_block(self, how: Segmenting, block: Window) -> None:
+        assert how.segmenter is not None
         window = block.grow(custom.overlap(self.recipe), self.image.shape)
-        stack = self.image.read(self._channel_list, window)
-        pixels = stack[0] if isinstance(self.channels, int) else stack
-        model = load_segmenter(segmenter)
+        stack = self.image.read(self.channels, window)
+        pixels = stack[0] if how.segmenter_channels is None else stack
+        model, is_pair = load_segmenter(how.segmenter), how.segmenter_finds == "both"
         offers = custom.find_nuclei(model, pixels, window, block, self.recipe, is_pair)
         self.workspace.save_codes(("offers", *block), offers.codes)
         self.workspace.save(("offered", *block), offers.objects)
@@ -96,10 +90,6 @@ class LabelPass:
             offers.append(custom.Offers(window, codes, self.workspace.load(("offered", *block))))
         cells = custom.join_tile(offers, tile.grow(overlap, shape), tile, self.recipe, self.backend)
         return self._save(tile, cells)
-
-    @property
-    def _channel_list(self) -> list[int]:
-        return [self.channels] if isinstance(self.channels, int) else self.channels
 
     def _save(self, tile: Window, cells: TileCells) -> _TileParts:
         """Cut a tile's codes to the windows of the measuring pass."""
@@ -123,7 +113,7 @@ class LabelPass:
 
 def survey_slide(
     slide: Slide, plane: tuple[Image, int], how: Segmenting, executor: Executor
-) -> tuple[Image, int | list[int], Recipe]:
+) -> tuple[Image, list[int], Recipe]:
     """The first three fields of a `LabelPass`. `plane` is an image and its nuclear channel."""
     stain, channel = for_segmenting(*plane), plane[1]
 
@@ -133,23 +123,21 @@ def survey_slide(
     sizes = how.nucleus_diameter, how.expand if how.segmenter_finds == "nuclei" else 0
     recipe = survey(read, stain.shape, executor.backend, *sizes, stain.pixel_size, executor.map)
     own = slide.segmenter_channels
-    return (slide.image, own, recipe) if own else (stain, channel, recipe)
+    return (slide.image, own, recipe) if own else (stain, [channel], recipe)
 
 
 def label_images(slide: Slide, how: Segmenting, executor: Executor) -> tuple[Array, Array, Recipe]:
     """Of cells and of nuclei, whole and in memory: on the GPU if the slide is there."""
     image, backend = slide.image, executor.backend
     surveyed = executor.call(survey_slide, slide, (image, slide.nuclear), how, executor)
-    tile = how.tile or executor.call(
-        fitted_tile, backend, image.shape, executor.workers, surveyed[2].halo
-    )
+    tile = tile_for(how.tile, image.shape, surveyed[2].halo, executor)
     workspace = InMemory(backend if image.on_gpu else get_backend("numpy"))
     labelling = LabelPass(*surveyed, make_tiling(image.shape, (1, 1), tile), workspace, backend)
-    windows = labelling.run(how, executor, ignore).windows
+    windows = labelling.run(how, executor, ignore)
     cells, nuclei = (workspace.backend.device.xp.zeros(image.shape, np.uint32) for _ in range(2))
     wait_for(cells)  # they were cleared on the caller's stream, and tasks have their own
 
-    def paint(place: tuple[Window, list[Window]]) -> None:
+    def paint(place: WindowParts) -> None:
         found = workspace.backend.labels.final_labels(*load_window(workspace, *place))
         cells[place[0].slices], nuclei[place[0].slices] = found
 

@@ -12,8 +12,8 @@ from gpu_restore.io.images.mask import Mask
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.names import counted
 from gpu_restore.qc.hot_pixels import HotPixels
-from gpu_restore.steps.matching import MatchPass, NumberedLikeCells
-from gpu_restore.steps.measure import MeasurePass, Nuclei
+from gpu_restore.steps.matching import MatchPass, Nuclei, NumberedLikeCells
+from gpu_restore.steps.measure import MeasurePass
 from gpu_restore.steps.notes import absence_notes, matching_notes, scatter_notes
 from gpu_restore.steps.tiling import make_tiling
 from gpu_restore.steps.workspace import InMemory
@@ -38,10 +38,10 @@ def measure_masks(
             matching = by_overlap.run(windows, executor, ignore)
     hot = HotPixels() if keep_artefacts else executor.call(find_hot_limits, image, channels)
     measuring = MeasurePass(image, None, workspace, executor.backend, hot, bool(nuclei))
-    rows, _, absent, hot = measuring.run_on_mask(mask, nuclei, windows, executor, ignore)
-    batches = rows.batches([channel.name for channel in channels], executor.map)
-    table, notes = pa.concat_tables(map(pa.table, batches)), absence_notes(channels, absent)
-    if hot.count:
-        notes.append(f"Replaced {counted(hot.count, 'hot pixel')}; --keep-artefacts keeps them.")
-    notes += scatter_notes(rows.scattered_ids(mask))
+    found = measuring.run_on_mask(mask, nuclei, windows, executor, ignore)
+    table = pa.concat_tables(map(pa.table, found.batches(channels, executor.map)))
+    notes = absence_notes(channels, found.absent)
+    if count := found.hot_pixels.count:
+        notes.append(f"Replaced {counted(count, 'hot pixel')}; --keep-artefacts keeps them.")
+    notes += scatter_notes(found.scattered_ids(mask))
     return table, notes + (matching_notes(matching, len(table)) if matching else [])

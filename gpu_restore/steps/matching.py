@@ -91,3 +91,6 @@ class NumberedLikeCells:
 
     def _read(self, mask: Image, window: Window) -> Array:
         return self.backend.device.to_device(mask.plane_for(self.backend, 0, window))
+
+
+Nuclei = MatchPass | NumberedLikeCells  # a user's nuclei, for the cells of a mask

@@ -7,7 +7,7 @@ has sums in several windows, which add.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,20 +23,15 @@ from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.mask import Mask
 from gpu_restore.io.images.zarr_writer import LabelWriter
 from gpu_restore.io.tables.cell_files import Batch, numbers
+from gpu_restore.markers.channel import Channel
 from gpu_restore.qc.hot_pixels import HotPixels
-from gpu_restore.steps.label import Labelled, load_window
+from gpu_restore.steps.label import WindowParts, load_window
+from gpu_restore.steps.matching import Nuclei
 from gpu_restore.steps.tiling import IdRange, id_ranges
 from gpu_restore.steps.workspace import Workspace
 from gpu_restore.window import Window, tiles
 
 _SOME_HOT = 300  # places that are enough to show where hot pixels lie
-
-
-class Nuclei(Protocol):
-    """A user's nuclei, for the cells of a mask."""
-
-    def mark(self, window: Window, codes: Array, ids: np.ndarray) -> Array:
-        """The codes of a window's cells, with the last bit set in their nuclei."""
 
 
 class Measured(NamedTuple):
@@ -49,17 +44,20 @@ class Measured(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rows:
-    """A slide's cell table, not yet added up from the windows' sums."""
+class Measurement:
+    """What the pass found. The cell table is not yet added up from the windows' sums."""
 
     workspace: Workspace
     has_nuclei: bool
     id_type: type
     ranges: list[IdRange]
+    cells: dict[Window, int]  # in each window that has any
+    absent: list[int]  # the channels with absent chunks under cells
+    hot_pixels: HotPixels
 
-    def batches(self, names: Sequence[str], ahead: Map = map) -> Iterable[Batch]:
-        """One for each range of ids. Without the channels' `names`: only positions and shapes."""
-        return ahead(partial(self._add_up, names), self.ranges)
+    def batches(self, channels: Sequence[Channel], ahead: Map = map) -> Iterable[Batch]:
+        """The table, by ranges of ids. Without `channels` it has only positions and shapes."""
+        return ahead(partial(self._add_up, [channel.name for channel in channels]), self.ranges)
 
     def _add_up(self, names: Sequence[str], ids_in: IdRange) -> Batch:
         ids, parts = [], []
@@ -76,13 +74,6 @@ class Rows:
         return count_scattered(self.batches([]), mask.image.dtype, mask.source)
 
 
-class Measurement(NamedTuple):
-    rows: Rows
-    cells: dict[Window, int]  # in each window that has any
-    absent: list[int]  # the channels with absent chunks under cells
-    hot_pixels: HotPixels
-
-
 @dataclass(frozen=True)
 class MeasurePass:
     """What every task of one slide's measuring needs."""
@@ -95,10 +86,10 @@ class MeasurePass:
     has_nuclei: bool
 
     def run_on_labels(
-        self, labelled: Labelled, executor: Executor, advance: Advance
+        self, places: list[WindowParts], executor: Executor, advance: Advance
     ) -> Measurement:
-        found = executor.distribute(self._measure_labelled, labelled.windows, advance)
-        return self._joined([window for window, _ in labelled.windows], found)
+        found = executor.distribute(self._measure_labelled, places, advance)
+        return self._joined([window for window, _ in places], found)
 
     def run_on_mask(
         self,
@@ -118,18 +109,23 @@ class MeasurePass:
         places = np.concatenate([np.empty((0, 2), int), *(each.some_hot for each in own.values())])
         count = sum(each.hot_pixels for each in own.values())
         return Measurement(
-            Rows(self.workspace, self.has_nuclei, id_type, id_ranges(ids)),
+            self.workspace,
+            self.has_nuclei,
+            id_type,
+            id_ranges(ids),
             {window: len(each) for window, each in ids.items()},
             sorted({channel for each in own.values() for channel in each.absent}),
             replace(self.hot, count=count, places=places[:: 1 + len(places) // _SOME_HOT].tolist()),
         )
 
-    def _measure_labelled(self, place: tuple[Window, list[Window]]) -> Measured:
+    def _measure_labelled(self, place: WindowParts) -> Measured:
         window, (codes, ids) = place[0], load_window(self.workspace, *place)
         codes = self.backend.device.to_device(codes)
         if self.writer:
             cells, nuclei = self.backend.labels.final_labels(codes, ids)
-            self._write(window, cells=cells, nuclei=nuclei)
+            self.writer.write("cells", window, cells)
+            if self.has_nuclei:
+                self.writer.write("nuclei", window, nuclei)
         return self._measure(window, codes, ids)
 
     def _measure_masked(
@@ -140,17 +136,14 @@ class MeasurePass:
             return None
         holder = self.backend if is_cupy(cells) else get_backend("numpy")
         codes, ids = holder.labels.compact(cells)
-        self._write(window, cells=cells)
         if nuclei:
             codes = nuclei.mark(window, codes, ids)
-            if self.writer:
-                self._write(window, nuclei=on_host(cells) * (on_host(codes) & 1).astype(bool))
+        if self.writer:
+            self.writer.write("cells", window, cells)
+            if nuclei:
+                is_nucleus = (on_host(codes) & 1).astype(bool)
+                self.writer.write("nuclei", window, on_host(cells) * is_nucleus)
         return self._measure(window, codes, ids)
-
-    def _write(self, window: Window, **labels: Array) -> None:
-        for kind, image in labels.items():
-            if self.writer and kind in self.writer.kinds:
-                self.writer.write(kind, window, image)
 
     def _measure(self, window: Window, codes: Array, ids: np.ndarray) -> Measured:
         seen = [np.empty((0, 2), np.intp)]

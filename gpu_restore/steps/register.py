@@ -11,6 +11,7 @@ from gpu_restore.io.images.image import Image
 from gpu_restore.io.results.records import Shift
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.channel_names import parse
+from gpu_restore.steps.measure import Measurement
 from gpu_restore.steps.workspace import Workspace
 from gpu_restore.window import Window
 
@@ -19,21 +20,17 @@ _NOTICED = 1.5  # pixels; good registration stays under one
 
 
 def find_shifts(
-    image: Image,
-    channels: Sequence[Channel],
-    cells: dict[Window, int],
-    workspace: Workspace,
-    executor: Executor,
+    image: Image, channels: Sequence[Channel], measured: Measurement, executor: Executor
 ) -> list[Shift]:
-    """Where a later DNA channel is shifted from the first, in some windows with many `cells`."""
+    """Where a later DNA channel is shifted from the first, in some windows with many cells."""
     dna = [i for i, c in enumerate(channels) if c.dna and not parse(c.name).is_metal]
-    if len(dna) < 2 or min(image.shape) < 32 or not cells:
+    if len(dna) < 2 or min(image.shape) < 32 or not measured.cells:
         return []
-    most = max(cells.values())
-    rich = [window for window, count in cells.items() if 2 * count >= most]
+    most = max(measured.cells.values())
+    rich = [window for window, count in measured.cells.items() if 2 * count >= most]
     picked = np.unique(np.linspace(0, len(rich) - 1, _MOST_PLACES).round().astype(int))
     by_place = executor.distribute(
-        partial(_shifts_in, image, dna, workspace), [rich[i] for i in picked]
+        partial(_shifts_in, image, dna, measured.workspace), [rich[i] for i in picked]
     )
     return [shift for found in by_place for shift in found]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpu_restore.backends import Backend
+from gpu_restore.executor.executor import Executor
 from gpu_restore.limits import TILES
 from gpu_restore.window import Window, tiles
 
@@ -46,6 +47,11 @@ def make_tiling(shape: Shape, chunks: Shape, tile: int, for_gpu: bool = False) -
         width *= max(1, min(tile, shape[1]) // width)
         height *= max(1, tile * tile // (width * height))
     return Tiling(shape, tile, (height, width), (label_height, label_width))
+
+
+def tile_for(given: int | None, shape: Shape, halo: int, executor: Executor) -> int:
+    """The user's, or else one that is fitted to the workers' memory."""
+    return int(given or executor.call(fitted_tile, executor.backend, shape, executor.workers, halo))
 
 
 def fitted_tile(backend: Backend, shape: Shape, workers: int, halo: int) -> int:

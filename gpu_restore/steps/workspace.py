@@ -1,9 +1,12 @@
-"""Where a task leaves arrays for a later one, so that they never pass through the scheduler."""
+"""Where a task leaves arrays for a later one, so that they never pass through the scheduler.
+
+An array's name is a tuple of words and numbers, such as `("sums", *window)`. Codes come back as
+arrays of the workspace's `backend`.
+"""
 
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,23 +16,6 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.executor.executor import Executor
 
 _CODES_IN_MEMORY = 64 << 20  # bytes of one slide's, on the CPU
-
-
-class Workspace(Protocol):
-    """A name is a tuple of words and numbers, such as `("sums", *window)`."""
-
-    @property
-    def backend(self) -> Backend:
-        """Whose arrays the codes are."""
-
-    def save(self, name: tuple, array: np.ndarray) -> None: ...
-
-    def load(self, name: tuple) -> np.ndarray:
-        """Read-only. It may hold a file open, so copy a part that is to be kept."""
-
-    def save_codes(self, name: tuple, codes: Array) -> None: ...
-
-    def load_codes(self, name: tuple, shape: tuple[int, int]) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -44,6 +30,7 @@ class OnDisk:
         np.save(self._path(name), array)
 
     def load(self, name: tuple) -> np.ndarray:
+        """Read-only. It holds a file open, so copy a part that is to be kept."""
         return np.load(self._path(name), mmap_mode="r")
 
     def save_codes(self, name: tuple, codes: np.ndarray) -> None:
@@ -75,6 +62,9 @@ class InMemory:
 
     def load_codes(self, name: tuple, shape: tuple[int, int]) -> Array:
         return self.load(name)
+
+
+Workspace = OnDisk | InMemory
 
 
 def workspace_for(shape: tuple[int, int], executor: Executor, folder: Path) -> Workspace:

@@ -36,9 +36,9 @@ from gpu_restore.pipeline.quantify.resume import (
 from gpu_restore.qc.hot_pixels import HotPixels
 from gpu_restore.steps.label import LabelPass, nuclear_plane, survey_slide
 from gpu_restore.steps.matching import MatchPass
-from gpu_restore.steps.measure import Measurement, MeasurePass, Rows
+from gpu_restore.steps.measure import Measurement, MeasurePass
 from gpu_restore.steps.register import find_shifts
-from gpu_restore.steps.tiling import fitted_tile, make_tiling
+from gpu_restore.steps.tiling import make_tiling, tile_for
 from gpu_restore.steps.workspace import workspace_for
 from gpu_restore.window import Window
 
@@ -134,17 +134,14 @@ def _measure(
     """From pixels to the slide's label images and table in `work`."""
     timings: dict[str, float] = {}
     image, path = slide.image, slide_path(work, "labels", slide.name)
-    kinds, halo = ["cells", "nuclei"], 0
-    if not (slide.nuclear_mask if slide.mask else how.segmenter_finds != "cells"):
-        kinds = ["cells"]
+    has_nuclei = bool(slide.nuclear_mask) if slide.mask else how.segmenter_finds != "cells"
+    kinds, halo = ["cells", "nuclei"] if has_nuclei else ["cells"], 0
     if not slide.mask:
         with timed(timings, "survey"):
             plane = nuclear_plane(image, slide.nuclear, work, executor)
-            surveyed = executor.call(survey_slide, slide, plane, how, executor)
-        described = replace(
-            described, segmentation={"nuclear": slide.nuclear, **asdict(surveyed[2])}
-        )
-        halo = surveyed[2].halo
+            stain, stains, recipe = executor.call(survey_slide, slide, plane, how, executor)
+        described = replace(described, segmentation={"nuclear": slide.nuclear, **asdict(recipe)})
+        halo = recipe.halo
     hot = HotPixels()
     if not slide.keep_artefacts:
         hot = executor.call(find_hot_limits, image, slide.channels)
@@ -156,20 +153,20 @@ def _measure(
         tiling = make_tiling(image.shape, image.chunks[1:], tile, executor.backend.name == "cuda")
         windows, workspace = tiling.windows(), workspace_for(image.shape, executor, work)
 
-        def measuring(largest_id: int) -> MeasurePass:
+        def measuring(largest_id: int = 0) -> MeasurePass:
             remove(path)  # of a try with a larger tile
             dtype = np.uint32 if largest_id < 2**32 else np.uint64
             writer = create_labels(
                 path, image.shape, dtype, tiling.label_chunks, kinds, image.pixel_size
             )
-            return MeasurePass(image, writer, workspace, executor.backend, hot, len(kinds) > 1)
+            return MeasurePass(image, writer, workspace, executor.backend, hot, has_nuclei)
 
         if not (mask := slide.mask):
             with timed(timings, "label"):
-                labelling = LabelPass(*surveyed, tiling, workspace, executor.backend)
-                labelled = labelling.run(how, executor, half)
+                labelling = LabelPass(stain, stains, recipe, tiling, workspace, executor.backend)
+                places = labelling.run(how, executor, half)
             with timed(timings, "measure"):
-                return measuring(labelled.cells).run_on_labels(labelled, executor, half), None
+                return measuring().run_on_labels(places, executor, half), None
         nuclei, matching, largest = None, None, 0
         if slide.nuclear_mask:
             with timed(timings, "match"):
@@ -181,10 +178,8 @@ def _measure(
             step = half if nuclei else advance
             return measuring(largest).run_on_mask(mask, nuclei, windows, executor, step), matching
 
-    tile = how.tile or executor.call(
-        fitted_tile, executor.backend, image.shape, executor.workers, halo
-    )
-    ((rows, cells, absent, hot), matching), tile = shrinking_tile(with_tile, int(tile))
+    first_tile = tile_for(how.tile, image.shape, halo, executor)
+    (found, matching), tile = shrinking_tile(with_tile, first_tile)
     described = replace(
         described,
         labels=kinds,
@@ -192,20 +187,15 @@ def _measure(
         tile=tile,
         timings=timings,
         matching=matching,
-        absent_channels=absent,
-        hot_pixels=hot,
-        shifts=find_shifts(image, slide.channels, cells, rows.workspace, executor),
-        scattered_ids=executor.call(rows.scattered_ids, slide.mask) if slide.mask else 0,
+        absent_channels=found.absent,
+        hot_pixels=found.hot_pixels,
+        shifts=find_shifts(image, slide.channels, found, executor),
+        scattered_ids=executor.call(found.scattered_ids, slide.mask) if slide.mask else 0,
     )
     slide.require_unchanged()
     with timed(timings, "table"):
-        return executor.call(
-            _write_table, partial(_new_rows, rows, executor), slide, work
-        ), described
-
-
-def _new_rows(rows: Rows, executor: Executor, channels: Sequence[Channel]) -> Iterable[Batch]:
-    return rows.batches([channel.name for channel in channels], executor.ahead)
+        rows = partial(found.batches, ahead=executor.ahead)
+        return executor.call(_write_table, rows, slide, work), described
 
 
 def _write_table(
