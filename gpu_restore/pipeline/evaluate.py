@@ -1,7 +1,7 @@
 """Agreement between replicate sections, with and without normalization, a slide at a time."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -23,6 +23,7 @@ from gpu_restore.io.sheets.user_sheets import read_replicates
 from gpu_restore.markers.names import lookup, matches, some
 from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.phenotype.clusters import Model, assign_clusters, fit_clusters
+from gpu_restore.phenotype.evidence import OverNucleus
 from gpu_restore.pipeline.report.write import write_report
 from gpu_restore.restore import Sample, Settings, find_thresholds, representative
 from gpu_restore.steps.slide_cells import SlideCells
@@ -80,18 +81,14 @@ def _samples(results: ResultsFolder, replicates: SheetSource) -> pd.DataFrame:
 
 
 def _tables(results: ResultsFolder, samples: pd.DataFrame, executor: Executor) -> Tables:
-    own = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
-    own = own.reindex(index=samples["sample"], columns=results.markers)
     limit = max(_FEWEST_POOLED, _POOLED // len(samples))
-    picked = {row: cells[representative(cells, limit)] for row, cells in _cells(results, samples)}
+    picked = {row: own[representative(own, limit)] for row, own, *_ in _cells(results, samples)}
     subsamples = [picked[row] for row in samples.index]
 
-    thresholds = {
-        "with": own.to_numpy(),
-        "without": _pooled(results, samples, subsamples, executor),
-    }
+    own = _by_sample(results, samples, "threshold")
+    thresholds = {"with": own, "without": _pooled(results, samples, subsamples, executor)}
     # One scale for all samples corrects nothing, but weighs the markers as normalization does.
-    scales = {"with": own.to_numpy(), "without": np.tile(own.median(), (len(own), 1))}
+    scales = {"with": own, "without": np.tile(pd.DataFrame(own).median(), (len(own), 1))}
     limit = max(_FEWEST_CLUSTERED, _CLUSTERED // len(samples))
     subsamples = [cells[representative(cells, limit)] for cells in subsamples]
     parts = []
@@ -100,8 +97,6 @@ def _tables(results: ResultsFolder, samples: pd.DataFrame, executor: Executor) -
         fit = partial(fit_clusters, scaled, backend=executor.backend)
         models = executor.map(fit, measures.CLUSTER_COUNTS)
         tables = _compare(results, samples, thresholds[normalization], scale, models)
-        types = _type_sizes(results, samples, thresholds[normalization])
-        tables["type_correlation"] = measures.sample_correlations(types, samples)
         for table in tables.values():
             table.insert(0, "normalization", normalization)
         parts.append(tables)
@@ -109,37 +104,23 @@ def _tables(results: ResultsFolder, samples: pd.DataFrame, executor: Executor) -
     return {"summary": measures.summarize(joined), **joined}
 
 
-def _cells(results: ResultsFolder, samples: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
-    """Each row of `samples`, with the intensities of its usable cells."""
-    for slide, listed in samples.groupby("slide", sort=False):
-        labels = results.normalized(slide, ["Sample", "Excluded"])
-        usable = labels["Sample"].where(labels["Excluded"] == "")
-        rows = usable.groupby(usable, observed=True).indices
-        values = results.judged(slide, np.arange(len(labels)))
-        for row, name in listed["sample"].items():
-            yield row, values[rows.get(name, [])]
+def _by_sample(results: ResultsFolder, samples: pd.DataFrame, column: str) -> np.ndarray:
+    """A column of the thresholds, as `samples` by markers."""
+    wide = results.thresholds.pivot(index="sample", columns="marker", values=column)
+    return wide.reindex(index=samples["sample"], columns=results.markers).to_numpy(float)
 
 
-def _type_sizes(
-    results: ResultsFolder, samples: pd.DataFrame, thresholds: np.ndarray
-) -> pd.DataFrame:
-    """Each sample's cells of each type, by the run's rules and with those thresholds."""
-    naming, markers = Naming(results.cell_type_rules), results.markers
-    found = results.thresholds.set_index(["sample", "marker"])[["background", "doubt"]]
-    sizes = np.zeros((len(samples), len(naming.names)))
-    for slide, listed in samples.groupby("slide", sort=False):
-        called, stored = Called.read(results, str(slide)), SlideCells.stored(results, str(slide))
-        usable = called.usable()
-        for row, name in zip(listed.index, listed["sample"], strict=True):
-            rows, levels = usable[name], found.loc[name].reindex(markers).to_numpy(float).T
-            values = results.judged(str(slide), rows) / thresholds[row]
-            xy = None if called.xy is None else called.xy[rows]
-            around = xy, stored.over_nucleus(naming.markers, name, rows, xy)
-            codes = naming.name(
-                markers, values, thresholds[row], levels[0], levels[1], *around
-            ).codes
-            sizes[row] = np.bincount(codes, minlength=len(naming.names))
-    return pd.DataFrame(sizes[:, sizes.any(axis=0)])
+def _cells(
+    results: ResultsFolder, samples: pd.DataFrame, over_nucleus: Sequence[str] = ()
+) -> Iterator[tuple[int, np.ndarray, np.ndarray | None, OverNucleus]]:
+    """Each row of `samples`: its usable cells' values, positions, and those means over nuclei."""
+    row_of = {name: row for row, name in samples["sample"].items()}
+    for slide in samples["slide"].unique():
+        called, stored = Called.read(results, slide), SlideCells.stored(results, slide)
+        is_excluded, read = called.excluded.codes >= 0, partial(results.judged, slide)
+        for name, rows, values, xy in stored.by_sample(is_excluded, read, called.xy):
+            if name in row_of:
+                yield row_of[name], values, xy, stored.over_nucleus(over_nucleus, name, rows, xy)
 
 
 def _pooled(
@@ -172,21 +153,28 @@ def _compare(
     scales: np.ndarray,
     models: list[Model],
 ) -> Tables:
-    """Count every sample's positive cells and clusters, and compare them within each group."""
+    """Count every sample's positive cells, clusters and types, and compare them in each group."""
+    naming, markers = Naming(results.cell_type_rules), results.markers
+    backgrounds, doubts = (_by_sample(results, samples, name) for name in ("background", "doubt"))
     known, positive = np.zeros((2, *thresholds.shape), np.int64)
     sizes = [np.zeros((len(samples), len(model.centres))) for model in models]
-    for row, cells in _cells(results, samples):
+    types = np.zeros((len(samples), len(naming.names)))
+    for row, cells, xy, inner in _cells(results, samples, naming.markers):
         normalized = cells / thresholds[row]
         known[row] = np.isfinite(normalized).sum(axis=0)
         positive[row] = is_positive(normalized).sum(axis=0)
         for model, size in zip(models, sizes, strict=True):
             clusters = assign_clusters(model, cells / scales[row])
             size[row] = np.bincount(clusters[clusters >= 0], minlength=size.shape[1])
+        levels = thresholds[row], backgrounds[row], doubts[row]
+        codes = naming.name(markers, normalized, *levels, xy, inner).codes
+        types[row] = np.bincount(codes, minlength=len(naming.names))
 
-    counts = pd.DataFrame(np.where(known > 0, positive, np.nan), columns=results.markers)
+    counts = pd.DataFrame(np.where(known > 0, positive, np.nan), columns=markers)
     rows = samples[["sample", "group", "section"]].merge(
         counts.columns.to_frame(name="marker"), "cross"
     )
+    types_seen = pd.DataFrame(types[:, types.any(axis=0)])
     by_k = [measures.sample_correlations(pd.DataFrame(size), samples) for size in sizes]
     compositions = pd.concat(by_k, keys=measures.CLUSTER_COUNTS, names=["clusters"])
     return {
@@ -197,4 +185,5 @@ def _compare(
         "marker_correlation": measures.marker_correlations(counts, samples),
         "variation": measures.variation(counts, samples),
         "cluster_correlation": compositions.reset_index(level="clusters"),
+        "type_correlation": measures.sample_correlations(types_seen, samples),
     }

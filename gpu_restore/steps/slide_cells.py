@@ -81,7 +81,7 @@ class SlideCells:
         return spread
 
     def over_nucleus(
-        self, markers: list[str], sample: str, rows: np.ndarray, xy: np.ndarray | None
+        self, markers: Sequence[str], sample: str, rows: np.ndarray, xy: np.ndarray | None
     ) -> OverNucleus:
         """For those markers and those cells of a sample, which lie at `xy`."""
         stored, inner = set(column_names(self.table)), SUFFIXES["nucleus"]
