@@ -35,12 +35,12 @@ _BLOCK = 1 << 14  # cells that fit in the cache together
 class Counted(NamedTuple):
     """One sample's usable cells."""
 
-    shares: np.ndarray  # by marker: of positive cells
-    clusters: np.ndarray  # their sizes
-    types: np.ndarray  # their sizes: in the whole sample, then in each zone
+    shares: np.ndarray  # by marker: the share of positive cells
+    clusters: np.ndarray  # the cells in each cluster
+    types: np.ndarray  # the cells of each type: a row for the whole sample, then for each zone
     positivity: np.ndarray  # by type and marker: the positive share and the median
     impossible: int  # cells that are positive for exclusive markers
-    areas: np.ndarray  # of the same three, in the square of the positions' unit
+    areas: np.ndarray  # of the sample and of each zone, in the square of the positions' unit
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Divided:
 
     def shares(self) -> np.ndarray:
         """The positive shares alone."""
-        found = (_share(*_positive_and_known(values)) for _, values, _ in self._normalized(map))
-        return np.reshape(list(found), self.thresholds.shape)
+        found = [list(map(_share, values.T)) for _, values, _ in self._normalized(map)]
+        return np.reshape(found, self.thresholds.shape)
 
     def count(
         self, model: Model, naming: Naming, executor: Executor
@@ -65,9 +65,10 @@ class Divided:
         cells, pairs = self.cells, impossible_pairs(tuple(self.markers))
         clusters, types, zones = calls = np.full((3, cells.record.cells), NO_CLUSTER, np.int16)
 
-        def count_block(rows: np.ndarray, values: np.ndarray, some: slice) -> np.ndarray:
-            clusters[rows[some]] = assign_clusters(model, own := values[some])
-            return np.r_[*_positive_and_known(own), count_impossible(is_positive(own), pairs)]
+        def cluster_block(rows: np.ndarray, values: np.ndarray, some: slice) -> int:
+            """Also counts the impossible cells, while the block is in the cache."""
+            clusters[rows[some]] = assign_clusters(model, values[some])
+            return count_impossible(is_positive(values[some]), pairs)
 
         def count_sample(given: tuple[int, tuple]) -> Counted:
             i, (rows, values, xy) = given
@@ -77,19 +78,18 @@ class Divided:
             types[rows], is_own, in_nests = naming.name(
                 self.markers, values, *levels, xy, inner, each
             )
-            counted = each(partial(count_block, rows, values), blocks(len(rows), _BLOCK))
-            *counts, impossible = np.sum(list(counted), axis=0)
+            impossible = sum(each(partial(cluster_block, rows, values), blocks(len(rows), _BLOCK)))
             members = rows_by_index(types[rows], len(naming.names))
             zones[rows], areas = find_zones(
                 np.full((len(rows), 2), np.nan) if xy is None else xy, in_nests
             )
             in_zones = (np.bincount(zones[rows[own]] + 1, minlength=3) for own in members)
             return Counted(
-                _share(*np.reshape(counts, (2, -1))),
+                np.array(list(each(_share, values.T))),
                 np.bincount(clusters[rows] + 1, minlength=len(model.centres) + 1)[1:],
                 np.transpose([[sizes.sum(), *sizes[1:]] for sizes in in_zones]),
                 positivity(values, is_own, members, each),
-                int(impossible),
+                impossible,
                 areas,
             )
 
@@ -156,10 +156,7 @@ def divide(slides: list[SlideCells], thresholds: pd.DataFrame) -> list[Divided]:
     return [Divided(slide, markers, *rows.transpose(2, 0, 1)) for slide, rows in by_slide]
 
 
-def _positive_and_known(normalized: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    positive, known = is_positive(normalized), np.isfinite(normalized)
-    return positive.sum(axis=0, dtype=np.int32), known.sum(axis=0, dtype=np.int32)
-
-
-def _share(positive: np.ndarray, known: np.ndarray) -> np.ndarray:
-    return np.where(known > 0, positive / np.maximum(known, 1), np.nan)
+def _share(normalized: np.ndarray) -> float:
+    """Of one marker: the positive cells among those that have a value."""
+    known = np.count_nonzero(np.isfinite(normalized))
+    return np.count_nonzero(is_positive(normalized)) / known if known else np.nan

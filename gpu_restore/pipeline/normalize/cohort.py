@@ -20,7 +20,7 @@ from gpu_restore.limits import check_clusters
 from gpu_restore.markers.channel import Channel
 from gpu_restore.phenotype.built_in import built_in_rules
 from gpu_restore.phenotype.cell_types import Naming
-from gpu_restore.phenotype.clusters import Model, fit_clusters, numbering_by_size
+from gpu_restore.phenotype.clusters import fit_clusters, numbering_by_size
 from gpu_restore.pipeline.folder.corrections import Corrections
 from gpu_restore.pipeline.folder.store import Store
 from gpu_restore.pipeline.normalize.study import composition, study_tables
@@ -82,7 +82,8 @@ def normalize_cohort(
     with bar("Clusters", progress, 3) as shown:
         levels = (row for slide in divided for row in slide.thresholds)
         subsamples = [cells / row for cells, row in zip(gated.subsamples, levels, strict=True)]
-        model = executor.call(_fit, subsamples, choices.clusters, executor)
+        fit = partial(fit_clusters, each=executor.map)
+        model = executor.call(fit, subsamples, choices.clusters, executor.backend)
         shown.update(1)
         count = partial(Divided.count, model=model, naming=naming, executor=by_slide)
         found = each_slide_table(count, divided, slides, by_slide, shown.update)
@@ -95,14 +96,12 @@ def normalize_cohort(
         tables = [(slide, calls) for slide, (_, calls) in zip(divided, found, strict=True)]
         write = partial(_write, work, naming.names, by_slide)
         each_slide_table(write, tables, slides, by_slide, shown.update)
-    samples = [sample for record in records for sample in record.samples]
+    shares = np.ravel([each.shares for each in counted])
     sheets = {
-        "thresholds.csv": thresholds.assign(
-            positive_fraction=np.ravel([c.shares for c in counted])
-        ),
+        "thresholds.csv": thresholds.assign(positive_fraction=shares),
         "pair_scores.csv": gated.pair_scores,
         "controls.csv": gated.controls,
-        "composition.csv": composition(samples, sizes[:, np.argsort(numbering[:-1])]),
+        "composition.csv": composition(records, sizes[:, np.argsort(numbering[:-1])]),
         RULES: naming.rules,
         **study_tables(records, thresholds, naming, counted),
     }
@@ -131,10 +130,6 @@ def _is_intact(outcomes: Outcomes, store: Store) -> bool:
     return all(sheets) and all(map(is_whole, tables))
 
 
-def _fit(subsamples: list[np.ndarray], count: int, executor: Executor) -> Model:
-    return fit_clusters(subsamples, count, executor.backend, each=executor.map)
-
-
 def _write(
     work: Path, types: list[str], executor: Executor, given: tuple[Divided, np.ndarray]
 ) -> None:
@@ -142,17 +137,14 @@ def _write(
     (divided, calls), slide = given, given[0].cells
     name, is_artefact = slide.record.name, slide.reasons == ARTEFACT
     write_table(divided.batches(calls, types, executor.ahead), slide_path(work, "normalized", name))
-    if (
-        not (is_artefact.any() or len(slide.suspect_rows))
-        or (xy := read_positions(slide.table)) is None
-    ):
+    is_suspect = np.bincount(slide.suspect_rows, minlength=len(is_artefact)) > 0
+    if not (is_artefact | is_suspect).any() or (xy := read_positions(slide.table)) is None:
         return
     from gpu_restore.io.sheets.regions import write_regions
     from gpu_restore.tma.regions import Region
 
     index = np.where(is_placed(xy), slide.sample_index(), -1)
     xy *= slide.record.pixels_per_unit or 1.0
-    is_suspect = np.bincount(slide.suspect_rows, minlength=len(xy)) > 0
     for part, is_chosen in (("artefacts", is_artefact), ("suspects", is_suspect)):
         own = {slide.samples[i]: index == i for i in np.unique(index[is_chosen]) if i >= 0}
         if regions := [Region(n, outline(xy[rows], is_chosen[rows])) for n, rows in own.items()]:

@@ -1,5 +1,7 @@
 """The cohort's tables of counts, which go into a paper."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -19,63 +21,53 @@ def study_tables(
     counted: list[Counted],
 ) -> dict[str, pd.DataFrame]:
     """By file name. `counted` is by sample, and `thresholds` by sample and marker."""
-    samples = np.array([sample for record in records for sample in record.samples], object)
-    markers, names = thresholds["marker"].unique().astype(object), np.array(naming.names, object)
+    samples, markers = _samples(records), thresholds["marker"].unique().astype(object)
+    names = np.array(naming.names, object)
+    units = [_square_millimetres(record) for record in records for _ in record.samples]
     scales = (thresholds["threshold"] / thresholds["background"]).to_numpy(float)
     scales = scales.reshape(len(samples), len(markers))
-    by_zone = np.reshape([each.types for each in counted], (len(samples), 3, len(names)))
-    units = [[_square_millimetres(record)] for record in records for _ in record.samples]
-    areas = np.reshape([each.areas for each in counted], (-1, 3)) * np.reshape(units, (-1, 1))
-    sizes, totals = by_zone[:, 0], by_zone.sum(axis=2).astype(float)
-    has_zones, totals[totals == 0] = totals[:, 1:].any(axis=1), np.nan
-    # A type that a sample's panel cannot show gets no row: a count of 0 would be a finding.
-    possible = [np.isin(names, naming.possible(set(markers[np.isfinite(own)]))) for own in scales]
-    is_listed = np.reshape(np.array(possible, bool), sizes.shape) | (sizes > 0)
-    is_listed = is_listed[:, None] & (has_zones[:, None] | [True, False, False])[..., None]
-    sample, zone, kind = np.nonzero(is_listed)
-    counts = pd.DataFrame({"sample": samples[sample], "zone": np.array(["", *ZONES], object)[zone]})
-    counts = counts.assign(cell_type=names[kind], cells=by_zone[is_listed])
-    counts["fraction"] = counts["cells"] / totals[sample, zone]
-    counts["per_mm2"] = counts["cells"] / areas[sample, zone]
-    counts["area_mm2"], totals = areas[sample, zone], totals[:, 0]
+    types, zones, quality, pairs = [], [], [], impossible_pairs(tuple(markers))
+    for sample, unit, own, gated in zip(samples, units, counted, np.isfinite(scales), strict=True):
+        sizes, area = own.types[0], own.areas[0] * unit
+        # A type that a sample's panel cannot show gets no row: a count of 0 would be a finding.
+        listed = np.isin(names, naming.possible(set(markers[gated]))) | (sizes > 0)
+        types += [(sample, *row) for row in _counts(names[listed], sizes[listed], area)]
+        for zone, inside, room in zip(ZONES, own.types[1:], own.areas[1:] * unit, strict=True):
+            if own.types[1:].any():
+                rows = _counts(names[listed], inside[listed], room)
+                zones += [(sample, zone, *row, room) for row in rows]
+        impossible = own.impossible if pairs[np.ix_(gated, gated)].any() else np.nan
+        doubtful = np.array([impossible, sizes[naming.names.index(AMBIGUOUS)]])
+        quality.append((sample, sizes.sum(), area, *doubtful / (sizes.sum() or np.nan)))
+    tables = {"cell_types.csv": types, "zones.csv": zones, "sample_quality.csv": quality}
+    sheets = {name: pd.DataFrame(rows, columns=STUDY_SHEETS[name]) for name, rows in tables.items()}
 
-    found = np.reshape([each.positivity for each in counted], (*sizes.shape, len(markers), 2))
+    # This table has too many rows for a loop.
+    shape = len(samples), len(names), len(markers), 2
+    found = np.reshape([each.positivity for each in counted], shape)
     sample, kind, marker = np.nonzero(np.isfinite(found[..., 0]))
     share, median = found[sample, kind, marker].T
     positivity = {"sample": samples[sample], "cell_type": names[kind], "marker": markers[marker]}
     positivity |= {"positive_fraction": share, "median_scaled": median * scales[sample, marker]}
-
-    pairs = impossible_pairs(tuple(markers))
-    can_tell = [pairs[np.ix_(gated, gated)].any() for gated in np.isfinite(scales)]
-    quality = {
-        "sample": samples,
-        "cells": sizes.sum(axis=1),
-        "area_mm2": areas[:, 0],
-        "double_positive_fraction": np.where(
-            can_tell, [each.impossible for each in counted] / totals, np.nan
-        ),
-        "ambiguous_fraction": sizes[:, naming.names.index(AMBIGUOUS)] / totals,
-    }
-    tables = {"cell_types.csv": counts[zone == 0], "zones.csv": counts[zone > 0]}
-    tables |= {
-        "positivity.csv": pd.DataFrame(positivity),
-        "sample_quality.csv": pd.DataFrame(quality),
-    }
-    return {name: table[STUDY_SHEETS[name]] for name, table in tables.items()}
+    return sheets | {"positivity.csv": pd.DataFrame(positivity)}
 
 
-def composition(samples: list[str], sizes: np.ndarray) -> pd.DataFrame:
+def composition(records: list[SlideRecord], sizes: np.ndarray) -> pd.DataFrame:
     """`sizes` is samples by clusters."""
-    totals = sizes.sum(axis=1, keepdims=True)
-    fractions = np.divide(sizes, totals, out=np.full(sizes.shape, np.nan), where=totals > 0)
-    return pd.DataFrame(
-        {
-            "sample": np.repeat(np.array(samples, object), sizes.shape[1]),
-            "cluster": np.tile(np.arange(sizes.shape[1]), len(samples)),
-            "cells": sizes.ravel(),
-            "fraction": fractions.ravel(),
-        }
-    )
+    sample, cluster = np.indices(sizes.shape).reshape(2, -1)
+    table = pd.DataFrame({"sample": _samples(records)[sample], "cluster": cluster})
+    table["cells"] = sizes.ravel()
+    return table.assign(fraction=table["cells"] / sizes.sum(axis=1)[sample])
+
+
+def _samples(records: list[SlideRecord]) -> np.ndarray:
+    return np.array([sample for record in records for sample in record.samples], object)
+
+
+def _counts(names: np.ndarray, sizes: np.ndarray, area: float) -> Iterator[tuple]:
+    """Each type's name, cells, share of the cells and density."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return zip(names, sizes, sizes / sizes.sum(), sizes / area, strict=True)
 
 
 def _square_millimetres(record: SlideRecord) -> float:
