@@ -13,9 +13,9 @@ from gpu_restore.executor.opening import open_executor
 from gpu_restore.executor.progress import bar
 from gpu_restore.inputs.naming import as_names
 from gpu_restore.inputs.types import AnyPath, Names
-from gpu_restore.io.atomic import publish, remove
 from gpu_restore.io.images.zarr_writer import ImageWriter, LabelWriter, create_image, create_labels
-from gpu_restore.io.results.folder import claim, read_info, scratch, write_info
+from gpu_restore.io.results.folder import claim, read_info, scratch
+from gpu_restore.io.results.swap import Swap
 from gpu_restore.io.sheets.sheet import write_sheet
 from gpu_restore.markers.names import lookup
 from gpu_restore.simulation.artefacts import ARTEFACTS, spoil
@@ -106,14 +106,8 @@ def simulate(
             write_sheet(
                 pd.DataFrame(replicates, columns=["sample", "group"]), work / "replicates.csv"
             )
-        files = _replace(work, folder)
         plain = {key: int(value) for key, value in settings.items()} | {"margin": float(margin)}
-        write_info(
-            folder,
-            "simulation",
-            settings={**plain, "tma": bool(tma), "artefacts": kinds},
-            files=files,
-        )
+        _replace(Swap(folder, work), {**plain, "tma": bool(tma), "artefacts": kinds})
     return folder / "samples.csv"
 
 
@@ -132,17 +126,15 @@ def _write_window(
         labels.write(kind, window, array)
 
 
-def _replace(work: Path, folder: Path) -> list[str]:
+def _replace(swap: Swap, settings: dict[str, Any]) -> None:
     """Swap an earlier simulation's files for the finished ones. The user's own files stay."""
-    finished = [path.name for path in sorted(work.iterdir())]
-    earlier = read_info(folder, "simulation").get("files", [])
-    for path in folder.iterdir():
-        if path.name in finished and path.name not in earlier:
-            raise InputError(f"{path} is not from a simulation; move it, or name another folder.")
-    write_info(folder, "simulation", state="running", files=sorted({*earlier, *finished}))
-    for path in list(folder.iterdir()):
+    finished = sorted(path.name for path in swap.work.iterdir())
+    earlier = read_info(swap.out, "simulation").get("files", [])
+    for path in swap.out.iterdir():
         if path.name in earlier:
-            remove(path)
+            swap.drop(path)
+        elif path.name in finished:
+            raise InputError(f"{path} is not from a simulation; move it, or name another folder.")
     for name in finished:
-        publish(work / name, folder / name)
-    return finished
+        swap.put(name)
+    swap.commit("simulation", settings=settings, files=finished)
