@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -148,7 +149,7 @@ class Executor:
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """`distribute` for one call."""
-        return self.distribute(_call, [partial(function, *arguments)])[0]
+        return self.distribute(operator.call, [partial(function, *arguments)])[0]
 
     @property
     def is_cluster(self) -> bool:
@@ -201,10 +202,6 @@ def _in_worker(backend: Backend, threads: int) -> Executor:
     executor = Executor(backend, threads)
     executor._owner = None
     return executor
-
-
-def _call(function: Callable[[], Result]) -> Result:
-    return function()
 
 
 def _withdraw(futures: list[Future]) -> None:

@@ -39,19 +39,13 @@ def _fault(backend: Backend, reference: Backend) -> str | None:
             for (what, ours), (_, expected) in zip(
                 _answers(backend), _answers(reference), strict=True
             ):
-                if not _same(ours, expected):
+                if ours.shape != expected.shape or not np.allclose(ours, expected, 0, atol=1e-6):
                     return f"its {what} differ from the CPU's"
     except BackendError:
         raise
     except RuntimeError as error:  # the base of CUDA's errors
         return str(error).partition("\n")[0]
     return None
-
-
-def _same(ours: np.ndarray, expected: np.ndarray) -> bool:
-    if ours.shape == expected.shape and ours.dtype.kind == "f":
-        return np.allclose(ours, expected, rtol=0, atol=1e-6)
-    return np.array_equal(ours, expected)
 
 
 def _answers(backend: Backend) -> Iterator[tuple[str, np.ndarray]]:

@@ -70,10 +70,11 @@ def bench(
         if source is None:
             simulate(folder, slides=1, size=size, channels=channels, workers=workers)
             source = folder / "slide1.ome.zarr"
-        time_on = partial(_time, source, markers, nuclear, workers, tile, progress)
-        figures = time_on(chosen, None)
+        options = {"markers": markers, "workers": workers, "tile": tile}
+        figures = _time(source, nuclear, options | {"backend": chosen}, progress)
         if chosen == "cuda":
-            figures["numpy"] = time_on("numpy", figures["peer"])
+            on_cpu = options | {"backend": "numpy"}
+            figures["numpy"] = _time(source, nuclear, on_cpu, progress, figures["peer"])
     if image is None:
         figures["slide"]["source"] = "simulated"
     return figures
@@ -81,21 +82,17 @@ def bench(
 
 def _time(
     image: AnyPath,
-    markers: Markers | None,
     nuclear: str | None,
-    workers: int | None,
-    tile: int | None,
+    options: dict[str, Any],
     progress: bool,
-    backend: str,
-    peer: dict[str, Any] | None,
+    peer: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    machine: dict[str, Any] = {"backend": backend, "workers": workers}
-    options = {**machine, "tile": tile, "markers": markers}
+    backend, workers = options["backend"], options["workers"]
     seconds: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as temporary, bar(backend, progress, 6) as shown:
         folder = Path(temporary)
         opened = open_image(image)
-        _warm_up(opened, machine)
+        _warm_up(opened, backend=backend, workers=workers)
         if backend == "cuda":  # CuPy compiles more kernels when it meets a slide of several tiles
             quantify(image, nuclear=nuclear, **options)
         shown.update()
@@ -203,7 +200,7 @@ def _read(image: Image, backend: Backend, window: Window) -> None:
         pass
 
 
-def _warm_up(image: Image, machine: dict[str, Any]) -> None:
+def _warm_up(image: Image, **machine: Any) -> None:
     slide = cohort_slide(1, size=384, channels=3)
     pixels = slide.render()
     pixels = (pixels >> 5 if image.dtype.itemsize == 1 else pixels).astype(image.dtype)

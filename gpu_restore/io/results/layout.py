@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gpu_restore.io.results.folder import HIDDEN, file_name
 
+METADATA_SUFFIX = "_metadata"  # follows a column of the metadata that is called like one of ours
 # Everything that is derived from the cell tables of the whole cohort.
 RULES, REPORT = "cell_type_rules.csv", "report.html"
 # These end in their samples' metadata, after the columns that are named here.

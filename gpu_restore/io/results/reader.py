@@ -19,7 +19,7 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.paths import size_of
-from gpu_restore.io.results.layout import slide_path
+from gpu_restore.io.results.layout import METADATA_SUFFIX, slide_path
 from gpu_restore.io.results.records import (
     FINGERPRINT_KIND,
     SlideRecord,
@@ -217,7 +217,7 @@ class ResultsFolder(Summary):
             return table
         samples = pd.read_parquet(path, columns=["Sample"])["Sample"]
         added = self.metadata.set_index("sample").reindex(samples).set_axis(table.index)
-        return table.merge(added, left_index=True, right_index=True, suffixes=("", "_metadata"))
+        return table.join(added, rsuffix=METADATA_SUFFIX)
 
 
 class NextResults(ResultsFolder):

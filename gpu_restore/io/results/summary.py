@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.paths import local_path
-from gpu_restore.io.results.layout import RULES, STUDY_SHEETS, option_for
+from gpu_restore.io.results.layout import METADATA_SUFFIX, RULES, STUDY_SHEETS, option_for
 from gpu_restore.io.results.records import (
     FailedSlide,
     Normalization,
@@ -204,6 +204,6 @@ class Summary:
                 f"give the run's command again, with any corrections as {option_for(name)}."
             )
         if own := STUDY_SHEETS.get(name):
-            more_text = [f"{n}_metadata" if n in own else n for n in self.metadata.columns[1:]]
+            more_text = [n + METADATA_SUFFIX if n in own else n for n in self.metadata.columns[1:]]
         text = ["sample", "marker", "partner", "cell_type", "zone", "parent", "name", *more_text]
         return upgraded_sheet(name, self.info, partial(read_written, path, text))

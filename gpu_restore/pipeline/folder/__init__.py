@@ -1,1 +1,1 @@
-"""A command's hold on a results folder: what is finished in it, and changing it safely."""
+"""A results folder while a command writes to it: what is finished, and changing it safely."""

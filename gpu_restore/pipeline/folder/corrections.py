@@ -64,7 +64,8 @@ class Corrections:
 
     def _add_gates(self, given: Gates, panels: Panels) -> None:
         source = self._name_of(given.source)
-        if given.source is None or (source == str(self._path(GATES)) and not self._is_reset):
+        is_own_file = self._out and source == str(self._out.resolve() / GATES)
+        if given.source is None or (is_own_file and not self._is_reset):
             return
         files, rows = self._kept["gate_files"], [list(gate) for gate in given.rows]
         before = GateBook.of(_last_given(files, source, rows) or ()).respelt(panels)
@@ -201,9 +202,6 @@ class Corrections:
             collection = {"type": "FeatureCollection", "features": features}
             write_json(collection, folder / f"{file_name(slide)}.geojson", indent=None)
         self.notes.append(f"The folder's corrections are dropped. A copy is in {folder}.")
-
-    def _path(self, name: str) -> Path | None:
-        return self._out and self._out.resolve() / name
 
     @staticmethod
     def _name_of(source: Any) -> str:

@@ -1,4 +1,6 @@
-"""One command's hold on a results folder and its workers, ending in `run.json`."""
+"""A running command: it locks a results folder, opens the workers, and writes `run.json` last."""
+
+from __future__ import annotations
 
 import sys
 import time
@@ -10,7 +12,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +22,7 @@ from gpu_restore.executor.opening import open_executor
 from gpu_restore.executor.progress import timed
 from gpu_restore.inputs.naming import is_path, refuse_overwriting
 from gpu_restore.inputs.options import CohortCommand, Normalizing
-from gpu_restore.inputs.understood import Described, understood
+from gpu_restore.inputs.understood import understood
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.results.folder import TemporaryFolder, claim, scratch
@@ -40,28 +42,18 @@ from gpu_restore.pipeline.folder.describe import describe_run
 from gpu_restore.pipeline.folder.store import Store
 from gpu_restore.report.page import is_whole_page
 
+if TYPE_CHECKING:
+    from gpu_restore.inputs.images import Slide
+    from gpu_restore.inputs.tables import TableSlide
+
 Metadata = dict[str, dict[str, str]]  # columns of text, by the name of a slide or a sample
-
-
-class Input(Described, Protocol):
-    """A slide that came as an image or as a table."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def in_memory(self) -> bool: ...
-    @property
-    def metadata(self) -> Metadata: ...
-    @property
-    def held_image(self) -> Any: ...
-    def files(self, out: Path) -> list[Any]: ...
 
 
 @dataclass
 class Run:
     command: str
     options: CohortCommand
-    slides: Sequence[Input]
+    slides: Sequence[Slide | TableSlide]
     metadata: Metadata  # as the option gave it
     corrections: Corrections
     store: Store
@@ -115,13 +107,11 @@ class Run:
                 is_checked = self.command != "normalize"
                 write_report(NextResults(store.swap, info, images, is_checked), self.executor)
         self.corrections.save(store.out, outcomes.keys() - {r.name for r in finished(outcomes)})
-        store.swap.commit("results", **info, timings=self._timings())
+        self.timings["total"] = round(time.perf_counter() - self.started, 4)
+        store.swap.commit("results", **info, timings=self.timings)
         for note in self._notes(outcomes, unmatched, others):
             warnings.warn(note, InputWarning, stacklevel=1)
         return ResultsFolder(store.out, images, keep=self.temporary)
-
-    def _timings(self) -> dict[str, float]:
-        return {**self.timings, "total": round(time.perf_counter() - self.started, 4)}
 
     def _notes(self, outcomes: Outcomes, unmatched: list[str], others: list[str]) -> Iterator[str]:
         for name, outcome in outcomes.items():
@@ -158,7 +148,7 @@ class Run:
 def open_run(
     command: str,
     options: CohortCommand,
-    slides: Sequence[Input],
+    slides: Sequence[Slide | TableSlide],
     corrections: Corrections,
     started: float,
     images: Sequence[Image] = (),
@@ -203,9 +193,13 @@ def _import_libraries(options: Normalizing) -> None:
     from gpu_restore.restore.curves import interpolate
 
     interpolate(*np.ones((3, 1, 1)))  # Numba loads itself and part of SciPy with its first kernel
-    wanted = ["scipy.ndimage", *["scipy.optimize", "sklearn.cluster"] * bool(options.clusters)]
-    for name in wanted + ["gpu_restore.pipeline.report.write", "plotly.offline"] * options.report:
-        import_module(name)
+    import_module("scipy.ndimage")
+    if options.clusters:
+        import_module("scipy.optimize")
+        import_module("sklearn.cluster")
+    if options.report:
+        import_module("gpu_restore.pipeline.report.write")
+        import_module("plotly.offline")
 
 
 def _screened(record: SlideRecord, normalization: Normalization) -> SlideRecord:

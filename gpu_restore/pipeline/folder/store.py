@@ -19,6 +19,7 @@ from gpu_restore.io.results.layout import (
     COMPARED,
     COMPARISON,
     EVALUATION_TABLES,
+    METADATA_SUFFIX,
     REPORT,
     SLIDE_OUTPUTS,
     STUDY_SHEETS,
@@ -171,13 +172,7 @@ class Store:
                 path = sources.get(self.out / name, self.out / name)
                 if path.exists() and not is_edited(path, normalization):
                     table = read_written(path, ["sample", "cell_type", "marker"])[columns]
-                    table = table.merge(
-                        added,
-                        "left",
-                        left_on="sample",
-                        right_index=True,
-                        suffixes=("", "_metadata"),
-                    )
+                    table = table.join(added, "sample", rsuffix=METADATA_SUFFIX)
                     write_sheet(table, path := self.swap.put(name))
                     checksums[name] = checksum(path)
         self._set_comparison_aside()
