@@ -35,9 +35,9 @@ def each_slide(
 ) -> list[Result]:
     """`work` for every slide, on this process's threads. It reports to the bar that is `shown`.
 
-    At least two are under way, so that one's cells are judged while the next one's pixels are read.
-    More are only if that keeps the workers busy, since a finished slide is safe from a kill. With
-    its survey, table and estimates, even a large slide has work for only about four of them.
+    At least two slides are under way, so that one's cells are judged while the next one's pixels
+    are read. There are more only if the workers would be idle, since a kill loses every unfinished
+    slide. Even a large slide keeps only about four workers busy, because of its serial stages.
     """
     sizes = [height * width for height, width in shapes]
     tiles_each = max(1.0, statistics.median(sizes) / 2048**2)

@@ -46,7 +46,8 @@ class Executor:
         # With remote workers these threads only wait, and a spare one keeps a task in the queue.
         self._threads = workers + bool(remote)
         self._pool = ThreadPoolExecutor(self._threads, "gpu_restore")
-        self._owner: int | None = threading.get_ident()  # only waits, so that it hears Ctrl-C
+        # The thread that made the executor runs no tasks, so that it is free to notice Ctrl-C.
+        self._owner: int | None = threading.get_ident()
         self._on_processes: Executor | None = None
 
     def __reduce__(self) -> tuple:

@@ -40,8 +40,9 @@ def measure_masks(
     measuring = MeasurePass(image, None, workspace, executor.backend, hot, bool(nuclei))
     found = measuring.run_on_mask(mask, nuclei, windows, executor, ignore)
     table = pa.concat_tables(map(pa.table, found.batches(channels, executor.map)))
-    notes = absence_notes(channels, found.absent)
+    notes = list(absence_notes(channels, found.absent))
     if count := found.hot_pixels.count:
         notes.append(f"Replaced {counted(count, 'hot pixel')}; --keep-artefacts keeps them.")
     notes += scatter_notes(found.scattered_ids(mask))
-    return table, notes + (matching_notes(matching, len(table)) if matching else [])
+    notes += matching_notes(matching, len(table)) if matching else ()
+    return table, notes

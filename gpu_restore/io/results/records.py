@@ -102,7 +102,7 @@ class SlideRecord:
 
     @property
     def is_small(self) -> bool:
-        """Whether Python's overhead for a slide outweighs the work on its cells."""
+        """Whether it has so few cells that most of their time goes in Python's own overhead."""
         return self.cells < 200_000
 
     @property
@@ -113,7 +113,7 @@ class SlideRecord:
 
     @property
     def pixels_per_unit(self) -> float | None:
-        """Of the cells' positions; None if they are in micrometres of unknown pixels."""
+        """What turns the cells' positions into pixels; None for micrometres with no pixel size."""
         if self.table and self.table.in_micrometres:
             return self.pixel_size and 1 / self.pixel_size
         return 1.0
@@ -125,20 +125,15 @@ class SlideRecord:
 
     @classmethod
     def from_json(cls, stored: Json) -> "SlideRecord":
-        matching = stored.get("matching") and Matching(**stored["matching"])
-        parsed = {
-            "hot_pixels": HotPixels(**stored.get("hot_pixels", {})),
-            "shifts": [Shift(**shift) for shift in stored.get("shifts", ())],
-        }
-        return _read(
-            cls,
-            stored,
-            channels=[Channel(**channel) for channel in stored["channels"]],
-            image=_read(FromImage, stored, matching=matching, **parsed)
-            if "labels" in stored
-            else None,
-            table=_read(FromTable, stored) if "input_key" in stored else None,
-        )
+        image = None
+        if "labels" in stored:
+            matching = stored.get("matching") and Matching(**stored["matching"])
+            hot = HotPixels(**stored.get("hot_pixels", {}))
+            shifts = [Shift(**shift) for shift in stored.get("shifts", ())]
+            image = _read(FromImage, stored, matching=matching, hot_pixels=hot, shifts=shifts)
+        table = _read(FromTable, stored) if "input_key" in stored else None
+        channels = [Channel(**channel) for channel in stored["channels"]]
+        return _read(cls, stored, channels=channels, image=image, table=table)
 
 
 @dataclass(frozen=True)

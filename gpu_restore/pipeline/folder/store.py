@@ -62,7 +62,8 @@ class Store:
         self, slide: str, fits: Callable[[SlideRecord], object] = bool, may_wait: bool = True
     ) -> SlideRecord | None:
         """A slide's record that `fits` and has all its files: in place, or else waiting aside."""
-        for path in [_record_path(self.out, slide), self._waiting_record(slide)][: 1 + may_wait]:
+        in_place = _record_path(self.out, slide)
+        for path in [in_place, self._waiting_record(slide)] if may_wait else [in_place]:
             if note := read_json(path):
                 record = SlideRecord.from_json(upgraded_slide(note))
                 there = all(self.path(record, part).exists() for part in record.parts)
@@ -71,7 +72,7 @@ class Store:
         return None
 
     def path(self, record: SlideRecord, part: str) -> Path:
-        """Where a file of a slide is now. New rows for the same labels wait without them."""
+        """Where a slide's file is now. Its labels may be in place while a newer table waits."""
         in_place = slide_path(self.out, part, record.name)
         waiting = self._aside(record.name) / in_place.name
         return waiting if waiting.exists() and self._is_waiting(record) else in_place
@@ -90,7 +91,7 @@ class Store:
         return sorted({record["name"] for record in records} - set(slides))
 
     def replace(self, record: SlideRecord, work: Path, labels: Path | None = None) -> SlideRecord:
-        """Take a slide's new outputs from a work folder with our layout, and earlier `labels`."""
+        """Take a slide's new files from a work folder. `labels` are earlier ones to keep."""
         slide, parts = record.name, ["labels"] if labels else []
         remove(self._waiting_record(slide))
         for part in SLIDE_OUTPUTS:
@@ -125,7 +126,7 @@ class Store:
         return FailedSlide(slide, source, error, notes if files or aside.exists() else [])
 
     def use(self, records: Sequence[SlideRecord]) -> None:
-        """These are the slides of the next results; whatever else waits of them is outdated."""
+        """Put these slides into the next results, and delete other versions of them that wait."""
         for record in records:
             if self._is_waiting(record):
                 self._bring_in(record, self.swap)

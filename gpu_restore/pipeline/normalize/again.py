@@ -1,4 +1,4 @@
-"""Other gates for a finished folder, with every other choice as it was. No input is needed."""
+"""The viewer's Apply: normalize a folder again with its saved corrections, from its own tables."""
 
 from dataclasses import asdict
 

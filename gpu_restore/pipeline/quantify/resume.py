@@ -1,4 +1,4 @@
-"""Which of an image's earlier results still hold, and what to tell the user of the new ones."""
+"""Whether an image's earlier results can be reused, and what its record tells the user."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -7,17 +7,12 @@ from pathlib import Path
 
 from gpu_restore.inputs.images import Slide
 from gpu_restore.inputs.options import Segmenting
+from gpu_restore.inputs.sampling import Written
 from gpu_restore.io.paths import public, relative_source
-from gpu_restore.io.results.records import FINGERPRINT_KIND, FromImage, SlideRecord, make_key
+from gpu_restore.io.results.records import FINGERPRINT_KIND, FromImage, make_key
 from gpu_restore.io.tables.cell_files import Batch, read_batches
 from gpu_restore.markers.channel import Channel, renamed_columns
-from gpu_restore.steps.notes import (
-    absence_notes,
-    matching_notes,
-    scatter_notes,
-    shift_notes,
-    size_notes,
-)
+from gpu_restore.steps import notes
 
 
 def describe_input(slide: Slide, key: str, out: Path, earlier: FromImage | None) -> FromImage:
@@ -55,15 +50,16 @@ def renamed_rows(path: Path, before: list[Channel], after: Sequence[Channel]) ->
         yield {renamed.get(n, n): v for n, v in batch.items() if n not in ("Sample", "Excluded")}
 
 
-def slide_notes(record: SlideRecord, image: FromImage) -> list[str]:
-    notes = absence_notes(record.channels, image.absent_channels)
+def slide_notes(channels: list[Channel], image: FromImage, written: Written) -> Iterator[str]:
+    yield from notes.absence_notes(channels, image.absent_channels)
     if recipe := image.segmentation:
-        notes += size_notes(recipe["diameter"], recipe["other_diameter"])
+        yield from notes.size_notes(recipe["diameter"], recipe["other_diameter"])
     if image.matching:
-        notes += matching_notes(image.matching, record.cells)
-    notes += scatter_notes(image.scattered_ids) + shift_notes(record.channels, image.shifts)
-    if not record.cells:
-        notes.append("No cells were found.")
-    elif not record.samples:
-        notes.append("No cores were found.")
-    return notes
+        yield from notes.matching_notes(image.matching, written.cells)
+    yield from notes.scatter_notes(image.scattered_ids)
+    yield from notes.shift_notes(channels, image.shifts)
+    if not written.cells:
+        yield "No cells were found."
+    elif not written.samples:
+        yield "No cores were found."
+    yield from written.notes

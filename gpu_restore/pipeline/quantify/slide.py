@@ -42,7 +42,7 @@ from gpu_restore.steps.tiling import make_tiling, tile_for
 from gpu_restore.steps.workspace import workspace_for
 from gpu_restore.window import Window
 
-# A larger slide gains more from a GPU, or from all threads, than Python's overhead costs it.
+# A slide up to this size goes to one process whole. A larger one gains more from all threads.
 _FEW_PIXELS, _FEW_PIXELS_PER_WORKER = 4096**2, 1024**2
 
 
@@ -66,13 +66,13 @@ def quantify_slides(
             run.import_ahead()  # the survey is over, and pixels flow
             advance(share)
 
-        outcome = attempt(_update, slide, how.segmenting, run.store, executor, on_progress)
+        record, error = attempt(_update, slide, how.segmenting, run.store, executor, on_progress)
         slide.clear_caches()
-        if outcome[0] and not outcome[0].is_small:
+        if record and not record.is_small:
             hand_back_memory()
-        if then and outcome[0] and not (outcome[0].reused or slide.name in small):
-            attempt(then, outcome[0])  # what goes wrong will do so again in its own stage
-        return outcome
+        if then and record and not (record.reused or slide.name in small):
+            attempt(then, record)  # an error can be dropped: the later stage will meet it again
+        return record, error
 
     with bar("Cells", run.options.progress) as shown:
         driver = for_small if len(small) == len(slides) else run.executor
@@ -116,9 +116,9 @@ def _update(
             samples=written.samples,
             channels=slide.channels,
             table_key=table_key,
+            notes=list(slide_notes(slide.channels, image, written)),
             image=image,
         )
-        record = replace(record, notes=slide_notes(record, image) + written.notes)
         labels = store.path(saved, "labels") if saved else None
         return replace(store.replace(record, work, labels), reused=bool(saved))
 
