@@ -186,6 +186,16 @@ def test_ignored_regions_stay_add_up_and_are_reset_with_a_copy(slides, out, tmp_
     assert list(Results(out).cell_type_rules["name"]) == ["Mine"]
 
 
+def test_an_applied_area_is_counted_among_the_excluded_cells(out):
+    cells = small_table(0, 300).assign(X_centroid=range(300), Y_centroid=[0, 9] * 150)
+    results = gpu_restore.normalize({"a": cells}, out, **QUICK)
+    area = {"id": "1", "slide": "a", "sample": "", "kind": "Left out"}
+    Study(results).draw(area | {"geometry": shapely.box(-1, -1, 49.5, 10).__geo_interface__})
+    apply_gates(results)
+    assert Results(out).info["slides"]["a"]["excluded"] == {"ignored region": 50}
+    assert "50 ignored region" in Results(out).summary()
+
+
 def test_gates_outlast_a_command_that_makes_no_thresholds(slides, out):
     gpu_restore.run(slides[0], out, gates={"CD3": 400}, **QUICK)
     assert not gpu_restore.quantify(slides[:2], out).is_normalized

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -205,6 +205,16 @@ class Normalization:
     keep_artefacts: bool = True
     drawn: dict[str, list] = field(default_factory=dict)  # by slide: the viewer's areas
     gates: list[list]  # rows of sample, marker, threshold and carry
+
+
+def screened(outcomes: Outcomes, normalization: Normalization) -> Outcomes:
+    """The slides with the excluded cells and the warnings that this normalization found."""
+    updated = dict(outcomes)
+    for record in finished(outcomes):
+        found = normalization.slides[record.name]
+        notes = list(dict.fromkeys([*record.notes, *found.warnings]))
+        updated[record.name] = replace(record, excluded=found.excluded, notes=notes)
+    return updated
 
 
 def read_normalization(info: Json) -> Normalization | None:

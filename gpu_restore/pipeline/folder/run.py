@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -35,6 +35,7 @@ from gpu_restore.io.results.records import (
     SlideRecord,
     finished,
     read_outcomes,
+    screened,
 )
 from gpu_restore.markers.names import matches, some
 from gpu_restore.pipeline.folder.corrections import Corrections
@@ -85,7 +86,7 @@ class Run:
                 normalization = store.normalization
         metadata, unmatched = self._metadata(outcomes)
         if normalization:
-            outcomes = outcomes | {r.name: _screened(r, normalization) for r in finished(outcomes)}
+            outcomes = screened(outcomes, normalization)
             if normalization is not store.normalization or metadata != store.previous["metadata"]:
                 normalization = store.add_metadata(normalization, metadata)
         others = store.others(list(outcomes))
@@ -200,12 +201,6 @@ def _import_libraries(options: Normalizing) -> None:
     if options.report:
         import_module("gpu_restore.pipeline.report.write")
         import_module("plotly.offline")
-
-
-def _screened(record: SlideRecord, normalization: Normalization) -> SlideRecord:
-    found = normalization.slides[record.name]
-    notes = list(dict.fromkeys([*record.notes, *found.warnings]))
-    return replace(record, excluded=found.excluded, notes=notes)
 
 
 def _panels(outcomes: Outcomes) -> tuple[list, list]:

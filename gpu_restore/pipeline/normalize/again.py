@@ -9,6 +9,7 @@ from gpu_restore.executor.opening import open_executor
 from gpu_restore.io.results.folder import claim, scratch
 from gpu_restore.io.results.layout import GATES, REPORT
 from gpu_restore.io.results.reader import NextResults, ResultsFolder
+from gpu_restore.io.results.records import screened
 from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.pipeline.folder.corrections import Corrections
 from gpu_restore.pipeline.folder.store import Store
@@ -49,6 +50,8 @@ def apply_gates(given: ResultsFolder) -> list[str]:
         choices = Choices(gating, how.clusters, Naming(results.cell_type_rules))
         found = normalize_cohort(results.outcomes, choices, store, executor, False)
         if store.swap:
+            outcomes = screened(results.outcomes, found)
+            info["slides"] = {name: outcome.to_json() for name, outcome in outcomes.items()}
             info["normalization"] = asdict(store.add_metadata(found, info["metadata"]))
             if info["settings"].get("report", True):
                 store.swap.put(REPORT)
