@@ -1,7 +1,7 @@
 """What a reader should look at first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,14 +88,12 @@ def outlying_samples(thresholds: pd.DataFrame, cells: Mapping[str, int]) -> Iter
     shares = _grid(thresholds, "positive_fraction")
     gaps = shares - shares.median()
     distance = (gaps**2).mean(axis=1) ** 0.5
-    for sample in distance.index[_far(distance.to_frame(), _SHARE_GAP / 2).iloc[:, 0]]:
+    is_far = _far(distance.to_frame(), _SHARE_GAP / 2).iloc[:, 0] & (distance > _SHARE_GAP)
+    for sample in distance.index[is_far]:
         marker = gaps.loc[sample].abs().idxmax()
-        if distance[sample] > _SHARE_GAP:
-            own, usual = shares.loc[sample, marker], shares[marker].median()
-            text = (
-                f"Its positive shares are unusual, above all {marker}: {own:.0%}, not {usual:.0%}."
-            )
-            yield Finding("outlying sample", sample, text, sample, marker)
+        own, usual = shares.loc[sample, marker], shares[marker].median()
+        text = f"Its positive shares are unusual, above all {marker}: {own:.0%}, not {usual:.0%}."
+        yield Finding("outlying sample", sample, text, sample, marker)
 
     usual = np.median(list(cells.values())) if len(cells) >= _FEWEST_SAMPLES else 0
     for sample, count in cells.items():
@@ -116,10 +114,17 @@ def left_out(samples: Sequence[Mapping[str, Any]]) -> Iterator[Finding]:
                 text = f"{count:,} of {total:,} cells ({count / total:.0%}): {reason}."
                 yield Finding("cells left out", name, text, name, amount=count)
     for reason, counts in few.items():
-        text = f"{sum(counts.values()):,} cells, under {_LEFT_OUT:.0%} of any sample: {reason}."
-        yield Finding(
-            "cells left out", some(list(counts), "samples"), text, amount=sum(counts.values())
-        )
+        total = sum(counts.values())
+        text = f"{total:,} cells, under {_LEFT_OUT:.0%} of any sample: {reason}."
+        yield Finding("cells left out", some(list(counts), "samples"), text, amount=total)
+
+
+def about_slides(kind: str, reasons: Iterable[tuple[str, str]]) -> list[Finding]:
+    """From pairs of a slide and a reason: a line for each reason, with all of its slides."""
+    slides = defaultdict(list)
+    for slide, why in reasons:
+        slides[why].append(slide)
+    return [Finding(kind, some(own, "slides"), why, amount=len(own)) for why, own in slides.items()]
 
 
 def attention_section(findings: list[Finding], samples: list[str], markers: list[str]) -> Html:
@@ -140,11 +145,8 @@ def attention_section(findings: list[Finding], samples: list[str], markers: list
     guide = f"{', '.join(_counted(findings))}."
     if samples:
         guide += " A name leads to its evidence, and the N key steps through the flagged squares."
-    return section(
-        "Needs attention",
-        guide,
-        tag("div", table(["What", "Where", "Why"], rows), id="findings"),
-    )
+    listed = tag("div", table(["What", "Where", "Why"], rows), id="findings")
+    return section("Needs attention", guide, listed)
 
 
 def _counted(findings: list[Finding]) -> Iterator[str]:

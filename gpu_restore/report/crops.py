@@ -11,9 +11,8 @@ from gpu_restore.report.packing import picture, raster
 from gpu_restore.window import Window
 
 EACH_SIDE = 4  # cells shown below a threshold, and above it
-_LADDER = 2.0 ** np.array(
-    [-3, -2, -1.4, -0.9, -0.5, -0.2, 0.2, 0.5, 0.9, 1.4, 2, 3]
-)  # in thresholds
+# Cells are also shown at these multiples of the threshold, in case it is moved.
+_LADDER = 2.0 ** np.array([-3, -2, -1.4, -0.9, -0.5, -0.2, 0.2, 0.5, 0.9, 1.4, 2, 3])
 _CANDIDATES = 2000
 _CELL_WIDTH = 20  # pixels of a crop; larger cells are shrunk to about this
 _OUTLINE_CODES = 41  # neighbouring cells rarely share one, and few codes pack well

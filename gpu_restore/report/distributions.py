@@ -18,22 +18,12 @@ _LEVELS = 7  # shades of a density plot; as many again for the negative control
 
 
 @dataclass(frozen=True)
-class Axis:
-    """Logarithmic above the cofactor and linear below it, so zero and less have a place."""
+class Distribution:
+    """The axis is logarithmic above the cofactor and linear below, to have room for zero."""
 
     cofactor: float
-    low: float
+    low: float  # this and the next: the ends of the axis
     high: float
-
-    def bins(self, values: np.ndarray, count: int) -> np.ndarray:
-        """Each value's bin; the end bins take what lies beyond them, and -1 what is missing."""
-        place = (np.arcsinh(values / self.cofactor) - self.low) * (count / (self.high - self.low))
-        return np.where(np.isfinite(values), place.clip(0, count - 1), -1).astype(np.int16)
-
-
-@dataclass(frozen=True)
-class Distribution:
-    axis: Axis
     cells: int
     quantiles: np.ndarray  # the sorted values at `kept_ranks(cells)`, on the axis
 
@@ -45,9 +35,8 @@ class Distribution:
             return None
         ranks = kept_ranks(len(ordered))
         kept = ordered[ranks].astype(float)
-        if np.isfinite(threshold):
-            anchor = threshold
-        else:
+        anchor = threshold
+        if not np.isfinite(threshold):
             anchor = np.median(np.abs(kept[kept != 0])) if kept.any() else 1.0
         cofactor = float(f"{anchor / 5:.3g}")
         quantiles = np.arcsinh(kept / cofactor)
@@ -56,7 +45,12 @@ class Distribution:
         shown = [*ends, np.arcsinh(anchor / cofactor)]
         margin = 0.05 * np.ptp(shown) or 1.0
         low, high = (round(float(end), 5) for end in (min(shown) - margin, max(shown) + margin))
-        return cls(Axis(cofactor, low, max(high, low + 1e-4)), len(ordered), quantiles)
+        return cls(cofactor, low, max(high, low + 1e-4), len(ordered), quantiles)
+
+    def bins(self, values: np.ndarray, count: int) -> np.ndarray:
+        """Each value's bin; the end bins take what lies beyond them, and -1 what is missing."""
+        place = (np.arcsinh(values / self.cofactor) - self.low) * (count / (self.high - self.low))
+        return np.where(np.isfinite(values), place.clip(0, count - 1), -1).astype(np.int16)
 
     def content(self) -> dict[str, Any]:
         """The quantiles as small whole steps, finer where the values crowd together."""
@@ -66,7 +60,7 @@ class Distribution:
         step = 2.0 ** max(np.floor(np.log2(step)), -30)
         # Rounded down, so cells that equal a threshold stay negative.
         steps = np.diff(np.floor(self.quantiles / step).astype(np.int64), prepend=0)
-        axis = [self.axis.cofactor, self.axis.low, self.axis.high]
+        axis = [self.cofactor, self.low, self.high]
         return {"axis": axis, "cells": self.cells, "step": float(step), "steps": steps.tolist()}
 
 

@@ -14,12 +14,9 @@ _NAMED_BY = 4  # markers at most
 def profile_sums(normalized: np.ndarray, clusters: np.ndarray, count: int) -> np.ndarray:
     """By marker and cluster: cells with a value, positive cells and summed log2 values."""
     known, members = np.isfinite(normalized), np.equal.outer(clusters, np.arange(count))
-    levels = np.log2(
-        np.where(known, normalized, 1).clip(2.0**-_RANGE, 2.0**_RANGE), dtype=np.float32
-    )
-    return np.stack(
-        [x.T.astype(np.float32) @ members for x in (known, is_positive(normalized), levels)], axis=1
-    )
+    within_range = np.where(known, normalized, 1).clip(2.0**-_RANGE, 2.0**_RANGE)
+    summed = known, is_positive(normalized), np.log2(within_range, dtype=np.float32)
+    return np.stack([each.T.astype(np.float32) @ members for each in summed], axis=1)
 
 
 def cluster_names(

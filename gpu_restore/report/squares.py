@@ -1,8 +1,7 @@
 """One row of the sample-by-marker map: all that the page knows of a sample's thresholds."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,7 @@ _MOST_CELLS = 100_000  # more would not change the look of a density plot
 _PLOT_BYTES, _BYTES_PER_BIN = 7.5e6, 0.3  # for a cohort's density plots, where they pack worst
 
 
-@dataclass(frozen=True)
-class Detail:
+class Detail(NamedTuple):
     """How many partners to plot for each square (one sample and marker), and with how many bins.
 
     Both shrink as the cohort grows, to bound the page's size and the time to make it.
@@ -57,8 +55,7 @@ def sample_row(
     """
     rows = {row["marker"]: row for row in thresholds}
     made = each(lambda m: Distribution.of(values[m], rows[m]["threshold"]), values)
-    found = dict(zip(values, made, strict=True))
-    known = {marker: d for marker, d in found.items() if d is not None}
+    known = {marker: found for marker, found in zip(values, made, strict=True) if found}
     ranks = rank_steps(known.values())
     squares = [square_facts(rows[m]) | (known[m].content() if m in known else {}) for m in values]
     plots = _plots(values, known, pairs, detail, each)
@@ -91,7 +88,7 @@ def _plots(
     rows = np.linspace(0, cells - 1, min(cells, _MOST_CELLS)).astype(np.intp)
     side = int(min(detail.bins, max(48, 1.5 * np.sqrt(cells))))
     shown = {marker: values[marker][rows] for marker in known}
-    binned = each(lambda marker: known[marker].axis.bins(shown[marker], side), known)
+    binned = each(lambda marker: known[marker].bins(shown[marker], side), known)
     bins, places = dict(zip(known, binned, strict=True)), {m: i for i, m in enumerate(markers)}
 
     def plot(pair: Mapping) -> dict[str, Any]:

@@ -43,7 +43,6 @@ def tissue_section() -> Html:
     return section(
         "Tissue",
         "Every cell where it lies. Types and clusters should follow the anatomy: straight edges, "
-        "or "
-        "a gradient across the slide, point to an artefact. Choose one to see it alone.",
+        "or a gradient across the slide, point to an artefact. Choose one to see it alone.",
         asset("tissue.html"),
     )

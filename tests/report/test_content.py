@@ -50,7 +50,7 @@ def test_a_density_plot_marks_every_occupied_bin():
     rng = np.random.default_rng(0)
     x, y = rng.lognormal(3, 1, (2, 3000))
     x[:5] = np.nan
-    axes = [Distribution.of(values, 40.0).axis for values in (x, y)]
+    axes = [Distribution.of(values, 40.0) for values in (x, y)]
     codes = grid(density(axes[0].bins(x, 32), axes[1].bins(y, 32), np.arange(0), 32))
     places = [
         np.arcsinh(v[5:] / a.cofactor).clip(a.low, a.high)

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,15 +25,8 @@ _ENOUGH, _SPREAD = 100_000, 1024  # cells of a sample to choose from, in squares
 
 class Square(NamedTuple):
     sample: str
-    marker: str
-    partner: str | None
-
-
-class Order(NamedTuple):
-    slide: str
-    thresholds: dict[tuple[str, str], float]  # by sample and marker
-    squares: list[Square]
-    field_side: int
+    markers: tuple[str, ...]  # the square's own, then its best partner if it has one
+    thresholds: tuple[float, ...]  # of those
 
 
 class _Cut(NamedTuple):
@@ -57,43 +49,39 @@ def _some(rows: np.ndarray, xy: np.ndarray) -> np.ndarray:
 class SlideCrops:
     """Chooses every crop first, then reads each tile of each channel once."""
 
-    def __init__(self, results: ResultsFolder, order: Order) -> None:
-        image, labels = results.open_image(order.slide), results.open_labels(order.slide)
+    def __init__(self, results: ResultsFolder, slide: str, squares: list[Square]) -> None:
+        image, labels = results.open_image(slide), results.open_labels(slide)
         if image is None or labels is None:
             raise InputError("The slide has no label image.")
-        self.order, self.image, self.labels = order, image, labels
-        channels = results.channels(order.slide)
-        self.names = [channel.name for channel in channels]
-        self.nuclear = nuclear_channel(results, order.slide)
+        self.image, self.labels = image, labels
+        self.names = [channel.name for channel in results.channels(slide)]
+        self.nuclear = nuclear_channel(results, slide)
 
-        called = Called.read(results, order.slide)
+        called = Called.read(results, slide)
         assert called.xy is not None  # every image's cells have positions
-        self.xy = called.xy
-        self.ids = read_column(results.table_path("cells", order.slide), "CellID").to_numpy()
-        self.members = {s: _some(rows, self.xy) for s, rows in called.usable().items() if len(rows)}
+        members = {s: _some(rows, called.xy) for s, rows in called.usable().items() if len(rows)}
+        self.squares = [square for square in squares if square.sample in members]
         # From here on, a row is a place among these cells alone.
-        kept = np.sort(np.concatenate([np.empty(0, int), *self.members.values()]))
-        self.members = {s: kept.searchsorted(rows) for s, rows in self.members.items()}
-        self.xy, self.ids = self.xy[kept], self.ids[kept]
-        self.values: dict[str, np.ndarray] = {}
-        if order.squares:
-            self.values = dict(
-                zip(results.markers, results.judged(order.slide, kept).T, strict=True)
-            )
+        kept = np.sort(np.concatenate([np.empty(0, int), *members.values()]))
+        self.members = {sample: kept.searchsorted(rows) for sample, rows in members.items()}
+        self.xy = called.xy[kept]
+        self.ids = read_column(results.table_path("cells", slide), "CellID").to_numpy()[kept]
+        markers = sorted({marker for square in squares for marker in square.markers})
+        self.values = dict(zip(markers, results.judged(slide, kept, markers).T, strict=True))
 
-        self.zoom = crops.Zoom.fit(cell_diameter(results.numbers(order.slide, ["Area"])))
+        self.zoom = crops.Zoom.fit(cell_diameter(results.numbers(slide, ["Area"])))
         least = max(_TILE_SIDE, _TILE_CROPS * self.zoom.side * self.zoom.step)
         self.tile = [math.ceil(least / chunk) * chunk for chunk in image.chunks[1:]]
         if math.prod(map(min, self.tile, image.shape)) > _LARGEST_TILE:
             raise InputError("The image's chunks are too large to cut crops from quickly.")
-        self.cuts: dict[Window, set[_Cut]] = defaultdict(set)
+        # By tile and chunk: channels that share a chunk are decoded in one read.
+        self.cuts: dict[tuple[Window, int], set[_Cut]] = defaultdict(set)
 
-    def pictures(self, each: Map) -> Pictures:
+    def pictures(self, field_side: int, each: Map) -> Pictures:
         near = {sample: self._candidates(sample) for sample in self.members}
-        fields = {sample: self._plan_field(rows) for sample, rows in near.items()}
-        squares = [square for square in self.order.squares if square.sample in near]
-        strips = {square: self._plan_strip(square, near[square.sample]) for square in squares}
-        read = each(self._read, self._by_chunk())
+        fields = {sample: self._plan_field(rows, field_side) for sample, rows in near.items()}
+        strips = {square: self._plan_strip(square, near[square.sample]) for square in self.squares}
+        read = each(self._read, self.cuts)
         pixels = {cut: piece for pieces in read for cut, piece in pieces.items()}
         self.image.cache.clear()
         found: Pictures = {}
@@ -107,34 +95,28 @@ class SlideCrops:
         return found
 
     def _ratio(self, square: Square, rows: np.ndarray) -> np.ndarray:
-        threshold = self.order.thresholds[square.sample, square.marker]
-        return self.values[square.marker][rows] / threshold
-
-    def _shown(self, square: Square) -> list[str]:
-        names = (square.marker, square.partner)
-        return [name for name in names if name and (square.sample, name) in self.order.thresholds]
+        return self.values[square.markers[0]][rows] / square.thresholds[0]
 
     def _candidates(self, sample: str) -> np.ndarray:
         """The sample's cells in its few best tiles, but not those that a tile's edge would cut."""
         rows, size = self.members[sample], np.array(self.tile[::-1])
         place, offset = np.divmod(self.xy[rows], size)
-        inside = (
-            np.minimum(offset, size - offset).min(axis=1) >= self.zoom.side * self.zoom.step / 2
-        )
+        to_edge = np.minimum(offset, size - offset).min(axis=1)
+        inside = to_edge >= self.zoom.side * self.zoom.step / 2
         if inside.any():
             rows, place = rows[inside], place[inside]
         tile_of = place.astype(np.int64) @ [1, self.image.shape[1]]
-        ratios = [self._ratio(s, rows) for s in self.order.squares if s.sample == sample]
+        ratios = [self._ratio(s, rows) for s in self.squares if s.sample == sample]
         most = int(np.clip(_TILE_SHARE * len(np.unique(tile_of)), 1, _MOST_TILES))
         return rows[np.isin(tile_of, crops.choose_tiles(tile_of, ratios, most))]
 
-    def _plan_field(self, rows: np.ndarray) -> list[_Cut]:
+    def _plan_field(self, rows: np.ndarray, side: int) -> list[_Cut]:
         distance = np.abs(self.xy[rows] - np.median(self.xy[rows], axis=0)).sum(axis=1)
-        return self._plan(rows[distance.argmin()], [self.nuclear, _LABELS], self.order.field_side)
+        return self._plan(rows[distance.argmin()], [self.nuclear, _LABELS], side)
 
     def _plan_strip(self, square: Square, rows: np.ndarray) -> tuple[np.ndarray, list[list[_Cut]]]:
         cells = rows[crops.choose_cells(self._ratio(square, rows))]
-        channels = [*map(self.names.index, self._shown(square)), _LABELS]
+        channels = [*map(self.names.index, square.markers), _LABELS]
         return cells, [self._plan(cell, channels, self.zoom.side) for cell in cells]
 
     def _plan(self, cell: int, channels: list[int], side: int) -> list[_Cut]:
@@ -143,19 +125,12 @@ class SlideCrops:
         tile = Window(y0, y0 + height, x0, x0 + width).clip(Window.whole(self.image.shape))
         window = self.zoom.window(x, y, side, tile)
         cuts = [_Cut(channel, window, side) for channel in channels]
-        self.cuts[tile].update(cuts)
+        for cut in cuts:
+            self.cuts[tile, cut.channel // self.image.chunks[0]].add(cut)
         return cuts
 
-    def _by_chunk(self) -> Iterator[tuple[Window, list[_Cut]]]:
-        """Channels that share a chunk are decoded in one read."""
-        for tile, cuts in self.cuts.items():
-            together = defaultdict(list)
-            for cut in cuts:
-                together[cut.channel // self.image.chunks[0]].append(cut)
-            yield from ((tile, own) for own in together.values())
-
-    def _read(self, wanted: tuple[Window, list[_Cut]]) -> dict[_Cut, np.ndarray]:
-        tile, cuts = wanted
+    def _read(self, place: tuple[Window, int]) -> dict[_Cut, np.ndarray]:
+        tile, cuts = place[0], self.cuts[place]
         channels, pieces = sorted({cut.channel for cut in cuts}), {}
         is_labels = channels == [_LABELS]
         block = self.labels.read([0], tile) if is_labels else self.image.read(channels, tile)
@@ -168,11 +143,9 @@ class SlideCrops:
         self, square: Square, cells: np.ndarray, pixels: list[np.ndarray], labels: np.ndarray
     ) -> str:
         rows = self.members[square.sample]
-        rows, names = rows[:: 1 + len(rows) // _FOR_BLACK], self._shown(square)
-        shown = [
-            crops.brightness(own, self.values[n][rows], self.order.thresholds[square.sample, n])
-            for n, own in zip(names, pixels, strict=True)
-        ]
-        ids, values = self.ids[cells], self.values[square.marker][cells]
-        described = {"channels": names, "ids": list(map(str, ids)), "values": values.tolist()}
+        rows = rows[:: 1 + len(rows) // _FOR_BLACK]
+        means = [self.values[marker][rows] for marker in square.markers]
+        shown = list(map(crops.brightness, pixels, means, square.thresholds))
+        ids, values = self.ids[cells], self.values[square.markers[0]][cells].tolist()
+        described = {"channels": square.markers, "ids": list(map(str, ids)), "values": values}
         return pack(crops.strip(shown, labels == ids[:, None, None]) | described)

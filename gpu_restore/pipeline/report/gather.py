@@ -1,6 +1,5 @@
 """What the report takes from one slide's tables: little, however many cells the slide has."""
 
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,12 +27,11 @@ class SampleRows(NamedTuple):
     scores: dict[str, Any]
 
 
-@dataclass
-class Gathered:
+class Gathered(NamedTuple):
+    rows: tuple[dict[str, Any], ...]  # this and the next: by sample
+    subsamples: tuple[np.ndarray, ...]
     profiles: np.ndarray  # summed over the samples
-    rows: list[dict[str, Any]] = field(default_factory=list)  # this and the next: by sample
-    subsamples: list[np.ndarray] = field(default_factory=list)
-    maps: list[dict[str, Any]] = field(default_factory=list)
+    maps: list[dict[str, Any]]
 
 
 def gather(
@@ -47,7 +45,6 @@ def gather(
     """`given` is a slide, and the rows of each of its samples."""
     (slide, tables), markers = given, results.markers
     called = Called.read(results, slide, types)
-    found = Gathered(np.zeros((len(markers), 3, clusters)))
     limit, usable = cells_per_sample(len(results.samples)), called.usable()
     read = partial(results.judged, slide, each=executor.map_for(len(called.clusters)))
     by_sample = by_group(usable, read, _BATCH_VALUES // len(markers))
@@ -63,14 +60,12 @@ def gather(
         # Cells without a cluster have no normalized value at all.
         placed = np.flatnonzero(cluster >= 0)
         picked = np.random.default_rng(0).choice(placed, min(limit, len(placed)), replace=False)
-        return row, step * profile_sums(normalized, cluster[::step], clusters), values[picked]
+        return row, values[picked], step * profile_sums(normalized, cluster[::step], clusters)
 
     across = executor.map_across(len(called.clusters), len(tables))
-    for row, profiles, subsample in across(describe, zip(by_sample, tables, strict=True)):
-        found.rows.append(row)
-        found.profiles += profiles
-        found.subsamples.append(subsample)
-    return replace(found, maps=_maps(results, slide, called))
+    described = across(describe, zip(by_sample, tables, strict=True))
+    rows, subsamples, profiles = zip(*described, strict=True)
+    return Gathered(rows, subsamples, np.sum(profiles, 0, float), _maps(results, slide, called))
 
 
 def _maps(results: ResultsFolder, slide: str, called: Called) -> list[dict[str, Any]]:

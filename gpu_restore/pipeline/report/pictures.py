@@ -1,7 +1,6 @@
 """Share out the page's room for pictures, the squares that need attention first."""
 
 import math
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -11,8 +10,8 @@ import pandas as pd
 from gpu_restore.errors import InputError
 from gpu_restore.executor.executor import Executor
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.pipeline.report.cut_crops import Order, Pictures, SlideCrops, Square
-from gpu_restore.report.attention import Finding, some
+from gpu_restore.pipeline.report.cut_crops import Pictures, SlideCrops, Square
+from gpu_restore.report.attention import Finding, about_slides
 
 _MOST_BYTES = 8e6
 _STRIP_BYTES = 13_000  # typically, with their share of the fields
@@ -37,38 +36,32 @@ def add_pictures(
     table = table[table["sample"].isin(slide_of) & table["threshold"].notna()]
     squares = _by_urgency(table, flagged, pairs)[: int(room / _STRIP_BYTES)]
     side = math.sqrt(room * _FIELDS_SHARE / len(slide_of) / _FIELD_BYTES_PER_PIXEL)
-    orders = {s: Order(s, {}, [], int(np.clip(side, *_FIELD_SIDES))) for s in slide_of.values()}
-    for sample, marker, level in table[["sample", "marker", "threshold"]].itertuples(index=False):
-        orders[slide_of[sample]].thresholds[sample, marker] = level
+    by_slide: dict[str, list[Square]] = {slide: [] for slide in slide_of.values()}
     for square in squares:
-        orders[slide_of[square.sample]].squares.append(square)
+        by_slide[slide_of[square.sample]].append(square)
+    cut = partial(_cut, results, executor, int(np.clip(side, *_FIELD_SIDES)))
+    outcomes = executor.distribute(cut, list(by_slide.items()))
 
     pictures: Pictures = {}
-    troubles = defaultdict(list)
-    row_of = {row["name"]: row for row in rows}
-    results_by_slide = executor.distribute(partial(_cut, results, executor), list(orders.values()))
-    for slide, found in zip(orders, results_by_slide, strict=True):
-        own = [row_of[sample] for sample in results.record(slide).samples]
+    troubles = {}
+    for slide, found in zip(by_slide, outcomes, strict=True):
         if isinstance(found, str):
-            troubles[found].append(slide)
-            for row in own:
-                row["noPictures"] = found
+            troubles[slide] = found
         else:
             pictures |= found
-            for row in own:
-                row["strips"] = {}
-
-    columns = {marker: column for column, marker in enumerate(results.markers)}
+    row_of = {row["name"]: row for row in rows}
+    for sample, slide in slide_of.items():
+        if slide in troubles:
+            row_of[sample]["noPictures"] = troubles[slide]
+        else:
+            row_of[sample]["strips"] = {}
     for key in [*slide_of, *squares]:
         if key in pictures and (room := room - len(pictures[key]) - _KEY_BYTES) > 0:
             if isinstance(key, Square):
-                row_of[key.sample]["strips"][columns[key.marker]] = pictures[key]
+                row_of[key.sample]["strips"][results.markers.index(key.markers[0])] = pictures[key]
             else:
                 row_of[key]["field"] = pictures[key]
-    return [
-        Finding("no pictures", some(slides, "slides"), why, amount=len(slides))
-        for why, slides in troubles.items()
-    ]
+    return about_slides("no pictures", troubles.items())
 
 
 def _by_urgency(table: pd.DataFrame, flagged: pd.DataFrame, pairs: pd.DataFrame) -> list[Square]:
@@ -79,13 +72,19 @@ def _by_urgency(table: pd.DataFrame, flagged: pd.DataFrame, pairs: pd.DataFrame)
     table = table.sort_values(["urgency", "turn"], kind="stable")
     best = pairs.drop_duplicates(["sample", "marker"]).set_index(["sample", "marker"])
     partner = best["partner"].to_dict()
-    keys = zip(table["sample"], table["marker"], strict=True)
-    return [Square(*key, partner.get(key)) for key in keys]
+    levels = table.set_index(["sample", "marker"])["threshold"].to_dict()
+    squares = []
+    for sample, marker in levels:
+        shown = tuple(m for m in (marker, partner.get((sample, marker))) if (sample, m) in levels)
+        squares.append(Square(sample, shown, tuple(levels[sample, m] for m in shown)))
+    return squares
 
 
-def _cut(results: ResultsFolder, executor: Executor, order: Order) -> Pictures | str:
+def _cut(
+    results: ResultsFolder, executor: Executor, field_side: int, order: tuple[str, list[Square]]
+) -> Pictures | str:
     """A slide's pictures, or why it has none: a moved image must not cost the whole report."""
     try:
-        return SlideCrops(results, order).pictures(executor.map)
+        return SlideCrops(results, *order).pictures(field_side, executor.map)
     except InputError as error:
         return error.with_flags

@@ -17,11 +17,12 @@ from gpu_restore.io.results.layout import COMPARED, REPORT
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.results.records import SlideRecord
 from gpu_restore.io.sheets.sheet import guard, read_written
+from gpu_restore.markers.names import counted
 from gpu_restore.phenotype.rules import AMBIGUOUS, UNKNOWN
 from gpu_restore.pipeline.report.gather import Gathered, SampleRows, gather
 from gpu_restore.pipeline.report.pictures import add_pictures
 from gpu_restore.report import attention, embedding, evaluation, phenotypes
-from gpu_restore.report.attention import Finding
+from gpu_restore.report.attention import Finding, some
 from gpu_restore.report.composition import colours_of, composition_section
 from gpu_restore.report.page import Html, page
 from gpu_restore.report.squares import Detail, choose_partners, score_grids
@@ -111,14 +112,15 @@ def _gather(
     executor: Executor,
 ) -> list[Gathered]:
     samples = list(results.samples)
-    by_sample: list[dict[str, list[dict]]] = [defaultdict(list), defaultdict(list)]
-    for table, rows in zip((results.thresholds, pairs), by_sample, strict=True):
-        for row in table.to_dict("records"):
-            rows[row["sample"]].append(row)
-    by_slide = defaultdict(list)
     grids = score_grids(results.pair_scores, samples, results.markers)
-    for (sample, slide), scores in zip(results.samples.items(), grids, strict=True):
-        by_slide[slide].append(SampleRows(by_sample[0][sample], by_sample[1][sample], scores))
+    own = {sample: SampleRows([], [], grid) for sample, grid in zip(samples, grids, strict=True)}
+    for row in results.thresholds.to_dict("records"):
+        own[row["sample"]].thresholds.append(row)
+    for row in pairs.to_dict("records"):
+        own[row["sample"]].pairs.append(row)
+    by_slide = defaultdict(list)
+    for sample, slide in results.samples.items():
+        by_slide[slide].append(own[sample])
     largest = max(results.record(slide).task_bytes for slide in by_slide)
     clusters = results.composition["cluster"].nunique()
     work = partial(gather, results, detail, clusters, types, executor)
@@ -126,14 +128,9 @@ def _gather(
 
 
 def _slide_findings(results: ResultsFolder) -> list[Finding]:
-    findings = [Finding("failed slide", slide, why) for slide, why in results.failed.items()]
-    slides_of: dict[str, list[str]] = {}
-    for slide in results.slides:
-        for note in results.record(slide).notes:
-            slides_of.setdefault(note, []).append(slide)
-    return findings + [
-        Finding("note", attention.some(s, "slides"), n, amount=len(s)) for n, s in slides_of.items()
-    ]
+    failed = [Finding("failed slide", slide, why) for slide, why in results.failed.items()]
+    notes = [(slide, note) for slide in results.slides for note in results.record(slide).notes]
+    return failed + attention.about_slides("note", notes)
 
 
 def _sample_findings(results: ResultsFolder, rows: list[dict[str, Any]]) -> list[Finding]:
@@ -153,15 +150,11 @@ def _mended(results: ResultsFolder) -> Iterator[Finding]:
     uneven = [name for own in results.normalization.slides.values() for name in own.levellings]
     if uneven:
         text = f"An uneven background was levelled before gating. {where}"
-        yield Finding(
-            "levelled", attention.some(uneven, "samples"), text, uneven[0], None, len(uneven)
-        )
+        yield Finding("levelled", some(uneven, "samples"), text, uneven[0], amount=len(uneven))
     images = {slide: results.record(slide).image for slide in results.slides}
     if hot := {s: i.hot_pixels.count for s, i in images.items() if i and i.hot_pixels.count}:
         text = f"Each was given its neighbours' value before measuring. {where}"
-        yield Finding(
-            "hot pixels", attention.some(list(hot), "slides"), text, amount=sum(hot.values())
-        )
+        yield Finding("hot pixels", some(list(hot), "slides"), text, amount=sum(hot.values()))
 
 
 def _phenotypes(
@@ -194,17 +187,16 @@ def _embedding(results: ResultsFolder, slides: list[Gathered], executor: Executo
     sample_of = np.repeat(np.arange(len(picked)), [len(values) for values in picked])
     if len(sample_of) < embedding.FEWEST_CELLS or len(set(sample_of)) < 2:
         return []
+    samples = list(results.samples)
     levels = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
-    levels = levels.reindex(index=list(results.samples), columns=results.markers)
+    levels = levels.reindex(index=samples, columns=results.markers)
     raw = np.concatenate(picked)
-    shared = embedding.shared_markers(raw / levels.to_numpy()[sample_of])
-    levels, raw = levels.loc[:, shared], raw[:, shared]
+    normalized = raw / levels.to_numpy()[sample_of]
+    shared = embedding.shared_markers(normalized)
     # Before: one scale per marker for the whole cohort, so the two differ by normalization alone.
-    scaled = [raw / levels.median().to_numpy(), raw / levels.to_numpy()[sample_of]]
-    before, after = executor.distribute(embedding.embed, scaled)
-    return [
-        embedding.embedding_section(before, after, sample_of, list(results.samples), shared.sum())
-    ]
+    pooled = raw[:, shared] / levels.loc[:, shared].median().to_numpy()
+    before, after = executor.distribute(embedding.embed, [pooled, normalized[:, shared]])
+    return [embedding.embedding_section(before, after, sample_of, samples, shared.sum())]
 
 
 def _evaluation(results: ResultsFolder) -> list[Html]:
@@ -238,14 +230,9 @@ def _title(results: ResultsFolder) -> str:
 
 
 def _summary(results: ResultsFolder, rows: list[dict[str, Any]]) -> str:
-    counts = {
-        "slide": len(results.slides),
-        "sample": len(rows),
-        "marker": len(results.markers),
-        "usable cell": sum(row["cells"] for row in rows),
-    }
+    counts = {"slide": len(results.slides), "sample": len(rows), "marker": len(results.markers)}
+    counts["usable cell"] = sum(row["cells"] for row in rows)
+    parts = [counted(count, name) for name, count in counts.items()]
     how = results.normalization
-    parts = [f"{count:,} {name}{'s' * (count != 1)}" for name, count in counts.items()]
-    return " \u00b7 ".join(
-        [*parts, *(f"{name}: {getattr(how, name)}" for name in ("method", "rule", "scope"))]
-    )
+    parts += [f"method: {how.method}", f"rule: {how.rule}", f"scope: {how.scope}"]
+    return " \u00b7 ".join(parts)
