@@ -18,6 +18,10 @@ def colours_of(names: Sequence[str], colours: Sequence[str] = COLOURS) -> list[s
     return [_GREYS.get(name, colours[i % len(colours)]) for i, name in enumerate(names)]
 
 
+def legend(names: Sequence[str], colours: Sequence[str] = COLOURS) -> list[tuple[str, str]]:
+    return list(zip(names, colours_of(names, colours), strict=True))
+
+
 def composition_section(
     types: pd.DataFrame, clusters: pd.DataFrame, metadata: pd.DataFrame, quality: pd.DataFrame
 ) -> Html:
@@ -66,7 +70,7 @@ def _stacked(counts: pd.DataFrame) -> Html:
             "marker": {"color": colour},
             "hovertemplate": "%{hovertext}<br>%{fullData.name}: %{x:.1%}<extra></extra>",
         }
-        for name, colour in zip(shares.columns, colours_of(list(shares.columns)), strict=True)
+        for name, colour in legend(list(shares.columns))
     ]
     names = {"tickvals": rows, "ticktext": [short(name) for name in shares.index]}
     drawn = figure(

@@ -29,8 +29,10 @@ def tissue_map(
     placed = is_placed(xy)
     if not placed.any():
         return None
-    xy = xy if placed.all() else xy.compress(placed, axis=0)
-    origin, size, diameter = frame(xy, shape, diameter)
+    xy = xy.compress(placed, axis=0)
+    origin, size, diameter = frame(xy, diameter)
+    if shape:
+        origin, size = np.zeros(2), np.array(shape[::-1], float)
     pixels = min(share * _PIXELS, _LARGEST_MAP)
     unit = max(np.sqrt(size.prod() / pixels), diameter / _WIDEST_CELL)
     width, height = (size // unit).astype(int) + 1
@@ -47,15 +49,11 @@ def tissue_map(
     return pack(content)
 
 
-def frame(
-    xy: np.ndarray, shape: Sequence[int] | None, diameter: float | None
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """A map's corner and size, and a cell's diameter. Without a `shape` it spans the cells."""
-    corner, size = (np.zeros(2), np.array(shape[::-1], float)) if shape else bounds(xy)
+def frame(xy: np.ndarray, diameter: float | None = None) -> tuple[np.ndarray, np.ndarray, float]:
+    """The corner and size of a map that spans the cells, and a cell's diameter."""
+    corner, size = bounds(xy)
     spread = np.maximum(size, size.max() / 50 or 1.0)
     diameter = diameter or float(0.8 * np.sqrt(spread.prod() / len(xy)))
-    if shape:
-        return corner, size, diameter
     return corner - diameter, spread + 2 * diameter, diameter
 
 

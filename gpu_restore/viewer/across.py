@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpu_restore.io.images.image import Image
-from gpu_restore.io.results.called import Coded, nuclear_channel
+from gpu_restore.io.results.called import nuclear_channel
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.io.tables.cell_files import CENTROID, open_stored, rows_by_index
+from gpu_restore.io.tables.cell_files import CENTROID, index_in, open_stored, rows_by_index
 from gpu_restore.report.distributions import Distribution, rank_steps
 from gpu_restore.report.packing import pack
 from gpu_restore.viewer.pixels import Look, blend
@@ -23,13 +23,11 @@ class Across:
         self.cells: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # some usable rows, and values
         for slide in results.slides:
             # One read of this table gives all, which counts in a cohort of hundreds.
-            texts, names = ["Sample", "Excluded"], results.record(slide).samples
-            with open_stored(
-                results.table_path("normalized", slide), read_dictionary=texts
-            ) as file:
+            path, texts = results.table_path("normalized", slide), ["Sample", "Excluded"]
+            with open_stored(path, read_dictionary=texts) as file:
                 table = file.read([*texts, marker], use_threads=False)
-            index = Coded.of(table["Sample"], names).codes
-            index = np.where(Coded.of(table["Excluded"], [""]).codes == 0, index, -1)
+            names, is_usable = results.record(slide).samples, index_in([""], table["Excluded"]) == 0
+            index = np.where(is_usable, index_in(names, table["Sample"]), -1)
             values = table[marker].to_numpy()
             for name, rows in zip(names, rows_by_index(index, len(names)), strict=True):
                 rows = rows[:: 1 + len(rows) // _MOST_CELLS]
@@ -46,10 +44,8 @@ class Across:
         results, (rows, values) = self.results, self.cells[sample]
         if not (is_fit := values > level if is_above else values <= level).any():
             return None
-        slide, row = (
-            results.samples[sample],
-            rows[is_fit][[np.abs(values - level)[is_fit].argmin()]],
-        )
+        slide = results.samples[sample]
+        row = rows[is_fit][[np.abs(values - level)[is_fit].argmin()]]
         x, y, area, cell = results.numbers(slide, [*CENTROID, "Area", "CellID"], row)[0]
         window = Window(int(y), int(y) + 1, int(x), int(x) + 1)
         window = window.grow(int(np.clip(1.5 * area**0.5, 10, 100)), image.shape)
@@ -59,11 +55,9 @@ class Across:
         # Enlarged first, so that the outline is thin.
         dna, stain, is_own = (plane.repeat(3, 0).repeat(3, 1) for plane in (dna, stain, is_own))
         edge = (is_own != np.roll(is_own, 1, 0)) | (is_own != np.roll(is_own, 1, 1))
-        # Every sample's gate is equally bright, so that they can be compared.
-        return blend(
-            [
-                (dna, Look(0, (20, 50, 170), *np.nanpercentile(dna, [0, 100]))),
-                (stain, Look(0, (0, 255, 60), 0, 3 * level)),
-                (edge, Look(0, (255, 255, 255), 0, 1)),
-            ]
-        )
+        planes = [
+            (dna, Look(0, (20, 50, 170), *np.nanpercentile(dna, [0, 100]))),
+            (stain, Look(0, (0, 255, 60), 0, 3 * level)),  # every sample's gate is equally bright
+            (edge, Look(0, (255, 255, 255), 0, 1)),
+        ]
+        return blend(planes)

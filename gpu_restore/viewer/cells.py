@@ -10,7 +10,7 @@ from gpu_restore.io.results.called import Called, cell_diameter, nuclear_channel
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.tables.cell_files import read_column
 from gpu_restore.pipeline.report.scenes import Scene, marks_of
-from gpu_restore.positions import is_placed
+from gpu_restore.positions import bounds, is_placed
 from gpu_restore.report.packing import number
 from gpu_restore.report.tissue import frame, paint
 from gpu_restore.viewer.pixels import MOST_HALVINGS, SIDE, Tile
@@ -26,19 +26,17 @@ class SceneCells:
     def __init__(self, results: ResultsFolder, scene: Scene, called: Called) -> None:
         self.results, self.scene, self.called = results, scene, called
         self.rows, self.image = scene.rows(called), results.record(scene.slide).image
-        self.xy = (
-            np.full((len(self.rows), 2), np.nan) if called.xy is None else called.xy[self.rows]
-        )
+        self.is_usable = called.excluded.codes[self.rows] < 0
+        xy = np.full((len(called.clusters), 2), np.nan) if called.xy is None else called.xy
+        self.xy = xy[self.rows]
+        self.origin, self.size, self.diameter = np.zeros(2), np.ones(2), 1.0
+        self.has_map = bool(self.image or is_placed(self.xy).any())
         if self.image:
             self.xy += 0.5  # a position counts from the middle of the first pixel
-        placed = self.xy[np.isfinite(self.xy[:, 0] + self.xy[:, 1])]
-        self.has_map = bool(self.image or len(placed))
-        self.origin, self.size, self.diameter = np.zeros(2), np.ones(2), 1.0
-        if self.has_map:
-            width = cell_diameter(self._column("Area")) if self.image else None
-            self.origin, self.size, self.diameter = frame(
-                placed, self.image.shape if self.image else None, width
-            )
+            self.size = np.array(self.image.shape[::-1], float)
+            self.diameter = cell_diameter(self._column("Area"))
+        elif self.has_map:
+            self.origin, self.size, self.diameter = frame(self.xy[is_placed(self.xy)])
         self.unit = 1.0 if self.image else self.diameter / _POINT_WIDTH
         self.top = max(0, math.ceil(math.log2(self.size.max() / self.unit / SIDE)))
         self._labels = made_once(2)(partial(results.open_labels, scene.slide))
@@ -51,8 +49,8 @@ class SceneCells:
         for sample in self.scene.samples:
             xy = self.xy[self.called.members[sample]] if self.scene.is_whole_slide else self.xy
             if len(xy := xy[is_placed(xy)]):
-                low, high = (np.array([end(v) for v in xy.T]) for end in (np.min, np.max))
-                boxes[sample] = [*(low - self.diameter), *(high - low + 2 * self.diameter)]
+                corner, size = bounds(xy)
+                boxes[sample] = [*(corner - self.diameter), *(size + 2 * self.diameter)]
         slide, record = self.scene.slide, self.results.record(self.scene.slide)
         is_in_micrometres = record.table and record.table.in_micrometres
         return {
@@ -81,16 +79,16 @@ class SceneCells:
 
     def codes(self) -> np.ndarray:
         """Each cell's sample, then each one's type, then zone; -1 for none, or if left out."""
-        called, is_usable = self.called, self.called.excluded.codes[self.rows] < 0
-        codes = [coded.codes[self.rows] for coded in (called.samples, called.types, called.zones)]
-        return np.where(is_usable, codes, -1).astype("<i2")
+        columns = self.called.samples, self.called.types, self.called.zones
+        codes = [column.codes[self.rows] for column in columns]
+        return np.where(self.is_usable, codes, -1).astype("<i2")
 
     def _values(self, marker: str) -> np.ndarray:
         return self.results.judged(self.scene.slide, self.rows, [marker])[:, 0].astype("<f4")
 
     def contrast(self, channel: int) -> list[float]:
         """Black and white to start with, from the usable cells' means."""
-        (usable,) = np.nonzero(self.called.excluded.codes[self.rows] < 0)
+        usable = np.flatnonzero(self.is_usable)
         means = self.means(channel)[usable[:: 1 + len(usable) // _FOR_CONTRAST]]
         if not len(means := means[np.isfinite(means)]):
             return [0.0, 1.0]
@@ -104,12 +102,8 @@ class SceneCells:
         return self.means(channel)[self.owners(tile)]
 
     def cell(self, place: int) -> dict[str, Any]:
-        results, called, slide, row = (
-            self.results,
-            self.called,
-            self.scene.slide,
-            self.rows[[place]],
-        )
+        results, called = self.results, self.called
+        slide, row = self.scene.slide, self.rows[[place]]
         sample, kind, zone, excluded = (
             next(iter(coded.counts(row)), "")
             for coded in (called.samples, called.types, called.zones, called.excluded)

@@ -29,9 +29,7 @@ class Tile(NamedTuple):
         """Its part of an image of that shape, which is itself at that level."""
         side = SIDE << self.level - level
         y, x = self.row * side, self.column * side
-        return Window(
-            min(y, shape[0]), min(y + side, shape[0]), min(x, shape[1]), min(x + side, shape[1])
-        )
+        return Window(y, y + side, x, x + side).clip(Window.whole(shape))
 
 
 class Look(NamedTuple):

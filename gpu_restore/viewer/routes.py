@@ -19,12 +19,6 @@ from gpu_restore.viewer.watched import Watched
 # A tunnel may give another port, but a site that points its own name at this machine is refused.
 _HOSTS = ("127.0.0.1", "localhost", "[::1]")
 _MOST_LOOKS = 8
-_HEADERS = {
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-    "X-Frame-Options": "DENY",
-    "Cache-Control": "no-store",
-}
 
 
 def application(folder: Watched, token: str, quick: Executor, slow: Executor) -> Application:
@@ -40,8 +34,10 @@ class _Handler(RequestHandler):
         self.is_wanted = True
 
     def set_default_headers(self) -> None:
-        for name, value in _HEADERS.items():
-            self.set_header(name, value)
+        self.set_header("Referrer-Policy", "no-referrer")
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.set_header("X-Frame-Options", "DENY")
+        self.set_header("Cache-Control", "no-store")
 
     def compute_etag(self) -> None:
         return None
@@ -52,8 +48,7 @@ class _Handler(RequestHandler):
     def prepare(self) -> None:
         has_token = hmac.compare_digest(self.path_args[0].encode(), self.token.encode())
         if not has_token or self.request.host_name not in _HOSTS:
-            self.set_status(403)
-            self._send("Open the whole address that `gpu-restore view` printed.")
+            self._refuse(403, "Open the whole address that `gpu-restore view` printed.")
 
     async def get(self, _: str, what: str, rest: str) -> None:
         numbers = [int(part) for part in rest.split("/")[1:]]
@@ -85,35 +80,30 @@ class _Handler(RequestHandler):
         def task() -> Any:
             with as_long_as(lambda: self.is_wanted):
                 made = make()
+            if not isinstance(made, np.ndarray | str):
+                return made, False
             if isinstance(made, np.ndarray) and made.dtype.kind == "f":
                 return made.tobytes(), False  # measurements do not shrink
-            if isinstance(made, np.ndarray | str):  # for the sake of slow tunnels
-                return zlib.compress(
-                    made.encode() if isinstance(made, str) else made.tobytes(), 1
-                ), True
-            return made, False
+            plain = made.encode() if isinstance(made, str) else made.tobytes()
+            return zlib.compress(plain, 1), True  # for the sake of slow tunnels
 
         try:
             made, is_deflated = await asyncio.get_running_loop().run_in_executor(workers, task)
         except AbandonedError:
             return
         except (GpuRestoreError, OSError) as error:
-            self.set_status(409)
-            return self._send(getattr(error, "with_flags", str(error)))
+            return self._refuse(409, getattr(error, "with_flags", str(error)))
         except (LookupError, ValueError, TypeError) as error:
-            self.set_status(400)
-            return self._send(f"That cannot be shown or saved: {error}.")
+            return self._refuse(400, f"That cannot be shown or saved: {error}.")
         if is_deflated:
             self.set_header("Content-Encoding", "deflate")
-        self._send(made, kind)
+        self.set_header("Content-Type", kind or "application/octet-stream")
+        self.finish(made)  # Tornado writes a dict as JSON
 
-    def _send(self, content: str | bytes | dict | None, kind: str = "") -> None:
-        """Tornado writes a dict as JSON."""
-        plain = (
-            "text/plain; charset=utf-8" if isinstance(content, str) else "application/octet-stream"
-        )
-        self.set_header("Content-Type", kind or plain)
-        self.finish(content)
+    def _refuse(self, status: int, why: str) -> None:
+        self.set_status(status)
+        self.set_header("Content-Type", "text/plain; charset=utf-8")
+        self.finish(why)
 
     def picture(self, study: Study, scene: int, *place: int, is_draft: bool = False) -> bytes:
         asked = json.loads(self.get_query_argument("looks", "[]"))[:_MOST_LOOKS]

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from numbers import Integral
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
@@ -28,7 +29,7 @@ _LARGEST_REQUEST = 16 << 20
 def serve(results: ResultsFolder, port: int | None, browser: bool) -> None:
     """Until Ctrl-C."""
     with serving(results, port) as address, tempfile.TemporaryDirectory() as private:
-        number = address.split(":")[2].split("/")[0]
+        number = urlsplit(address).port
         print(address, flush=True)
         print(
             f"From another machine, first: ssh -L {number}:{_LOOPBACK}:{number} THIS-MACHINE\n"
@@ -67,9 +68,8 @@ def serving(results: ResultsFolder, port: int | None = None) -> Iterator[str]:
         await asyncio.to_thread(stop.wait)
         server.stop()
         await server.close_all_connections()
-        await asyncio.gather(
-            *asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True
-        )
+        unanswered = asyncio.all_tasks() - {asyncio.current_task()}
+        await asyncio.gather(*unanswered, return_exceptions=True)
 
     with ThreadPoolExecutor(4) as quick, ThreadPoolExecutor(2) as slow:
         address = f"http://{_LOOPBACK}:{sockets[0].getsockname()[1]}/{token}/"
@@ -85,6 +85,5 @@ def serving(results: ResultsFolder, port: int | None = None) -> Iterator[str]:
 
 def _has_screen() -> bool:
     """Without one, a text browser would take over the terminal."""
-    return sys.platform != "linux" or any(
-        map(os.environ.get, ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"])
-    )
+    signs = "DISPLAY", "WAYLAND_DISPLAY", "BROWSER"
+    return sys.platform != "linux" or any(map(os.environ.get, signs))

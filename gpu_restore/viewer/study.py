@@ -19,7 +19,7 @@ from gpu_restore.pipeline.folder.corrections import Corrections, waiting_gates
 from gpu_restore.pipeline.report.scenes import scenes_of
 from gpu_restore.pipeline.report.write import gate_data, plotted_pairs
 from gpu_restore.report.attention import flag_squares
-from gpu_restore.report.composition import colours_of
+from gpu_restore.report.composition import legend
 from gpu_restore.report.packing import number, pack
 from gpu_restore.report.page import asset, page
 from gpu_restore.report.squares import Detail, sample_row, square_facts
@@ -51,10 +51,8 @@ class Study:
         self.stamp = make_key(results.normalization.key)
         self.samples, self.types = list(results.samples), type_names(results)
         self.scenes = [scene for slide in results.slides for scene in scenes_of(results, slide)]
-        self.scene_of = {
-            sample: i for i, scene in enumerate(self.scenes) for sample in scene.samples
-        }
-        self.flagged = flag_squares(results.thresholds)
+        self.scene_of = {name: i for i, scene in enumerate(self.scenes) for name in scene.samples}
+        self.gate_data = gate_data(results, flag_squares(results.thresholds))
         waiting_gates(results)  # a file that cannot be read is refused at the start
         self.called = made_once(2)(lambda slide: Called.read(results, slide, self.types))
         self.cells = made_once(2)(self._cells)
@@ -78,12 +76,10 @@ class Study:
         ]
         doubts = results.thresholds.groupby("marker")["doubt"].mean()
         data = {
-            **gate_data(results, self.flagged),
+            **self.gate_data,
             "samples": samples,
-            "types": list(zip(self.types, colours_of(self.types, _COLOURS), strict=True)),
-            "zones": list(
-                zip(zones := zone_names(results), colours_of(zones, _COLOURS), strict=True)
-            ),
+            "types": legend(self.types, _COLOURS),
+            "zones": legend(zone_names(results), _COLOURS),
             "corrections": waiting_gates(results),
             "areas": {"saved": read_drawn(results.path), "used": results.normalization.drawn},
             "doubts": [number(doubt) for doubt in doubts.reindex(results.markers)],
@@ -132,7 +128,7 @@ class Study:
 
     def prepare(self) -> None:
         """Make what the page will ask for first, while the browser is still reading it."""
-        (row, column, _), *_ = gate_data(self.results, self.flagged)["flagged"] or [(0, 0, "")]
+        (row, column, _), *_ = self.gate_data["flagged"] or [(0, 0, "")]
         self.evidence(row, column)
         self.scene(number := self.scene_of[self.samples[row]])
         (cells := self.cells(number)).values(self.results.markers[column])

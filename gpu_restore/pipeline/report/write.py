@@ -23,7 +23,7 @@ from gpu_restore.pipeline.report.gather import Gathered, SampleRows, gather
 from gpu_restore.pipeline.report.pictures import add_pictures
 from gpu_restore.report import attention, embedding, evaluation, phenotypes
 from gpu_restore.report.attention import Finding, some
-from gpu_restore.report.composition import colours_of, composition_section
+from gpu_restore.report.composition import composition_section, legend
 from gpu_restore.report.page import Html, page
 from gpu_restore.report.squares import Detail, choose_partners, score_grids
 from gpu_restore.report.views import ASSETS, pair_scores_section, review_section, tissue_section
@@ -89,7 +89,7 @@ def _whole_page(results: ResultsFolder, executor: Executor) -> str:
         **gate_data(results, flagged),
         "samples": rows,
         "maps": maps,
-        "keys": {kind: list(zip(own, colours_of(own), strict=True)) for kind, own in keys.items()},
+        "keys": {kind: legend(own) for kind, own in keys.items()},
         # Corrections that wait in a browser belong to a sample's input, whatever else is added.
         "inputs": [_input_key(results.record(slide)) for slide in results.samples.values()],
         "sheetNames": _for_sheets([*samples, *markers, *(gate[0] for gate in results.gates)]),
