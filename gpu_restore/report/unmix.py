@@ -26,11 +26,7 @@ def unmixing_page(
     headline: str,
     notes: Sequence[str],
     examples: Mapping[str, tuple[str, np.ndarray]],
-    fractions: pd.DataFrame,
-    fluorescence: pd.DataFrame,
-    samples: pd.DataFrame,
-    patterns: pd.DataFrame,
-    types: pd.DataFrame,
+    tables: Mapping[str, pd.DataFrame],
 ) -> str:
     """`examples` holds a caption and pixels for each pattern; without any, only notes remain."""
     sections = []
@@ -38,7 +34,9 @@ def unmixing_page(
         items = tag("ul", *(tag("li", note) for note in notes))
         sections.append(section("Needs a look", "Check these before you use the shares.", items))
     if examples:
-        profiles = patterns.set_index("pattern").filter(regex=r"^type_").rename(columns=_spaced)
+        profiles = tables["patterns.csv"].set_index("pattern").filter(regex=r"^type_")
+        objects, light = tables["fractions.csv"], tables["fluorescence_fractions.csv"]
+        fits = tables["samples.csv"].sort_values("residual", ascending=False, kind="stable")
         sections += [
             section(
                 "Patterns",
@@ -50,22 +48,22 @@ def unmixing_page(
                 "A row is a sample and sums to one; a blank row had no objects. Large, bright "
                 "objects count for more in the shares of the fluorescence.",
                 side_by_side(
-                    _heat_map(fractions.set_index("sample"), "Share of the objects", 1),
-                    _heat_map(fluorescence.set_index("sample"), "Share of the fluorescence", 1),
+                    _heat_map(objects.set_index("sample"), "Share of the objects", 1),
+                    _heat_map(light.set_index("sample"), "Share of the fluorescence", 1),
                 ),
             ),
             section(
                 "Fit",
                 "The residual is the share of a sample's objects that no mixture of the patterns "
                 "explains, beyond counting noise. The worst fits come first.",
-                _table(samples.sort_values("residual", ascending=False, kind="stable")),
+                _table(fits),
             ),
             section(
                 "Object types",
                 "Each pattern's make-up, and each type's median features. Types run from small "
                 "objects to large.",
-                _heat_map(profiles, "Share of the pattern's objects", None),
-                _table(types),
+                _heat_map(profiles.rename(columns=_spaced), "Share of the pattern's objects", None),
+                _table(tables["object_types.csv"]),
             ),
         ]
     return page("Subcellular patterns", headline, sections)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpu_restore.backends import Backend
 from gpu_restore.unmixing.features import FEATURES
+from gpu_restore.window import blocks
 
 RESTARTS = 10
 CHOICES = (2, 3, 4, 6, 8, 12, 16, 24)  # of k
@@ -34,11 +35,8 @@ class ObjectTypes:
 
     def assign(self, objects: pd.DataFrame) -> np.ndarray:
         """Each object's nearest type, judged by the features that it has."""
-        types = np.empty(len(objects), np.int32)
-        for start in range(0, len(objects), _CHUNK):
-            points = self.points(objects.iloc[start : start + _CHUNK])
-            types[start : start + _CHUNK] = _nearest(points, self.centres)
-        return types
+        parts = (self.points(objects.iloc[rows]) for rows in blocks(len(objects), _CHUNK))
+        return np.concatenate([_nearest(part, self.centres) for part in parts], dtype=np.int32)
 
     def likeness(self, objects: pd.DataFrame) -> np.ndarray:
         """How much each object resembles each type; a row sums to one."""
@@ -103,7 +101,7 @@ def group_types(
     return _nearest(types.centres, broad[np.argsort(broad[:, 0], kind="stable")])
 
 
-def bic(points: np.ndarray, centres: np.ndarray, least: float = 1e-12) -> float:
+def bic(points: np.ndarray, centres: np.ndarray, least: float) -> float:
     """-2 log L + parameters x log n, for spherical Gaussians with one variance of at `least`."""
     (n, dimensions), k = points.shape, len(centres)
     types = _nearest(points, centres)

@@ -94,10 +94,8 @@ def join_tiles(parts: Sequence[TileObjects]) -> pd.DataFrame:
 
 
 def _stack(parts: Sequence[dict[str, np.ndarray]]) -> pd.DataFrame:
-    order = np.argsort(np.concatenate([part["first"] for part in parts]))
-    return pd.DataFrame(
-        {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-    )
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return pd.DataFrame(columns).sort_values("first", ignore_index=True)
 
 
 class _Found(NamedTuple):
@@ -130,7 +128,7 @@ def _locate(field: Field, plane: Plane, core: Window, backend: Backend, local: b
             marks *= device.to_device(_within_one_cell(cells, device.to_host(marks) > 0))
         # Near the window's edge the local mean is wrong, unless the image ends there too.
         sound = core.grow(halo - FRAME, field.shape)
-        framed = Window(window.y0 - FRAME, window.y1 + FRAME, window.x0 - FRAME, window.x1 + FRAME)
+        framed = window.widen(FRAME)
         inside = device.xp.zeros(marks.shape, bool)
         inside[sound.within(framed)] = True
         marks *= inside

@@ -35,10 +35,6 @@ class Micrograph:
     mask: Image | None
     sources: list[Any]  # every file that it was opened from
 
-    @property
-    def in_memory(self) -> bool:
-        return self.image.in_memory or bool(self.mask and self.mask.in_memory)
-
     def clear_caches(self) -> None:
         for image in filter(None, (self.image, self.mask)):
             image.cache.clear()

@@ -47,20 +47,16 @@ class Scan(NamedTuple):
 
 def scan_images(
     micrographs: list[Micrograph], tile: int | None, executor: Executor, progress: bool
-) -> dict[str, Scan | FailedSlide]:
+) -> list[Scan | FailedSlide]:
     shapes = [micrograph.image.shape for micrograph in micrographs]
 
-    def scan_one(micrograph: Micrograph, advance: Advance) -> tuple[Scan | None, str]:
-        outcome = attempt(_scan, tile, executor, micrograph, advance)
+    def scan_one(micrograph: Micrograph, advance: Advance) -> Scan | FailedSlide:
+        scan, error = attempt(_scan, tile, executor, micrograph, advance)
         micrograph.clear_caches()
-        return outcome
+        return scan or FailedSlide(micrograph.name, public(micrograph.image.source), error)
 
     with bar("Objects", progress) as shown:
-        attempts = each_slide(scan_one, micrographs, shapes, executor, shown)
-    return {
-        each.name: scan or FailedSlide(each.name, public(each.image.source), error)
-        for each, (scan, error) in zip(micrographs, attempts, strict=True)
-    }
+        return each_slide(scan_one, micrographs, shapes, executor, shown)
 
 
 def read_plane(image: Image, channel: int, window: Window) -> np.ndarray:

@@ -55,12 +55,9 @@ def unmix_study(options: UnmixOptions) -> Unmixing:
     study, out = open_study(options), options.out
     temporary = TemporaryFolder() if out is None else None
     folder = temporary.path if temporary else local_path(str(out))
-    sources = [
-        *listed(options.sheet)[0],
-        *(source for m in study.micrographs for source in m.sources),
-    ]
-    refuse_overwriting(folder, _OUTPUTS, sources)
-    local = any(micrograph.in_memory for micrograph in study.micrographs)
+    sources = [source for micrograph in study.micrographs for source in micrograph.sources]
+    refuse_overwriting(folder, _OUTPUTS, [*listed(options.sheet)[0], *sources])
+    local = any(m.image.in_memory or (m.mask and m.mask.in_memory) for m in study.micrographs)
     images = [micrograph.image for micrograph in study.micrographs]
     timings: dict[str, float] = {}
     with (
@@ -72,13 +69,11 @@ def unmix_study(options: UnmixOptions) -> Unmixing:
     ):
         with timed(timings, "objects"):
             outcomes = scan_images(study.micrographs, options.tile, executor, options.progress)
-        failed = {
-            name: each.error for name, each in outcomes.items() if isinstance(each, FailedSlide)
-        }
-        scans = [each for each in outcomes.values() if isinstance(each, Scan)]
+        failed = {each.name: each.error for each in outcomes if isinstance(each, FailedSlide)}
+        scans = [each for each in outcomes if isinstance(each, Scan)]
         with timed(timings, "patterns"):
-            tables = make_tables(study, scans, executor)
-        notes = _notes(study, tables, scans, failed)
+            tables, types, on_patterns = make_tables(study, scans, executor)
+        notes = _notes(study, tables["samples.csv"], scans, failed) + on_patterns
         with timed(timings, "write"):
             _write(study, tables, notes, work)
         swap = Swap(folder, work)
@@ -92,21 +87,21 @@ def unmix_study(options: UnmixOptions) -> Unmixing:
             **describe_run("unmix", options, executor),
             timings=timings,
             method=study.method,
-            patterns=list(tables.patterns["pattern"]),
-            features=tables.types and tables.types.features,
-            object_types=len(tables.object_types),
-            kmeans=tables.types and tables.types.engine,
+            patterns=list(tables["patterns.csv"]["pattern"]),
+            features=types and types.features,
+            object_types=len(tables["object_types.csv"]),
+            kmeans=types and types.engine,
             slides={
-                m.name: {"sample": m.sample, **outcomes[m.name].to_json()}
-                for m in study.micrographs
+                m.name: {"sample": m.sample, **outcome.to_json()}
+                for m, outcome in zip(study.micrographs, outcomes, strict=True)
             },
             notes=notes,
         )
     for note in notes:
         warnings.warn(note, InputWarning, stacklevel=2)
-    return Unmixing(
-        folder, tables.fractions, tables.samples, tables.patterns, tables.cells, failed, temporary
-    )
+    fractions, samples = tables["fractions.csv"], tables["samples.csv"]
+    patterns, cells = tables["patterns.csv"], tables.get("cell_fractions.parquet")
+    return Unmixing(folder, fractions, samples, patterns, cells, failed, temporary)
 
 
 def _headline(samples: pd.DataFrame, patterns: pd.DataFrame) -> str:
@@ -115,7 +110,7 @@ def _headline(samples: pd.DataFrame, patterns: pd.DataFrame) -> str:
 
 
 def _notes(
-    study: Experiment, tables: Tables, scans: list[Scan], failed: dict[str, str]
+    study: Experiment, samples: pd.DataFrame, scans: list[Scan], failed: dict[str, str]
 ) -> list[str]:
     """What deserves a look."""
     affected: dict[str, list[str]] = {}
@@ -123,38 +118,26 @@ def _notes(
         for note in scan.notes:
             affected.setdefault(note, []).append(scan.micrograph.name)
     for note in (NO_OBJECTS, NO_FIT):
-        affected[note] = list(tables.samples["sample"][tables.samples["note"] == note])
+        affected[note] = list(samples["sample"][samples["note"] == note])
     without = [m.name for m in study.micrographs if m.nuclear is None]
     if len(without) < len(study.micrographs):
         affected["No nuclear channel, so its objects are typed without the DNA features."] = without
     notes = [f"{some(names)}: {note}" for note, names in affected.items() if names]
-    notes += [f"{name} failed: {error}" for name, error in failed.items()]
-    return notes + tables.notes
+    return notes + [f"{name} failed: {error}" for name, error in failed.items()]
 
 
 def _write(study: Experiment, tables: Tables, notes: list[str], folder: Path) -> None:
-    write_sheet(tables.fractions, folder / "fractions.csv")
-    write_sheet(tables.fluorescence, folder / "fluorescence_fractions.csv")
-    write_sheet(tables.samples, folder / "samples.csv")
-    write_sheet(tables.patterns, folder / "patterns.csv")
-    write_sheet(tables.object_types, folder / "object_types.csv")
-    tables.objects.to_parquet(folder / "objects.parquet", index=False)
-    if tables.cells is not None:
-        tables.cells.to_parquet(folder / "cell_fractions.parquet", index=False)
+    for name, table in tables.items():
+        if name.endswith(".csv"):
+            write_sheet(table, folder / name)
+        else:
+            table.to_parquet(folder / name, index=False)
     pictures = {
-        row["pattern"]: (_caption(row), _picture(study, tables.objects, row))
-        for row in _examples(tables.patterns)
+        row["pattern"]: (_caption(row), _picture(study, tables["objects.parquet"], row))
+        for row in _examples(tables["patterns.csv"])
     }
-    text = unmixing_page(
-        _headline(tables.samples, tables.patterns),
-        notes,
-        pictures,
-        tables.fractions,
-        tables.fluorescence,
-        tables.samples,
-        tables.patterns,
-        tables.object_types,
-    )
+    headline = _headline(tables["samples.csv"], tables["patterns.csv"])
+    text = unmixing_page(headline, notes, pictures, tables)
     (folder / "report.html").write_bytes(text.encode())
 
 

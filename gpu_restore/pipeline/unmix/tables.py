@@ -1,7 +1,5 @@
 """From the objects of a study to its tables of types, patterns and shares."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
@@ -38,33 +36,26 @@ ONLY_SIZE = (
 _FEW = 10  # objects in a sample
 _SPARSE = 3  # objects in the average cell that has any
 
-
-@dataclass
-class Tables:
-    objects: pd.DataFrame
-    object_types: pd.DataFrame
-    patterns: pd.DataFrame  # pattern, its example sample and cell, then its type fractions
-    fractions: pd.DataFrame
-    fluorescence: pd.DataFrame
-    samples: pd.DataFrame
-    cells: pd.DataFrame | None
-    types: ObjectTypes | None  # None if there are no objects
-    notes: list[str]
+Tables = dict[str, pd.DataFrame]  # by the name of their file
 
 
-def make_tables(study: Experiment, scans: list[Scan], executor: Executor) -> Tables:
+def make_tables(
+    study: Experiment, scans: list[Scan], executor: Executor
+) -> tuple[Tables, ObjectTypes | None, list[str]]:
+    """Also the object types, if there are any objects; and what to know about the patterns."""
     samples = list(dict.fromkeys(scan.micrograph.sample for scan in scans))
     objects = _all_objects(scans, samples)
-    types, count = None, 1
+    types = None
     objects["type"] = np.zeros(len(objects), np.int32)
     if len(objects):
         most = most_types(len(objects), objects["sample"].nunique(), study.patterns)
         wanted = len(study.pure) or study.patterns or 2
         types = executor.call(fit_types, training_set(objects), executor.backend, most, wanted)
-        objects["type"], count = types.assign(objects), len(types.centres)
+        objects["type"] = types.assign(objects)
 
     by_sample = take_census(objects, objects["sample"].cat.codes.to_numpy(), len(samples), types)
-    units, by_unit = pd.DataFrame({"sample": samples}), by_sample
+    listed = pd.DataFrame({"sample": samples})
+    units, by_unit = listed, by_sample  # what the patterns are found in: samples, or cells
     if study.per_cell and scans:
         units, rows = _cells(scans)
         by_unit = take_census(objects, rows, len(units), types)
@@ -77,35 +68,30 @@ def make_tables(study: Experiment, scans: list[Scan], executor: Executor) -> Tab
     notes += [ONLY_SIZE] if _differ_only_in_size(objects, model) else []
     objects["type"] += 1
 
-    mixed, sizes = model.unmix(by_sample), by_sample.counts.sum(axis=1)
-    first = pd.DataFrame({"sample": samples})
-    cells = None
-    if study.per_cell and scans:
-        each, held = model.unmix(by_unit), by_unit.counts.sum(axis=1)
-        cells = pd.concat([units, pd.DataFrame(each.shares, columns=names)], axis=1)
-        cells = cells.rename(columns={"sample": "Sample"}).assign(**_quality(each, held))
+    mixed, kinds = model.unmix(by_sample), objects.groupby("type")
     examples = units.iloc[model.examples].reset_index(drop=True).add_prefix("example_")
-    profiles = pd.DataFrame(model.profiles, columns=[f"type_{i + 1}" for i in range(count)])
-    kinds = objects.groupby("type")
+    profiles = pd.DataFrame(model.profiles).rename(columns=lambda i: f"type_{i + 1}")
     medians = kinds[[f for f in FEATURES if f in objects]].median()
-    return Tables(
-        objects,
-        pd.concat([kinds.size().rename("objects"), medians], axis=1).reset_index(),
-        pd.concat([pd.DataFrame({"pattern": names}), examples, profiles], axis=1),
-        first.join(pd.DataFrame(mixed.shares, columns=names)),
-        first.join(pd.DataFrame(mixed.fluorescence, columns=names)),
-        first.assign(**_quality(mixed, sizes)),
-        cells,
-        types,
-        notes,
-    )
+    tables = {
+        "fractions.csv": listed.join(pd.DataFrame(mixed.shares, columns=names)),
+        "fluorescence_fractions.csv": listed.join(pd.DataFrame(mixed.fluorescence, columns=names)),
+        "samples.csv": listed.assign(**_quality(mixed, by_sample)),
+        "patterns.csv": pd.concat([pd.DataFrame({"pattern": names}), examples, profiles], axis=1),
+        "object_types.csv": kinds.size().to_frame("objects").join(medians).reset_index(),
+        "objects.parquet": objects,
+    }
+    if study.per_cell and scans:
+        each = model.unmix(by_unit)
+        cells = pd.concat([units, pd.DataFrame(each.shares, columns=names)], axis=1)
+        cells = cells.rename(columns={"sample": "Sample"})
+        tables["cell_fractions.parquet"] = cells.assign(**_quality(each, by_unit))
+    return tables, types, notes
 
 
 def _all_objects(scans: list[Scan], samples: list[str]) -> pd.DataFrame:
     parts = [scan.objects for scan in scans]
-    objects = pd.concat(
-        parts or [pd.DataFrame({"size": [], "fluorescence": []})], ignore_index=True
-    )
+    nothing = pd.DataFrame({"size": [], "fluorescence": []})
+    objects = pd.concat(parts or [nothing], ignore_index=True)
     source = np.repeat(np.arange(len(scans)), [len(part) for part in parts])
     owners = pd.Categorical([scan.micrograph.sample for scan in scans], samples)
     images = pd.Categorical.from_codes(source, pd.Index([s.micrograph.name for s in scans]))
@@ -166,7 +152,7 @@ def _unsupervised(
 
 
 def _differ_only_in_size(objects: pd.DataFrame, model: Patterns) -> bool:
-    """And by less than threefold, in area."""
+    """Whether all objects have one shape, and two patterns' areas differ less than threefold."""
     if objects.empty:
         return False
     ranges = objects[["eccentricity", "euler"]].quantile([0.05, 0.95]).diff().iloc[1]
@@ -177,7 +163,8 @@ def _differ_only_in_size(objects: pd.DataFrame, model: Patterns) -> bool:
     return len(sizes) == 1 or np.diff(sizes).min() < np.log(3)
 
 
-def _quality(mixed: Mixtures, sizes: np.ndarray) -> dict[str, object]:
+def _quality(mixed: Mixtures, census: Census) -> dict[str, object]:
+    sizes = census.counts.sum(axis=1)
     reasons = np.select([sizes == 0, ~mixed.fits, sizes < _FEW], [1, 2, 3])
     notes = np.array(["", NO_OBJECTS, NO_FIT, FEW_OBJECTS], object)[reasons]
     return {"objects": sizes, "residual": mixed.residual, "note": notes}
