@@ -55,8 +55,8 @@ class SceneCells:
         is_in_micrometres = record.table and record.table.in_micrometres
         return {
             **{"slide": slide, "sample": "" if self.scene.is_whole_slide else self.scene.name},
-            "micrometres": 1 if is_in_micrometres else record.pixel_size,
-            "pixels": record.pixels_per_unit or 1,  # this and the last: in a unit of the map
+            "micrometres": 1 if is_in_micrometres else record.pixel_size,  # in a unit of the map
+            "pixels": record.pixels_per_unit or 1,  # in that unit too
             "hasNuclei": bool(self._labels("nuclei") and len(self.rows)),
             "suspects": self._suspects(),
             "box": [*self.origin, *self.size] if self.has_map else None,
@@ -140,13 +140,13 @@ class SceneCells:
         return np.append(near, -1).astype(np.int32)[owner[rim:-rim, rim:-rim]]
 
     def outlined(self, kind: str, tile: Tile) -> np.ndarray:
-        """The same from the label image of "cells" or "nuclei"."""
+        """The cell that each pixel shows, or -1, by the label image of "cells" or "nuclei"."""
         if not (image := self._labels(kind)) or tile.level > MOST_HALVINGS or not len(self.rows):
             raise LookupError("no outlines")
-        step, (order, ids) = 1 << tile.level, self._by_id
+        step, ids = 1 << tile.level, self._ids  # the table of an image is sorted by them
         labels = image.read([0], tile.window(image.shape))[0, step // 2 :: step, step // 2 :: step]
         places = np.searchsorted(ids, labels.astype(ids.dtype)).clip(max=len(ids) - 1)
-        found = np.where(ids[places] == labels, order[places], -1).astype(np.int32)
+        found = np.where(ids[places] == labels, places, -1).astype(np.int32)
         return np.pad(found, [(0, SIDE - size) for size in found.shape], constant_values=-1)
 
     def _column(self, name: str) -> np.ndarray:
@@ -155,8 +155,3 @@ class SceneCells:
     @cached_property
     def _ids(self) -> np.ndarray:
         return read_column(self.results.table_path("cells", self.scene.slide), "CellID").to_numpy()
-
-    @cached_property
-    def _by_id(self) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(self._ids, kind="stable")
-        return order, self._ids[order]

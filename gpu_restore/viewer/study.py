@@ -160,7 +160,7 @@ class Study:
         return blend([(source(look.channel, tile), look) for look in looks])
 
     def pixels(self, number: int) -> Pixels | str:
-        """Or why there are none: a moved image still leaves the cells to look at."""
+        """A scene's pixels, or why it has none: without its image the cells can still be shown."""
         slide = self.scenes[number].slide
         key = slide, self.results.record(slide).table_key
         with self._lock:

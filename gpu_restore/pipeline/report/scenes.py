@@ -1,6 +1,5 @@
 """The maps of a slide, and what is marked on them. The report and the viewer draw the same."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,25 +31,19 @@ def scenes_of(results: ResultsFolder, slide: str) -> list[Scene]:
 
 def marks_of(results: ResultsFolder, scene: Scene, called: Called) -> list[dict[str, Any]]:
     """In the unit of the cells' positions."""
-    return [mark for mark in _marks(results, scene, called) if mark["x"]]
-
-
-def _marks(results: ResultsFolder, scene: Scene, called: Called) -> Iterator[dict[str, Any]]:
     record, own = results.record(scene.slide), set(scene.samples)
     unit = record.pixels_per_unit or 1.0
     # The cores of an array are named after their slide, which need not be repeated.
     cores = {r.name.removeprefix(f"{scene.slide}_"): r for r in results.regions(scene.slide)}
-    yield marks.outlines("samples", cores.values(), unit, list(cores))
+    found = [marks.outlines("samples", cores.values(), unit, list(cores))]
     for part in ("artefacts", "suspects"):
         spoilt = (region for region in results.regions(scene.slide, part) if region.name in own)
-        yield marks.outlines(part, spoilt, unit)
+        found.append(marks.outlines(part, spoilt, unit))
     if image := record.image:
-        yield marks.points("hot pixels", image.hot_pixels.places)
-        yield marks.shifts(
-            [(record.channels[s.channel].name, s.x, s.y, s.dx, s.dy) for s in image.shifts]
-        )
+        shifts = [(record.channels[s.channel].name, s.x, s.y, s.dx, s.dy) for s in image.shifts]
+        found += [marks.points("hot pixels", image.hot_pixels.places), marks.shifts(shifts)]
     if called.xy is not None:
         uneven = results.normalization.slides[scene.slide].levellings
         placed = [(uneven[s], called.xy[called.members[s]]) for s in scene.samples if s in uneven]
-        yield marks.gradients(placed)
-        yield marks.fields(placed)
+        found += [marks.gradients(placed), marks.fields(placed)]
+    return [mark for mark in found if mark["x"]]

@@ -221,7 +221,7 @@ def _input_key(record: SlideRecord) -> str:
 
 
 def _for_sheets(names: list[str]) -> list[tuple[str, str]]:
-    """Those that a CSV must spell otherwise, lest a spreadsheet take them for formulas."""
+    """The names that a spreadsheet would take for formulas, each with its spelling in a CSV."""
     return [(name, guard(name)) for name in names if guard(name) != name]
 
 
