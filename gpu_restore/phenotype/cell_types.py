@@ -1,7 +1,7 @@
 """Name one sample's cells by a table of rules, allowing for spill-over and for doubt."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,7 +30,6 @@ class Named(NamedTuple):
 @dataclass(frozen=True)
 class Naming:
     rules: pd.DataFrame  # parent, name, then a word or "" for each marker
-    _by_panel: dict[tuple[str, ...], list[Line]] = field(default_factory=dict, compare=False)
 
     @cached_property
     def names(self) -> list[str]:
@@ -39,25 +38,17 @@ class Naming:
 
     @cached_property
     def markers(self) -> list[str]:
-        """Those that the rules speak of."""
-        return sorted(
-            marker for marker in self.rules.columns[2:] if (self.rules[marker] != "").any()
-        )
+        """The markers that some rule uses."""
+        return sorted(m for m in self.rules.columns[2:] if (self.rules[m] != "").any())
 
     def _lines(self, gated: Collection[str]) -> list[Line]:
-        """Their columns are the places of the ruled markers among those that are `gated`."""
-        has = tuple(marker for marker in self.markers if marker in gated)
-        if has not in self._by_panel:
-            self._by_panel[has] = lines_for(self.rules, has)
-        return self._by_panel[has]
+        """The lines for a sample. Their columns count only those of `markers` that are `gated`."""
+        return lines_for(self.rules, [marker for marker in self.markers if marker in gated])
 
     def possible(self, gated: Collection[str]) -> list[str]:
         """The names that a sample with thresholds for only these markers can get."""
-        shown = {
-            line[-1].name
-            for line in self._lines(gated)
-            if line[-1].signs or not line[-1].is_weighed
-        }
+        rules = (line[-1] for line in self._lines(gated))
+        shown = {rule.name for rule in rules if rule.signs or not rule.is_weighed}
         return [name for name in self.names if name in {*shown, AMBIGUOUS, UNKNOWN}]
 
     def name(
@@ -101,16 +92,12 @@ class Naming:
         )
 
         # A marker that the cell's type rules out is spill-over wherever a touching cell has more.
-        least, pairs = (
-            np.zeros((len(self.names), len(markers)), np.uint8),
-            impossible_pairs(tuple(markers)),
-        )
+        least = np.zeros((len(self.names), len(markers)), np.uint8)
+        pairs = impossible_pairs(tuple(markers))
         in_nests = np.zeros(len(self.names), bool)
         for line in lines:
-            code, by_rule = (
-                self.names.index(line[-1].name),
-                [[columns[c] for c in r.signs] for r in line],
-            )
+            code = self.names.index(line[-1].name)
+            by_rule = [[columns[place] for place in rule.signs] for rule in line]
             for signs in filter(None, by_rule):
                 least[code, pairs[signs].all(axis=0)] = _MOSTLY_OWN
                 in_nests[code] |= any(is_parenchymal(markers[m]) for m in signs)
@@ -136,7 +123,6 @@ class Naming:
                 below = [self.names.index(line[-1].name) for line in weighed if rule in line]
                 rules[i] = rule._replace(positive=rule.positive | {len(strengths)})
                 strengths.append(np.isin(codes, below) * np.float32(_OF_A_LINE))
-        found = deepest(
-            rules, self.names, np.reshape(strengths, (len(strengths), len(codes))).T, each
-        )
+        by_cell = np.reshape(strengths, (len(strengths), len(codes))).T
+        found = deepest(rules, self.names, by_cell, each)
         return np.where((found == unknown) & (codes == self.names.index(AMBIGUOUS)), codes, found)

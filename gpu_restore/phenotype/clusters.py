@@ -22,7 +22,7 @@ class Model:
 
 
 def fit_clusters(
-    subsamples: Sequence[np.ndarray], k: int, backend: Backend, seed: int = 0, each: Map = map
+    subsamples: Sequence[np.ndarray], k: int, backend: Backend, each: Map = map
 ) -> Model:
     """Fit one array of cells by markers for each sample; NaN where it has no such marker."""
     values = np.concatenate(subsamples) if len(subsamples) else np.empty((0, 0))
@@ -30,8 +30,9 @@ def fit_clusters(
     if k == 0 or not len(values):
         return Model(np.empty((0, values.shape[1])), "none")
     # More cells than these would hardly move a centre.
-    points = _fill_gaps(_logged(values[:: 1 + len(values) // (_CELLS_EACH * max(k, 10))]), seed)
-    centres, engine = backend.kmeans.fit(points, _distinct_rows(points, k), seed, each=each)
+    points = _fill_gaps(_logged(values[:: 1 + len(values) // (_CELLS_EACH * max(k, 10))]))
+    distinct = len({row.tobytes() for row in points})
+    centres, engine = backend.kmeans.fit(points, min(k, distinct), 0, each=each)
     model = Model(np.asarray(centres, np.float64), engine)
     sizes = np.bincount(assign_clusters(model, values), minlength=len(centres))
     return Model(model.centres[np.argsort(-sizes, kind="stable")], engine)
@@ -75,7 +76,7 @@ def _logged(values: np.ndarray) -> np.ndarray:
     return points
 
 
-def _fill_gaps(points: np.ndarray, seed: int) -> np.ndarray:
+def _fill_gaps(points: np.ndarray) -> np.ndarray:
     """Borrow each missing value from the most similar cell that has one.
 
     Any constant, the mean included, would set the sample's cells apart from all the others.
@@ -85,18 +86,8 @@ def _fill_gaps(points: np.ndarray, seed: int) -> np.ndarray:
     from sklearn import config_context
     from sklearn.impute import KNNImputer
 
-    donors = np.random.default_rng(seed).permutation(len(points))[:_DONORS]
+    donors = np.random.default_rng(0).permutation(len(points))[:_DONORS]
     imputer = KNNImputer(n_neighbors=1, keep_empty_features=True)
     with config_context(working_memory=16):  # MB of distances at a time
         filled = imputer.fit(points[donors].astype(np.float64)).transform(points.astype(np.float64))
     return np.ascontiguousarray(filled, np.float32)
-
-
-def _distinct_rows(points: np.ndarray, limit: int) -> int:
-    """How many different cells there are, counted up to `limit`."""
-    seen = set()
-    for row in points:
-        seen.add(row.tobytes())
-        if len(seen) == limit:
-            break
-    return len(seen)

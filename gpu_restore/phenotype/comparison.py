@@ -69,6 +69,5 @@ def _error(values: np.ndarray) -> float:
     """A median's standard error, from two values either side of it, as Price and Bonett have it."""
     count, ordered = len(values), np.sort(values)
     rank = max(1, round((count + 1) / 2 - count**0.5))
-    return (ordered[-rank] - ordered[rank - 1]) / (
-        -2 * special.ndtri(special.bdtr(rank - 1, count, 0.5))
-    )
+    errors_apart = -2 * special.ndtri(special.bdtr(rank - 1, count, 0.5))
+    return (ordered[-rank] - ordered[rank - 1]) / errors_apart

@@ -31,10 +31,8 @@ def roll_up(table: pd.DataFrame, groups: pd.DataFrame, how: str) -> pd.DataFrame
             so_far = weight[values.index].groupby(number).cumsum()
             # With the middle between two samples, the median lies halfway.
             beyond = so_far - number[values.index].map(total) / 2
-            found[column] = sum(
-                values[b].groupby(number).first() for b in (beyond >= 0, beyond > 0)
-            )
-            found[column] /= 2
+            low, high = (values[b].groupby(number).first() for b in (beyond >= 0, beyond > 0))
+            found[column] = (low + high) / 2
         else:
             found[column] = (table[column] * weight).groupby(number).sum() / total
     return found.assign(how=how).reset_index(drop=True)

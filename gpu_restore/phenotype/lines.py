@@ -112,16 +112,13 @@ def _agreements(parent: np.ndarray, doubt: float, below: list[_Support]) -> np.n
 
     None if that marker's stain has not worked, so that the subtypes must do without it.
     """
-    members, positives = (
-        np.array([child.upward > 0 for child in below]),
-        np.count_nonzero(parent > 0),
-    )
+    members = np.array([child.upward > 0 for child in below])
+    positives = np.count_nonzero(parent > 0)
     others = parent[~np.any(members, axis=0)]
     raised = min(0, np.quantile(others, 0.8)) if len(others) else 0
     sizes, is_raised = np.count_nonzero(members, axis=1), parent > raised
-    positive, high = (
-        np.count_nonzero(members & cells, axis=1) for cells in (parent > 0, is_raised)
-    )
+    positive = np.count_nonzero(members & (parent > 0), axis=1)
+    high = np.count_nonzero(members & is_raised, axis=1)
     # A bad gate is as often passed without the parent's marker as with it.
     chance = (sizes - high) / max(1, (~is_raised).sum()) * is_raised.sum()
     agreements = ramp(1 - chance / (high + 1), 0.25, 0.75).astype(np.float32)

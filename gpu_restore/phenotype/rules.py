@@ -72,7 +72,7 @@ Line = tuple[Rule, ...]  # from a child of the root down to some type
 
 
 def lines_for(rules: pd.DataFrame, markers: Sequence[str]) -> list[Line]:
-    """Those that a sample with only these markers can show. A parent comes before its children."""
+    """The lines that a sample with only these markers can show, parents before their children."""
     rows: dict[str, list[tuple[str, dict[str, set[str]]]]] = defaultdict(list)
     for parent, name, *words in sorted(rules.to_numpy().tolist(), key=lambda row: row[1]):
         said: dict[str, set[str]] = defaultdict(set)
@@ -82,7 +82,7 @@ def lines_for(rules: pd.DataFrame, markers: Sequence[str]) -> list[Line]:
         rows[parent].append((name, said))
 
     def under(above: tuple[str, ...]) -> tuple[list[Line], set[str]]:
-        """Also the markers that those types weigh."""
+        """The lines below the last type of `above`, and the markers that their types weigh."""
         lines, weighed = list[Line](), set[str]()
         for name, said in rows[above[-1]]:
             if name in above:
