@@ -111,20 +111,17 @@ def _shifted(moments: np.ndarray, area: np.ndarray, dy: Array, dx: Array) -> np.
 
 def _means(sums: Sums, parts: slice, channels: int) -> np.ndarray:
     """(channels, n); NaN where the cell has no finite pixel in these parts."""
-    means = np.empty((channels, len(sums.area)))
-    step = 8192  # rows that are transposed within the cache
-    for start in range(0, len(sums.area), step):
-        rows = slice(start, start + step)
-        totals = sums.totals[rows, parts].sum(axis=1)
-        total, pixels = totals[..., 0], sums.area[rows, parts].sum(axis=1, keepdims=True)
-        if totals.dtype.kind == "f":
-            pixels = pixels - totals[..., 1]
-        elif totals.shape[-1] == 2:
-            carried = totals[..., 1] + (total >> 32)
-            total = carried * 2.0**32 + (total & 0xFFFFFFFF)
-        with np.errstate(invalid="ignore"):
-            means[:, rows] = (total / pixels).T
-    return means
+    if not len(sums.area):
+        return np.empty((channels, 0))
+    totals = sums.totals[:, parts].sum(axis=1)
+    total, pixels = totals[..., 0], sums.area[:, parts].sum(axis=1, keepdims=True)
+    if totals.dtype.kind == "f":
+        pixels = pixels - totals[..., 1]
+    elif totals.shape[-1] == 2:
+        carried = totals[..., 1] + (total >> 32)
+        total = carried * 2.0**32 + (total & 0xFFFFFFFF)
+    with np.errstate(invalid="ignore"):
+        return (total / pixels).T.copy()  # so that each channel is contiguous
 
 
 def _shape(area: np.ndarray, moments: np.ndarray) -> dict[str, np.ndarray]:

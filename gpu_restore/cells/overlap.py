@@ -16,7 +16,7 @@ OVERLAP = np.dtype([("nucleus", np.uint64), ("cell", np.uint64), ("pixels", np.i
 
 
 def overlaps(cells: np.ndarray, nuclei: np.ndarray) -> np.ndarray:
-    """Those of one window, sorted by nucleus. The rows of different windows add."""
+    """The OVERLAP rows of one window, sorted by nucleus. Those of different windows add."""
     places, pixels = np.empty((2, cells.size), np.int64)
     count = _patches(cells, nuclei, places, pixels)
     rows = np.empty(count, OVERLAP)
@@ -54,7 +54,7 @@ def mark_nuclei(
     # No pixel has the code 1, so it stands for an owner that is not in this window.
     owner_codes = np.ones(2 * len(here) + 2, np.uint32)
     owner_codes[2::2] = np.where(cell_ids[places] == wanted, 2 * places + 2, 1)
-    _mark(codes.ravel(), nucleus_codes.ravel(), owner_codes)
+    codes += owner_codes.take(nucleus_codes) == codes
 
 
 def _added(rows: np.ndarray) -> np.ndarray:
@@ -94,9 +94,3 @@ def _patches(cells: np.ndarray, nuclei: np.ndarray, places: np.ndarray, pixels: 
             pixels[patch] += x - start
             above[start:x] = patch
     return count
-
-
-@njit(nogil=True, cache=CAN_CACHE)
-def _mark(codes: np.ndarray, nucleus_codes: np.ndarray, owner_codes: np.ndarray) -> None:
-    for i in range(codes.size):
-        codes[i] += owner_codes[nucleus_codes[i]] == codes[i]

@@ -49,7 +49,7 @@ class Recipe:
 
     @property
     def wide(self) -> "Recipe | None":
-        """That of the coarse pass."""
+        """The recipe of the coarse pass, if there is one."""
         if self.wide_diameter is None:
             return None
         return replace(self, diameter=self.wide_diameter, wide_diameter=None)

@@ -26,7 +26,7 @@ def find_ceiling(seen: Patches) -> float | None:
 
 
 def without(seen: Patches, ceiling: float) -> Patches:
-    """The patches with its saturated pixels dark."""
+    """The patches with their saturated pixels made dark."""
     patches = []
     for patch in seen.patches:
         full = patch.pixels == ceiling

@@ -12,7 +12,7 @@ _TOLERATED = 0.02  # the share of such ids that may be real cells, such as neuro
 
 
 def count_scattered(batches: Iterable[Mapping], dtype: np.dtype, where: str) -> int:
-    """Count them in a cell table. Refuse the mask if they are many, or its type ran out of ids."""
+    """Count such ids in a cell table. Refuse the mask if they are many, or if its ids ran out."""
     names = "CellID", "Area", "MajorAxisLength", "MinorAxisLength"
     columns = [[np.asarray(batch[name].to_numpy(), float) for name in names] for batch in batches]
     ids, area, major, minor = np.hstack(columns)

@@ -57,11 +57,11 @@ def segment_tile(
 class _Drawn(NamedTuple):
     nuclei: Array  # labels, at the slide's resolution
     total: int
-    sure: Array  # the network's map of that, at its own resolution
-    places: list[Array]  # of the labels' rows and columns on it
+    sure: Array  # how sure the network is of a nucleus, at its own resolution
+    places: list[Array]  # where the labels' rows and columns lie on `sure`
 
     def sureness(self) -> Array:
-        """At each pixel of the labels."""
+        """The value of `sure` at each pixel of the labels."""
         rows, columns = (
             ((along + ONE // 2) // ONE).clip(0, side - 1)
             for along, side in zip(self.places, self.sure.shape, strict=True)
