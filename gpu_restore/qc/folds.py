@@ -43,7 +43,8 @@ def find_folds(
     usual = np.sort(values[some_cells(xy, 10_000)], axis=0)
     # A wide background, as of sparse counts, has many cells well above its median by chance.
     cuts = np.maximum(_BRIGHTER * usual[len(usual) // 2], usual[int(0.7 * len(usual))])
-    judged = [c for c in judged if usual[0, c] < np.inf > cuts[c] and usual[0, c] != usual[-1, c]]
+    is_usable = (cuts < np.inf) & (usual[0] != usual[-1])  # it has values, and they vary
+    judged = [c for c in judged if is_usable[c]]
     if len(judged) < FEWEST_CHANNELS:
         return found
 

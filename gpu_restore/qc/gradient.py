@@ -51,13 +51,10 @@ def find_gradients(
 
     # The channels whose dim cells vary least say most about a gradient that all share.
     weights = scatters**-2 / (scatters**-2).sum()
-    shared = np.array(
-        [np.quantile(s, 0.5, weights=weights, method="inverted_cdf") for s in slopes.T]
-    )
+    shared = np.quantile(slopes, 0.5, axis=0, weights=weights, method="inverted_cdf")
     is_alike = rise(slopes - shared) < _ALIKE * scatters
-    shows_it = (rise(slopes - shared) < 0.5 * rise(shared)) & (
-        rise(shared) > _SHARED_CLEAR * scatters
-    )
+    is_clear = rise(shared) > _SHARED_CLEAR * scatters
+    shows_it = is_clear & (rise(slopes - shared) < 0.5 * rise(shared))
     showing = [channels[i] for i in usable[shows_it]]
     is_shared = is_large(shared) and len(showing) >= 0.4 * len(usable) and is_the_light(showing)
     follows = is_shared & (is_alike | (rise(slopes - shared) < rise(slopes)))
@@ -114,7 +111,5 @@ def _rises_throughout(centres: np.ndarray, heights: np.ndarray, slope: np.ndarra
     """Whether each quarter of the way has a good part of its rise, as the sides of a step lack."""
     expected = centres @ slope
     quarters = np.array_split(np.argsort(expected), 4)
-    steps = np.diff(
-        [[np.median(x[rows]) for x in (heights, expected)] for rows in quarters], axis=0
-    )
-    return bool((steps[:, 0] > 0.5 * steps[:, 1]).all())
+    own, fitted = (np.diff([np.median(x[rows]) for rows in quarters]) for x in (heights, expected))
+    return bool((own > 0.5 * fitted).all())

@@ -70,6 +70,7 @@ def judge_spikes(found: Sequence[Spikes], has_no_stain: Sequence[bool]) -> list[
     """For each fluorescence channel: "hot", "suspect", or "" for light or too few to tell."""
     counts, glows = [len(each.rows) for each in found], [each.glow_range() for each in found]
     is_light = [least > _LEAST_GLOW / 3 for least, _ in glows]
+    # A channel without a stain shows how many spikes the camera itself makes.
     own = zip(counts, has_no_stain, is_light, strict=True)
     cameras = max((count for count, is_bare, lit in own if is_bare and not lit), default=0)
 

@@ -40,7 +40,7 @@ class Levelling:
     tilts: dict[str, Tilt]
 
     def apply(self, names: Sequence[str], values: np.ndarray, xy: np.ndarray) -> None:
-        """Level cells by those channels, in place. A cell with no position counts as amid them."""
+        """Level cells by those channels, in place. A cell with no position is put in the middle."""
         placed = is_placed(xy)
         # The rounding of a matrix product depends on the layout in memory, so fix that.
         xy = np.ascontiguousarray(np.where(placed[:, None], xy, self.middle))
@@ -48,15 +48,11 @@ class Levelling:
             values /= np.where(placed, self.shading.at(xy), 1)[:, None]
         for column, name in zip(values.T, names, strict=True):
             if tilt := self.tilts.get(name):
-                factor = self.gradient(name, xy)
+                factor = (1 + (xy - self.middle) @ tilt.slope).clip(_LEAST_FACTOR)
                 if tilt.is_gain:
                     column /= factor
                 else:  # added light is taken off, down to what the dimmest side has
                     column -= tilt.level * (factor - 1 + tilt.reach)
-
-    def gradient(self, name: str, xy: np.ndarray) -> np.ndarray:
-        slope = self.tilts[name].slope if name in self.tilts else [0, 0]
-        return (1 + (xy - self.middle) @ slope).clip(_LEAST_FACTOR)
 
     def described(self, name: str | None = None) -> str:
         """What was taken out of one channel, or the most that was of any."""
@@ -119,12 +115,9 @@ def find_levelling(
     found = find_gradients(places, np.nan_to_num(values), channels)
     for channel, slope, level, is_gain, is_suspect in zip(channels, *found, strict=True):
         if slope.any():
-            reach = _reach(places @ slope)
+            rise = float(np.ptp(np.quantile(places @ slope, [0.001, 0.999])))
+            reach = min(rise / 2, 1 - _LEAST_FACTOR)
             tilts[channel.name] = Tilt((slope / size).tolist(), float(level), reach, bool(is_gain))
         if is_suspect and channel.marker:
             suspects.append(channel.name)
     return Levelling(middle.tolist(), shading, tilts) if shading or tilts else None, suspects
-
-
-def _reach(rises: np.ndarray) -> float:
-    return float(min(np.ptp(np.quantile(rises, [0.001, 0.999])) / 2, 1 - _LEAST_FACTOR))

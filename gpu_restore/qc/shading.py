@@ -33,8 +33,8 @@ class Shading:
 
     def at(self, xy: np.ndarray) -> np.ndarray:
         """The factor on the light; about 1 on average."""
-        lost = _off_centre(xy, self.periods, self.seams) @ self.depths
-        return (1 - lost) / (1 - sum(self.depths) / 3)
+        off_centre = 2 * ((xy - self.seams) / self.periods % 1) - 1  # -1 to 1 across a field
+        return (1 - off_centre**2 @ self.depths) / (1 - sum(self.depths) / 3)
 
 
 def find_shading(xy: np.ndarray, logs: np.ndarray, channels: Sequence[Channel]) -> Shading | None:
@@ -104,8 +104,3 @@ def _best_rhythm(along: np.ndarray, light: np.ndarray, oblique: list[_Spectrum])
     shift, rhythm = np.unravel_index(fit.argmax(), fit.shape)
     period = np.ptp(along) / _RHYTHMS[rhythm]
     return [fit.max() ** 2, period, along.mean() + ((_SHIFTS[shift] + 0.5) % 1 - 0.5) * period]
-
-
-def _off_centre(xy: np.ndarray, periods: list[float], seams: list[float]) -> np.ndarray:
-    """0 in the middle of a field and 1 at its edge, as a square."""
-    return (2 * ((xy - seams) / periods % 1) - 1) ** 2

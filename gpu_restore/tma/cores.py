@@ -104,7 +104,7 @@ def _apart(piece: Fragment, other: Fragment, grid: Grid) -> bool:
 
 
 def _soundest(pieces: list[Fragment], diameter: float) -> list[Fragment]:
-    """Those that may define the grid: neither remnants nor several cores in one."""
+    """The pieces that may define the grid: neither remnants nor several cores in one."""
     single = [piece for piece in pieces if piece.length < _FUSED * diameter]
     return [piece for piece in single if _share(piece, diameter) > _REMNANT] or single
 

@@ -44,9 +44,8 @@ def fit_grid(centres: np.ndarray, diameter: float) -> Grid:
         pitch = float(np.median(distances[:, 1]))
         steps = (centres[near[:, 1:]] - centres[:, None]).reshape(-1, 2)
     # Each candidate turns the slide by one angle; the best brings most pairs into a row or column.
-    turns = np.moveaxis(
-        np.array([[np.cos(_ANGLES), np.sin(_ANGLES)], [-np.sin(_ANGLES), np.cos(_ANGLES)]]), 2, 0
-    )
+    cos, sin = np.cos(_ANGLES), np.sin(_ANGLES)
+    turns = np.moveaxis(np.array([[cos, sin], [-sin, cos]]), 2, 0)
     in_line = np.array([_closeness(turn @ steps.T, pitch).sum(axis=1) for turn in turns])
     # Rows and columns may be sheared a little; where one says nothing, the other sets both.
     score = in_line + 0.2 * in_line[:, ::-1] - abs(_ANGLES)[:, None]
@@ -90,6 +89,5 @@ def _lines(places: np.ndarray, pitch: float) -> np.ndarray:
     step = np.median(single) if len(single) else pitch  # rows may lie further apart than columns
     # A gap of a step and a half is an aisle between blocks, not a missing line.
     numbers = np.cumsum([0, 1, *np.maximum(np.floor(gaps / step + 0.35), 1), 1])
-    return np.interp(
-        np.arange(numbers[-1] + 1), numbers, [found[0] - step, *found, found[-1] + step]
-    )
+    padded = [found[0] - step, *found, found[-1] + step]
+    return np.interp(np.arange(numbers[-1] + 1), numbers, padded)

@@ -108,18 +108,16 @@ def summarize(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     for normalization in tables["core_correlation"]["normalization"].unique():
         own = {name: t[t["normalization"] == normalization] for name, t in tables.items()}
         cores = own["core_correlation"]
+        correlate = (cores["r"] > AGREEMENT).groupby(cores["group"]).all()
         measures = {
-            "groups": cores["group"].nunique(),
-            f"groups with r above {AGREEMENT}": (cores["r"] > AGREEMENT)
-            .groupby(cores["group"])
-            .all()
-            .sum(),
+            "groups": len(correlate),
+            f"groups with r above {AGREEMENT}": correlate.sum(),
             "groups that agree": cores.groupby("group")["agrees"].all().sum(),
             "median r by group": _median(cores["r"]),
             "median r by marker": _median(own["marker_correlation"]["r"]),
             "median cv": _median(own["variation"]["cv"]),
+            "median r of cell types": _median(own["type_correlation"]["r"]),
         }
-        measures["median r of cell types"] = _median(own["type_correlation"]["r"])
         for k, table in own["cluster_correlation"].groupby("clusters"):
             measures[f"median r of {k} clusters"] = _median(table["r"])
         rows.append(pd.Series(measures, name=normalization, dtype=float))
