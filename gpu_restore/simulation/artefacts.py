@@ -31,9 +31,8 @@ def fold(u: np.ndarray, v: np.ndarray, width: float = 0.06) -> np.ndarray:
 def hot_pixels(pixels: np.ndarray, share: float, height: float, seed: int = 0) -> np.ndarray:
     """A copy in which that share of each channel's pixels is about `height` brighter."""
     rng = np.random.default_rng(seed)
-    spoilt = pixels + (rng.random(pixels.shape) < share) * height * rng.uniform(
-        0.5, 1.5, pixels.shape
-    )
+    is_hot = rng.random(pixels.shape) < share
+    spoilt = pixels + is_hot * height * rng.uniform(0.5, 1.5, pixels.shape)
     top = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else np.inf
     return np.minimum(spoilt, top).astype(pixels.dtype)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_restore.errors import InputError
 from gpu_restore.simulation.panel import TYPE_NAMES, panel
-from gpu_restore.simulation.slide import DIAMETER, SimulatedSlide
+from gpu_restore.simulation.slide import SimulatedSlide
 from gpu_restore.simulation.tissue import Tissue
 from gpu_restore.tma.grid import core_name
 
@@ -34,7 +34,6 @@ def cohort_slide(
     margin: float = 0.0,
     grid: tuple[int, int] | None = None,
     missing: float = 0.1,
-    diameter: float = DIAMETER,
 ) -> SimulatedSlide:
     """One slide of a cohort. Make-ups and gains come round in turn, and each marker's gain varies.
 
@@ -49,9 +48,7 @@ def cohort_slide(
     else:
         patches = section(shape, MAKE_UPS[index % len(MAKE_UPS)], margin)
     gains = np.clip(gains, min(GAINS), max(GAINS))
-    return SimulatedSlide(
-        shape, patches, channels=channels, gains=gains, diameter=diameter, seed=[seed, index, 1]
-    )
+    return SimulatedSlide(shape, patches, channels=channels, gains=gains, seed=[seed, index, 1])
 
 
 def section(
@@ -65,7 +62,7 @@ def section(
 
 
 def microarray(
-    shape: tuple[int, int], grid: tuple[int, int], missing: float = 0.1, seed: int = 0
+    shape: tuple[int, int], grid: tuple[int, int], missing: float, seed: int
 ) -> list[Tissue]:
     """A slightly tilted, uneven array of cores, of which a share is missing."""
     rows, columns = grid

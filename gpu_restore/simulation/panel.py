@@ -38,10 +38,6 @@ def _on(*types: str, chance: float = 1.0) -> dict[str, float]:
     return dict.fromkeys(types, chance)
 
 
-def _tumour(chance: float) -> dict[str, float]:
-    return {"Tumour": chance}
-
-
 _STROMA = TYPE_NAMES[1:3]
 _IMMUNE = TYPE_NAMES[3:]
 _LYMPHOID = TYPE_NAMES[4:]
@@ -49,31 +45,31 @@ _T = TYPE_NAMES[4:7]
 
 # A smaller panel is the start of this one, so the most telling markers come first.
 _CHANCES = {
-    "PanCK": _tumour(1),
+    "PanCK": _on("Tumour"),
     "CD45": _on(*_IMMUNE),
     "CD3": _on(*_T),
     "aSMA": _on("Fibroblast"),
-    "Ki67": _tumour(0.3) | _on(*_LYMPHOID, chance=0.1),
+    "Ki67": _on("Tumour", chance=0.3) | _on(*_LYMPHOID, chance=0.1),
     "CD8": _on("Cytotoxic T"),
     "CD68": _on("Macrophage"),
     "CD20": _on("B cell"),
     "CD4": _on("Helper T", "Regulatory T"),
     "CD31": _on("Endothelial"),
     "FOXP3": _on("Regulatory T"),
-    "ECAD": _tumour(0.9),
+    "ECAD": _on("Tumour", chance=0.9),
     "Vimentin": _on(*_STROMA, "Macrophage"),
-    "CK19": _tumour(0.75),
-    "CK5": _tumour(0.25),
-    "HER2": _tumour(0.5),
-    "ER": _tumour(0.55),
+    "CK19": _on("Tumour", chance=0.75),
+    "CK5": _on("Tumour", chance=0.25),
+    "HER2": _on("Tumour", chance=0.5),
+    "ER": _on("Tumour", chance=0.55),
     "PD1": _on(*_T, chance=0.35),
     "CD163": _on("Macrophage", chance=0.6),
-    "CK7": _tumour(0.7),
-    "CK8": _tumour(0.8),
-    "CK14": _tumour(0.2),
-    "CK17": _tumour(0.2),
-    "PR": _tumour(0.35),
-    "PDL1": _tumour(0.15) | _on("Macrophage", chance=0.4),
+    "CK7": _on("Tumour", chance=0.7),
+    "CK8": _on("Tumour", chance=0.8),
+    "CK14": _on("Tumour", chance=0.2),
+    "CK17": _on("Tumour", chance=0.2),
+    "PR": _on("Tumour", chance=0.35),
+    "PDL1": _on("Tumour", chance=0.15) | _on("Macrophage", chance=0.4),
     "CD45RO": _on(*_T, chance=0.6),
     "CD45RA": _on("B cell") | _on(*_T, chance=0.3),
     "CD11b": _on("Macrophage", chance=0.8),
@@ -101,13 +97,13 @@ _CHANCES = {
     "PDGFRB": _on("Fibroblast", chance=0.8),
     "FAP": _on("Fibroblast", chance=0.5),
     "Desmin": _on("Fibroblast", chance=0.3),
-    "EpCAM": _tumour(0.9),
-    "EGFR": _tumour(0.3),
-    "CD44": _tumour(0.3) | _on(*_IMMUNE, chance=0.7),
-    "GATA3": _tumour(0.6),
-    "AR": _tumour(0.3),
-    "p53": _tumour(0.4),
-    "PCNA": _tumour(0.45) | _on(*_LYMPHOID, chance=0.15),
+    "EpCAM": _on("Tumour", chance=0.9),
+    "EGFR": _on("Tumour", chance=0.3),
+    "CD44": _on("Tumour", chance=0.3) | _on(*_IMMUNE, chance=0.7),
+    "GATA3": _on("Tumour", chance=0.6),
+    "AR": _on("Tumour", chance=0.3),
+    "p53": _on("Tumour", chance=0.4),
+    "PCNA": _on("Tumour", chance=0.45) | _on(*_LYMPHOID, chance=0.15),
 }
 _NUCLEAR = {"Ki67", "FOXP3", "ER", "PR", "PAX5", "GATA3", "AR", "p53", "PCNA"}
 _PANEL = (

@@ -33,7 +33,6 @@ class SimulatedSlide:
         *,
         channels: int = 8,
         gains: float | Sequence[float] | np.ndarray = 1.0,
-        diameter: float = DIAMETER,
         seed: int | Sequence[int] = 0,
     ) -> None:
         rng = np.random.default_rng(seed)
@@ -42,13 +41,13 @@ class SimulatedSlide:
         self.markers = panel(channels)
         self.names = [marker.name for marker in self.markers]
         self.gains = np.broadcast_to(np.asarray(gains, float), channels)
-        placed = [place_cells(p, shape, diameter, _AREA * diameter**2, rng) for p in patches]
+        placed = [place_cells(p, shape, DIAMETER, _AREA * DIAMETER**2, rng) for p in patches]
         centres = np.concatenate([np.empty((0, 2)), *(points for points, _ in placed)])
         types = np.concatenate([np.empty(0, int), *(kinds for _, kinds in placed)])
         patch = np.repeat(np.arange(len(placed)), [len(kinds) for _, kinds in placed])
         order = np.argsort(centres[:, 0])  # so that a window finds its cells by bisection
         self._centres, self._types, self._patch = centres[order], types[order], patch[order]
-        self._outlines = draw_outlines(self._types, diameter, rng)
+        self._outlines = draw_outlines(self._types, DIAMETER, rng)
         self._reaches = optics.reach(self._outlines)
         self._positive, background, signal = stain(self._types, self.markers, _SIGNAL, rng)
         self._background = self._by_label(background, _MATRIX * BACKGROUND)

@@ -1,7 +1,6 @@
 """The paper's model of a cell's intensity: gain x (background + signal)."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +12,6 @@ _DNA_SIGNAL = 20.0  # over the background
 _SIGNAL_SPREAD = 0.25  # standard deviations of the logarithm, from cell to cell
 _AUTOFLUORESCENCE_SPREAD = 0.1  # shared by all of a cell's channels
 _NONSPECIFIC_SPREAD = 0.12
-
-
-class Stain(NamedTuple):
-    """Cells by channels, at gain 1."""
-
-    positive: np.ndarray
-    background: np.ndarray
-    signal: np.ndarray
 
 
 def type_counts(shares: Mapping[str, float], cells: int) -> np.ndarray:
@@ -40,8 +31,11 @@ def stain(
     markers: Sequence[Marker],
     signal_to_background: float | np.ndarray,
     rng: np.random.Generator,
-) -> Stain:
-    """Stain cells of those types. The first channel is DNA; the ratio may be one for each other."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which cells are positive, their background and their signal: cells by channels, at gain 1.
+
+    The first channel is DNA. The ratio is one number, or one for each of the other channels.
+    """
 
     def scatter(spread: float, columns: int) -> np.ndarray:
         return np.exp(spread * rng.standard_normal((len(types), columns), np.float32))
@@ -53,4 +47,4 @@ def stain(
     signal = BACKGROUND * positive.astype(np.float32) * scatter(_SIGNAL_SPREAD, len(markers))
     signal[:, 0] *= _DNA_SIGNAL * np.array([kind.dna for kind in TYPES])[types]
     signal[:, 1:] *= signal_to_background
-    return Stain(positive, background, signal)
+    return positive, background, signal
