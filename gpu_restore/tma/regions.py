@@ -1,19 +1,20 @@
 """Named areas of a slide, and the cells that lie in them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from shapely import Geometry
+import shapely
 
 
 class Region(NamedTuple):
     name: str
-    geometry: Geometry  # a polygon or several, in pixels
+    geometry: shapely.Geometry  # a polygon or several, in pixels
+
+
+def is_valid(shapes: np.ndarray | shapely.Geometry) -> np.ndarray:
+    """Shapely's own test switches all warnings off for a while, and with threads for good."""
+    return shapely.is_valid_reason(shapes) == "Valid Geometry"
 
 
 def locate(regions: Sequence[Region], x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -21,8 +22,6 @@ def locate(regions: Sequence[Region], x: np.ndarray, y: np.ndarray) -> np.ndarra
 
     Where regions overlap the smallest wins, so that one drawn inside another keeps its cells.
     """
-    import shapely
-
     x, y = np.asarray(x, np.float64), np.asarray(y, np.float64)
     found = np.full(len(x), -1, np.int32)
     order = np.argsort(y, kind="stable")

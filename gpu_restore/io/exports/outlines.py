@@ -7,6 +7,7 @@ pixels around. Tiles give their corners separately, and those that a seam made c
 import numpy as np
 import shapely
 
+from gpu_restore.tma.regions import is_valid
 from gpu_restore.window import Window
 
 
@@ -31,7 +32,7 @@ def polygons(cells: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndar
     walk, rings = _walk(keys)
     shapes = shapely.polygons(shapely.linearrings(keys[walk, 1:], indices=rings))
     # A ring crosses itself where two pixels touch only at a corner.
-    for ring in np.flatnonzero(~shapely.is_valid(shapes)):
+    for ring in np.flatnonzero(~is_valid(shapes)):
         shapes[ring] = shapely.make_valid(shapes[ring])
     owners = keys[walk[np.flatnonzero(np.diff(rings, prepend=-1))], 0]
     found, firsts, counts = np.unique(owners, return_index=True, return_counts=True)

@@ -14,7 +14,7 @@ from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.atomic import atomic
 from gpu_restore.io.paths import local_path
 from gpu_restore.markers.names import distinct
-from gpu_restore.tma.regions import Region
+from gpu_restore.tma.regions import Region, is_valid
 
 MOST_REGIONS = 10_000
 _WAY_OUT = "in QuPath, select the regions and use File > Export objects as GeoJSON"
@@ -97,7 +97,7 @@ def area_of(geometry: Any, where: str) -> shapely.Geometry:
         raise InputError(f"{where} has no valid GeoJSON geometry; {_WAY_OUT}.") from None
     if not np.isfinite(shapely.get_coordinates(drawn)).all():
         raise InputError(f"{where} has a coordinate that is not a number; {_WAY_OUT}.")
-    if drawn.is_valid and isinstance(drawn, shapely.Polygon | shapely.MultiPolygon):
+    if is_valid(drawn) and isinstance(drawn, shapely.Polygon | shapely.MultiPolygon):
         return drawn
     parts = shapely.make_valid(shapely.get_parts(drawn), method="structure", keep_collapsed=False)
     return shapely.union_all(parts[shapely.area(parts) > 0])

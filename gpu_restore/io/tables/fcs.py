@@ -33,10 +33,8 @@ class FcsSource(FrameSource):
 def _read(path: Path | str) -> pd.DataFrame:
     try:
         # Many programs write an offset one too high. The count of cells shows any worse fault.
-        with warnings.catch_warnings(action="ignore"):
-            data = flowio.FlowData(
-                str(path), ignore_offset_error=True, ignore_offset_discrepancy=True
-            )
+        warnings.filterwarnings("ignore", module="flowio")
+        data = flowio.FlowData(str(path), ignore_offset_error=True, ignore_offset_discrepancy=True)
         if len(data.events) != data.event_count * data.channel_count:
             raise ValueError(f"it does not hold its {data.event_count} cells")
         names = list(map(_name, data.pnn_labels, data.pns_labels))
