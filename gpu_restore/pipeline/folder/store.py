@@ -168,12 +168,15 @@ class Store:
 
         checksums, sources = dict(normalization.checksums), self.swap.sources()
         added = pd.DataFrame.from_dict(dict(metadata), "index")
+        suffixes = "", METADATA_SUFFIX  # `join` takes them too, but pandas is dropping that
         for name, columns in STUDY_SHEETS.items():
             if name in checksums and (metadata or self.previous.get("metadata")):
                 path = sources.get(self.out / name, self.out / name)
                 if path.exists() and not is_edited(path, normalization):
                     table = read_written(path, ["sample", "cell_type", "marker"])[columns]
-                    table = table.join(added, "sample", rsuffix=METADATA_SUFFIX)
+                    table = table.merge(
+                        added, "left", left_on="sample", right_index=True, suffixes=suffixes
+                    )
                     write_sheet(table, path := self.swap.put(name))
                     checksums[name] = checksum(path)
         self._set_comparison_aside()
