@@ -1,9 +1,8 @@
 """What follows from where a sample's cells lie."""
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 
 _LARGEST_MAP = 4096  # squares along a side
 _FARTHEST = 6.0  # squares of three cells, beyond which a cell is no neighbour
@@ -80,7 +79,7 @@ class Neighbours:
         return (xy - self._corner) / self._side
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def _find_nearest(
     asked: np.ndarray,
     rows: np.ndarray,

@@ -6,9 +6,8 @@ cell never lends it a nuclear marker.
 """
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 from gpu_restore.backends.numpy.labels import compact
 
 # The pixels that a nucleus shares with a cell; cell 0 is the ground between the cells.
@@ -68,7 +67,7 @@ def _added(rows: np.ndarray) -> np.ndarray:
     return added
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def _patches(cells: np.ndarray, nuclei: np.ndarray, places: np.ndarray, pixels: np.ndarray) -> int:
     """Count the patches of one nucleus and one cell, giving each one's first pixel and size.
 

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 from gpu_restore.backends.protocol import Map
 from gpu_restore.calls import is_positive
 from gpu_restore.positions import Neighbours, some_cells
@@ -49,7 +48,7 @@ def own_percent(
     return percent
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def _brightest_around(values: np.ndarray, near: np.ndarray, rows: np.ndarray) -> np.ndarray:
     found = values[rows]
     for place, row in enumerate(rows):

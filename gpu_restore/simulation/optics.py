@@ -2,10 +2,9 @@
 
 import math
 
-import numba
 import numpy as np
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 
 BLUR = 2  # how far light spreads, in pixels
 _OFFSET = 20.0  # the camera's dark level
@@ -18,7 +17,7 @@ def reach(outlines: np.ndarray) -> np.ndarray:
     return radius * np.maximum(stretch, 1 / stretch) * (1 + abs(third) + abs(fourth)) + cytoplasm
 
 
-@numba.njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def paint(
     cells: np.ndarray,
     centres: np.ndarray,
@@ -51,7 +50,7 @@ def paint(
                     owner[row - y0, column - x0] = i + 1
 
 
-@numba.njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def expose(
     owner: np.ndarray,
     haze: np.ndarray,

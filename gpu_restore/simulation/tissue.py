@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 from gpu_restore.simulation.panel import TYPE_NAMES, TYPES
 from gpu_restore.simulation.staining import type_counts
 from gpu_restore.window import Window
@@ -88,7 +87,7 @@ def _choose_types(
     return types
 
 
-@numba.njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def _keep_apart(points: np.ndarray, distance: float, wanted: int) -> np.ndarray:
     """Take the points in turn, up to `wanted`, skipping any too near to one already taken."""
     side = distance / 2**0.5  # a square of this side holds one point at most
