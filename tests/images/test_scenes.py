@@ -148,3 +148,29 @@ def test_a_czi_in_colour_is_red_green_and_blue(tmp_path):
     with czi.create_czi(str(tmp_path / "a.czi")) as file:
         file.write(truth[::-1].transpose(1, 2, 0).copy())
     assert_reads(open_image(tmp_path / "a.czi"), truth)
+
+
+@pytest.mark.parametrize(
+    ("names", "slides"),
+    [
+        (["macrophages.czi #1", "macrophages.czi #2", "label image", "macro image"], [0, 1]),
+        (["Control", "Double label", "unlabelled", "a.ndpi [macro mask image]"], [0, 1, 2]),
+        (["label", "a.vsi - Overview", "20x_01"], [2]),
+        (["Overview"], [0]),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.zarr", "a.ome.tif"])
+def test_only_a_whole_name_makes_a_scene_a_picture_beside_the_slide(tmp_path, name, names, slides):
+    path, scenes = tmp_path / name, [pixels() + number for number in range(len(names))]
+    if name == "a.zarr":
+        zarr.open_group(path, mode="w").attrs["bioformats2raw.layout"] = 3
+        for number, scene in enumerate(scenes):
+            group = zarr.open_group(write_ome_zarr(path / str(number), scene))
+            group.attrs["ome"]["multiscales"][0]["name"] = names[number]
+            group.attrs.update(dict(group.attrs))
+    else:
+        with tifffile.TiffWriter(path, ome=True) as file:
+            for scene, own in zip(scenes, names, strict=True):
+                file.write(scene, photometric="minisblack", metadata={"axes": "CYX", "Name": own})
+    for place, number in zip(scene_places(path), slides, strict=True):
+        assert_reads(open_image(place), scenes[number])

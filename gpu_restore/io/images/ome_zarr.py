@@ -1,6 +1,7 @@
 """Find the full-resolution array of an OME-Zarr 0.4 or 0.5, its axes and its names."""
 
 import os
+import re
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,8 @@ from gpu_restore.markers.names import some
 
 _MARKS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
 _TYPES = {"channel": "C", "time": "T"}
-# Series that scanners store beside a slide. A label can show a patient's details.
-SIDE_IMAGES = ("label", "macro", "overview", "thumbnail")
+# What scanners store beside a slide, also after the file's name. A label can identify a patient.
+SIDE_IMAGE = re.compile(r"(?i)(.*\.\w+\W+)?(label|macro|overview|thumbnail)( mask)?( ?image)?\W*")
 
 
 def open_zarr(
@@ -58,8 +59,8 @@ def _open(
     if "plate" in attributes or "well" in attributes:
         raise InputError(f"{source} is a plate or well; name its images, as in A/1/0 inside it.")
     if _attributes(node.child("0")).get("multiscales"):  # bioformats2raw
-        choose_scene(source, _scenes(node), None)
-        return _open(source, node.child("0"), labels, planes, level)
+        scene = choose_scene(source, _scenes(node), None)
+        return _open(source, node.child(str(scene)), labels, planes, level)
     if images := node.child("images").children():  # a SpatialData store
         if len(images) > 1:
             raise InputError(
@@ -98,8 +99,8 @@ def zarr_scenes(folder: Path) -> list[int]:
 def _scenes(node: Node) -> list[int]:
     """bioformats2raw gives each image of a file a numbered group."""
     each = (_attributes(node.child(str(number))).get("multiscales", []) for number in count())
-    names = [str(multiscales[0].get("name")).lower() for multiscales in takewhile(bool, each)]
-    return [n for n, name in enumerate(names) if not n or not any(w in name for w in SIDE_IMAGES)]
+    names = [str(multiscales[0].get("name")) for multiscales in takewhile(bool, each)]
+    return [n for n, name in enumerate(names) if not SIDE_IMAGE.fullmatch(name)] or [0]
 
 
 def _multiscale(

@@ -13,7 +13,7 @@ import tifffile
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.axes import choose_scene, find_axes, find_frames, guess_letters
 from gpu_restore.io.images.image import Image, damaged
-from gpu_restore.io.images.ome_zarr import SIDE_IMAGES
+from gpu_restore.io.images.ome_zarr import SIDE_IMAGE
 from gpu_restore.io.images.raw import Raw, Uncompressed
 from gpu_restore.io.images.stack import Stack
 from gpu_restore.io.images.tiff_checks import check_file, check_page, quietly
@@ -82,11 +82,7 @@ def _scenes(file: Any) -> list[list[Any]]:
     """For each scene, the series that hold its channels: no label, thumbnail or pyramid level."""
     if file.is_qpi:
         return [file.series[:1]]
-    first, *others = [
-        series
-        for series in file.series
-        if series.name.lower().removesuffix(" image") not in SIDE_IMAGES
-    ] or file.series
+    first, *others = [s for s in file.series if not SIDE_IMAGE.fullmatch(s.name)] or file.series
     found = [first]
     for series in others:
         if not any(_is_preview(series, slide) for slide in found):
