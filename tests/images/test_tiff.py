@@ -347,3 +347,11 @@ def test_one_ome_tiff_in_several_files(tmp_path, compression):
     (tmp_path / "2.ome.tif").unlink()
     with pytest.raises(InputError, match="declares 3 planes and holds 2"):
         open_image(tmp_path / "0.ome.tif")
+
+
+def test_each_series_is_held_against_the_shape_that_it_declares(path):
+    scenes = pixels((3, 90, 90)), pixels((3, 60, 70))
+    for scene in scenes:
+        tifffile.imwrite(path, scene, append=True, **GREY)
+    for number, scene in enumerate(scenes, 1):
+        assert_reads(open_image(path / str(number)), scene)

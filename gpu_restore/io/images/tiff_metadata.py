@@ -79,7 +79,8 @@ def describe(file: Any, chosen: list[Any], number: int) -> Description:
     else:
         names = []
     size = micrometres(_pixel_width(first), _UNITS.get(first.resolutionunit))
-    declared = math.prod(file.shaped_metadata[0]["shape"]) if file.shaped_metadata else 0
+    shaped = (file.shaped_metadata or ())[number:]  # tifffile notes the shape of each series
+    declared = math.prod(shaped[0]["shape"]) if shaped else 0
     return Description(names, size, declared // (first.imagelength * first.imagewidth) or None)
 
 
