@@ -355,3 +355,9 @@ def test_each_series_is_held_against_the_shape_that_it_declares(path):
         tifffile.imwrite(path, scene, append=True, **GREY)
     for number, scene in enumerate(scenes, 1):
         assert_reads(open_image(path / str(number)), scene)
+
+
+def test_a_name_that_starts_with_a_tilde_is_no_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite(tmp_path / "~scan 1.tif", pixels(), **GREY)
+    assert_reads(open_image("~scan 1.tif"), pixels())

@@ -15,7 +15,7 @@ from gpu_restore.io.images.lazy import LazyImage
 from gpu_restore.io.images.mask import Mask, as_mask, find_planes
 from gpu_restore.io.images.ome_zarr import is_zarr, open_zarr
 from gpu_restore.io.images.scenes import is_scene, open_scene
-from gpu_restore.io.paths import public
+from gpu_restore.io.paths import local_path, public
 from gpu_restore.io.sheets.markers import read_markers
 from gpu_restore.io.sheets.panel import make_panel
 from gpu_restore.markers.channel import Channel
@@ -84,7 +84,7 @@ def _open(
         if re.search(r"tiff?$", name, re.IGNORECASE):
             raise InputError(f"{name}: only OME-Zarr is read by URL; download the TIFF first.")
         return open_zarr(text, labels, planes, level)
-    path = Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links keep their names)
+    path = Path(os.path.abspath(local_path(text)))  # noqa: PTH100 (links keep their names)
     try:
         if is_zarr(path):
             return open_zarr(str(path), labels, planes, level)
