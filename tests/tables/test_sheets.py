@@ -113,3 +113,8 @@ def test_a_dataframe_reads_as_its_file_would():
     )
     sheet = read_sheet(frame, ["sample", "k"])
     assert [[*line.cells.values()] for line in sheet.lines] == [["x", "7", "a"], ["y", "", "b"]]
+
+
+def test_windows_1252_that_first_shows_far_below_the_header(write):
+    text = "name\n" + ("a" * 999 + "\n") * 1100 + "Müller\n"
+    assert read_sheet(write(text.encode("cp1252")), ["name"]).lines[-1].text("name") == "Müller"

@@ -144,3 +144,11 @@ def test_a_missing_file_is_refused(tmp_path, name):
 def test_a_label_with_a_comma_does_not_unsettle_the_decimal_mark(write):
     text = LONG.replace("CD8", "Area,label").replace("2.25\n", '2,"1,2"\n') + "400,1.234,2,a\n"
     assert open_table(write(text)).read().CD3.iloc[-1] == 1.234
+
+
+def test_windows_1252_that_first_shows_far_below_the_header(write):
+    text = "CD3,CD8,Sample\n" + "1.5,2.5,Adams\n" * 100_000 + "1.5,2.5,Müller\n"
+    cells = open_table(write(text.encode("cp1252"))).read()
+    assert cells.Sample.value_counts().to_dict() == {"Adams": 100_000, "Müller": 1}
+    with pytest.raises(InputError, match="not text in UTF-8"):
+        open_table(write(text.encode("cp1252") + b"1.5,2.5,\x81\n")).read()

@@ -3,8 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,8 +13,7 @@ from gpu_restore.io.sheets.delimited import SEPARATORS
 from gpu_restore.limits import LINE_BYTES, require_at_most
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what spreadsheets and instruments write
-_SAMPLE_BYTES = 1 << 20
+_ENCODINGS = ["utf-8", "utf-16", "cp1252"]  # tried in order: nearly any bytes pass for the last
 
 
 def check_file(path: Path) -> None:
@@ -34,40 +32,37 @@ def unreadable(path: Path | str, error: Exception) -> InputError:
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[pa.NativeFile]:
-    """The bytes of the text. What goes wrong in reading or decoding them becomes a refusal."""
+    """The bytes of the text. What goes wrong in reading them becomes a refusal."""
     try:
         if path.suffix.lower() in WORKBOOKS:
             yield pa.BufferReader(_as_csv(path).encode())
         else:
             with pa.input_stream(path, "gzip" if path.suffix.lower() == ".gz" else None) as stream:
                 yield stream
-    except UnicodeError:
-        raise not_text(path) from None
     except OSError as error:
         raise unreadable(path, error) from None
 
 
 def read_lines(path: Path, limit: int) -> tuple[list[str], str]:
     """The first `limit` lines of a text file that has something in it, and its encoding."""
-    import charset_normalizer
-
     check_file(path)
-    with open_bytes(path) as file:
-        sample = file.read(_SAMPLE_BYTES)
-        if file.read(1):  # end on a whole character, in one byte each or in two
-            sample = sample[: (sample.rfind(b"\n") + 1) // 2 * 2]
-    fits = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1)
-    # Not the likeliest: UTF-8 with an invisible character in it looks likelier as Windows-1252.
-    text = min(fits, key=lambda fit: _ENCODINGS.index(fit.encoding), default=None)
-    if text is None or "\0" in str(text):
-        raise not_text(path)
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, text.encoding, newline="") as file:
-        found = list(islice(iter(lambda: file.readline(LINE_BYTES + 1), ""), limit))
-    lines = [line.removeprefix("\ufeff") for line in found]
+    for encoding in _ENCODINGS:
+        with suppress(UnicodeError):
+            return _head(path, limit, encoding), encoding
+    raise not_text(path)
+
+
+def _head(path: Path, limit: int, encoding: str) -> list[str]:
+    lines: list[str] = []
+    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding, newline="") as file:
+        while len(lines) < limit and (line := file.readline(LINE_BYTES + 1)):
+            if "\0" in line:
+                raise not_text(path)
+            require_at_most(len(line), LINE_BYTES, "characters or more in a line", path)
+            lines.append(line.removeprefix("\ufeff"))
     if not any(line.strip(SEPARATORS + " \r\n") for line in lines):
         raise InputError(f"{path}: the file is empty; it needs a header row and rows below.")
-    require_at_most(max(map(len, found)), LINE_BYTES, "characters or more in a line", path)
-    return lines, text.encoding
+    return lines
 
 
 def not_text(path: Path) -> InputError:

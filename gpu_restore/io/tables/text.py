@@ -157,7 +157,7 @@ class TextSource:
 
         read = csv.ReadOptions(
             use_threads=bool(floats),
-            encoding=self.encoding.replace("_", "-"),
+            encoding=self.encoding,
             skip_rows=self.header_line,
             column_names=[str(i) for i in range(len(self.names))],
         )
@@ -173,13 +173,16 @@ class TextSource:
         try:
             with text_files.open_bytes(self.path) as stream:
                 return csv.read_csv(stream, read, parse, convert)
+        except UnicodeError:
+            raise text_files.not_text(self.path) from None
         except pa.ArrowInvalid as error:
+            if "UTF8" in str(error) and self.encoding == "utf-8":  # the first lines did not show it
+                self.encoding = "cp1252"
+                return self._read(types, floats)
             if floats:
                 return self._read(types)
             if uneven:
                 raise self._uneven(uneven[0].number, uneven[0].actual_columns) from None
-            if "UTF8" in str(error):
-                raise text_files.not_text(self.path) from None
             raise text_files.unreadable(self.path, error) from None
 
     def _uneven(self, line: int, count: int) -> InputError:
