@@ -118,3 +118,9 @@ def test_a_dataframe_reads_as_its_file_would():
 def test_windows_1252_that_first_shows_far_below_the_header(write):
     text = "name\n" + ("a" * 999 + "\n") * 1100 + "Müller\n"
     assert read_sheet(write(text.encode("cp1252")), ["name"]).lines[-1].text("name") == "Müller"
+
+
+def test_samples_that_look_like_numbers_say_nothing_of_the_decimal_mark(write):
+    assert values(write("sample;value\n1.1;2,125\n1.2;0,5\n")) == [2.125, 0.5]
+    with pytest.raises(InputError, match=r"'1\.500' could be 1500"):
+        values(write("sample;value\n1.1;1.500\n1.2;900\n"))

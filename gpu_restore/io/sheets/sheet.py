@@ -136,7 +136,8 @@ def read_sheet(
         for number, cells in body
         if any(cells[: len(columns)])
     }
-    notation = Notation.of((text for cells in rows.values() for text in cells.values()), separator)
+    texts = (cells[name] for cells in rows.values() for name in columns if name != "sample")
+    notation = Notation.of(texts, separator)  # a sample called 1.1 is no number
     lines = [Line(where, f"{unit} {number}", cells, notation) for number, cells in rows.items()]
     for line, column in product(lines, optional):
         line.text(column)  # refuses a failed formula, even in a column that goes unused
