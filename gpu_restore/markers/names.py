@@ -59,6 +59,9 @@ def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") ->
     """The one of `names` that `name` means. `where` is the file or option that gave it."""
     is_channel = kind.endswith(("marker", "channel"))
     found = (channel_matches if is_channel else matches)(name, names)
+    if found and not matches(name, names):  # a list would pass for the known marker in it
+        listed = (each for part in name.split(",") for each in channel_matches(part, names))
+        found = list(dict.fromkeys([*found, *listed]))
     if len(found) == 1:
         return found[0]
     if found:

@@ -184,3 +184,9 @@ def test_a_list_that_contradicts_some_of_the_images_names_is_refused():
 )
 def test_repeated_and_numbered_names_contradict_nothing(own, listed):
     assert [channel.name for channel in panel(own, listed)] == listed
+
+
+def test_a_list_in_one_name_does_not_pass_for_its_known_marker():
+    with pytest.raises(InputError, match="'Ki67,MyAb' could be Ki67 or MyAb"):
+        panel(["Ki67", "MyAb"], exclude=["Ki67,MyAb"])
+    assert [c.marker for c in panel(["Ki67", "MyAb"], exclude=["Ki67, Cy5"])] == [False, True]
