@@ -163,6 +163,14 @@ def test_rules_stay_until_newer_ones_come(run, out, tmp_path):
     assert names(run(cell_types=write(first, "all,Edited,pos", header=",,CD3"))) == ["Edited"]
 
 
+def test_rules_with_a_blank_column_for_an_absent_marker_can_be_applied(run, out, tmp_path):
+    run(cell_types=write(tmp_path / "rules.csv", "all,Mine,pos,", header=",,CD3,CD68"))
+    run(exclude="CD68")
+    in_viewer(out, ["a", "CD3", 500], apply=True)
+    assert manual(Results(out)) == {("a", "CD3"): 500}
+    assert Results(out).cell_type_rules.to_numpy().tolist() == [["all", "Mine", "pos", ""]]
+
+
 def test_ignored_regions_stay_add_up_and_are_reset_with_a_copy(slides, out, tmp_path):
     def ignored(*images, **options):
         results = gpu_restore.run(images, out, **QUICK, **options)

@@ -113,7 +113,7 @@ class Summary:
     @cached_property
     def cell_type_rules(self) -> pd.DataFrame:
         """`cell_type_rules.csv`: the rules that named the cells, to edit and give back."""
-        return self._sheet(RULES, self.markers)
+        return self._sheet(RULES).fillna("")  # a blank column reads as numbers
 
     @cached_property
     def sample_quality(self) -> pd.DataFrame:
