@@ -37,6 +37,18 @@ def named(gates: Iterable[Gate]) -> str:
     return some([f"{gate.marker} in {gate.sample or 'every sample'}" for gate in gates])
 
 
+def in_spelling_of(panels: Panels, rows: Collection[Sequence]) -> list[Gate]:
+    """A cohort's spelling of samples and markers can change when a slide is added."""
+
+    def spelt(column: int, known: list[str], find: Any) -> dict[str, str]:
+        found = {name: find(name, known) for name in {row[column] for row in rows} - {"", *known}}
+        return {name: fits[0] for name, fits in found.items() if len(fits) == 1}
+
+    samples = spelt(0, list(panels), matches)
+    markers = spelt(1, sorted(set().union(*panels.values())), channel_matches)
+    return [Gate(samples.get(s, s), markers.get(m, m), *rest) for s, m, *rest in rows]
+
+
 class GateBook(dict[Place, Gate]):
     """At most one gate for each sample and marker, and none that contradicts another."""
 
@@ -65,26 +77,14 @@ class GateBook(dict[Place, Gate]):
             self[gate.place] = gate
 
     def holds(self, correction: Gate) -> bool:
-        return self.get(correction.place, correction.removal()) == correction
+        return self.get(correction.place) == GateBook.of([correction]).get(correction.place)
 
     def changes_from(self, earlier: GateBook) -> list[Gate]:
         gone = [gate.removal() for at, gate in earlier.items() if at not in self]
         return [*gone, *(gate for at, gate in self.items() if gate != earlier.get(at))]
 
     def respelt(self, panels: Panels) -> GateBook:
-        """In a cohort's spelling, which can change when a slide is added."""
-
-        def spelt(typed: set[str], known: list[str], find: Any) -> dict[str, str]:
-            found = {name: find(name, known) for name in typed - {"", *known}}
-            return {name: fits[0] for name, fits in found.items() if len(fits) == 1}
-
-        samples = spelt({at[0] for at in self}, list(panels), matches)
-        markers = spelt(
-            {at[1] for at in self}, sorted(set().union(*panels.values())), channel_matches
-        )
-        return GateBook.of(
-            (samples.get(s, s), markers.get(m, m), *rest) for s, m, *rest in self.values()
-        )
+        return GateBook.of(in_spelling_of(panels, self.values()))
 
     def within(self, panels: Panels) -> GateBook:
         """The gates whose sample and marker this cohort has. The others stay saved, unused."""

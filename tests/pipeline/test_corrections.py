@@ -76,6 +76,15 @@ def test_unchanged_gates_undo_no_later_correction(run, out, tmp_path, kind):
         assert manual(run("abc", gates=given)) == {("a", "CD3"): 500}
 
 
+def test_an_unchanged_removal_undoes_no_later_correction(run, out, tmp_path):
+    run(gates={"CD45": 300, "a": {"CD3": 400}})
+    given = write(tmp_path / "g.csv", "a,CD3,removed", ",CD45,removed")
+    assert run(gates=given).gates == []
+    in_viewer(out, ["a", "CD3", 500], ["", "CD45", 600])
+    with pytest.warns(InputWarning, match="has not changed in CD3 in a, CD45 in every sample"):
+        assert run(gates=given).gates == [["a", "CD3", 500, False], ["", "CD45", 600, False]]
+
+
 def test_a_file_counts_for_what_has_changed_in_it(run, out, tmp_path):
     path = write(tmp_path / "g.csv", "a,CD3,400", "a,CD45,400", "b,CD3,400")
     run(gates=path)

@@ -25,7 +25,7 @@ from gpu_restore.io.results.layout import CORRECTIONS, GATES
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.results.upgrade import earlier_corrections, read_run
 from gpu_restore.markers.names import channel_matches, some
-from gpu_restore.steps.gates import Gate, GateBook, Gates, Panels, named
+from gpu_restore.steps.gates import Gate, GateBook, Gates, Panels, in_spelling_of, named
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,14 +68,14 @@ class Corrections:
         if given.source is None or (is_own_file and not self._is_reset):
             return
         files, rows = self._kept["gate_files"], [list(gate) for gate in given.rows]
-        before = GateBook.of(_last_given(files, source, rows) or ()).respelt(panels)
+        before = set(in_spelling_of(panels, _last_given(files, source, rows) or ()))
         # The report's file repeats the gates of its day, which may have been corrected since.
         gated = {*self.gates, *map(tuple, self._kept["gated"])}
         stale = given.repeated & gated
-        new = [g for g in given.rows if g != before.get(g.place) and g.place not in stale]
+        new = [g for g in given.rows if g not in before and g.place not in stale]
         places = {gate.place for gate in given.rows}
         # A dict is not one file, so what it leaves out was not deleted from it.
-        deleted = [g for g in before.values() if source and g.place not in places]
+        deleted = [g for g in before if source and g.place not in places]
         deleted = [gate for gate in deleted if self.gates.get(gate.place) == gate]
         then = GateBook(self.gates)
         self.gates.correct([*(gate.removal() for gate in deleted), *new])
