@@ -106,6 +106,16 @@ def test_an_old_reports_file_brings_only_its_own_corrections(run, out, tmp_path)
     assert manual(elsewhere) == {("a", "CD3"): 400, ("a", "CD45"): 400, ("b", "CD3"): 700}
 
 
+def test_a_gate_that_a_reports_file_repeats_waits_for_its_sample(run, tmp_path):
+    run(gates={"b": {"CD3": 400}})
+    rows = "a,CD3,300,,", "b,CD3,400,,400"
+    saved = write(tmp_path / "gates.csv", *rows, header="sample,marker,threshold,carry,in_force")
+    run(gates=saved)
+    with pytest.warns(InputWarning, match="CD3 in b are saved but not applied"):
+        run("a", gates=saved)
+    assert manual(run(gates=saved)) == {("a", "CD3"): 300, ("b", "CD3"): 400}
+
+
 def test_a_gate_waits_while_its_sample_or_marker_is_left_out(run):
     run(gates={"a": {"CD3": 400}, "b": {"CD45": 500}})
     with pytest.warns(InputWarning, match="CD3 in a, CD45 in b are saved but not applied"):

@@ -73,7 +73,7 @@ class Corrections:
         gated = {*self.gates, *map(tuple, self._kept["gated"])}
         stale = given.repeated & gated
         new = [g for g in given.rows if g not in before and g.place not in stale]
-        places = {gate.place for gate in given.rows}
+        places = {gate.place for gate in given.rows} | given.repeated  # of absent samples too
         # A dict is not one file, so what it leaves out was not deleted from it.
         deleted = [g for g in before if source and g.place not in places]
         deleted = [gate for gate in deleted if self.gates.get(gate.place) == gate]
