@@ -13,6 +13,7 @@ import gpu_restore
 from gpu_restore import InputError, InputWarning
 from gpu_restore.io.results.folder import claim
 from gpu_restore.pipeline.quantify import slide as passes
+from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.steps import thresholds
 from tests.pipeline.helpers import (
     CLI,
@@ -21,6 +22,7 @@ from tests.pipeline.helpers import (
     files,
     small_slide,
     small_table,
+    write_zarr,
 )
 
 
@@ -69,6 +71,20 @@ def test_only_what_a_change_affects_is_redone(slides, tmp_path, work_done):
     (out / "cells/s1.parquet").unlink()
     gpu_restore.run([*slides[:2], own], out, expand=1)
     assert work_done() == (["s1", "s3"], three)
+
+
+def test_names_that_make_other_pixels_hot_have_the_slide_measured_again(tmp_path, work_done):
+    slide, out = cohort_slide(0, size=320, channels=3), tmp_path / "out"
+    pixels = slide.render()
+    pixels[1, 280::8, ::8] = 60_000  # beside the window that is glanced at for fluorescence
+    image = write_zarr(tmp_path / "s.ome.zarr", pixels, slide.names)
+    assert not gpu_restore.quantify(image, out).record("s").image.hot_pixels.count
+    metals = ["DNA1(Ir191)", "PanCK(Nd148)", "CD45(Sm152)"]
+    assert gpu_restore.quantify(image, out, markers=metals).record("s").image.hot_pixels.count
+    assert_same_results(out, (clean := gpu_restore.quantify(image, markers=metals)).path)
+    work_done()
+    renamed = gpu_restore.quantify(image, out, markers=[*metals[:2], "CD3(Sm152)"])
+    assert work_done() == ([], []) and renamed.cells()["CD3(Sm152)"].size == len(clean.cells())
 
 
 def test_nothing_stale_is_left_and_nothing_measured_is_lost(slides, tmp_path, work_done):

@@ -91,7 +91,13 @@ def _update(
 
     def holds(record: SlideRecord) -> bool:
         image, labels = record.image, store.path(record, "labels")
-        return bool(image and image.measure_key == key and size_of(labels) >= image.label_bytes)
+        if not (image and image.measure_key == key and size_of(labels) >= image.label_bytes):
+            return False
+        if slide.keep_artefacts or record.channels == slide.channels:
+            return True
+        # Names say which channels are metals, DNA or blank, and so which pixels count as hot.
+        then, now = image.hot_pixels, executor.call(find_hot_limits, slide.image, slide.channels)
+        return [*then.limits] == [*now.limits] and [*then.suspects] == [*now.suspects]
 
     saved = store.saved(slide.name, holds)
     image = describe_input(slide, key, store.out, saved.image if saved else None)
