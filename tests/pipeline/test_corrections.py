@@ -213,6 +213,13 @@ def test_ignored_regions_stay_add_up_and_are_reset_with_a_copy(slides, out, tmp_
     assert list(Results(out).cell_type_rules["name"]) == ["Mine"]
 
 
+def test_dropped_gates_are_not_said_to_be_applied(run):
+    run(gates={"a": {"CD3": 400}})
+    with pytest.warns(InputWarning, match="corrections are dropped") as told:
+        run(reset_corrections=True)
+    assert len(told) == 1
+
+
 def test_an_applied_area_is_counted_among_the_excluded_cells(out):
     cells = small_table(0, 300).assign(X_centroid=range(300), Y_centroid=[0, 9] * 150)
     results = gpu_restore.normalize({"a": cells}, out, **QUICK)

@@ -52,7 +52,7 @@ class Corrections:
         before = GateBook.of(in_force).respelt(panels).within(panels)
         saved = self.gates.within(panels).changes_from(before)
         self._add_gates(given, panels)
-        if saved := [gate for gate in saved if self.gates.holds(gate)]:
+        if not self._is_reset and (saved := [gate for gate in saved if self.gates.holds(gate)]):
             self.notes.append(f"Applied the corrections that were saved for {named(saved)}.")
         used = self.gates.within(panels)
         if waiting := [gate for at, gate in self.gates.items() if at not in used]:
