@@ -103,6 +103,17 @@ def test_folds_keep_their_rows_and_count_in_nothing(tmp_path):
     assert set(kept.normalized()["Excluded"]) == {""} and not (kept.path / "artefacts").exists()
 
 
+def test_outlines_that_are_missing_or_cut_short_are_made_again(tmp_path):
+    cells, channels, (u, v) = tissue()
+    tables = {"s": times(cells, channels, 1 + 3 * artefacts.fold(u, v, 0.1))}
+    path = gpu_restore.normalize(tables, tmp_path / "out", **QUICK).path / "artefacts/s.geojson"
+    whole = path.read_bytes()
+    for spoil in (path.unlink, lambda: path.write_bytes(whole[:50])):
+        spoil()
+        gpu_restore.normalize(tables, tmp_path / "out", **QUICK)
+        assert path.read_bytes() == whole
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_fold_four_cells_wide_is_found_and_sound_tissue_has_none(seed):
     cells, channels, (u, v) = tissue(seed)

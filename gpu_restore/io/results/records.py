@@ -198,7 +198,7 @@ class Normalization:
     compartments: dict[str, dict[str, str]]  # by slide and marker: where it is judged
     slides: dict[str, Screening]
     key: str  # a hash of all that the cohort's outputs depend on
-    checksums: Mapping[str, str] = field(default_factory=dict)  # of the CSV files
+    checksums: Mapping[str, str] = field(default_factory=dict)  # of the CSV files and outlines
     release: str = ""
     pairs: dict[str, list[str]] = field(default_factory=dict)  # the user's
     levelling: bool = False

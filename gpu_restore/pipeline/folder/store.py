@@ -53,8 +53,8 @@ class Store:
         self.previous = read_run(out)
         self.is_finished = self.previous["state"] == "done"
         self.normalization = read_normalization(self.previous)
-        self.edited = [name for name in COHORT_SHEETS if is_edited(out / name, self.normalization)]
-        self._to_keep = [name for name in self.edited if name not in given_back]
+        edited = (name for name in COHORT_SHEETS if is_edited(out / name, self.normalization))
+        self._to_keep = [name for name in edited if name not in given_back]
         self.kept: list[str] = []  # for the user: where work of theirs was put to be safe
         self.has_new_slides = False
 

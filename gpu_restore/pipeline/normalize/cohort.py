@@ -11,7 +11,7 @@ from gpu_restore.executor.executor import Executor
 from gpu_restore.executor.progress import bar
 from gpu_restore.inputs.options import Normalizing
 from gpu_restore.io.paths import checksum
-from gpu_restore.io.results.layout import COHORT_SHEETS, RULES, slide_path
+from gpu_restore.io.results.layout import COHORT_PARTS, COHORT_SHEETS, RULES, slide_path
 from gpu_restore.io.results.records import Normalization, Outcomes, finished, make_key
 from gpu_restore.io.sheets.sheet import write_sheet
 from gpu_restore.io.sheets.user_sheets import read_rules
@@ -71,8 +71,8 @@ def normalize_cohort(
         [list(outcomes), choices.clusters, naming.rules.to_dict("list"), executor.backend.name],
         [how.settings, how.scope, how.pairs, sorted(how.gates.rows), how.cleaning],
     )
-    if store.normalization and store.normalization.key == key and _is_intact(outcomes, store):
-        return store.normalization
+    if (last := store.normalization) and last.key == key and _is_intact(last, store.out):
+        return last
 
     slides = [SlideCells.open(record, store.path(record, "cells")) for record in records]
     by_slide = executor.for_small_slides(sum(record.is_small for record in records))
@@ -107,6 +107,7 @@ def normalize_cohort(
     }
     for name, table in sheets.items():
         write_sheet(table, work / name)
+    outlines = sorted(f"{d}/{p.name}" for d in COHORT_PARTS for p in work.glob(f"{d}/*.geojson"))
     store.replace_cohort()
     return Normalization(
         **asdict(how.settings),
@@ -119,15 +120,14 @@ def normalize_cohort(
         kmeans=model.engine,
         compartments={s.record.name: {m: s.compartments[m] for m in s.markers} for s in slides},
         slides={r.name: own for r, own in zip(records, gated.screenings, strict=True)},
-        checksums={name: checksum(work / name) for name in COHORT_SHEETS},
+        checksums={name: checksum(work / name) for name in (*COHORT_SHEETS, *outlines)},
         key=key,
     )
 
 
-def _is_intact(outcomes: Outcomes, store: Store) -> bool:
-    sheets = ((store.out / name).exists() and name not in store.edited for name in COHORT_SHEETS)
-    tables = (slide_path(store.out, "normalized", r.name) for r in finished(outcomes))
-    return all(sheets) and all(map(is_whole, tables))
+def _is_intact(last: Normalization, out: Path) -> bool:
+    same = ((out / n).is_file() and checksum(out / n) == then for n, then in last.checksums.items())
+    return all(same) and all(is_whole(slide_path(out, "normalized", s)) for s in last.slides)
 
 
 def _write(
