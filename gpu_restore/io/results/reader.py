@@ -20,10 +20,7 @@ from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.paths import size_of
 from gpu_restore.io.results.layout import METADATA_SUFFIX, slide_path
-from gpu_restore.io.results.records import (
-    FINGERPRINT_KIND,
-    SlideRecord,
-)
+from gpu_restore.io.results.records import FINGERPRINT_KIND, SlideRecord
 from gpu_restore.io.results.source_image import as_measured, find_image, gives_stored_means
 from gpu_restore.io.results.summary import Summary
 from gpu_restore.io.results.swap import Swap

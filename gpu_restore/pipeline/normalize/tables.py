@@ -22,12 +22,7 @@ from gpu_restore.inputs.tables import (
 from gpu_restore.io.paths import public, relative_source
 from gpu_restore.io.results.layout import slide_path
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.io.results.records import (
-    FailedSlide,
-    Outcomes,
-    SlideRecord,
-    finished,
-)
+from gpu_restore.io.results.records import FailedSlide, Outcomes, SlideRecord, finished
 from gpu_restore.pipeline.folder.store import Store
 
 
