@@ -98,14 +98,15 @@ def write_cells(
     A batch keeps its own `Sample` column unless the sampling splits the slide. An array's cores
     are found first: from `places`, the same rows with fewer columns, or else from the batches.
     """
-    regions, notes = _cores(places or batches) if sampling.tma else (sampling.regions, [])
+    regions, notes = sampling.regions, list[str]()
+    if sampling.tma:
+        regions, notes = _cores(places or batches, sampling.unit)
     regions = [region._replace(name=sample_name(slide, region.name)) for region in regions]
     samples = [region.name for region in regions] if sampling.splits else [slide]
 
     def sampled(batch: Batch) -> Batch:
         if sampling.splits:
-            unit = 1 if sampling.tma else sampling.unit  # cores were found in the table's unit
-            batch["Sample"] = text(samples, locate(regions, *_centroids(batch, unit)))
+            batch["Sample"] = text(samples, locate(regions, *_centroids(batch, sampling.unit)))
         elif "Sample" not in batch:
             batch["Sample"] = text(samples, np.zeros(len(batch["CellID"]), np.int8))
         if sampling.ignored:
@@ -122,13 +123,13 @@ def write_cells(
     return Written(count, samples, notes)
 
 
-def _centroids(batch: Batch, unit: float = 1.0) -> np.ndarray:
+def _centroids(batch: Batch, unit: float) -> np.ndarray:
     """A row of x, and one of y."""
     return unit * np.array([np.asarray(batch[name], float) for name in CENTROID])
 
 
-def _cores(batches: Iterable[Batch]) -> tuple[Sequence[Region], list[str]]:
-    x, y = np.concatenate([_centroids(batch) for batch in batches], axis=1)
+def _cores(batches: Iterable[Batch], unit: float) -> tuple[Sequence[Region], list[str]]:
+    x, y = np.concatenate([_centroids(batch, unit) for batch in batches], axis=1)
     known = np.isfinite(x + y)
     shape = int(y[known].max(initial=0)) + 1, int(x[known].max(initial=0)) + 1
     cores = find_cores(x[known], y[known], shape)

@@ -83,13 +83,13 @@ def open_tables(
     for name, source, table, panel in zip(names, sources, opened, panels, strict=True):
         file = local_path(source).resolve() if is_path(source) else None
         own = corrected(name, file, sampling)
-        if table.micrometres and (own.regions or own.ignored):
-            if not pixel_size:
-                raise InputError(
-                    f"{table.source} has positions in micrometres, and regions are in pixels; "
-                    "give --pixel-size, or export the table in pixels."
-                )
+        if table.micrometres and pixel_size and own.needs_centroids:
             own = replace(own, unit=1 / pixel_size)
+        elif table.micrometres and (own.regions or own.ignored):
+            raise InputError(
+                f"{table.source} has positions in micrometres, and regions are in pixels; "
+                "give --pixel-size, or export the table in pixels."
+            )
         fingerprint = table.fingerprint()
         key = make_key(fingerprint, sample_column, panel, own.identity(), pixel_size)
         slide = TableSlide(name, table, panel, own, key, file, pixel_size, fingerprint)

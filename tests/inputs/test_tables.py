@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from gpu_restore import InputError
 from gpu_restore.cli import main
 from gpu_restore.io.tables.table import open_table
+from gpu_restore.tma.regions import locate
 from tests.inputs.planted import NAMES, assert_planted, normalize, table
 
 CELLS = table()
@@ -159,6 +160,14 @@ def test_regions_over_micrometres(tmp_path):
     results = normalize(frame, regions=tmp_path / "r.geojson", pixel_size=0.5)
     assert len(results.samples) == 1
     assert results.cells()["Sample"].notna().tolist() == (CELLS["x"] < 450).tolist()
+
+
+def test_cores_over_micrometres_are_stored_in_pixels():
+    frame = spelt("inForm").assign(**{"Nucleus Area (sq microns)": 30.5})
+    results = normalize(frame, tma=True, pixel_size=0.5)
+    x, y = results.cells().dropna(subset="Sample")[["X_centroid", "Y_centroid"]].to_numpy().T
+    assert len(x) > 300
+    assert (locate(results.regions(results.slides[0]), x / 0.5, y / 0.5) >= 0).all()
 
 
 def test_the_console_says_what_was_understood_and_what_was_excluded(tmp_path, capsys):
