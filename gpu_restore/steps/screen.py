@@ -6,10 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from shapely.geometry import shape
 
 from gpu_restore.backends.protocol import Map
 from gpu_restore.inputs.sampling import IGNORED
-from gpu_restore.io.results.drawn import KEPT, Area
+from gpu_restore.io.results.drawn import KEPT, Area, rescaled
 from gpu_restore.io.results.records import Screening
 from gpu_restore.io.tables.cell_files import column_names, index_in, read_positions, read_text
 from gpu_restore.markers.channel import Channel
@@ -20,6 +21,7 @@ from gpu_restore.qc.linear import scale_warning
 from gpu_restore.qc.loss import dna_ratios, lost_cells
 from gpu_restore.restore import Sample
 from gpu_restore.steps.slide_cells import REASONS, SlideCells
+from gpu_restore.tma.regions import Region, locate
 
 _OUTSIDE, _IGNORED, _LOST, ARTEFACT = 1, 2, 3, 4  # places in REASONS
 _LOOK = 20_000  # cells that are enough to tell a table of logarithms
@@ -130,14 +132,12 @@ def _chosen_by_user(slide: SlideCells, areas: list[Area]) -> tuple[np.ndarray, n
     if "Excluded" in column_names(slide.table):
         reasons[index_in([IGNORED], read_text(slide.table, "Excluded")) == 0] = _IGNORED
     if areas and (xy := read_positions(slide.table)) is not None:
-        from shapely.geometry import shape
-
-        from gpu_restore.tma.regions import Region, locate
-
-        xy = xy + 0.5 if record.image else xy * (record.pixels_per_unit or 1.0)
+        pixels = record.pixels_per_unit or 1.0
+        xy = xy + 0.5 if record.image else xy * pixels
         samples = np.array([*slide.samples, ""], object)[index]
         for area in areas:
-            is_inside = locate([Region("", shape(area["geometry"]))], *xy.T) == 0
+            outline = shape(rescaled(area, pixels)["geometry"])
+            is_inside = locate([Region("", outline)], *xy.T) == 0
             is_inside &= not area["sample"] or samples == area["sample"]
             is_wanted[is_inside] = area["kind"] == KEPT
             reasons[is_inside] = 0 if area["kind"] == KEPT else _IGNORED

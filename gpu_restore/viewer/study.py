@@ -6,11 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import shapely
+
 from gpu_restore.calls import AUTOMATIC, REMOVED
 from gpu_restore.errors import InputError
 from gpu_restore.io.atomic import read_json, write_json
 from gpu_restore.io.results.called import Called, type_names, zone_names
-from gpu_restore.io.results.drawn import KEPT, LEFT_OUT, read_drawn
+from gpu_restore.io.results.drawn import KEPT, LEFT_OUT, read_drawn, rescaled
 from gpu_restore.io.results.folder import editing
 from gpu_restore.io.results.layout import CHECKED
 from gpu_restore.io.results.reader import ResultsFolder
@@ -74,6 +76,11 @@ class Study:
             }
             for i, name in enumerate(self.samples)
         ]
+        areas = {
+            slide: [rescaled(area, results.record(slide).pixels_per_unit or 1) for area in own]
+            for slide, own in read_drawn(results.path).items()
+            if slide in results.slides
+        }
         doubts = results.thresholds.groupby("marker")["doubt"].mean()
         data = {
             **self.gate_data,
@@ -81,7 +88,7 @@ class Study:
             "types": legend(self.types, _COLOURS),
             "zones": legend(zone_names(results), _COLOURS),
             "corrections": waiting_gates(results),
-            "areas": {"saved": read_drawn(results.path), "used": results.normalization.drawn},
+            "areas": {"saved": areas, "used": results.normalization.drawn},
             "doubts": [number(doubt) for doubt in doubts.reindex(results.markers)],
             "checked": read_json(results.path / CHECKED).get("markers", []),
             **{"stamp": self.stamp, "notes": notes},
@@ -105,13 +112,14 @@ class Study:
 
     def draw(self, given: dict[str, Any]) -> None:
         """Save an area. A line that crosses itself encloses all of its loops."""
-        import shapely
-
         area = {name: given[name] for name in ("id", "kind", "sample", "geometry")}
         if given["slide"] not in self.results.slides or area["kind"] not in (KEPT, LEFT_OUT, None):
             raise InputError(f"That is no area of {given['slide']}.")
         drawn = shapely.make_valid(shapely.geometry.shape(area["geometry"])).buffer(0)
-        area["geometry"] = drawn.__geo_interface__
+        record = self.results.record(given["slide"])
+        area |= {"geometry": drawn.__geo_interface__, "pixels": record.pixels_per_unit or 1.0}
+        if len(record.samples) == 1:  # so that it still counts if the slide is split into cores
+            area["sample"] = ""
         Corrections.draw(self.results.path, given["slide"], area)
 
     def check(self, marker: str) -> None:

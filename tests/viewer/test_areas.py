@@ -7,6 +7,8 @@ import pytest
 from shapely import box
 
 import gpu_restore
+from gpu_restore.io.sheets.regions import write_regions
+from gpu_restore.tma.regions import Region
 from gpu_restore.viewer.server import serving
 from tests.report.helpers import table
 from tests.viewer.helpers import ask, go_to, on_screen, saved, settle, viewer
@@ -92,3 +94,30 @@ def test_a_suspect_is_decided_with_one_key(browser, key):
     left_out = after.normalized()["Excluded"].to_numpy() != ""
     assert left_out[blank].all() == left_out.any() == (key == "x")
     assert left_out.sum() < 1.3 * blank.sum()
+
+
+@pytest.mark.parametrize(("then", "now"), [(None, 0.5), (0.5, 2), (0.5, None)])
+def test_an_area_stays_on_its_cells_when_the_pixel_size_changes(tmp_path, browser, then, now):
+    names = {"X_centroid": "Centroid X µm", "Y_centroid": "Centroid Y µm"}
+    cells, out = {"a": tissue().rename(columns=names)}, tmp_path / "out"
+    results = gpu_restore.normalize(cells, out, report=False, pixel_size=then)
+    geometry = box(*np.divide([95, 95, 195, 195], then or 1)).__geo_interface__
+    with serving(results) as address:
+        area = {"id": "1", "kind": "Left out", "slide": "a", "sample": "a", "geometry": geometry}
+        assert ask(address, "area", area)[0] == 200
+    again = gpu_restore.normalize(cells, out, report=False, pixel_size=now)
+    inside = tissue()[list(names)].apply(lambda x: x.between(95, 195)).all(axis=1)
+    assert list(again.normalized()["Excluded"] == "ignored region") == list(inside)
+    with viewer(again, browser) as page:
+        shown = page.evaluate("DATA.areas.saved.a[0].geometry.coordinates[0]")
+    assert np.min(shown) == pytest.approx(95 / (now or 1))
+
+
+def test_an_area_still_counts_when_its_table_is_split_into_samples(tmp_path):
+    cells, out = {"a": tissue()}, tmp_path / "out"
+    area = {"id": "1", "kind": "Left out", "slide": "a", "sample": "a"}
+    with serving(gpu_restore.normalize(cells, out, report=False)) as address:
+        ask(address, "area", area | {"geometry": box(-5, -5, 95, 95).__geo_interface__})
+    write_regions([Region("all", box(-5, -5, 500, 500))], tmp_path / "regions.geojson")
+    again = gpu_restore.normalize(cells, out, report=False, regions=tmp_path / "regions.geojson")
+    assert (again.normalized()["Excluded"] == "ignored region").sum() == 100
