@@ -109,3 +109,12 @@ def test_an_export_normalizes_to_the_same_thresholds(uneven, tmp_path, to):
     assert again.markers == MARKERS
     ours, theirs = (r.thresholds.query("sample == 'full'")["threshold"] for r in (uneven, again))
     np.testing.assert_allclose(theirs, ours, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["period[M]", "category", object])
+def test_a_column_of_periods_is_carried_as_text(tmp_path, kind):
+    table = pd.DataFrame({"CD4": np.random.default_rng(0).lognormal(4, 1, 300)})
+    table["visit"] = pd.Series(pd.period_range("2020-01", periods=300, freq="M")).astype(kind)
+    results = gpu_restore.normalize(table, backend="numpy", clusters=0, report=False)
+    written = pd.read_csv(export(results, "csv", tmp_path / "a.csv"))
+    assert written["visit"].tolist() == [str(month) for month in table["visit"]]

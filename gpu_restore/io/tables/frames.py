@@ -121,13 +121,13 @@ def dense(matrix: Any) -> np.ndarray:
 
 
 def _storable(column: pd.Series) -> pd.Series:
-    """Parquet takes no column of mixed or arbitrary objects, so those become text."""
+    """Mixed or arbitrary objects, and what only pandas knows how to read, become text."""
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
     categorical = isinstance(column.dtype, pd.CategoricalDtype)
     kind = pd.api.types.infer_dtype(column.cat.categories if categorical else column, skipna=True)
     if kind == "mixed-integer-float":
         return column.astype(float)
-    if kind.startswith("mixed") or kind in ("unknown-array", "complex", "interval"):
+    if kind.startswith("mixed") or kind in ("unknown-array", "complex", "interval", "period"):
         return column.astype(object).map(lambda value: as_text(value) or None)
     return column
