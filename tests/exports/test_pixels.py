@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 import tifffile
@@ -11,6 +12,7 @@ import gpu_restore
 from gpu_restore import export
 from gpu_restore.io.exports import ome_zarr, outlines
 from gpu_restore.window import tiles
+from tests.exports.conftest import make_slide
 from tests.tools import validate_zarr_store
 
 
@@ -94,3 +96,12 @@ def test_missing_markers_and_slides_without_cells(uneven, tmp_path):
     assert np.isnan(short).mean(axis=(1, 2)).tolist() == [0, 1]
     folder = export(uneven, "geojson", tmp_path / "outlines")
     assert json.loads((folder / "blank.geojson").read_text())["features"] == []
+
+
+@pytest.mark.parametrize("given", [{"Cluster": "C1"}, {"Cluster": "2"}, {"Excluded": "no"}])
+def test_metadata_named_like_a_call_classifies_no_cell(tmp_path, given):
+    results = gpu_restore.quantify(pd.DataFrame([make_slide(tmp_path, "a", 1) | given]))
+    features = json.loads(export(results, "geojson", tmp_path / "a.geojson").read_text())
+    about = features["features"][0]["properties"]
+    assert about["metadata"] == {"CellID": "1", "Sample": "a", **given}
+    assert not {"classification", *given} & set(about)

@@ -28,11 +28,8 @@ _GOLDEN = 0.618034  # steps of hue that keep neighbouring numbers far apart
 def write_geojson(
     cohort: Cohort, notes: Mapping[str, Note], slide: str, labels: Image, path: Path, ahead: Map
 ) -> None:
-    shown = {
-        name: note
-        for name, note in notes.items()
-        if note.origin in ("normalized", "metadata") or name in _OURS
-    }
+    ours = [name for name in _OURS if name in notes and notes[name].origin != "metadata"]
+    shown = {n: note for n, note in notes.items() if n in ours or note.origin == "metadata"}
     areas, *columns = cohort.read_notes(slide, [Note("cells", "Area"), *shown.values()])
     table, areas = pa.Table.from_arrays(columns, list(shown)), areas.to_numpy()
     types = list(cohort.results.cell_type_rules["name"]) if cohort.results.is_normalized else []
@@ -40,7 +37,7 @@ def write_geojson(
     def features(whole: tuple[np.ndarray, np.ndarray]) -> str:
         rows, shapes = outlines.polygons(*whole)
         records = table.take(rows).to_pylist()
-        about = (json.dumps(_properties(r, types), separators=(",", ":")) for r in records)
+        about = (json.dumps(_properties(r, ours, types), separators=(",", ":")) for r in records)
         return ",".join(
             f'\n{{"type":"Feature","geometry":{geometry},"properties":{properties}}}'
             for geometry, properties in zip(shapely.to_geojson(shapes), about, strict=True)
@@ -85,11 +82,10 @@ def _colour(number: int) -> list[int]:
     return [round(255 * c) for c in colorsys.hsv_to_rgb(number * _GOLDEN % 1, 0.75, 0.95)]
 
 
-def _properties(record: dict[Any, Any], types: list[str]) -> dict[str, Any]:
-    known = {
-        name: value for name, value in record.items() if value == value and value not in ("", None)
-    }
-    text = {name: str(value) for name, value in known.items()}
+def _properties(record: dict[Any, Any], ours: list[str], types: list[str]) -> dict[str, Any]:
+    text = {name: str(v) for name, v in record.items() if v == v and v not in ("", None)}
+    # Our columns are repeated for geopandas. The user's are not: QuPath would act on a `color`.
+    known = {name: record[name] for name in ours if name in text}
     shown: dict[str, Any] = {"objectType": "detection", "name": text["CellID"], "metadata": text}
     if "Cluster" in known:
         known["Cluster"] = int(known["Cluster"])
@@ -100,5 +96,4 @@ def _properties(record: dict[Any, Any], types: list[str]) -> dict[str, Any]:
         shown["classification"] = {"name": f"Cluster {cluster}", "color": _colour(cluster)}
     elif "Excluded" in known:
         shown["classification"] = {"name": "Excluded", "color": _GREY}
-    # Our columns are repeated for geopandas. The user's are not: QuPath would act on a `color`.
-    return {**{name: known[name] for name in _OURS if name in known}, **shown}
+    return known | shown
