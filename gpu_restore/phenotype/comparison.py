@@ -59,7 +59,7 @@ def _rows(first: np.ndarray, second: np.ndarray, is_paired: bool) -> Iterator[tu
         if min(len(a), len(b)) >= FEWEST:
             reach = 1.96 * np.linalg.norm([_error(x) for x in ([b - a] if is_paired else [a, b])])
             if is_paired and len(changes := (b - a)[a != b]):
-                p = stats.wilcoxon(changes, method="exact" if len(changes) <= 50 else "auto").pvalue
+                p = stats.wilcoxon(changes).pvalue
             elif not is_paired and np.ptp(np.r_[a, b]):  # ranks say nothing of equal values
                 p = stats.mannwhitneyu(a, b).pvalue
         yield len(a), len(b), *medians, difference, difference - reach, difference + reach, p

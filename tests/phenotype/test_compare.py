@@ -130,3 +130,13 @@ def test_without_a_difference_the_test_and_the_interval_keep_their_word(units):
     table, _ = compare_groups(pd.DataFrame(values, index, columns))
     assert 0.02 < (table["p"] < 0.05).mean() < 0.075
     assert 0.925 < ((table["lower"] < 0) & (table["upper"] > 0)).mean() < 0.995
+
+
+@pytest.mark.parametrize("changes", [[1] * 15 + [-1] * 5, [1] * 6 + [-1, 0.5]])
+def test_tied_changes_get_scipys_p(changes):
+    """A rare type's positive share is 0 or 1 in most units."""
+    index = pd.MultiIndex.from_product([["before", "after"], range(len(changes))])
+    columns = pd.MultiIndex.from_tuples([("positive_fraction", "all", "NK", "Ki67")], names=ABOUT)
+    before = np.less(changes, 0).astype(float)
+    table, _ = compare_groups(pd.DataFrame(np.r_[before, before + changes], index, columns))
+    assert table["p"].item() == pytest.approx(stats.wilcoxon(changes).pvalue)
