@@ -117,10 +117,10 @@ def apply_thresholds(
     A cell above 1 is positive. An array gives an array of the same shape and kind, with NaN in the
     columns that have no threshold.
     """
+    thresholds, wide = _checked(thresholds)
     if isinstance(table, np.ndarray) or is_cupy(table):
-        return _divide_array(table, thresholds, markers)
-    wide, cleaning = _by_sample(thresholds), Cleaning(levelling, keep_artefacts)
-    parts, origins = list[Any](), []
+        return _divide_array(table, wide, markers)
+    parts, origins, cleaning = list[Any](), [], Cleaning(levelling, keep_artefacts)
     for slide in _load(table, markers, sample_column, ()):
         own = [lookup(name, list(wide.index), "`thresholds`", "sample") for name in slide.samples]
         screen = Screen(_judged_as(slide, thresholds, wide.loc[own]), cleaning)
@@ -217,8 +217,9 @@ def _surroundings(
     slide = origin and origin.slide_of(sample)
     if not origin or not slide:
         raise refusal
-    own = origin.thresholds[origin.thresholds["sample"] == sample].set_index("marker")
-    own = own.reindex(index=names, columns=["threshold", "background", "doubt"])
+    listed = origin.thresholds["sample"]
+    own = origin.thresholds[listed == lookup(sample, [*listed.unique()], "`thresholds`", "sample")]
+    own = own.set_index("marker").reindex(index=names, columns=["threshold", "background", "doubt"])
     levels = own.to_numpy(float).T
     rows = np.flatnonzero(slide.sample_index() == slide.samples.index(sample))
     ids = pd.Index(read_column(slide.table, "CellID").to_numpy()[rows])
@@ -257,8 +258,8 @@ def _load(
     return slides
 
 
-def _by_sample(thresholds: pd.DataFrame) -> pd.DataFrame:
-    """Samples by markers, both in the order given."""
+def _checked(thresholds: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The table with its names as text; and as samples by markers, both in the order given."""
     if not {"sample", "marker", "threshold"} <= set(getattr(thresholds, "columns", ())):
         raise InputError(
             "`thresholds` is a DataFrame with the columns sample, marker and threshold."
@@ -269,7 +270,7 @@ def _by_sample(thresholds: pd.DataFrame) -> pd.DataFrame:
     if table.duplicated(["sample", "marker"]).any() or (table["threshold"] <= 0).any():
         raise InputError("`thresholds` needs one threshold, above 0, for a sample and marker.")
     wide = table.pivot(index="sample", columns="marker", values="threshold")
-    return wide.loc[table["sample"].unique(), table["marker"].unique()].astype(float)
+    return table, wide.loc[table["sample"].unique(), table["marker"].unique()].astype(float)
 
 
 def _judged_as(slide: SlideCells, thresholds: pd.DataFrame, rows: pd.DataFrame) -> SlideCells:
@@ -288,8 +289,7 @@ def _judged_as(slide: SlideCells, thresholds: pd.DataFrame, rows: pd.DataFrame) 
     return SlideCells(replace(record, channels=channels), slide.table, slide.compartments | judged)
 
 
-def _divide_array(table: Any, thresholds: pd.DataFrame, markers: Markers | None) -> Any:
-    wide = _by_sample(thresholds)
+def _divide_array(table: Any, wide: pd.DataFrame, markers: Markers | None) -> Any:
     if len(wide) != 1 or table.ndim != 2:
         raise InputError(
             "An array holds one sample's cells by markers; give that sample's thresholds alone."

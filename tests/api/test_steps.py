@@ -224,3 +224,17 @@ def test_wrong_tables_and_masks_do_not_pass_in_silence(slides, whole_run):
         gpu_restore.name_cells(whole_run.cells())
     more = whole_run.normalized().assign(x=whole_run.cells()["X_centroid"], Excluded=False)
     assert gpu_restore.cluster(more, 4, markers=whole_run.markers, **CPU).equals(more["Cluster"])
+
+
+@pytest.mark.parametrize("zeros", ["", "00"])
+def test_thresholds_of_numbered_samples_may_pass_through_a_file(whole_run, tmp_path, zeros):
+    table = whole_run.cells()
+    table["Sample"] = table["Sample"].map(lambda name: f"{zeros}{int(name[1:]) + 1}")
+    found = gpu_restore.find_thresholds(table, **CPU)
+    found.loc[found["marker"] == "CD3", "compartment"] = "ring"
+    found["threshold"] *= 2  # so that names depend on the leeway that a doubt gives
+    found.to_csv(tmp_path / "found.csv")
+    read = pd.read_csv(tmp_path / "found.csv", float_precision="round_trip")
+    ours, theirs = (gpu_restore.apply_thresholds(table, each) for each in (found, read))
+    same(ours, theirs)
+    assert list(gpu_restore.name_cells(ours)) == list(gpu_restore.name_cells(theirs))
