@@ -1,11 +1,12 @@
 """A normalized table remembers the cells and thresholds that it was made from.
 
-`name_cells` weighs its calls by those, so that it gives what `run` gives.
+`cluster` and `name_cells` need those to give what `run` gives.
 """
 
 from typing import Any, Self
 
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.results.records import finished
 from gpu_restore.steps.slide_cells import SlideCells
 
 _KEY = "gpu_restore_origin"
@@ -22,6 +23,13 @@ class Origin(str):
 
     def __reduce__(self) -> tuple:
         return str, (str(self),)
+
+    def count_samples(self, cells: int) -> int:
+        """The cohort's samples, those without a cell too; 0 unless it has that many cells."""
+        own = self.cells
+        records = [s.record for s in own] if isinstance(own, list) else finished(own.outcomes)
+        is_whole = cells == sum(record.cells for record in records)
+        return sum(len(record.samples) for record in records) if is_whole else 0
 
     def slide_of(self, sample: str) -> SlideCells | None:
         if isinstance(self.cells, list):

@@ -163,7 +163,8 @@ def cluster(
     frame = _as_frame(normalized, markers)
     values, usable = frame[_marker_columns(frame, markers)].to_numpy(float), _usable(frame)
     by_sample = [values[rows] for rows in _by_sample_rows(frame, usable)]
-    limit = cells_per_sample(len(by_sample))
+    origin = origin_of(normalized)
+    limit = cells_per_sample((origin and origin.count_samples(len(frame))) or len(by_sample))
     subsamples = [cells[representative(cells, limit)] for cells in by_sample]
     with open_executor(backend, 1, local=True) as executor:
         model = executor.call(fit_clusters, subsamples, clusters, executor.backend)

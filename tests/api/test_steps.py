@@ -238,3 +238,13 @@ def test_thresholds_of_numbered_samples_may_pass_through_a_file(whole_run, tmp_p
     ours, theirs = (gpu_restore.apply_thresholds(table, each) for each in (found, read))
     same(ours, theirs)
     assert list(gpu_restore.name_cells(ours)) == list(gpu_restore.name_cells(theirs))
+
+
+def test_a_sample_without_cells_leaves_the_clusters_as_the_run_has_them(monkeypatch):
+    monkeypatch.setattr("gpu_restore.restore.subsample._COHORT_CELLS", 600)
+    tables = {"a": small_table(0), "b": small_table(1), "empty": small_table(2).iloc[:0]}
+    with pytest.warns(gpu_restore.InputWarning, match="no cells"):
+        results = gpu_restore.normalize(tables, report=False, **CPU)
+    expected = results.normalized()
+    for normalized in (expected, gpu_restore.apply_thresholds(tables, results.thresholds)):
+        assert list(gpu_restore.cluster(normalized, **CPU)) == list(expected["Cluster"])
