@@ -171,9 +171,7 @@ def _compare(
         types[row] = np.bincount(codes, minlength=len(naming.names))
 
     counts = pd.DataFrame(np.where(known > 0, positive, np.nan), columns=markers)
-    rows = samples[["sample", "group", "section"]].merge(
-        counts.columns.to_frame(name="marker"), "cross"
-    )
+    rows = samples[["sample", "group", "section"]].merge(pd.Series(markers, name="marker"), "cross")
     types_seen = pd.DataFrame(types[:, types.any(axis=0)])
     by_k = [measures.sample_correlations(pd.DataFrame(size), samples) for size in sizes]
     compositions = pd.concat(by_k, keys=measures.CLUSTER_COUNTS, names=["clusters"])

@@ -96,10 +96,8 @@ def variation(counts: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
     """Each marker's mean count in each group, and its sample standard deviation over that mean."""
     grouped = counts.astype(float).groupby(samples["group"].to_numpy(), sort=False)
     means = grouped.mean()
-    index = pd.MultiIndex.from_product([means.index, means.columns], names=["group", "marker"])
-    columns = {"mean": means, "cv": grouped.std() / means}
-    flat = {name: table.to_numpy().ravel() for name, table in columns.items()}
-    return pd.DataFrame(flat, index).reset_index()
+    both = pd.concat({"mean": means, "cv": grouped.std() / means}, axis=1)
+    return both.stack(future_stack=True).rename_axis(["group", "marker"]).reset_index()
 
 
 def summarize(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:

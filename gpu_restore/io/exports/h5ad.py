@@ -28,14 +28,14 @@ _MATRICES = ("X", *(f"layers/{name}" for name in _LAYERS))
 
 def write_h5ad(results: ResultsFolder, path: Path, ahead: Map) -> None:
     """Holds a batch of the matrices or some columns of `obs` at a time, never the cohort."""
-    uns, cohort = _uns(results), Cohort(results)
+    cohort = Cohort(results)
     notes, shape = cohort.notes(clean=safe_key), _shape(cohort)
     with h5py.File(path, "w") as file:
         _mark(file, "anndata", "0.1.0")
         for name in ("layers", "obsm", "obsp", "varm", "varp"):
             write_elem(file, name, {})
         write_elem(file, "var", _var(cohort))
-        write_elem(file, "uns", uns)
+        write_elem(file, "uns", _uns(cohort))
         obs = _mark(file.create_group("obs"), "dataframe")
         obs.attrs.update({"_index": "_index", "column-order": list(notes)})
         index = _mark(obs.create_dataset("_index", shape[:1], h5py.string_dtype()), "string-array")
@@ -53,8 +53,8 @@ def write_h5ad(results: ResultsFolder, path: Path, ahead: Map) -> None:
 
 
 def in_memory(results: ResultsFolder) -> anndata.AnnData:
-    uns, cohort = _uns(results), Cohort(results)
-    shape = _shape(cohort)
+    cohort = Cohort(results)
+    uns, shape = _uns(cohort), _shape(cohort)
     index = np.empty(shape[0], object)
     matrices: dict[str, Any] = {name: np.empty(shape, np.float32) for name in _MATRICES}
     _fill(cohort, index, matrices)
@@ -145,17 +145,16 @@ def _var(cohort: Cohort) -> pd.DataFrame:
     return pd.DataFrame(index=pd.Index(cohort.markers, dtype=object))
 
 
-def _uns(results: ResultsFolder) -> dict[str, Any]:
+def _uns(cohort: Cohort) -> dict[str, Any]:
     # Text as objects and a plain index: older anndata, as scimap has, reads nothing else.
-    thresholds = results.thresholds
+    results, thresholds = cohort.results, cohort.results.thresholds
     text = [name for name in thresholds if thresholds[name].dtype.kind not in "biuf"]
-    names = (channel.name for slide in results.slides for channel in results.channels(slide))
     sizes = np.array([results.record(slide).pixel_size or np.nan for slide in results.slides])
     # One number if the slides agree, as squidpy's radii then do; else one for each slide.
     size = sizes[0] if (sizes == sizes[0]).all() else sizes
     return {
         **({} if np.isnan(sizes).all() else {"pixel_size": size}),
-        "all_markers": np.array(list(dict.fromkeys(names)), object),
+        "all_markers": np.array(cohort.channels, object),
         "thresholds": thresholds.astype(dict.fromkeys(text, object)),
     }
 
