@@ -2,14 +2,12 @@
 
 import warnings
 
-import flowio
 import numpy as np
 import pytest
 import shapely
 
 from gpu_restore.io.exports.outlines import corners, polygons
 from gpu_restore.io.sheets.regions import read_regions, write_regions
-from gpu_restore.io.tables import fcs
 from gpu_restore.tma.regions import Region
 from gpu_restore.window import Window
 
@@ -20,6 +18,10 @@ def read_a_region(folder):
 
 
 def read_an_fcs(folder):
+    import flowio  # which a GPU node may lack
+
+    from gpu_restore.io.tables import fcs
+
     with (folder / "a.fcs").open("wb") as file:
         flowio.create_fcs(file, [1.0, 2.0], ["CD3"])
     fcs._read(folder / "a.fcs")
