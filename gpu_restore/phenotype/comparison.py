@@ -59,10 +59,18 @@ def _rows(first: np.ndarray, second: np.ndarray, is_paired: bool) -> Iterator[tu
         if min(len(a), len(b)) >= FEWEST:
             reach = 1.96 * np.linalg.norm([_error(x) for x in ([b - a] if is_paired else [a, b])])
             if is_paired and len(changes := (b - a)[a != b]):
-                p = stats.wilcoxon(changes).pvalue
+                p = _signed_rank_p(changes)
             elif not is_paired and np.ptp(np.r_[a, b]):  # ranks say nothing of equal values
                 p = stats.mannwhitneyu(a, b).pvalue
         yield len(a), len(b), *medians, difference, difference - reach, difference + reach, p
+
+
+def _signed_rank_p(changes: np.ndarray) -> float:
+    """With ties among few units SciPy tries every sign, but ten times as slowly as this."""
+    if not len(set(np.abs(changes))) < len(changes) <= 13:
+        return stats.wilcoxon(changes).pvalue
+    ranks = np.sign(changes) * stats.rankdata(np.abs(changes))
+    return stats.permutation_test([ranks], np.sum, permutation_type="samples").pvalue
 
 
 def _error(values: np.ndarray) -> float:
