@@ -57,7 +57,7 @@ def channel_matches(name: str, names: Sequence[str]) -> list[str]:
 
 def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") -> str:
     """The one of `names` that `name` means. `where` is the file or option that gave it."""
-    is_channel = kind.endswith(("marker", "channel"))
+    name, is_channel = str(name), kind.endswith(("marker", "channel"))  # a sample may be a number
     found = (channel_matches if is_channel else matches)(name, names)
     if found and not matches(name, names):  # a list would pass for the known marker in it
         listed = (each for part in name.split(",") for each in channel_matches(part, names))

@@ -185,3 +185,12 @@ def test_the_reference_has_every_function_and_parameter():
                 assert f"\n{parameter.name}\n    " in function.__doc__
                 assert "Any" not in re.findall(r"\w+", str(parameter.annotation))[:1]
     assert page == reference(), "run `python -m tests.api.reference`"
+
+
+def test_a_column_that_one_slide_lacks_is_missing_there_and_samples_may_be_numbers():
+    whole = small_table(0)
+    tables = {"1": whole.drop(columns="CD8"), "2": whole}
+    results = gpu_restore.normalize(tables, report=False)
+    assert results.cells(columns=["cd8"])["CD8"].equals(results.cells()["CD8"])
+    assert results.cells(columns=["cd8"])["CD8"].isna().sum() == len(whole)
+    assert results.plot_gate(2, "CD8") == results.plot_gate("2", "CD8")

@@ -202,19 +202,24 @@ class ResultsFolder(Summary):
     ) -> pd.DataFrame:
         import pandas as pd
 
-        if slide is None:
-            return _joined([self._table(part, name, columns, metadata) for name in self.slides])
-        path = self.table_path(part, self.record(slide).name)
-        if columns is not None:
-            stored, typed = column_names(path), [columns] if isinstance(columns, str) else columns
-            columns = [lookup(name, stored, str(path), "column") for name in typed]
-        with pq.ParquetFile(path) as file:
-            table = file.read(columns).to_pandas()
-        if not metadata:
-            return table
-        samples = pd.read_parquet(path, columns=["Sample"])["Sample"]
-        added = self.metadata.set_index("sample").reindex(samples).set_axis(table.index)
-        return table.join(added, rsuffix=METADATA_SUFFIX)
+        slides = self.slides if slide is None else [self.record(slide).name]
+        paths = [self.table_path(part, name) for name in slides]
+        if columns is not None and paths:
+            stored = list(dict.fromkeys(name for path in paths for name in column_names(path)))
+            typed = [columns] if isinstance(columns, str) else columns
+            columns = [lookup(name, stored, str(self.path / part), "column") for name in typed]
+
+        def read(path: Path) -> pd.DataFrame:
+            with pq.ParquetFile(path) as file:  # it passes over columns that this slide lacks
+                table = file.read(columns).to_pandas()
+            if not metadata:
+                return table
+            samples = pd.read_parquet(path, columns=["Sample"])["Sample"]
+            added = self.metadata.set_index("sample").reindex(samples).set_axis(table.index)
+            suffixes = "", METADATA_SUFFIX
+            return table.merge(added, left_index=True, right_index=True, suffixes=suffixes)
+
+        return _joined([*map(read, paths)])
 
 
 class NextResults(ResultsFolder):
