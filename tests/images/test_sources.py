@@ -11,6 +11,7 @@ from scipy import ndimage
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.background import subtract_background
 from gpu_restore.io.images.opening import default_name, open_image, open_mask
+from gpu_restore.io.sheets.text_files import WORKBOOKS
 from gpu_restore.markers.channel import Channel
 from gpu_restore.window import Window
 from tests.images.helpers import assert_reads, pixels, whole, write_ome_zarr
@@ -95,6 +96,11 @@ def test_what_is_no_image(tmp_path):
 )
 def test_default_names(source, name):
     assert default_name(source) == name
+
+
+@pytest.mark.parametrize("suffix", WORKBOOKS)
+def test_a_workbooks_suffix_is_no_part_of_its_name(suffix):
+    assert default_name(f"tonsil{suffix}") == "tonsil"
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])

@@ -21,7 +21,7 @@ from gpu_restore.io.sheets.panel import make_panel
 from gpu_restore.markers.channel import Channel
 
 _SUFFIXES = re.compile(
-    r"(?<=.)(\.(ome|zarr|tiff?|btf|tf[28]|qptiff|csv|tsv|txt|parquet|pq|h5ad|fcs|xlsx|mcd|czi|lif|nd2|companion|gz|bz2|xz|zst|zip))+$",
+    r"(?<=.)(\.(ome|zarr|tiff?|btf|tf[28]|qptiff|csv|tsv|txt|parquet|pq|h5ad|fcs|xls[xm]?|ods|mcd|czi|lif|nd2|companion|gz|bz2|xz|zst|zip))+$",
     re.IGNORECASE,
 )
 
