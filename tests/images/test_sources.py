@@ -177,3 +177,10 @@ def test_only_a_microscope_s_pixel_size_is_believed(tmp_path, size):
     for path in tmp_path.iterdir():
         expected = pytest.approx(size) if 0.01 <= size <= 20 else None
         assert open_image(path).pixel_size == expected, path
+
+
+def test_background_subtraction_of_booleans():
+    data = pixels((2, 70, 90), "uint8") % 2
+    channels = [Channel("A", background="AF", background_scale=0.5), Channel("AF")]
+    found = whole(subtract_background(open_image(data.astype(bool)), channels))
+    np.testing.assert_array_equal(found, [data[0] > data[1], data[1]])

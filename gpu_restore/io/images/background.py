@@ -32,6 +32,8 @@ class Subtracted(Filtered):
     def __init__(self, image: Image, rules: dict[int, tuple[int, float]]) -> None:
         super().__init__(image)
         self.rules = rules  # channel: (its background, the scale)
+        if self.dtype.kind == "b":  # a difference is a number, and is rounded down like any
+            self.dtype = np.dtype(np.uint8)
         if image.chunks[0] > 1:  # a background shares its chunks with other channels
             self.chunks = (len(image.channels), *image.chunks[1:])
 
@@ -42,7 +44,8 @@ class Subtracted(Filtered):
             current.window, current.planes = window, {}
         kept, backgrounds = current.planes, {background for background, _ in self.rules.values()}
         unread = sorted(self._made_from(wanted.values()) - kept.keys())
-        planes = kept | dict(zip(unread, self.image.read(unread, window), strict=True))
+        read = self.image.read(unread, window).astype(self.dtype, copy=False)
+        planes = kept | dict(zip(unread, read, strict=True))
         kept.update({channel: planes[channel].copy() for channel in backgrounds & {*unread}})
         for slot, channel in wanted.items():
             if channel in self.rules:
