@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import dask.array
 import numpy as np
@@ -184,3 +185,22 @@ def test_background_subtraction_of_booleans():
     channels = [Channel("A", background="AF", background_scale=0.5), Channel("AF")]
     found = whole(subtract_background(open_image(data.astype(bool)), channels))
     np.testing.assert_array_equal(found, [data[0] > data[1], data[1]])
+
+
+@pytest.mark.parametrize("kind", ["xarray", "zarr", "cycles"])
+def test_naming_every_plane_of_a_stack_does_what_the_refusal_says(tmp_path, kind):
+    data = pixels((6, 70, 90), "uint16")
+    frames, source = data.reshape(2, 3, 70, 90), tmp_path
+    if kind == "xarray":
+        source = SimpleNamespace(data=frames, dims="tkyx", shape=frames.shape, dtype=frames.dtype)
+    elif kind == "zarr":
+        source = zarr.create_array(tmp_path / "a", data=frames, dimension_names=list("tcyx"))
+    else:
+        for number, frame in enumerate(frames):
+            (folder := tmp_path / f"cycle{number}").mkdir()
+            tifffile.imwrite(folder / "a.tif", frame, imagej=True, metadata={"axes": "ZYX"})
+    with pytest.raises(InputError, match="name every plane"):
+        open_image(source)
+    image = open_image(source, 6)
+    assert image.in_memory == (kind == "xarray")
+    assert_reads(image, data)

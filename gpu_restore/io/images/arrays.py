@@ -9,30 +9,33 @@ import numpy as np
 from gpu_restore.backends.protocol import Array
 from gpu_restore.errors import InputError
 from gpu_restore.host import is_cupy, on_host, wait_for
-from gpu_restore.io.images.axes import find_axes, named_letters
+from gpu_restore.io.images.axes import Axes, find_frames, named_letters
 from gpu_restore.io.images.image import DECODE_ERRORS, Image, damaged, without_fill
+from gpu_restore.io.images.stack import stacked
 from gpu_restore.window import Window, blocks
 
 IN_MEMORY = "the array"  # stands where a file has its path
 _BAND_BYTES = 1 << 20
 
 
+def open_array(array: Any, planes: int | None) -> Image:
+    if not hasattr(array, "shape") or not hasattr(array, "dtype"):
+        raise InputError(f"A {type(array).__name__} is no image; give a path or an array.")
+    dims = getattr(array, "dims", ())  # of xarray, as SpatialData holds its images
+    frames = find_frames(named_letters(dims, array.shape), array.shape, IN_MEMORY, planes)
+    image = stacked(IN_MEMORY, [ArrayImage(array.data if dims else array, a) for a in frames])
+    image.describe(array["c"].values if "c" in dims else (), None)
+    return image
+
+
 class ArrayImage(Image):
     in_memory = True
 
-    def __init__(self, array: Any) -> None:
-        if not hasattr(array, "shape") or not hasattr(array, "dtype"):
-            raise InputError(f"A {type(array).__name__} is no image; give a path or an array.")
-        source, shape, names = IN_MEMORY, tuple(array.shape), []
-        letters = named_letters(getattr(array, "dims", ()), shape)
-        if hasattr(array, "dims"):  # xarray, as SpatialData holds its images
-            names = [name for dim in array.dims if dim == "c" for name in array[dim].values]
-            array = array.data
-        self.array, self.axes = array, find_axes(letters, shape, source)
+    def __init__(self, array: Any, axes: Axes) -> None:
+        self.array, self.axes = array, axes
         chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)
-        grid = self.axes.pick(chunks) if chunks else (1, 1, 1)
-        super().__init__(source, self.axes.pick(shape), array.dtype, grid)
-        self.describe(names, None)
+        grid = axes.pick(chunks) if chunks else (1, 1, 1)
+        super().__init__(IN_MEMORY, axes.pick(array.shape), array.dtype, grid)
         wait_for(array)
         self.on_gpu = is_cupy(array) and array.device.id == 0
 
@@ -56,7 +59,7 @@ class ArrayImage(Image):
                 block = self.array[self.axes.spread(spans, len(self.array.shape), slice(0, 1))]
             except DECODE_ERRORS as error:
                 raise damaged(self.source, error) from error
-            planes = self.axes.view(on_host(block))
+            planes = self.axes._replace(frame=None).view(on_host(block))
             # A few rows at a time, so that interleaved channels are read from the cache.
             band = max(16, _BAND_BYTES // max(1, abs(planes.strides[2]) * window.shape[1]))
             for rows, (slot, channel) in product(blocks(window.shape[0], band), slots.items()):

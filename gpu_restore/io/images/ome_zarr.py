@@ -9,7 +9,7 @@ from typing import Any
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.axes import choose_scene, find_frames, micrometres, named_letters
 from gpu_restore.io.images.image import Image, damaged
-from gpu_restore.io.images.stack import Stack
+from gpu_restore.io.images.stack import stacked
 from gpu_restore.io.images.zarr_array import Node, ZarrImage, cause_of
 from gpu_restore.io.paths import as_utf8
 from gpu_restore.markers.names import some
@@ -143,8 +143,7 @@ def _image(
     if array["zarr_format"] == 2 and not array.get("dimension_separator"):
         array = array | {"dimension_separator": "/" if _is_nested(node, array) else "."}
     frames = find_frames(named_letters(axis_names, array["shape"]), array["shape"], source, planes)
-    images = [ZarrImage(source, node, array, axes) for axes in frames]
-    return images[0] if len(images) == 1 else Stack(source, images), frames[0].x
+    return stacked(source, [ZarrImage(source, node, array, axes) for axes in frames]), frames[0].x
 
 
 def _is_nested(node: Node, array: dict[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.images import imc, mask_files
-from gpu_restore.io.images.arrays import ArrayImage
+from gpu_restore.io.images.arrays import open_array
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.lazy import LazyImage
 from gpu_restore.io.images.mask import Mask, as_mask, find_planes
@@ -76,8 +76,12 @@ def _open(
 ) -> Image:
     if isinstance(source, Image | LazyImage):
         return source.stored if isinstance(source, LazyImage) else source
+    # A Zarr array in a folder is read as that folder: faster, and with its absent chunks known.
+    root = getattr(getattr(source, "store", None), "root", None)
+    if isinstance(root, Path) and hasattr(source, "shape"):
+        source = root / source.path
     if not isinstance(source, str | os.PathLike):
-        return _from_array(source)
+        return open_array(source, planes)
     text = os.fspath(source)
     if "://" in text:
         name = public(text).rstrip("/")
@@ -96,16 +100,8 @@ def _open(
             return (mask_files.open_png if suffix == ".png" else mask_files.open_npy)(path)
         from gpu_restore.io.images.tiff_folder import open_folder
 
-        return open_folder(path) if path.is_dir() else open_scene(path, planes, level)
+        return open_folder(path, planes) if path.is_dir() else open_scene(path, planes, level)
     except FileNotFoundError as error:
         raise InputError(f"{text} does not exist; check the path.") from error
     except OSError as error:
         raise InputError(f"{text} cannot be read: {error.strerror or error}.") from error
-
-
-def _from_array(array: Any) -> Image:
-    # A Zarr array in a folder is read as that folder: faster, and with its absent chunks known.
-    root = getattr(getattr(array, "store", None), "root", None)
-    if isinstance(root, Path) and hasattr(array, "shape"):
-        return open_zarr(os.path.abspath(root / array.path))  # noqa: PTH100
-    return ArrayImage(array)

@@ -21,6 +21,7 @@ class Stack(Image):
         dtype = np.result_type(*{part.dtype for part in parts})
         chunks = np.max([part.chunks for part in parts], axis=0).tolist()
         super().__init__(source, (len(self.places), *parts[0].shape), dtype, chunks)
+        self.in_memory = parts[0].in_memory
         for part in self.parts:
             part.cache = self.cache
 
@@ -42,3 +43,7 @@ class Stack(Image):
     def fingerprint(self) -> str:
         stamps = [part.fingerprint() for part in self.parts]
         return hashlib.sha256(repr((self.channels, stamps)).encode()).hexdigest()
+
+
+def stacked(source: str, frames: Sequence[Image]) -> Image:
+    return frames[0] if len(frames) == 1 else Stack(source, frames)

@@ -16,7 +16,7 @@ _SUFFIX = re.compile(r"(\.ome)?\.(tiff?|btf|tf[28]|qptiff)$", re.IGNORECASE)
 _CYCLE = re.compile(r"(.*[ _-])?(cycle|cyc|round|rnd)[ _-]?\d+.*|[cr][ _-]?\d+", re.IGNORECASE)
 
 
-def open_folder(folder: Path) -> Image:
+def open_folder(folder: Path, planes: int | None) -> Image:
     """The channels come in the order of the files' names, with 2 before 10."""
     paths = _tiffs(folder)
     by_cycle = not paths
@@ -26,14 +26,15 @@ def open_folder(folder: Path) -> Image:
     if not paths:
         raise InputError(f"{folder} is not an OME-Zarr and holds no TIFF; name the image itself.")
     require_at_most(len(paths), CHANNELS, "TIFF files", folder)
-    first = open_tiff(paths[0])
+    planes = planes // len(paths) if planes and by_cycle else planes  # of each file
+    first = open_tiff(paths[0], planes)
     files = {getattr(part, "path", None) for part in first.parts}
     if len(first.channels) > 1 and files == {path.resolve() for path in paths}:
         return first  # one OME-TIFF in several files, or alone in its folder
     stems = [_SUFFIX.sub("", path.name) for path in paths]
     if len(regions := sorted({parse(stem).region for stem in stems} - {""})) > 1:
         raise InputError(f"{folder} holds the regions {some(regions)}; give each its own folder.")
-    images = [first, *map(open_tiff, paths[1:])]
+    images = [first, *(open_tiff(path, planes) for path in paths[1:])]
     for path, image in zip(paths, images, strict=True):
         if len(image.channels) > 1 and not by_cycle:
             raise InputError(
