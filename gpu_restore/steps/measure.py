@@ -51,7 +51,6 @@ class Measurement:
     has_nuclei: bool
     id_type: type
     ranges: list[IdRange]
-    cells: dict[Window, int]  # in each window that has any
     absent: list[int]  # the channels with absent chunks under cells
     hot_pixels: HotPixels
 
@@ -113,7 +112,6 @@ class MeasurePass:
             self.has_nuclei,
             id_type,
             id_ranges(ids),
-            {window: len(each) for window, each in ids.items()},
             sorted({channel for each in own.values() for channel in each.absent}),
             replace(self.hot, count=count, places=places[:: 1 + len(places) // _SOME_HOT].tolist()),
         )

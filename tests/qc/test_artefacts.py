@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+import tifffile
 from scipy import ndimage
 
 import gpu_restore
@@ -159,6 +160,24 @@ def test_the_simulators_artefacts_are_named_and_mapped(tmp_path):
     assert f"Replaced {results.record('slide1').image.hot_pixels.count:,} hot" in results.summary()
     sound = cohort_slide(0, size=512, channels=5).render(Window(0, 512, 0, 512))
     assert np.asarray(results.image("slide1"))[1].max() < 1.5 * sound[1].max()
+
+
+@pytest.mark.filterwarnings("ignore:.*out of register")
+def test_shifts_follow_the_names_and_not_the_tile(tmp_path):
+    first = cohort_slide(0, size=512, channels=2).render()[0]
+    np.save(tmp_path / "mask.npy", gpu_restore.segment(first, backend="numpy")[0])
+    tifffile.imwrite(tmp_path / "a.tif", np.stack([first, np.roll(first, 3, axis=1)]))
+
+    def record(out, second, **options):
+        given = {"markers": ["DAPI", second], "mask": tmp_path / "mask.npy", "backend": "numpy"}
+        results = gpu_restore.quantify(tmp_path / "a.tif", tmp_path / out, **given, **options)
+        return results.record("a")
+
+    assert not record("out", "CD3").notes
+    renamed = record("out", "DAPI2")
+    assert renamed.reused and "out of register" in renamed.notes[0]
+    assert record("tiled", "DAPI2", tile=256).image.shifts == renamed.image.shifts
+    assert not record("out", "CD3").notes
 
 
 def test_hot_pixels_make_no_nuclei(backend):

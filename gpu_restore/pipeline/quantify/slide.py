@@ -115,6 +115,9 @@ def _update(
             advance(1)
         else:
             written, image = _measure(slide, how, image, work, executor, advance)
+        if not saved or saved.channels != slide.channels:  # names say which channels are DNA
+            table = slide_path(work, "cells", slide.name)
+            image = replace(image, shifts=find_shifts(slide.image, slide.channels, table, executor))
         record = SlideRecord(
             name=slide.name,
             source=source,
@@ -195,7 +198,6 @@ def _measure(
         matching=matching,
         absent_channels=found.absent,
         hot_pixels=found.hot_pixels,
-        shifts=find_shifts(image, slide.channels, found, executor),
         scattered_ids=executor.call(found.scattered_ids, slide.mask) if slide.mask else 0,
     )
     slide.require_unchanged()
