@@ -73,7 +73,9 @@ def find_marker(name: str) -> tuple[str, Known | None]:
     # Instruments cut long names short. Only numbers may follow, or TNF alpha would be alpha-SMA.
     cut = re.fullmatch(r"(.*?[a-z])(?:[\W_]+\d[^\W_]*)*[\W_]*", name, re.IGNORECASE)
     if cut and not reached and len(start_of := key(cut[1])) >= _LEAST_CLIPPED:
-        fits = {known for text, known in KNOWN.items() if text.startswith(start_of)}
-        if len(fits) == 1:
-            return cut[1], fits.pop()
+        fits = {text: known for text, known in KNOWN.items() if text.startswith(start_of)}
+        # A number tells a family's members apart: Claudin 18 is not Claudin 5.
+        is_sibling = re.search(r"\d", name[cut.end(1) :]) and not any(map(str.isalpha, fits))
+        if len({*fits.values()}) == 1 and not is_sibling:
+            return cut[1], fits.popitem()[1]
     return name, None

@@ -161,3 +161,13 @@ def test_slides_that_decorate_a_marker_differently_share_it():
         [["CD8 (Opal 540)", "CD3_PE", "CD4_488", "CD4_647"], ["CD8_Cy5", "CD3_PE", "CD4_555"]]
     )
     assert list(joined.values()) == ["CD8", "CD3_PE", "CD4_488", "CD4_647", "CD8", "CD4_555"]
+
+
+def test_a_familys_other_members_are_not_its_known_one():
+    names = ["Cadherin 11", "Cadherin-17", "Claudin 1", "Claudin-18.2", "Histone 2B", "Syndecan 4"]
+    assert [name for name in names if parse(name).known] == []
+    assert list(join_channel_names([["Claudin 1"], ["Claudin 4"]]).values()) == [
+        "Claudin 1",
+        "Claudin 4",
+    ]
+    assert parse("Vimenti_2").known == parse("Vimentin").known
