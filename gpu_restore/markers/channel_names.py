@@ -125,6 +125,8 @@ _NO_TARGET = re.compile(
     rf"\b(iso ?type|fmo|mopc|(iso|{_CLASS}|rea( s)?) (control|ctrl?)|^{_CLASS} {_HOST})\b"
 )
 _ANY_METAL = _pattern(rf"(?<![a-z])(?![YI]\d)(?:{_METAL})(?![a-z\d])")  # Y188 is a clone
+_SITE = re.compile(r"(?<=[\W_])(p[STY]\d\d|[Pp]hospho\b)")  # as in `EGFR (pY1068)`
+_PHOSPHO = re.compile(r"p\D|P-|(?i:phospho|.*h2a\W?x)")  # names that need no site to say so
 _LONGEST = 300  # characters; no real name is longer, and the patterns would be slow on one
 
 
@@ -146,6 +148,8 @@ def parse(name: str) -> ChannelName:
         if (hit := find_marker(place))[1]:
             (marker, known), kind = hit, "marker"
             break
+    if kind == "marker" and _SITE.search(text) and not _PHOSPHO.match(marker):
+        marker, known = text, spelt(f"phospho{marker}")  # another antibody than the protein's
     return ChannelName(
         marker,
         kind,

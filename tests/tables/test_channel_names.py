@@ -171,3 +171,22 @@ def test_a_familys_other_members_are_not_its_known_one():
         "Claudin 4",
     ]
     assert parse("Vimenti_2").known == parse("Vimentin").known
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("Histone H3 (pS28)", "phh3"),
+        ("Histone H3 phospho", "phh3"),
+        ("STAT3 [pY705]", "pstat3"),
+        ("pSTAT3 (pY705)", "pstat3"),
+        ("gH2AX (pS139)", "gh2ax"),
+        ("EGFR (pY1068)", None),
+        ("PDGFRb (pY751)", None),
+        ("CD163_Pt194", "cd163"),
+    ],
+)
+def test_a_phosphorylated_protein_is_not_the_protein(name, meant):
+    assert getattr(parse(name).known, "name", None) == meant
+    joined = join_channel_names([["EGFR", "Histone H3", "STAT3"], [name]])
+    assert joined[name] == name
