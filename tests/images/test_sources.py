@@ -204,3 +204,9 @@ def test_naming_every_plane_of_a_stack_does_what_the_refusal_says(tmp_path, kind
     image = open_image(source, 6)
     assert image.in_memory == (kind == "xarray")
     assert_reads(image, data)
+
+
+def test_a_mask_in_a_folder_keeps_the_word_that_says_so(tmp_path):
+    for stem in ("s1_DAPI_raw", "s1_CD3_raw", "s1_cell_mask"):
+        tifffile.imwrite(tmp_path / f"{stem}.tif", pixels((1, 70, 90), "uint8")[0])
+    assert open_image(tmp_path).channels == ["CD3", "cell_mask", "DAPI"]

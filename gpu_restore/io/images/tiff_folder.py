@@ -75,18 +75,16 @@ def _marker_in(stem: str) -> str:
 
 def _without_shared_ends(stems: list[str]) -> list[str]:
     """`slide1_CD3_final` and `slide1_DAPI_final` are CD3 and DAPI."""
-    words = {stem: re.split(r"(?<=[_ ])", stem + "_") for stem in stems}
-    stains = [words[stem] for stem in stems if parse(stem).kind != "blank"]
+    stains = [re.split(r"(?<=[_ ])", f"{stem}_") for stem in stems if parse(stem).kind != "blank"]
     if len(stains) < 2:
         return stems
-    start = os.path.commonprefix(stains)  # noqa: RUF071 (lists of words)
-    end = os.path.commonprefix([each[::-1] for each in stains])  # noqa: RUF071
+    start = "".join(os.path.commonprefix(stains))  # noqa: RUF071 (lists of words)
+    end = os.path.commonprefix([each[::-1] for each in stains])[::-1]  # noqa: RUF071
 
     def shortened(stem: str) -> str:
-        own = words[stem]
-        name = "".join(own[len(start) : len(own) - len(end)])[:-1]
+        name = f"{stem}_".removeprefix(start).removesuffix("".join(end))[:-1]
         # What is left must still name the channel; a bare number does not.
-        return name if own[: len(start)] == start and re.search(r"[^\W\d_]", name) else stem
+        return name if re.search(r"[^\W\d_]", name) else stem
 
     return [shortened(stem) for stem in stems]
 
