@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from gpu_restore.executor.executor import Executor
@@ -9,6 +10,7 @@ from gpu_restore.executor.progress import ignore
 from gpu_restore.io.images.despiked import find_hot_limits
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.mask import Mask
+from gpu_restore.io.results.records import Matching
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.names import counted
 from gpu_restore.qc.hot_pixels import HotPixels
@@ -40,6 +42,9 @@ def measure_masks(
     measuring = MeasurePass(image, None, workspace, executor.backend, hot, bool(nuclei))
     found = measuring.run_on_mask(mask, nuclei, windows, executor, ignore)
     table = pa.concat_tables(map(pa.table, found.batches(channels, executor.map)))
+    if nuclei and not matching:  # each lies in its own cell, but a cell may have none
+        known = [np.isfinite(table[channel.column("nucleus")]) for channel in channels]
+        matching = Matching(int(np.any(known, axis=0).sum()), 0, 0, 0, 0)
     notes = list(absence_notes(channels, found.absent))
     if count := found.hot_pixels.count:
         notes.append(f"Replaced {counted(count, 'hot pixel')}; --keep-artefacts keeps them.")

@@ -132,6 +132,11 @@ def test_a_blank_nuclear_mask_gives_no_means_and_says_so():
     assert results.cells()["PanCK_nucleus"].isna().all()
 
 
+def test_cells_without_a_nucleus_are_counted_when_the_masks_share_their_ids():
+    with pytest.warns(InputWarning, match=r"^1 of \d+ cells have no nucleus"):
+        gpu_restore.measure(PIXELS, CELLS, CELLS * (CELLS.max() != CELLS), backend="numpy")
+
+
 def test_swapped_masks_are_noticed():
     with pytest.warns(InputWarning, match="swapped"):
         measure(NUCLEI, CELLS)
