@@ -40,15 +40,9 @@ def add_pictures(
     for square in squares:
         by_slide[slide_of[square.sample]].append(square)
     cut = partial(_cut, results, executor, int(np.clip(side, *_FIELD_SIDES)))
-    outcomes = executor.distribute(cut, list(by_slide.items()))
-
-    pictures: Pictures = {}
-    troubles = {}
-    for slide, found in zip(by_slide, outcomes, strict=True):
-        if isinstance(found, str):
-            troubles[slide] = found
-        else:
-            pictures |= found
+    outcomes = dict(zip(by_slide, executor.distribute(cut, list(by_slide.items())), strict=True))
+    pictures = {key: own[key] for own, _ in outcomes.values() for key in own}
+    troubles = {slide: why for slide, (_, why) in outcomes.items() if why}
     row_of = {row["name"]: row for row in rows}
     for sample, slide in slide_of.items():
         if slide in troubles:
@@ -82,9 +76,9 @@ def _by_urgency(table: pd.DataFrame, flagged: pd.DataFrame, pairs: pd.DataFrame)
 
 def _cut(
     results: ResultsFolder, executor: Executor, field_side: int, order: tuple[str, list[Square]]
-) -> Pictures | str:
+) -> tuple[Pictures, str]:
     """A slide's pictures, or why it has none: a moved image must not cost the whole report."""
     try:
-        return SlideCrops(results, *order).pictures(field_side, executor.map)
+        return SlideCrops(results, *order).pictures(field_side, executor.map), ""
     except InputError as error:
-        return error.with_flags
+        return {}, error.with_flags

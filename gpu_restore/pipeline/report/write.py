@@ -134,14 +134,13 @@ def _slide_findings(results: ResultsFolder) -> list[Finding]:
 
 
 def _sample_findings(results: ResultsFolder, rows: list[dict[str, Any]]) -> list[Finding]:
-    found = list(attention.threshold_findings(results.thresholds))
-    return [
-        *(each for each in found if each.kind != "unpaired"),
+    found = [
+        *attention.threshold_findings(results.thresholds),
         *attention.outlying_samples(results.thresholds, {r["name"]: r["cells"] for r in rows}),
         *attention.left_out(rows),
         *_mended(results),
-        *(each for each in found if each.kind == "unpaired"),
     ]
+    return sorted(found, key=lambda each: each.kind == "unpaired")  # the least pressing come last
 
 
 def _mended(results: ResultsFolder) -> Iterator[Finding]:
