@@ -21,7 +21,7 @@ def find_ceiling(seen: Patches) -> float | None:
         near = min(near, float(top) - 1.5)  # among few counts, the next one down is near
     at = sum(np.count_nonzero(patch.pixels == top) for patch in seen.patches)
     below = sum(np.count_nonzero(patch.pixels > near) for patch in seen.patches) - at
-    chance = 3 if top in FULL_SCALES else 40  # enlarging an image repeats its brightest pixel
+    chance = 3 if float(top) in FULL_SCALES else 40  # enlarging repeats the brightest pixel
     return float(top) if at > 16 * below + chance else None
 
 

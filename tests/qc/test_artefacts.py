@@ -187,3 +187,10 @@ def test_hot_pixels_make_no_nuclei(backend):
     assert found.max() == clean.max() and ((found > 0) == (clean > 0)).mean() > 0.99
     results = gpu_restore.quantify(spoilt, backend=backend.name)
     np.testing.assert_array_equal(results.labels("slide1"), found)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_half_floats_are_segmented_as_any_others():
+    plane = cohort_slide(0, size=256, channels=2).render()[0].astype(np.float16)
+    half, full = (gpu_restore.segment(p, backend="numpy")[0] for p in (plane, plane.astype("f4")))
+    np.testing.assert_array_equal(half, full)
