@@ -102,13 +102,12 @@ def read_gains(own: np.ndarray, slides: np.ndarray) -> Readings:
     # How far below the cohort's brightest cells a sample's are: in a cold one, very far.
     brightest = np.log(_mean(np.exp(signs[2]), telling, 0).clip(1e-9))
     about += [np.arcsinh(signs[2] - brightest), np.arcsinh(signs[1] - brightest), brightest]
-    shape = np.nan_to_num(own["shape"])
+    shape, narrowness = np.nan_to_num(own["shape"]), np.arcsinh(np.nan_to_num(own["narrowness"]))
     features = [
         *np.arcsinh(values[1:]),
         *(np.arcsinh(3 * np.abs(signs[a] - signs[b])) for a, b in ((0, 1), (0, 2), (1, 2))),
         np.arcsinh(10 * np.abs(signs[0] - in_panel[0])),
-        # The background's width against its level:
-        np.log(np.sinh(2 * shape[..., 0].clip(0.01))) - 3 * shape[..., 1],
+        *(narrowness, _mean(narrowness, telling, 0), _mean(narrowness, telling, None)),
         *(has, 2 * telling, 2 * share, sure, np.log1p(own["cells"]) / 3 - 2, *about),
         *(np.log1p(totals[1].clip(0)), np.log1p(has.sum(axis=1, keepdims=True))),
         np.log(max(1, has.any(axis=1).sum())),

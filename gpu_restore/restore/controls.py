@@ -8,10 +8,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from gpu_restore.backends import Backend
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 from gpu_restore.backends.protocol.ssc import LANDMARKS
 from gpu_restore.restore import alternatives, ssc
 from gpu_restore.restore.first_look import FirstLook
@@ -59,7 +58,7 @@ class Border(NamedTuple):
             return is_dim & (partner > self.partner_above) & np.isfinite(marker + partner)
 
 
-@njit(nogil=True, cache=CAN_CACHE, error_model="numpy")
+@kernel
 def _quantiles(marker: np.ndarray, partner: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """Evenly spaced quantiles of the angles of those rows. With no rows, the marker's axis."""
     counts = np.zeros(_BINS)
@@ -76,7 +75,7 @@ def _quantiles(marker: np.ndarray, partner: np.ndarray, rows: np.ndarray, out: n
         out[k] = math.atan2(share, 1 - share)
 
 
-@njit(nogil=True, cache=CAN_CACHE, error_model="numpy")
+@kernel
 def count_control(
     marker: np.ndarray,
     other: np.ndarray,

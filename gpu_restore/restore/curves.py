@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 
 # The ranks at which a curve is kept. They crowd towards both ends, where rare cells are.
 _RANKS = (1 + np.sin(np.pi / 2 * np.linspace(-1, 1, 192))) / 2
@@ -89,7 +88,7 @@ def interpolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray) -> np.n
     return _interpolate(*(np.array(a, float, order="C") for a in given))
 
 
-@njit(nogil=True, cache=CAN_CACHE, error_model="numpy")
+@kernel
 def _interpolate(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray) -> np.ndarray:
     out, last = np.empty(x.shape), known_x.shape[1] - 1
     for row in range(len(x)):

@@ -30,6 +30,7 @@ ESTIMATE = np.dtype(
         ("highest", float),
         # The rest is NaN for a marker that is constant, or has no value above zero.
         *((name, float) for name in ("threshold", "published", "background", "signal")),
+        ("narrowness", float),  # the background's level over its spread
         ("candidates", float, CANDIDATES),
         ("called", np.float32, CANDIDATES),  # the share of the cells above each
         ("shape", float, 4),  # of the background, as the networks see it
@@ -78,7 +79,7 @@ def estimate_samples(
     samples: Iterable[Sample], pairs: Pairs, settings: Settings, backend: Backend
 ) -> Iterator[Estimates]:
     for looked, splits, evidence, features in gather_evidence(samples, pairs, settings, backend):
-        own = own_numbers(looked.seen.curves, evidence.candidates, evidence.counts, features)
+        own = own_numbers(evidence, features)
         yield _estimates(looked, splits, own, settings.rule)
 
 
@@ -108,25 +109,26 @@ def gather_evidence(
             yield each, splits, evidence, features
 
 
-def own_numbers(
-    curves: Curves, candidates: np.ndarray, counts: np.ndarray, features: np.ndarray
-) -> np.ndarray:
+def own_numbers(evidence: Evidence, features: np.ndarray) -> np.ndarray:
     """The networks' scores, the threshold that they prefer, and each side's brightness."""
+    seen, curves, candidates = evidence.seen, evidence.seen.curves, evidence.candidates
     numbers = np.empty(len(features), ESTIMATE)
     numbers["candidates"], numbers["shape"] = candidates, features[:, 0, BACKGROUND_FEATURES]
     otsu = features[..., OTSU]
     numbers["otsu"] = otsu / otsu.max(axis=1, keepdims=True).clip(1e-9)
-    numbers["called"] = 1 - counts.cumsum(axis=1) / curves.cells
+    numbers["called"] = 1 - evidence.counts.cumsum(axis=1) / curves.cells
     numbers["scores"] = network.chance(network.score("own", features))
     # A second network that sees no other channel is misled by other things.
     plain = network.chance(network.score("plain", features[..., :PLAIN_FEATURES])[..., 0])
     numbers["scores"][..., 0] = 0.6 * numbers["scores"][..., 0] + 0.4 * plain
     weights = network.preference(numbers["scores"][..., 0], candidates)
-    threshold = network.value_at(weights @ np.arange(CANDIDATES)[:, None], numbers["candidates"])
+    threshold = network.value_at(weights @ np.arange(CANDIDATES)[:, None], candidates)
     signal = curves.value_at(0.7 * curves.cells + 0.3 * curves.count_below(threshold))
     numbers["cells"], numbers["highest"] = curves.cells[:, 0], curves.values[:, -1]
     numbers["threshold"] = numbers["published"] = threshold[:, 0]
     numbers["background"] = curves.scale(threshold)[:, 0]
+    width = (seen.spread + 0.01 * np.abs(seen.level)).clip(1e-300)
+    numbers["narrowness"] = (seen.level.clip(0) / width)[:, 0]
     numbers["signal"] = signal.clip(threshold / 10)[:, 0]
     return numbers
 

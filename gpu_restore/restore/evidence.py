@@ -7,9 +7,8 @@ marker's unit. The shipped weights go with exactly these: after a change, train 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from gpu_restore.backends.compiled import CAN_CACHE
+from gpu_restore.backends.compiled import kernel
 from gpu_restore.markers.lineages import Habits, habits_of
 from gpu_restore.restore.controls import count_control
 from gpu_restore.restore.curves import FEW, interpolate
@@ -49,7 +48,7 @@ def candidates_of(seen: FirstLook) -> np.ndarray:
     return np.hstack([below, inside, values[:, -1:] + beyond + 0.01 * _ABOVE * seen.height]) + lifts
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def bins_of(columns: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """Each value's bin; one past the last if it is missing."""
     bins = np.zeros(columns.shape, np.uint8)
@@ -61,7 +60,7 @@ def bins_of(columns: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     return bins
 
 
-@njit(nogil=True, cache=CAN_CACHE)
+@kernel
 def sums_by_bin(bins: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """One row of `weights` stands for all."""
     sums = np.zeros((len(bins), CANDIDATES + 1))
@@ -192,7 +191,7 @@ class Evidence:
         return _smooth(sums_by_bin(self.bins, values)) / (self._near + 0.5)
 
 
-@njit(nogil=True, cache=CAN_CACHE, error_model="numpy")
+@kernel
 def _compare(heights: np.ndarray, near: np.ndarray, bins: np.ndarray) -> np.ndarray:
     """Sums by bin: each cell against its neighbours' mean and their brightest, and that mean."""
     sums = np.zeros((heights.shape[1], CANDIDATES + 1, 3))

@@ -10,7 +10,7 @@ from gpu_restore.restore.curves import interpolate, softmax
 
 WEIGHTS = Path(__file__).with_name("weights.npz")
 STRIDES = (1, 2, 4, 8)  # each layer looks this many candidates to either side, and at all of them
-_SHARPNESS = 6
+SHARPNESS, PERFECT = 6, 1.03  # a candidate's weight is this power of its distance from that score
 _AT_ONCE = 32  # rows, whose layers then fit in the cache
 
 
@@ -64,10 +64,10 @@ def chance(log_odds: np.ndarray) -> np.ndarray:
 
 
 def preference(
-    of_best: np.ndarray, candidates: np.ndarray, sharpness: float = _SHARPNESS
+    of_best: np.ndarray, candidates: np.ndarray, sharpness: float = SHARPNESS
 ) -> np.ndarray:
     """A weight for each candidate, mostly on the best. Only those above zero can be thresholds."""
-    return softmax(np.where(candidates > 0, -sharpness * np.log(1.03 - of_best), -np.inf))
+    return softmax(np.where(candidates > 0, -sharpness * np.log(PERFECT - of_best), -np.inf))
 
 
 def value_at(places: np.ndarray, by_candidate: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ def impossible(markers: list[str], found: np.ndarray, cells: np.ndarray) -> dict
 
 def doubt_and_note(found: np.ndarray, impossibilities: list[str]) -> tuple[float, str]:
     """Each reason's doubt is about the share of the calls that it puts in question."""
-    unsure = 2.4 * found["disputed"]
+    unsure = 2.8 * found["disputed"]
     reasons = {note: _WEIGHTS[name] * found[name] for name, note in _FALSE_STAIN.items()}
     reasons |= {_NEAR if 0.01 <= found["share"] <= 0.95 else _FLAT: unsure} | dict.fromkeys(
         impossibilities[:1], 9

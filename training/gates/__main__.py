@@ -3,7 +3,9 @@
 import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -17,9 +19,17 @@ from training.gates import examples
 from training.gates.fit import fit_cohort, fit_gains, fit_scores
 
 ALONE, COHORTS = 36_000, 14_000  # simulated studies of one sample, and of several
+TIDY = 10_000  # further ones with tight populations, in which a gain can be read exactly
 STEPS = 18_000
 _SIZES = (1, 1, 2, 3, 4, 4, 6, 8, 10, 16)
 _TOGETHER = 200  # studies from one seed
+
+
+class Cohort(NamedTuple):
+    own: np.ndarray
+    readings: cohort.Readings
+    gains: np.ndarray  # the true ones
+    scores: np.ndarray  # the true ones; NaN for a marker that is not to be learned from
 
 
 def main() -> None:
@@ -31,10 +41,9 @@ def main() -> None:
     seed, steps, trained = options.seed, max(1, round(STEPS * options.length)), {}
     network.WEIGHTS = options.out
 
-    def keep(**networks: dict[str, np.ndarray]) -> None:
+    def keep(name: str, weights: dict[str, np.ndarray]) -> None:
         """Each network is trained on what the ones before it make of the cohorts."""
-        for name, weights in networks.items():
-            trained.update({f"{name}.{key}": array for key, array in weights.items()})
+        trained.update({f"{name}.{key}": array for key, array in weights.items()})
         np.savez_compressed(options.out, **trained)
         network.weights.cache_clear()
 
@@ -43,15 +52,16 @@ def main() -> None:
         delayed(fit_scores)(seen, scores, width, steps, seed)
         for seen, width in ((features, 40), (features[..., :PLAIN_FEATURES].copy(), 32))
     )
-    keep(own=own, plain=plain)
+    keep("own", own)
+    keep("plain", plain)
     del features, scores
 
     studies = list(_in_parts(partial(_cohort, options.out), COHORTS * options.length, seed + 1))
-    signs = _joined(_gain_examples(*study) for study in studies)
-    keep(gain=fit_gains(*signs, steps // 2 + 1, seed))
-    pooled = _joined(each for study in studies for each in _pooled_examples(*study))
+    tidy = _in_parts(partial(_cohort, options.out, tidy=1), TIDY * options.length, seed + 2)
+    keep("gain", fit_gains(*_joined(map(_gain_examples, chain(studies, tidy))), steps, seed))
+    opinions = _joined(each for study in studies for each in _opinion_examples(study))
     del studies
-    keep(cohort=fit_cohort(*pooled, steps // 2 + 1, seed))
+    keep("cohort", fit_cohort(*opinions, steps // 2 + 1, seed))
 
 
 def _in_parts(simulate: Callable[[Random], tuple], count: float, seed: int) -> Iterator[tuple]:
@@ -72,38 +82,32 @@ def _alone(rng: Random) -> tuple:
     return sample.features[sample.is_wanted], sample.scores[sample.is_wanted]
 
 
-def _cohort(weights: Path, rng: Random) -> tuple:
-    """A cohort's own estimates, the readings of its gains, its true gains and its true scores."""
+def _cohort(weights: Path, rng: Random, **kind: float) -> Cohort:
     network.WEIGHTS = weights
-    markers, samples = examples.cohort(rng, rng.choice(_SIZES))
-    own, gains = no_estimates((len(samples), markers)), np.zeros((len(samples), markers))
-    scores = np.zeros((*own.shape, CANDIDATES), np.float16)
+    markers, samples = examples.cohort(rng, rng.choice(_SIZES), **kind)
+    own = no_estimates((len(samples), markers))
+    gains, scores = np.zeros(own.shape), np.zeros((*own.shape, CANDIDATES), np.float16)
     for i, each in enumerate(samples):
         at = i, each.places
-        own[at] = own_numbers(
-            each.curves, each.candidates, each.counts, each.features.astype(np.float32)
-        )
+        own[at] = own_numbers(each.evidence, each.features.astype(np.float32))
         gains[at], scores[at] = each.log_gain, each.scores[..., 0]
         scores[i, each.places[~each.is_wanted]] = np.nan
-    return own, cohort.read_gains(own, np.array([each.slide for each in samples])), gains, scores
+    readings = cohort.read_gains(own, np.array([each.slide for each in samples]))
+    return Cohort(own, readings, gains, scores)
 
 
-def _gain_examples(
-    own: np.ndarray, readings: cohort.Readings, gains: np.ndarray, _: np.ndarray
-) -> tuple:
-    has, weights = np.isfinite(own["threshold"]), readings.telling
-    gains = gains - (gains * weights).sum(axis=0) / weights.sum(axis=0).clip(1e-9)
-    return readings.features[has], readings.values[has], gains[has]
+def _gain_examples(study: Cohort) -> tuple:
+    has, weights = np.isfinite(study.own["threshold"]), study.readings.telling
+    gains = study.gains - (study.gains * weights).sum(axis=0) / weights.sum(axis=0).clip(1e-9)
+    return study.readings.features[has], study.readings.values[has], gains[has]
 
 
-def _pooled_examples(
-    own: np.ndarray, readings: cohort.Readings, _: np.ndarray, scores: np.ndarray
-) -> Iterator[tuple]:
-    gains = cohort.find_gains(readings)
+def _opinion_examples(study: Cohort) -> Iterator[tuple]:
+    own, gains = study.own, cohort.find_gains(study.readings)
     for marker in np.flatnonzero(np.isfinite(own["threshold"]).any(axis=0)):
-        rows, opinions, features = cohort.opinions_of(own, readings, gains, marker)
-        if np.isfinite(scores[rows, marker]).all():
-            yield opinions.astype(np.float16), features, scores[rows, marker]
+        rows, opinions, features = cohort.opinions_of(own, study.readings, gains, marker)
+        if np.isfinite(study.scores[rows, marker]).all():
+            yield opinions.astype(np.float16), features, study.scores[rows, marker]
 
 
 def _joined(parts: Iterator[tuple]) -> list[np.ndarray]:

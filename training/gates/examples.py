@@ -8,7 +8,6 @@ import numpy as np
 
 from gpu_restore.backends import get_backend
 from gpu_restore.restore import Sample, Settings
-from gpu_restore.restore.curves import Curves
 from gpu_restore.restore.estimate import gather_evidence
 from gpu_restore.restore.evidence import Evidence, sums_by_bin
 from training.chance import Random, spread
@@ -23,9 +22,7 @@ class Example(NamedTuple):
     """One sample. Each array has a row for each marker that can be judged."""
 
     places: np.ndarray
-    curves: Curves
-    candidates: np.ndarray
-    counts: np.ndarray
+    evidence: Evidence
     features: np.ndarray
     scores: np.ndarray
     log_gain: np.ndarray
@@ -33,10 +30,10 @@ class Example(NamedTuple):
     is_wanted: np.ndarray  # whether to learn from it
 
 
-def cohort(rng: Random, size: int) -> tuple[int, list[Example]]:
-    """The number of its markers, and its samples."""
+def cohort(rng: Random, size: int, tidy: float = 0.27) -> tuple[int, list[Example]]:
+    """The number of its markers, and its samples. `tidy` is the chance of textbook populations."""
     markers = int(rng.choice([1, 2, 3, 3, 4, 5, 6, 7, 10, 14, 22, 36][: 12 if size < 4 else 9]))
-    is_tidy, has_places = rng.random() < 0.27, rng.random() < 0.85
+    is_tidy, has_places = rng.random() < tidy, rng.random() < 0.85
     has_places &= not is_tidy or rng.random() < 0.5
     study = Study.draw(rng, markers, is_tidy)
     evenly = is_tidy and rng.random() < 0.55  # so that the rare readouts are learned too
@@ -54,9 +51,8 @@ def cohort(rng: Random, size: int) -> tuple[int, list[Example]]:
     for (looked, _, evidence, features), (_, truth, rows, slide) in zip(found, imaged, strict=True):
         places = looked.seen.places
         scores = _scores(evidence, truth, is_gated, study.is_graded, rows[looked.rows])
-        about = places, looked.seen.curves, evidence.candidates, evidence.counts
         learned = features.astype(np.float16), scores.astype(np.float16), truth.log_gain[places]
-        examples.append(Example(*about, *learned, slide, is_kept[places]))
+        examples.append(Example(places, evidence, *learned, slide, is_kept[places]))
     # Few people stain for a marker that none of their samples has, so most such are dropped.
     is_wanted = np.zeros(markers, bool)
     for each in examples:
@@ -89,19 +85,34 @@ def _image(
     is_other = rng.random(size) < 0.5 * (mishaps and not is_tidy and rng.random() < 0.15)
     other = Staining.draw(rng, study, staining.readout)
     other = replace(other, variety=staining.variety, gamma=staining.gamma)
+    strengths = _strengths(rng, staining, size) if size > 1 else np.ones((1, markers))
     for number, cells in enumerate(tissues):
         works = np.where(rng.random(markers) < 0.03 * mishaps, spread(rng, 0.08, 0.5), 1)
         works *= ~(failing | (rng.random(markers) < (0.1 if is_tidy else 0.025) * mishaps))
         gain = gains[number % slides] + scatter * staining.gain(rng)
         heights = staining.heights(rng, study, [cells]) if is_apart else heights
         own = other if is_other[number] else staining
-        truth = own.of_sample(rng).measure(rng, cells, gain, works, heights)
+        truth = own.of_sample(rng).measure(rng, cells, gain, works * strengths[number], heights)
         # In a table that holds only some of the cells, the nearest ones are not the neighbours.
         shaken = rng.choice([0.01, 1.5, 4], p=[0.8, 0.1, 0.1])
         xy = cells.xy + rng.normal(0, shaken, cells.xy.shape)
         rows = np.flatnonzero(cells.is_seen | (np.arange(len(xy)) < 10))
         sample = Sample("", study.names, truth.values[rows], xy[rows], truth.blanks[rows])
         yield sample, truth, rows, number % slides if scatter < 1 else 0
+
+
+def _strengths(rng: Random, staining: Staining, size: int) -> np.ndarray:
+    """Factors on each sample's signal that leave its background alone.
+
+    Fixation and retrieval act on all of a section's antigens together. In a designed experiment,
+    one marker or one sample may also be expressed far more or less than the others.
+    """
+    markers = len(staining.background)
+    logs = rng.normal(0, staining.variety[4] * rng.uniform(0, 1), (size, 1)) + np.zeros(markers)
+    if staining.is_tidy:
+        logs += rng.normal(0.7, 1.4, logs.shape) * (rng.random(markers) < 0.15)
+        logs += rng.normal(1, 1.5, (size, 1)) * (rng.random((size, 1)) < 0.12)
+    return np.exp(logs)
 
 
 def _scores(

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from gpu_restore.restore.evidence import CANDIDATES
-from gpu_restore.restore.network import STRIDES, Scores
+from gpu_restore.restore.network import PERFECT, SHARPNESS, STRIDES, Scores
 from training.fit import orthogonal
 
 Weights = dict[str, torch.Tensor]
@@ -49,8 +49,12 @@ def fit_gains(
 
     def loss(rows: np.ndarray) -> torch.Tensor:
         x, signs, wanted = (torch.from_numpy(a[rows]).float() for a in (features, readings, gains))
-        found = (torch.softmax(_weigh(w, x), dim=2) * signs).sum(dim=2)
-        return functional.smooth_l1_loss(found, wanted.expand_as(found), beta=0.05)
+        shares = torch.softmax(_weigh(w, x), dim=2)
+        found = (shares * signs).sum(dim=2)
+        of_mean = functional.smooth_l1_loss(found, wanted.expand_as(found), beta=0.05)
+        # Each reading's own error counts too, or a little of a wrong one would bias every gain.
+        of_each = (shares * (signs - wanted[:, None]).abs()).sum(dim=2).mean()
+        return (of_mean + of_each) / 2
 
     return _descend(w, ["second"], loss, len(features), 512, steps)
 
@@ -72,7 +76,7 @@ def fit_cohort(
 
 def _regret(log_odds: torch.Tensor, of_best: torch.Tensor) -> torch.Tensor:
     """For the score that is lost by choosing as the product does."""
-    chosen = torch.softmax(-6 * torch.log(1.03 - torch.sigmoid(log_odds)), dim=-1)
+    chosen = torch.softmax(-SHARPNESS * torch.log(PERFECT - torch.sigmoid(log_odds)), dim=-1)
     return 0.3 * (1 - (chosen * of_best).sum(dim=-1).mean())
 
 
