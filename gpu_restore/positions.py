@@ -20,6 +20,11 @@ def bounds(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return corner, np.array([along.max() for along in xy.T]) - corner
 
 
+def most_central(xy: np.ndarray) -> int:
+    """The row of the cell that is nearest to the cells' median place."""
+    return int(np.abs(xy - np.median(xy, axis=0)).sum(axis=1).argmin())
+
+
 def some_cells(xy: np.ndarray, most: int) -> np.ndarray:
     """The rows of about that many cells, picked and ordered by position and not by row."""
     placed = is_placed(xy)

@@ -18,6 +18,7 @@ from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.tables.cell_files import CENTROID, column_names
 from gpu_restore.markers.names import lookup
 from gpu_restore.phenotype.clusters import NO_CLUSTER
+from gpu_restore.positions import most_central
 from gpu_restore.report.composition import colours_of
 from gpu_restore.report.page import COLOURS
 from gpu_restore.window import Window
@@ -149,6 +150,5 @@ def _amid_tissue(results: ResultsFolder, slide: str) -> Window:
     places = results.cells(slide, CENTROID).to_numpy()
     x = y = 0
     if len(places):
-        distances = np.abs(places - np.median(places, axis=0)).sum(axis=1)
-        x, y = map(int, places[distances.argmin()])
+        x, y = map(int, places[most_central(places)])
     return Window(y, y, x, x).widen(_USUAL_SIDE // 2)

@@ -13,6 +13,7 @@ from gpu_restore.io.results.records import Shift
 from gpu_restore.io.tables.cell_files import CENTROID, read_values
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.channel_names import parse
+from gpu_restore.positions import most_central
 from gpu_restore.window import Window
 
 _SIDE, _SQUARE, _MOST_PLACES = 256, 1024, 9
@@ -37,7 +38,7 @@ def find_shifts(
 
 def _amid(xy: np.ndarray) -> Window:
     """The place of a typical one of the cells."""
-    x, y = xy[np.abs(xy - np.median(xy, axis=0)).sum(axis=1).argmin()].astype(int).tolist()
+    x, y = xy[most_central(xy)].astype(int).tolist()
     return Window(y, y, x, x)
 
 

@@ -11,6 +11,7 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.results.called import Called, cell_diameter, nuclear_channel
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.tables.cell_files import read_column
+from gpu_restore.positions import most_central
 from gpu_restore.report import crops
 from gpu_restore.report.packing import pack
 from gpu_restore.window import Window
@@ -111,8 +112,7 @@ class SlideCrops:
         return rows[np.isin(tile_of, crops.choose_tiles(tile_of, ratios, most))]
 
     def _plan_field(self, rows: np.ndarray, side: int) -> list[_Cut]:
-        distance = np.abs(self.xy[rows] - np.median(self.xy[rows], axis=0)).sum(axis=1)
-        return self._plan(rows[distance.argmin()], [self.nuclear, _LABELS], side)
+        return self._plan(rows[most_central(self.xy[rows])], [self.nuclear, _LABELS], side)
 
     def _plan_strip(self, square: Square, rows: np.ndarray) -> tuple[np.ndarray, list[list[_Cut]]]:
         cells = rows[crops.choose_cells(self._ratio(square, rows))]
