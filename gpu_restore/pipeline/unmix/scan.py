@@ -15,7 +15,7 @@ from gpu_restore.io.images.image import Image
 from gpu_restore.io.paths import public
 from gpu_restore.io.results.records import FailedSlide
 from gpu_restore.pipeline.unmix.images import Micrograph
-from gpu_restore.steps.tiling import fitted_tile
+from gpu_restore.steps.tiling import tile_for
 from gpu_restore.unmixing.levels import Levels
 from gpu_restore.unmixing.objects import (
     HALOS,
@@ -77,9 +77,7 @@ def _scan(tile: int | None, executor: Executor, micrograph: Micrograph, advance:
         cores = list(tiles(image.shape, (side, side)))
         return executor.distribute(partial(_scan_tile, field, executor.backend), cores, advance)
 
-    side = tile or executor.call(
-        fitted_tile, executor.backend, image.shape, executor.workers, HALOS[0]
-    )
+    side = tile_for(tile, image.shape, HALOS[0], executor)
     parts, side = shrinking_tile(scan_tiles, side)
     objects = join_tiles([part for part, _ in parts])
     notes = []
