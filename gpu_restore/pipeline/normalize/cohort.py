@@ -13,6 +13,7 @@ from gpu_restore.inputs.options import Normalizing
 from gpu_restore.io.paths import checksum
 from gpu_restore.io.results.layout import COHORT_PARTS, COHORT_SHEETS, RULES, slide_path
 from gpu_restore.io.results.records import Normalization, Outcomes, finished, make_key
+from gpu_restore.io.sheets.regions import write_regions
 from gpu_restore.io.sheets.sheet import write_sheet
 from gpu_restore.io.sheets.user_sheets import read_rules
 from gpu_restore.io.tables.cell_files import is_whole, read_positions, write_table
@@ -31,6 +32,7 @@ from gpu_restore.steps.divide import Divided, divide
 from gpu_restore.steps.screen import ARTEFACT
 from gpu_restore.steps.slide_cells import SlideCells, each_slide_table
 from gpu_restore.steps.thresholds import Looks, gate_cohort
+from gpu_restore.tma.regions import Region
 
 
 @dataclass(frozen=True)
@@ -140,9 +142,6 @@ def _write(
     is_suspect = np.bincount(slide.suspect_rows, minlength=len(is_artefact)) > 0
     if not (is_artefact | is_suspect).any() or (xy := read_positions(slide.table)) is None:
         return
-    from gpu_restore.io.sheets.regions import write_regions
-    from gpu_restore.tma.regions import Region
-
     index = np.where(is_placed(xy), slide.sample_index(), -1)
     xy *= slide.record.pixels_per_unit or 1.0
     for part, is_chosen in (("artefacts", is_artefact), ("suspects", is_suspect)):
