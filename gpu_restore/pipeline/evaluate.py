@@ -18,6 +18,7 @@ from gpu_restore.io.results.called import Called
 from gpu_restore.io.results.folder import claim
 from gpu_restore.io.results.layout import EVALUATION_TABLES
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.results.summary import by_sample_and_marker
 from gpu_restore.io.sheets.sheet import SheetSource, write_sheet
 from gpu_restore.io.sheets.user_sheets import read_replicates
 from gpu_restore.markers.names import lookup, matches, some
@@ -106,8 +107,7 @@ def _tables(results: ResultsFolder, samples: pd.DataFrame, executor: Executor) -
 
 def _by_sample(results: ResultsFolder, samples: pd.DataFrame, column: str) -> np.ndarray:
     """A column of the thresholds, as `samples` by markers."""
-    wide = results.thresholds.pivot(index="sample", columns="marker", values=column)
-    return wide.reindex(index=samples["sample"], columns=results.markers).to_numpy(float)
+    return by_sample_and_marker(results, column).loc[samples["sample"]].to_numpy()
 
 
 def _cells(

@@ -13,6 +13,7 @@ from gpu_restore.io.exports.labels import RowsById
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.zarr_writer import create_image, create_labels, pyramid_levels
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.results.summary import by_sample_and_marker
 from gpu_restore.markers.channel import Channel
 from gpu_restore.qc.levelling import Levelling, level_cells
 from gpu_restore.tma.regions import Region, locate
@@ -26,8 +27,7 @@ _BLOCK = 16  # pixels are placed in regions one by one only in blocks that a bor
 def write_ome_zarr(results: ResultsFolder, slide: str, image: Image, path: Path, each: Map) -> None:
     """The cohort's markers as float32, in one order. NaN has no threshold; 0 is in no sample."""
     samples, markers = results.record(slide).samples, results.markers
-    wide = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
-    thresholds = wide.reindex(index=samples, columns=markers).to_numpy(np.float32)
+    thresholds = by_sample_and_marker(results, "threshold").loc[samples].to_numpy(np.float32)
     levellings = [results.normalization.slides[slide].levellings.get(name) for name in samples]
     samples_at = _sample_finder(results, slide)
     labels = {

@@ -13,6 +13,7 @@ from gpu_restore.backends.protocol import Map
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.exports.cohort import Cohort, Note, SameRows
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.io.results.summary import by_sample_and_marker
 from gpu_restore.io.sheets.sheet import guard, write_sheet
 from gpu_restore.markers.names import some
 
@@ -62,8 +63,7 @@ def write_gates(results: ResultsFolder, path: Path) -> None:
             "the raw ones; take the calls from the h5ad's `positive` layer, or use --no-levelling."
         )
         warnings.warn(note, InputWarning, stacklevel=2)
-    wide = results.thresholds.pivot(index="marker", columns="sample", values="threshold")
-    gates = np.log1p(wide.reindex(index=results.markers, columns=list(results.samples)))
+    gates = np.log1p(by_sample_and_marker(results, "threshold").T)
     write_sheet(gates.rename_axis(index="markers", columns=None).reset_index(), path)
 
 

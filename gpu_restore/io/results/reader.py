@@ -22,7 +22,7 @@ from gpu_restore.io.paths import size_of
 from gpu_restore.io.results.layout import METADATA_SUFFIX, slide_path
 from gpu_restore.io.results.records import FINGERPRINT_KIND, SlideRecord
 from gpu_restore.io.results.source_image import as_measured, find_image, gives_stored_means
-from gpu_restore.io.results.summary import Summary
+from gpu_restore.io.results.summary import Summary, by_sample_and_marker
 from gpu_restore.io.results.swap import Swap
 from gpu_restore.io.tables.cell_files import (
     CENTROID,
@@ -102,10 +102,8 @@ class ResultsFolder(Summary):
 
     @cached_property
     def _ratios(self) -> tuple[pd.Index, np.ndarray]:
-        table = self.thresholds.assign(ratio=lambda t: t["threshold"] / t["background"])
-        wide = table.pivot(index="sample", columns="marker", values="ratio")
-        ratios = wide.reindex(columns=self.markers).to_numpy(float)
-        return wide.index.astype(object), np.vstack([ratios, np.full(len(self.markers), np.nan)])
+        ratios = by_sample_and_marker(self, "threshold") / by_sample_and_marker(self, "background")
+        return ratios.index.astype(object), np.vstack([ratios, np.full(len(self.markers), np.nan)])
 
     def raw(self, slide: str, rows: np.ndarray | None = None) -> pd.DataFrame:
         """The same rows again, or some: every marker in the compartment where it was judged.

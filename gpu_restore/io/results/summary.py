@@ -207,3 +207,9 @@ class Summary:
             more_text = [n + METADATA_SUFFIX if n in own else n for n in self.metadata.columns[1:]]
         text = ["sample", "marker", "partner", "cell_type", "zone", "parent", "name", *more_text]
         return upgraded_sheet(name, self.info, partial(read_written, path, text))
+
+
+def by_sample_and_marker(results: Summary, column: str) -> pd.DataFrame:
+    """A column of the thresholds, as the cohort's samples by its markers."""
+    wide = results.thresholds.pivot(index="sample", columns="marker", values=column)
+    return wide.reindex(index=list(results.samples), columns=results.markers).astype(float)

@@ -16,6 +16,7 @@ from gpu_restore.io.results.called import type_names, zone_names
 from gpu_restore.io.results.layout import COMPARED, REPORT
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.results.records import SlideRecord
+from gpu_restore.io.results.summary import by_sample_and_marker
 from gpu_restore.io.sheets.sheet import guard, read_written
 from gpu_restore.markers.names import counted
 from gpu_restore.phenotype.rules import AMBIGUOUS, UNKNOWN
@@ -186,9 +187,7 @@ def _embedding(results: ResultsFolder, slides: list[Gathered], executor: Executo
     sample_of = np.repeat(np.arange(len(picked)), [len(values) for values in picked])
     if len(sample_of) < embedding.FEWEST_CELLS or len(set(sample_of)) < 2:
         return []
-    samples = list(results.samples)
-    levels = results.thresholds.pivot(index="sample", columns="marker", values="threshold")
-    levels = levels.reindex(index=samples, columns=results.markers)
+    samples, levels = list(results.samples), by_sample_and_marker(results, "threshold")
     raw = np.concatenate(picked)
     normalized = raw / levels.to_numpy()[sample_of]
     shared = embedding.shared_markers(normalized)
