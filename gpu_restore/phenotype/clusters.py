@@ -81,13 +81,16 @@ def _fill_gaps(points: np.ndarray) -> np.ndarray:
 
     Any constant, the mean included, would set the sample's cells apart from all the others.
     """
-    if not np.isnan(points).any():
-        return points
-    from sklearn import config_context
-    from sklearn.impute import KNNImputer
-
-    donors = np.random.default_rng(0).permutation(len(points))[:_DONORS]
-    imputer = KNNImputer(n_neighbors=1, keep_empty_features=True)
-    with config_context(working_memory=16):  # MB of distances at a time
-        filled = imputer.fit(points[donors].astype(np.float64)).transform(points.astype(np.float64))
-    return np.ascontiguousarray(filled, np.float32)
+    is_known, filled = np.isfinite(points), np.nan_to_num(points)
+    some = np.random.default_rng(0).permutation(len(points))[:_DONORS]
+    donors, has = filled[some].T.astype(float), is_known[some].T.astype(float)
+    lacking = np.flatnonzero(~is_known[:, has.any(axis=1)].all(axis=1))
+    for rows in map(lacking.__getitem__, blocks(len(lacking), 256)):
+        own, known = filled[rows].astype(float), is_known[rows]
+        # The mean squared difference over the markers that both have; with none, far apart.
+        squares = own**2 @ has + known @ donors**2 - 2 * own @ donors
+        apart = np.where((shared := known @ has) > 0, squares / shared.clip(1), 1e30)
+        for column in np.flatnonzero(~known.all(axis=0)):
+            nearest = np.where(has[column], apart[~known[:, column]], np.inf).argmin(axis=1)
+            filled[rows[~known[:, column]], column] = donors[column, nearest]
+    return filled

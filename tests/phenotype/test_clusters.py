@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
+from sklearn.impute import KNNImputer
 from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
 from gpu_restore.backends import get_backend
 from gpu_restore.backends.cuda import kmeans as cuda_kmeans
 from gpu_restore.executor.opening import open_executor
-from gpu_restore.phenotype.clusters import NO_CLUSTER, assign_clusters, fit_clusters
+from gpu_restore.phenotype.clusters import NO_CLUSTER, _fill_gaps, assign_clusters, fit_clusters
 
 NUMPY = get_backend("numpy")
 PROFILES = np.array([[9, 0.3, 0.3, 30], [0.3, 9, 0.3, 0.3], [0.3, 0.3, 9, 0.3]])
@@ -36,6 +37,15 @@ def test_a_part_of_many_cells_gives_centres_as_good_as_all_do():
     centres = fit_clusters([np.expm1(logs)], 10, NUMPY).centres
     of_all = KMeans(10, n_init=4, random_state=0).fit(logs).inertia_
     assert cdist(logs, centres, "sqeuclidean").min(axis=1).sum() < 1.02 * of_all
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_start_ends_at_scikit_learns_centres(seed):
+    rng = np.random.default_rng(seed)
+    k, shape = rng.integers(1, 20), (rng.integers(50, 9000), rng.integers(1, 30))
+    points = (1000 + rng.lognormal(size=shape)).astype(np.float32)
+    theirs = KMeans(k, n_init=1, random_state=seed).fit(points).cluster_centers_
+    np.testing.assert_allclose(NUMPY.kmeans.fit(points, k, seed, starts=1)[0], theirs, atol=0.02)
 
 
 def test_cells_go_to_the_nearest_centre(backend):
@@ -63,6 +73,14 @@ def test_a_sample_that_lacks_a_marker_gets_no_cluster_of_its_own(backend, k):
     ours, theirs = (assign_clusters(model, values) for values in (whole, lacking))
     assert (np.bincount(ours, minlength=k) > 0.15 * np.bincount(theirs, minlength=k)).all()
     assert all(len(set(types[theirs == cluster])) == 1 for cluster in set(theirs))
+
+
+def test_gaps_are_filled_as_scikit_learn_fills_them():
+    rng = np.random.default_rng(0)
+    points = rng.lognormal(size=(900, 8)).astype(np.float32)
+    points[:, 2:][rng.random((900, 6)) < 0.3] = points[:400, 4] = points[:, 7] = np.nan
+    imputer = KNNImputer(n_neighbors=1, keep_empty_features=True)
+    assert np.array_equal(_fill_gaps(points), imputer.fit_transform(points.astype(float)))
 
 
 def test_a_marker_that_no_sample_has_changes_nothing():
@@ -100,20 +118,20 @@ def test_with_no_clusters_no_cell_has_one():
 
 
 def test_each_backend_names_its_library(backend):
-    expected = "scikit-learn"
+    expected = "numpy"
     if backend.name == "cuda":
         pytest.importorskip("cuml")
         expected = "cuml"
     assert fit_clusters([sample(0)[0]], 3, backend).engine == expected
 
 
-def test_cuda_uses_scikit_learn_where_cuml_is_absent(monkeypatch):
+def test_cuda_uses_numpy_where_cuml_is_absent(monkeypatch):
     for name in [name for name in sys.modules if name.split(".")[0] == "cuml"]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "cuml", None)
     points = sample(0)[0].astype(np.float32)
     centres, engine = cuda_kmeans.fit(points, 3, 0)
-    assert engine == "scikit-learn"
+    assert engine == "numpy"
     assert np.array_equal(centres, NUMPY.kmeans.fit(points, 3, 0)[0])
 
 

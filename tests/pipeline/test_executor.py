@@ -98,15 +98,16 @@ def test_libraries_are_imported_ahead_only_for_steps_that_will_run(slides, tmp_p
     code = (
         "import sys, gpu_restore; from gpu_restore.pipeline.normalize import cohort as c;"
         "real = c.normalize_cohort;"
-        "c.normalize_cohort = lambda *a: print('sklearn' in sys.modules) or real(*a);"
-        "gpu_restore.run(sys.argv[3:], sys.argv[1], clusters=int(sys.argv[2]), report=False)"
+        "c.normalize_cohort = lambda *a: print('plotly.offline' in sys.modules) or real(*a);"
+        "gpu_restore.run(sys.argv[3:], sys.argv[1], report=sys.argv[2] == 'True')"
     )
 
-    def is_loaded(out, clusters):
-        command = [sys.executable, "-c", code, tmp_path / out, str(clusters), slides[0]]
+    def is_loaded(out, report):
+        command = [sys.executable, "-c", code, tmp_path / out, str(report), slides[0]]
         return subprocess.check_output(command, text=True).strip()
 
-    assert [is_loaded("a", 3), is_loaded("a", 3), is_loaded("b", 0)] == ["True", "False", "False"]
+    found = [is_loaded("a", True), is_loaded("a", True), is_loaded("b", False)]
+    assert found == ["True", "False", "False"]
 
 
 def test_a_run_without_a_cluster_does_not_load_dask(slides):

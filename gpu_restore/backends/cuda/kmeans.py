@@ -1,4 +1,4 @@
-"""k-means by cuML where it is installed, and by scikit-learn where it is not.
+"""k-means by cuML where it is installed, and on the host where it is not.
 
 cuML adds floats in whatever order its threads finish, so a seed alone does not make it repeat.
 Here it gets its starts, and whole numbers whose sums are exact in any order; and the best start is
@@ -24,25 +24,16 @@ def fit(
         if not str(error.name).startswith("cuml"):  # installed, but broken
             raise
         return on_host.fit(points, k, seed, starts, each)
-    from sklearn.cluster import kmeans_plusplus
-    from sklearn.metrics import pairwise_distances_argmin_min
-
     middle = points.mean(axis=0, dtype=np.float64)
     # Rounding can add a half for each point, hence the margin.
     step = np.abs(points - middle).sum(axis=0).max() / max(_EXACT - len(points), 1) or 1.0
     whole = np.rint((points - middle) / step).astype(np.float32)
-
-    def first_centres(start: int) -> np.ndarray:
-        return kmeans_plusplus(whole, k, random_state=seed * starts + start)[0]
-
-    def inertia(centres: np.ndarray) -> float:
-        return float(np.square(pairwise_distances_argmin_min(whole, centres)[1], dtype=float).sum())
 
     cupy.get_default_memory_pool().free_all_blocks()  # cuML allocates outside the pool
     # With next to no tolerance it stops when the centres do, and not by a sum of floats.
     options = {"n_clusters": k, "n_init": 1, "tol": 1e-12, "output_type": "numpy"}
     fits = [
         KMeans(init=first, random_state=seed, **options).fit(whole).cluster_centers_
-        for first in each(first_centres, range(starts))
+        for first in each(lambda n: on_host.first_centres(whole, k, seed * starts + n), range(starts))
     ]
-    return min(fits, key=inertia) * step + middle, "cuml"
+    return on_host.closest_fit(whole, fits) * step + middle, "cuml"

@@ -1,4 +1,4 @@
-"""The k-means fit, which each backend leaves to a library."""
+"""The k-means fit."""
 
 from typing import Protocol
 

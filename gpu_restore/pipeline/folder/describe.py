@@ -18,7 +18,7 @@ _SOURCES = (
     *("cell_types", "metadata", "regions", "ignore_regions"),
 )
 _PACKAGES = [
-    *("gpu-restore", "numpy", "numba", "scipy", "scikit-learn", "scikit-image"),
+    *("gpu-restore", "numpy", "numba", "scipy", "scikit-image"),
     *("pandas", "pyarrow", "tensorstore", "onnxruntime", "tifffile", "imagecodecs", "dask"),
     # The GPU libraries have a name for each CUDA release, and a plain one under conda.
     *("cupy", "cupy-cuda12x", "cupy-cuda13x", "dask-cuda"),

@@ -65,7 +65,7 @@ class Run:
     importing: list[Future] = field(default_factory=list)
 
     def import_ahead(self) -> None:
-        """The last steps' libraries take a second to load, which would leave other threads idle.
+        """The last steps' libraries are slow to load, which would leave other threads idle.
 
         Call this when work begins that does not hold Python's lock. Only the first call counts.
         """
@@ -195,9 +195,6 @@ def _import_libraries(options: Normalizing) -> None:
 
     interpolate(*np.ones((3, 1, 1)))  # Numba loads itself and part of SciPy with its first kernel
     import_module("scipy.ndimage")
-    if options.clusters:
-        import_module("scipy.optimize")
-        import_module("sklearn.cluster")
     if options.report:
         import_module("gpu_restore.pipeline.report.write")
         import_module("plotly.offline")
