@@ -10,7 +10,7 @@ import unicodedata
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from gpu_restore.markers.search import Known, find_marker, spelt
+from gpu_restore.markers.search import Known, find_marker, is_changed, spelt
 
 # A dye: nothing but a dye, filter or metal. An element: the tissue's or the slide's own, by mass.
 Kind = Literal["marker", "dna", "blank", "dye", "element"]
@@ -125,7 +125,7 @@ _NO_TARGET = re.compile(
     rf"\b(iso ?type|fmo|mopc|(iso|{_CLASS}|rea( s)?) (control|ctrl?)|^{_CLASS} {_HOST})\b"
 )
 _ANY_METAL = _pattern(rf"(?<![a-z])(?![YI]\d)(?:{_METAL})(?![a-z\d])")  # Y188 is a clone
-_SITE = re.compile(r"(?<=[\W_])(p[STY]\d\d|[Pp]hospho\b)")  # as in `EGFR (pY1068)`
+_SITE = re.compile(r"(?<=[\W_])((p[STY]|p?(Ser|Thr|Tyr) ?)\d\d|[Pp]hospho\b)")  # `EGFR (pY1068)`
 _PHOSPHO = re.compile(r"p\D|P-|(?i:phospho|.*h2a\W?x)")  # names that need no site to say so
 _LONGEST = 300  # characters; no real name is longer, and the patterns would be slow on one
 
@@ -150,6 +150,8 @@ def parse(name: str) -> ChannelName:
             break
     if kind == "marker" and _SITE.search(text) and not _PHOSPHO.match(marker):
         marker, known = text, spelt(f"phospho{marker}")  # another antibody than the protein's
+    elif known and is_changed(text, at := text.find(marker), at + len(marker)):
+        marker, known = text, None  # by what was taken for a decoration, as in `ER (beta)`
     return ChannelName(
         marker,
         kind,

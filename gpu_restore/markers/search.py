@@ -18,9 +18,8 @@ _JOINT = (
     r"|(?<=\d[a-z])[A-Z]|(?<=[A-Z]{2})[A-Z][a-z]{2}|(?<=[A-Za-z]{3})\d{3}"
 )
 _WORD = re.compile(rf"[^\W_](?:(?!{_JOINT})[^\W_])*")
-# With these beside it, a marker's name means another molecule.
-CHANGES_NEXT = re.compile(r"(\bp-|phospho.?|cleaved.?)$", re.IGNORECASE)
-_CHANGES_LAST = re.compile(r"-l\b|.(ligand|receptor|kinase)", re.IGNORECASE)
+CHANGES_NEXT = re.compile(TABLES["changes"]["before"], re.IGNORECASE | re.VERBOSE)
+_CHANGES_LAST = re.compile(TABLES["changes"]["after"], re.IGNORECASE | re.VERBOSE)
 _LIKE_METALS, _THEIR_MASSES = ("er", "pr", "ar"), re.compile(r"(?<!\d)(141|16[2-8]|170)(?!\d)")
 _LEAST_CLIPPED, _MOST_WORDS = 5, 6
 
@@ -54,6 +53,11 @@ def spelt(name: str) -> Known | None:
     return KNOWN.get("ck" + found[1].replace(" ", "") if found else text)
 
 
+def is_changed(name: str, start: int, end: int) -> bool:
+    """Whether the words round the marker at `name[start:end]` make another molecule of it."""
+    return bool(CHANGES_NEXT.search(name[:start]) or _CHANGES_LAST.match(name, end))
+
+
 @lru_cache(maxsize=1 << 15)
 def find_marker(name: str) -> tuple[str, Known | None]:
     """The part of a name that is a known marker. All of it and None, if none is or several are."""
@@ -63,7 +67,7 @@ def find_marker(name: str) -> tuple[str, Known | None]:
             start, end = first.start(), last.end()
             if start >= reached and (known := spelt(name[start:end])):
                 reached = end
-                if not CHANGES_NEXT.search(name[:start]) and not _CHANGES_LAST.match(name, end):
+                if not is_changed(name, start, end):
                     found.append((name[start:end], known))
     if len(found) > 1 or (len(words) > 1 and _THEIR_MASSES.search(name)):
         found = [each for each in found if key(each[0]) not in _LIKE_METALS]

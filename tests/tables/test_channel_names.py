@@ -184,9 +184,56 @@ def test_a_familys_other_members_are_not_its_known_one():
         ("EGFR (pY1068)", None),
         ("PDGFRb (pY751)", None),
         ("CD163_Pt194", "cd163"),
+        ("Rb (pS807)", "prb"),
+        ("Rb (Ser807/811)", "prb"),
+        ("Histone H3 (Ser10)", "phh3"),
+        ("EGFR (Tyr1068)", None),
+        ("p_EGFR", None),
     ],
 )
 def test_a_phosphorylated_protein_is_not_the_protein(name, meant):
     assert getattr(parse(name).known, "name", None) == meant
     joined = join_channel_names([["EGFR", "Histone H3", "STAT3"], [name]])
     assert joined[name] == name
+
+
+@pytest.mark.parametrize(
+    ("marker", "others"),
+    [
+        ("ER", ["ER-beta", "ER β", "ER (beta)", "Estrogen receptor beta", "Calnexin (ER)"]),
+        ("AR", ["beta2-AR", "AR-V7"]),
+        ("PR", ["PR-3"]),
+        ("CD3", ["CD3 zeta"]),
+        ("CD16", ["CD16 b"]),
+        ("CD40", ["CD40 L", "CD40_L", "CD40 L_500x", "CD40 ligand"]),
+        ("CD45", ["CD45 RC", "CD45 (RO) PE"]),
+        ("PD-1", ["PD-1 L2"]),
+        ("Insulin", ["Pro-insulin", "ProInsulin", "Insulin R", "Insulin-like growth factor"]),
+        ("Keratin", ["Keratin 1", "Keratin 23", "CK-MB"]),
+        ("CK18", ["CK18 (cleaved)", "cl-CK18"]),
+        ("p40", ["IL-12 p40", "p40-phox"]),
+        ("p53", ["p53-BP1", "p53 binding protein 1"]),
+        ("Myc", ["N-Myc"]),
+        ("S100", ["S100 A12", "S100 P"]),
+        ("Histone H3", ["Acetyl-Histone H3", "Histone H3 (K9me3)", "Cit-Histone H3"]),
+    ],
+)
+def test_a_name_that_holds_a_markers_may_be_another_molecules(marker, others):
+    assert parse(marker).known
+    for name in others:
+        assert recognize(name) is None and parse(name).known != parse(marker).known, name
+        assert join_channel_names([[marker], [name]])[name] == name
+
+
+@pytest.mark.parametrize(
+    ("meant", "names"),
+    [
+        ("cd3", ["CD3 T cells", "CD3 Rb", "CD3-R1", "CD3-A", "alpha-CD3", "CD3 gamma"]),
+        ("cd20", ["CD20 B cells", "CD20_L26"]),
+        ("panck", ["PanCK C-11", "PanCK 1:100", "PanCK_2"]),
+        ("er", ["ER alpha", "ER (alpha)", "ER 6F11"]),
+        ("cd127", ["IL-7R alpha", "CD127 (IL-7R alpha)"]),
+    ],
+)
+def test_clones_hosts_and_rounds_change_no_marker(meant, names):
+    assert [getattr(parse(name).known, "name", None) for name in names] == [meant] * len(names)
