@@ -60,7 +60,8 @@ def lookup(name: str, names: Sequence[str], where: str, kind: str = "marker") ->
     name, is_channel = str(name), kind.endswith(("marker", "channel"))  # a sample may be a number
     found = (channel_matches if is_channel else matches)(name, names)
     if found and not matches(name, names):  # a list would pass for the known marker in it
-        listed = (each for part in name.split(",") for each in channel_matches(part, names))
+        rest = re.split(r"[\s,;/+]+", name.replace(parse(name).marker, " ", 1))
+        listed = (each for part in rest for each in channel_matches(part, names))
         found = list(dict.fromkeys([*found, *listed]))
     if len(found) == 1:
         return found[0]

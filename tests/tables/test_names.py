@@ -42,3 +42,11 @@ def test_an_ambiguous_lookup_is_refused():
 def test_an_unknown_name_gets_the_nearest():
     with pytest.raises(InputError, match="here: unknown marker 'FOXP'; the nearest are FOXP3"):
         lookup("FOXP", ["CD3", "FOXP3"], "here")
+
+
+@pytest.mark.parametrize("gap", [" ", ",", ", ", ";", "/", "+"])
+def test_two_channels_in_one_name_are_not_taken_for_the_known_one(gap):
+    for typed in (f"Ki67{gap}MyAb", f"MyAb{gap}Ki67"):
+        with pytest.raises(InputError, match="could be Ki67 or MyAb"):
+            lookup(typed, ["Ki67", "MyAb"], "--exclude")
+    assert lookup("CD45 RO lot 7", ["CD45", "CD45RO"], "--exclude") == "CD45RO"
