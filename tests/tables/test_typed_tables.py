@@ -177,3 +177,11 @@ def test_a_layer_in_place_of_x(opened):
 def test_other_objects_are_refused():
     with pytest.raises(InputError, match="not list"):
         open_table(VALUES.tolist())
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, ">f8", ">i4"])
+def test_numbers_of_a_type_that_arrow_lacks(dtype):
+    frame = pd.DataFrame({"CellID": [1, 2, 3], "Sample": [7, 7, 8], "CD3": [2, 4, 6]})
+    table = open_table(frame.astype(dtype))
+    assert table.fingerprint()
+    assert table.read().to_dict("list") == open_table(frame).read().to_dict("list")

@@ -124,6 +124,10 @@ def _storable(column: pd.Series) -> pd.Series:
     """Mixed or arbitrary objects, and what only pandas knows how to read, become text."""
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
+    elif column.dtype == np.longdouble:  # which Arrow lacks, as it does the other byte order
+        column = column.astype(float)
+    elif isinstance(column.dtype, np.dtype) and not column.dtype.isnative:
+        column = column.astype(column.dtype.newbyteorder())
     categorical = isinstance(column.dtype, pd.CategoricalDtype)
     kind = pd.api.types.infer_dtype(column.cat.categories if categorical else column, skipna=True)
     if kind == "mixed-integer-float":
