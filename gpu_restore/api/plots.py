@@ -70,6 +70,8 @@ def cells(
         names.index(lookup(stain, names, slide, "channel")) if isinstance(stain, str) else stain
         for stain in stains or [nuclear_channel(results, slide)]
     ]
+    if any(index not in range(len(names)) for index in chosen):
+        raise InputError(f"{slide} has channels 0 to {len(names) - 1}; give one, or its name.")
     if len(chosen) > len(_LIGHTS):
         raise InputError(f"Up to {len(_LIGHTS)} stains can be told apart; choose fewer.")
     if window and all(isinstance(part, slice) for part in window):

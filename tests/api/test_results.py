@@ -140,6 +140,10 @@ def test_plots_show_the_results(whole_run):
     drawn = picture.z[..., 0] != picture.z[..., 2]
     assert drawn.any() and whole_run.labels("s0")[10:90, 20:120][drawn].all()
     assert whole_run.plot_outlines("s0", channel="CD3").data[0].z.size
+    assert whole_run.plot_outlines("s0", channel=0).layout.title.text == "DAPI in s0"
+    for channel in (99, -1, 1.5):
+        with pytest.raises(InputError, match="s0 has channels 0 to"):
+            whole_run.plot_outlines("s0", channel=channel)
     bars = np.array([bar.y for bar in whole_run.plot_composition().data])
     np.testing.assert_allclose(bars.T.ravel(), whole_run.composition["fraction"])
     assert {bar.name for bar in whole_run.plot_composition("CellType").data} == {
