@@ -361,3 +361,13 @@ def test_a_name_that_starts_with_a_tilde_is_no_home_folder(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     tifffile.imwrite(tmp_path / "~scan 1.tif", pixels(), **GREY)
     assert_reads(open_image("~scan 1.tif"), pixels())
+
+
+@pytest.mark.parametrize("form", ["{}.tif", "slide1_{}_final.tif"])
+@pytest.mark.parametrize(
+    "names", [["CD45 RA", "CD45 RO"], ["Collagen_I", "Collagen_IV"], ["ER alpha", "TNF alpha"]]
+)
+def test_what_files_share_is_not_cut_out_of_a_markers_name(tmp_path, form, names):
+    for name in names:
+        tifffile.imwrite(tmp_path / form.format(name), pixels()[0])
+    assert open_image(tmp_path).channels == names

@@ -75,7 +75,7 @@ def _marker_in(stem: str) -> str:
 
 def _without_shared_ends(stems: list[str]) -> list[str]:
     """`slide1_CD3_final` and `slide1_DAPI_final` are CD3 and DAPI."""
-    stains = [re.split(r"(?<=[_ ])", f"{stem}_") for stem in stems if parse(stem).kind != "blank"]
+    stains = [_words(stem) for stem in stems if parse(stem).kind != "blank"]
     if len(stains) < 2:
         return stems
     start = "".join(os.path.commonprefix(stains))  # noqa: RUF071 (lists of words)
@@ -87,6 +87,12 @@ def _without_shared_ends(stems: list[str]) -> list[str]:
         return name if re.search(r"[^\W\d_]", name) else stem
 
     return [shortened(stem) for stem in stems]
+
+
+def _words(stem: str) -> list[str]:
+    """Each with the gap that follows it. A known marker, such as `CD45 RA`, is one word."""
+    marker = re.escape(parse(stem).marker) if parse(stem).known else ""
+    return re.findall(rf"(?:{marker})?[^_ ]*[_ ]", f"{stem}_")
 
 
 def _tiffs(folder: Path) -> list[Path]:
