@@ -87,3 +87,12 @@ def test_opening_a_whole_slide_reads_little(monkeypatch, second, most):
     else:
         open_mask(slide, slide.shape)
     assert len(reads) == most
+
+
+def test_a_stack_is_refused_without_the_advice_for_images(tmp_path):
+    stack = np.stack([labels([1, 2], "u2")] * 5)
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "ZYX"})
+    with pytest.raises(
+        InputError, match=r"a Z stack of 5 planes; give one plane or a projection.$"
+    ):
+        open_mask(tmp_path / "a.tif", SHAPE)

@@ -21,6 +21,7 @@ _STACKS = {
     "T": "a time series of {} frames; give one frame",
     "M": "a scan of {} tiles that are not stitched; merge them first",
 }
+NAME_PLANES = " If they are channels or cycles, name every plane with --markers."
 
 
 class NoSlide(InputError):
@@ -63,10 +64,7 @@ def find_axes(letters: str, shape: Sequence[int], source: str) -> Axes:
     rest = [axis for axis, size in enumerate(shape) if size > 1 and axis not in (y, x)]
     for axis in rest:
         if letters[axis] in _STACKS:
-            raise NoSlide(
-                f"{source} is {_STACKS[letters[axis]].format(shape[axis])}. "
-                "If they are channels or cycles, name every plane with --markers."
-            )
+            raise NoSlide(f"{source} is {_STACKS[letters[axis]].format(shape[axis])}.{NAME_PLANES}")
     if len(rest) > 1:
         raise NoSlide(
             f"{source}: shape {tuple(shape)} has more than channels, rows and columns; "

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from gpu_restore.errors import InputError
 from gpu_restore.io.images import imc, mask_files
 from gpu_restore.io.images.arrays import open_array
+from gpu_restore.io.images.axes import NAME_PLANES, NoSlide
 from gpu_restore.io.images.image import Image
 from gpu_restore.io.images.lazy import LazyImage
 from gpu_restore.io.images.mask import Mask, as_mask, find_planes
@@ -46,7 +47,10 @@ def open_with_panel(
 
 def open_mask(source: Any, shape: tuple[int, int], kind: str = "cells") -> Mask:
     """The `cells` or `nuclei` of a slide of that shape, as one channel of unsigned ids."""
-    return as_mask(_open(source, kind, None, shape), shape, kind)
+    try:
+        return as_mask(_open(source, kind, None, shape), shape, kind)
+    except NoSlide as error:
+        raise InputError(error.with_flags.removesuffix(NAME_PLANES)) from None
 
 
 def nuclei_beside(cells: Mask) -> Mask | None:
