@@ -18,7 +18,7 @@ from gpu_restore.executor.opening import open_executor
 from gpu_restore.executor.progress import bar, timed
 from gpu_restore.inputs.types import AnyPath, BackendName, Markers
 from gpu_restore.io.images.image import Image
-from gpu_restore.io.images.opening import open_image
+from gpu_restore.io.images.opening import open_image, open_with_panel
 from gpu_restore.io.results.layout import slide_path
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.steps.tiling import make_tiling
@@ -91,7 +91,7 @@ def _time(
     seconds: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as temporary, bar(backend, progress, 6) as shown:
         folder = Path(temporary)
-        opened = open_image(image)
+        opened, _ = open_with_panel(image, options["markers"])
         _warm_up(opened, backend=backend, workers=workers)
         if backend == "cuda":  # CuPy compiles more kernels when it meets a slide of several tiles
             quantify(image, nuclear=nuclear, **options)

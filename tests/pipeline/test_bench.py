@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import tifffile
 
 import gpu_restore
 from gpu_restore.cli import main
@@ -33,3 +34,10 @@ def test_the_peer_does_the_same_job():
     table = peer_quantify(slide.render(), 0, 14, 3)
     assert len(table["label"]) == pytest.approx(len(slide.cells()), rel=0.2)
     assert "intensity_mean-2" in table
+
+
+def test_a_stack_whose_planes_are_named(tmp_path):
+    slide, path = cohort_slide(1, size=256, channels=3), tmp_path / "a.tif"
+    tifffile.imwrite(path, slide.render(), imagej=True, metadata={"axes": "ZYX"})
+    figures = gpu_restore.bench(path, markers=slide.names, backend="numpy")
+    assert figures["slide"]["shape"] == [3, 256, 256]
