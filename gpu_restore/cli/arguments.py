@@ -62,6 +62,15 @@ _THRESHOLDS = "pairs gates cell-types clusters method rule scope no-levelling no
 _MACHINE = "backend workers scheduler"
 
 
+class _Once(argparse.Action):
+    """A second file or column would take the first one's place without a word."""
+
+    def __call__(self, parser: Any, given: Any, value: Any, flag: str | None = None) -> None:
+        if self.metavar in ("CSV", "GEOJSON", "PATH", "COLUMN") and self.dest in given:
+            parser.error(f"{flag} is given twice, and takes only one")
+        setattr(given, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`.\n")
@@ -76,6 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(
             name, help=about, description=about, argument_default=argparse.SUPPRESS
         )
+        sub.register("action", None, _Once)  # of the options that name no action
         for option in options.split():
             sub.add_argument(f"--{option}", **_OPTIONS[option])
         if bars:
@@ -136,7 +146,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--seed", type=int, metavar="N", help="another gives other tissue (0)")
     sub.add_argument("--tma", action="store_true", help="arrays of cores")
     about = "gradient, shading, fold, hot-pixels or shift"
-    sub.add_argument("--artefacts", nargs="+", metavar="KIND", help=about)
+    sub.add_argument("--artefacts", nargs="+", action="extend", metavar="KIND", help=about)
     output(sub, "the folder for the slides, their sheet and their truth")
 
     sub = command("demo", "simulate a small cohort and run it", "backend", bars=True)

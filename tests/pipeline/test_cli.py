@@ -133,3 +133,23 @@ def test_a_newer_folder_is_refused(slides):
         gpu_restore.Results(results.path)
     with pytest.raises(gpu_restore.InputError, match="format version 99"):
         gpu_restore.quantify(slides[0], results.path)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run a.tif -o out --gates a.csv --gates b.csv",
+        "run a.tif -o out --ignore-regions a.geojson --ignore-regions b.geojson",
+        "quantify a.tif -o out --mask a.png --mask b.png",
+        "compare out --by response --by sex",
+    ],
+)
+def test_a_second_file_or_column_does_not_replace_the_first(capsys, line):
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    assert f"{line.split()[-2]} is given twice" in capsys.readouterr().err
+
+
+def test_artefacts_add_up():
+    line = "simulate -o out --artefacts fold shading --artefacts shift"
+    assert make_parser().parse_args(line.split()).artefacts == ["fold", "shading", "shift"]
