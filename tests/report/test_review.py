@@ -133,6 +133,30 @@ def test_a_saved_correction_does_not_come_back_over_a_later_gate(browser, tmp_pa
         assert pd.read_csv(save(page, tmp_path))["threshold"].tolist() == [700, 600]
 
 
+@pytest.mark.filterwarnings("ignore:This run")
+def test_newer_corrections_outlast_a_run_with_an_older_file_and_an_older_tab(browser, tmp_path):
+    tables, out = {name: table(i) for i, name in enumerate("abc")}, tmp_path / "out"
+    results = gpu_restore.normalize(tables, out, gates={"a": {"CD3": 400}}, clusters=0)
+    with report(results, browser) as old:
+        choose(old, results, "a", "CD3")
+        old.click("#reset")
+        choose(old, results, "b", "CD3")
+        old.fill("#threshold", "500")
+        gates = pd.read_csv(save(old, tmp_path))
+        for sample in "ab":
+            choose(old, results, sample, "CD3")
+            old.fill("#threshold", "600")
+        save(old, tmp_path)
+        gpu_restore.normalize(tables, out, gates=gates, clusters=0)
+        with report(results, browser) as new:
+            kept = [[sample, "CD3", 600, False] for sample in "ab"]
+            assert new.evaluate("GATES.corrections") == kept
+            choose(old, results, "c", "CD3")
+            old.fill("#threshold", "700")
+            new.wait_for_function("() => GATES.now.has(gateKey(['c', 'CD3']))")
+            assert new.evaluate("GATES.corrections") == [*kept, ["c", "CD3", 700, False]]
+
+
 def test_a_trial_gives_way_to_the_viewer_and_outlasts_a_new_table(browser, tmp_path):
     tables, out = {name: table(i) for i, name in enumerate("abc")}, tmp_path / "out"
     results = gpu_restore.normalize({name: tables[name] for name in "ab"}, out, clusters=0)
@@ -276,3 +300,11 @@ def test_the_share_is_close_at_any_threshold(browser, tmp_path):
             assert np.abs(shown - true).max() < 0.0035, marker
             # Of a rare marker's few positive cells, at most a quarter may be miscounted.
             assert (np.abs(shown - true) <= 0.25 * true + 1.01 / len(values)).all(), marker
+
+
+def test_the_browsers_own_undo_sets_no_gate(results, browser):
+    with report(results, browser) as page:
+        page.click("#threshold")
+        page.keyboard.type("900")
+        page.press("#find", "Control+z")
+        assert page.evaluate("GATES.corrections.map((row) => row[2])") == [900]

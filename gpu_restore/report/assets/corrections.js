@@ -39,13 +39,16 @@ function keepCorrections() {
   const load = () =>
     withStorage((storage) => {
       const saved = stored(storage, `${key} saved`);
-      const waiting = stored(storage).filter(([row, then]) => isHere(row) && [then, ...saved].includes(about(row)));
-      GATES.restore(waiting.map(([row]) => row));
+      const waits = ([row, then]) => then === about(row) || saved.includes(about(row, GATES.asUsed(row)));
+      const here = stored(storage).filter(([row]) => isHere(row));
+      GATES.restore(here.filter(waits).map(([row]) => row));
     });
-  const store = () =>
+  // The others are left alone: they may be from a tab that has a newer report at this address.
+  const store = (isChanged) =>
     withStorage((storage) => {
-      const elsewhere = stored(storage).filter(([row]) => !isHere(row));
-      storage.setItem(key, JSON.stringify([...elsewhere, ...GATES.corrections.map((row) => [row, about(row)])]));
+      const others = stored(storage).filter(([row]) => !isChanged(row));
+      const own = GATES.corrections.filter(isChanged).map((row) => [row, about(row)]);
+      storage.setItem(key, JSON.stringify([...others, ...own]));
     });
 
   const show = () => {
@@ -56,7 +59,11 @@ function keepCorrections() {
     tell(corrections ? `${counted(corrections, "correction")} not yet run, ${where}.` : "");
   };
   GATES.addEventListener("change", show);
-  GATES.addEventListener("correct", () => (store(), show()));
+  GATES.addEventListener("correct", ({ detail }) => {
+    const changed = byGate(detail);
+    store((row) => changed.has(gateKey(row)));
+    show();
+  });
   addEventListener("storage", (event) => event.key === key && load()); // from another tab
   addEventListener("beforeunload", (event) => {
     if (!isKept && GATES.corrections.length) event.preventDefault();
@@ -65,12 +72,14 @@ function keepCorrections() {
     // The byte order mark makes spreadsheets read names as UTF-8.
     const href = URL.createObjectURL(new Blob(["\ufeff", gatesFile()], { type: "text/csv" }));
     element("a", { href, download: "gates.csv" }).click();
-    const saved = GATES.corrections.map((row) => about(row, row));
-    withStorage((storage) => storage.setItem(`${key} saved`, JSON.stringify(saved)));
+    withStorage((storage) => {
+      const saved = [...stored(storage, `${key} saved`), ...GATES.corrections.map((row) => about(row, row))];
+      storage.setItem(`${key} saved`, JSON.stringify([...new Set(saved)]));
+    });
     // A page is not told whether its download was allowed.
     tell("Look for gates.csv in your downloads, and give the same command again with --gates gates.csv.");
   };
   load();
-  store();
+  store(isHere);
   show();
 }

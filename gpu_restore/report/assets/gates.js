@@ -58,8 +58,12 @@ class Gates extends EventTarget {
   }
 
   discard() {
-    const asUsed = (row) => this.#used.get(gateKey(row)) ?? [row[0], row[1], REMOVED, false];
-    this.correct(this.corrections.map(asUsed));
+    this.correct(this.corrections.map((row) => this.asUsed(row)));
+  }
+
+  // The correction that puts back what the run had in this one's place.
+  asUsed(row) {
+    return this.#used.get(gateKey(row)) ?? [row[0], row[1], REMOVED, false];
   }
 
   own(square) {

@@ -33,7 +33,7 @@ class Inspector {
     byId("previous").onclick = () => this.step(-1);
     byId("reset").onclick = () => GATES.toggleAutomatic(this.chosen);
     byId("carry").onchange = ({ target }) => GATES.correct([GATES.own(this.chosen).with(3, target.checked)]);
-    byId("discard").onclick = () => confirm("Discard all corrections?") && GATES.discard();
+    byId("discard").onclick = () => confirm("Discard all corrections of gates?") && GATES.discard();
     GATES.addEventListener("change", () => this.chosen && this.#showLevel());
     this.#watchField(byId("threshold"));
     watchHandle(byId("handle"), GATE_MARGIN, () => this.chosen, (level) => this.#correct(level));
@@ -42,7 +42,8 @@ class Inspector {
     byId("find").onchange = ({ target }) => this.#find(target);
     byId("find").oninput = ({ target }) => target.setCustomValidity("");
     addEventListener("keydown", (event) => {
-      const isUndo = event.key === "z" && (event.ctrlKey || event.metaKey) && !event.target.matches("input[list]");
+      const hasOwnUndo = event.target.matches("input[list], input[inputmode]:not(#threshold)");
+      const isUndo = event.key === "z" && (event.ctrlKey || event.metaKey) && !hasOwnUndo;
       if (isUndo) {
         event.preventDefault();
         return UNDO.back();
@@ -118,6 +119,10 @@ class Inspector {
       if (key !== "Escape") return;
       if (UNDO.gesture) UNDO.back();
       field.blur();
+    };
+    // The browser's own undo reaches here from any field, and would set an old text as a new gate.
+    field.onbeforeinput = (event) => {
+      if (event.inputType.startsWith("history")) event.preventDefault();
     };
     // Text that is no threshold puts back what there was, so a half-typed number is never kept.
     field.oninput = () => {
