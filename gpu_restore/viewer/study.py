@@ -6,8 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import shapely
-
 from gpu_restore.calls import AUTOMATIC, REMOVED
 from gpu_restore.errors import InputError
 from gpu_restore.io.atomic import read_json, write_json
@@ -16,7 +14,8 @@ from gpu_restore.io.results.drawn import KEPT, LEFT_OUT, read_drawn, rescaled
 from gpu_restore.io.results.folder import editing
 from gpu_restore.io.results.layout import CHECKED
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.io.results.records import make_key
+from gpu_restore.io.results.records import SlideRecord, make_key
+from gpu_restore.io.sheets.regions import area_of
 from gpu_restore.pipeline.folder.corrections import Corrections, waiting_gates
 from gpu_restore.pipeline.report.scenes import scenes_of
 from gpu_restore.pipeline.report.write import gate_data, plotted_pairs
@@ -26,7 +25,7 @@ from gpu_restore.report.packing import number, pack
 from gpu_restore.report.page import asset, page
 from gpu_restore.report.squares import Detail, sample_row, square_facts
 from gpu_restore.report.views import GATE_ASSETS
-from gpu_restore.steps.gates import Gate
+from gpu_restore.steps.gates import Gate, Place
 from gpu_restore.viewer.across import Across
 from gpu_restore.viewer.cells import SceneCells
 from gpu_restore.viewer.pixels import MOST_HALVINGS, SIDE, Look, Pixels, Tile, blend
@@ -63,6 +62,12 @@ class Study:
         # What was read of the images is still good after other gates were applied.
         self._pixels: dict[Hashable, Pixels | str] = earlier._pixels if earlier else {}
         self._lock = threading.Lock()
+        # An open page may still correct what a run has since left out. Such corrections wait.
+        self._places: set[Place] = earlier._places if earlier else set()
+        self._places |= {(s, m) for s, panel in results.panels.items() for m in panel}
+        self._places |= {("", marker) for marker in results.markers}
+        self._records: dict[str, SlideRecord] = earlier._records if earlier else {}
+        self._records |= {slide: results.record(slide) for slide in results.slides}
 
     def page(self, notes: list[str]) -> str:
         results, width = self.results, len(self.results.markers)
@@ -100,11 +105,11 @@ class Study:
 
     def correct(self, rows: Iterable[Sequence]) -> None:
         """Save corrections in the folder. One with no threshold takes a gate away."""
-        panels, gates = {**self.results.panels, "": self.results.markers}, []
+        gates = []
         for sample, marker, level, carry in rows:
             if level in (None, REMOVED, AUTOMATIC):
                 gates.append(Gate(str(sample), str(marker), level or REMOVED, False))
-            elif marker in panels.get(sample, ()) and 0 < level < float("inf"):
+            elif (sample, marker) in self._places and 0 < level < float("inf"):
                 gates.append(Gate(sample, marker, float(level), bool(carry and sample)))
             else:
                 raise InputError(f"{level} is no gate for {marker} in {sample}.")
@@ -113,11 +118,11 @@ class Study:
     def draw(self, given: dict[str, Any]) -> None:
         """Save an area. A line that crosses itself encloses all of its loops."""
         area = {name: given[name] for name in ("id", "kind", "sample", "geometry")}
-        if given["slide"] not in self.results.slides or area["kind"] not in (KEPT, LEFT_OUT, None):
+        record = self._records.get(given["slide"])
+        if not record or area["kind"] not in (KEPT, LEFT_OUT, None):
             raise InputError(f"That is no area of {given['slide']}.")
-        drawn = shapely.make_valid(shapely.geometry.shape(area["geometry"])).buffer(0)
-        record = self.results.record(given["slide"])
-        area |= {"geometry": drawn.__geo_interface__, "pixels": record.pixels_per_unit or 1.0}
+        area["geometry"] = area_of(area["geometry"], "The area").__geo_interface__
+        area["pixels"] = float(given.get("pixels", record.pixels_per_unit or 1))
         if len(record.samples) == 1:  # so that it still counts if the slide is split into cores
             area["sample"] = ""
         Corrections.draw(self.results.path, given["slide"], area)

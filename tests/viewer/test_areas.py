@@ -5,13 +5,16 @@ import json
 import numpy as np
 import pytest
 from shapely import box
+from shapely.geometry import shape
 
 import gpu_restore
+from gpu_restore.io.results.drawn import read_drawn
 from gpu_restore.io.sheets.regions import write_regions
+from gpu_restore.pipeline.folder.corrections import waiting_areas
 from gpu_restore.tma.regions import Region
 from gpu_restore.viewer.server import serving
 from tests.report.helpers import table
-from tests.viewer.helpers import ask, go_to, on_screen, saved, settle, viewer
+from tests.viewer.helpers import ask, go_to, on_screen, saved, settle, view_of, viewer
 
 
 def draw(page, key, corners):
@@ -121,3 +124,52 @@ def test_an_area_still_counts_when_its_table_is_split_into_samples(tmp_path):
     write_regions([Region("all", box(-5, -5, 500, 500))], tmp_path / "regions.geojson")
     again = gpu_restore.normalize(cells, out, report=False, regions=tmp_path / "regions.geojson")
     assert (again.normalized()["Excluded"] == "ignored region").sum() == 100
+
+
+def test_an_area_that_is_put_back_lies_under_the_later_ones_again(browser):
+    results = gpu_restore.normalize({"a": tissue()}, report=False)
+    with viewer(results, browser) as page:
+        draw(page, "x", square(250, 420))
+        draw(page, "k", square(300, 360))
+        results = apply(page, results)
+        draw(page, "x", [(260, 260)])
+        assert page.text_content("#apply") == "Apply 1 correction"
+        page.keyboard.press("Control+z")
+        page.wait_for_function("() => !sending")
+        assert page.is_disabled("#apply")
+    assert [area["kind"] for area in read_drawn(results.path)["a"]] == ["Left out", "Kept"]
+    assert not waiting_areas(results)
+
+
+def test_a_line_that_goes_round_twice_has_no_hole_and_a_straight_one_is_no_area(browser):
+    results = gpu_restore.normalize({"a": tissue()}, report=False)
+    with viewer(results, browser) as page:
+        draw(page, "x", square(250, 420) + square(260, 410))
+        draw(page, "x", [(100, 100), (110, 105), (120, 110)])
+        saved(page)
+        scale = view_of(page)[2]
+        (area,) = read_drawn(results.path)["a"]
+        middle = shape(area["geometry"]).centroid
+        is_filled = "([x, y]) => byId('area-lines').firstChild.isPointInFill(new DOMPoint(x, y))"
+        assert page.evaluate(is_filled, [middle.x, middle.y])
+    assert shape(area["geometry"]).area == pytest.approx((170 * scale) ** 2, rel=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:Applied the corrections", "ignore:The files of")
+def test_a_page_from_before_a_run_still_saves_what_it_shows(browser, tmp_path):
+    names = {"X_centroid": "Centroid X µm", "Y_centroid": "Centroid Y µm"}
+    cells, out = tissue().rename(columns=names), tmp_path / "out"
+    with viewer(gpu_restore.normalize({"a": cells}, out, report=False), browser) as page:
+        places = on_screen(page, tissue() - 0.5)
+        marker = page.input_value("#marker")
+        gpu_restore.normalize({"a": cells}, out, report=False, pixel_size=0.5)
+        draw(page, "x", square(250, 420))
+        saved(page)
+        gpu_restore.normalize({"b": cells}, out, report=False)
+        draw(page, "k", square(300, 360))
+        page.fill("#threshold", "900")
+        saved(page)
+    again = gpu_restore.normalize({"a": cells}, out, report=False, pixel_size=0.5)
+    assert again.gates == [["a", marker, 900, False]]
+    inside = [((places > a) & (places < b)).all(axis=1) for a, b in ((250, 420), (300, 360))]
+    assert list(again.normalized()["Excluded"] == "ignored region") == list(inside[0] & ~inside[1])

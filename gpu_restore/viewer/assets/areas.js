@@ -13,7 +13,7 @@ class Areas extends EventTarget {
   constructor(stage) {
     super();
     this.stage = stage;
-    UNDO.ways.area = (area) => this.#set(area);
+    UNDO.ways.areas = (areas) => areas.forEach((area) => this.#set(area));
     for (const [id, kind] of [["leave", LEFT_OUT], ["keep", KEPT]]) byId(id).onclick = () => this.press(kind);
     byId("suspect").onclick = () => this.nextSuspect();
   }
@@ -55,7 +55,10 @@ class Areas extends EventTarget {
   removeAt(place) {
     const [pen, [x, y]] = [byId("light").getContext("2d"), place.map((value) => value * this.stage.scene.pixels)];
     const area = this.#here().findLast(({ geometry }) => pen.isPointInPath(new Path2D(pathOf(geometry)), x, y));
-    if (area) this.#change({ ...area, slide: this.stage.scene.slide }, null);
+    if (!area) return;
+    // An area is always set on top, so to undo this, those that lay over it are set again after it.
+    const saved = this.#saved.get(this.stage.scene.slide);
+    this.#change(saved.slice(saved.indexOf(area)), null);
   }
 
   show() {
@@ -81,6 +84,9 @@ class Areas extends EventTarget {
 
   #drawn(kind, line) {
     if (line.length < 3) return this.removeAt(line[0]);
+    const [[x0, y0], [x1, y1]] = line;
+    const isInLine = ([x, y]) => Math.abs((x1 - x0) * (y - y0) - (y1 - y0) * (x - x0)) < this.stage.view[2] ** 2 / 2;
+    if (line.every(isInLine)) return; // it encloses nothing, so it could be neither seen nor clicked
     const ring = [...line, line[0]].map((place) => place.map((value) => Number((value * this.stage.scene.pixels).toFixed(2))));
     this.#add(kind, { type: "Polygon", coordinates: [ring] });
   }
@@ -98,13 +104,15 @@ class Areas extends EventTarget {
   }
 
   #add(kind, geometry) {
-    const { slide, sample } = this.stage.scene;
-    this.#change({ id: crypto.randomUUID(), kind: null, slide, sample, geometry }, kind);
+    this.#change([{ id: crypto.randomUUID(), kind: null, sample: this.stage.scene.sample, geometry }], kind);
   }
 
-  #change(area, kind) {
-    UNDO.add("area", area);
-    this.#set({ ...area, kind });
+  // The first of the areas gets that kind. They go with this page's scale, which a run may have changed.
+  #change(areas, kind) {
+    const { slide, pixels } = this.stage.scene;
+    const before = areas.map((area) => ({ ...area, slide, pixels }));
+    UNDO.add("areas", before);
+    this.#set({ ...before[0], kind });
   }
 
   #set(area) {
