@@ -1,9 +1,12 @@
 """The view of all samples, the display, undo, and a connection that fails."""
 
+from urllib.parse import urlsplit
+
 import numpy as np
 import pytest
 
 import gpu_restore
+from gpu_restore.viewer.server import serving
 from tests.viewer.helpers import go_to, on_screen, saved, settle, view_of, viewer
 
 # Requests whose address holds `window.lost` fail, and those that hold `window.slow` wait.
@@ -103,6 +106,51 @@ def test_one_markers_pixels_are_never_shown_under_anothers_name(results, browser
         page.evaluate(f"window.{how} = null")
         settle(page)
         assert total(page, "light", "g") > 0 and "Trying again" not in page.text_content("#slide")
+
+
+def test_a_slider_does_not_bring_back_the_last_markers_pixels(results, browser):
+    with viewer(results, browser) as page:
+        go_to(page, "slide1_A1", "PanCK")
+        page.evaluate(_TUNNEL)
+        page.evaluate("window.slow = 'values'")
+        page.select_option("#marker", label="aSMA")
+        page.locator("[aria-label=White]").first.fill("0.5")
+        page.wait_for_timeout(100)
+        assert page.is_hidden("#light") and page.is_hidden("#overlay")
+        page.evaluate("window.slow = null")
+        settle(page)
+        assert page.is_visible("#light")
+
+
+def test_late_pictures_of_the_last_marker_are_dropped(results, browser):
+    with viewer(results, browser) as page:
+        page.evaluate(_TUNNEL)
+        page.evaluate("window.slow = 'near'")
+        page.keyboard.press("m")
+        page.wait_for_selector("#near[aria-busy=true]", state="attached")
+        page.wait_for_timeout(250)  # until they are asked for
+        page.evaluate("window.slow = 'across'")
+        page.locator("#queue button").last.click()
+        page.wait_for_timeout(500)
+        assert page.locator("#near img").count() == 0
+        page.evaluate("window.slow = null")
+        page.wait_for_selector("#near[aria-busy=false] img")
+
+
+def test_undo_keeps_to_its_folder_and_out_of_other_fields(results, array, browser):
+    with browser.new_page() as page:
+        with serving(results) as address:
+            page.goto(address)
+            settle(page)
+            page.fill("#threshold", "900")
+            page.locator("[aria-label='White level']").first.press("Control+z")
+            after_undo = page.input_value("#threshold")
+            page.fill("#threshold", "800")
+            saved(page)
+        with serving(array, urlsplit(address).port) as address:
+            page.goto(address)
+            settle(page)
+            assert (after_undo, page.is_visible("#undo")) == ("900", False)
 
 
 def test_a_page_follows_an_apply_in_another_tab(results, browser):

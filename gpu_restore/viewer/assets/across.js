@@ -54,6 +54,7 @@ class Across {
     byId("queue").replaceChildren(...chips);
     chips[place].scrollIntoView({ block: "nearest" });
     [this.#rows, byId("cohort").ariaBusy] = [[], true];
+    this.#dropPictures();
     await this.#load(column);
     if (this.inspector.chosen.column !== column) return;
     this.#rows = inColumn.filter((square) => square.wide && square.unit);
@@ -118,8 +119,14 @@ class Across {
     const positive = middle(rows.filter((square) => square.level).map(({ wide, level: own }) => wide.shareAbove(own)));
     placeHandle({ axis, level, positive: positive ?? null }, byId("across-handle"), ACROSS_MARGIN);
     byId("near").ariaBusy = true;
-    clearTimeout(this.#timer);
+    this.#dropPictures();
     this.#timer = setTimeout(() => this.#showPictures(), 150);
+  }
+
+  // Those that are still to come are of another marker or gate.
+  #dropPictures() {
+    clearTimeout(this.#timer);
+    this.#pictures.abort();
   }
 
   // One sample carries the gate to the others. It is the one least likely to need its own.
@@ -132,7 +139,6 @@ class Across {
   }
 
   async #showPictures() {
-    this.#pictures.abort();
     const { signal } = (this.#pictures = new AbortController());
     const rows = this.#rows.filter(({ sample, level }) => sample.isImage && level);
     const count = Math.min(PICTURED, rows.length);

@@ -44,9 +44,10 @@ const getArray = (Kind, path) => insist(() => fetchArray(Kind, path));
 const getJson = (path) => insist(async () => (await request(path)).json());
 const post = (path, content) => request(path, { method: "POST", body: JSON.stringify(content) });
 
-// What this tab keeps over a reload, and so over Apply.
-const recall = (name, otherwise) => JSON.parse(sessionStorage.getItem(name)) ?? otherwise;
-const remember = (name, value) => sessionStorage.setItem(name, JSON.stringify(value));
+// What this tab keeps over a reload, and so over Apply. It goes by the address's token, since the
+// same port may later serve another folder.
+const recall = (name, otherwise) => JSON.parse(sessionStorage.getItem(location.pathname + name)) ?? otherwise;
+const remember = (name, value) => sessionStorage.setItem(location.pathname + name, JSON.stringify(value));
 
 // Corrections go one request after another, so the last one made is the last one written.
 function saveCorrections(areas) {

@@ -6,12 +6,16 @@ loadSquares().then(async (squares) => {
   const [typeColours, zoneColours] = [DATA.types, DATA.zones].map((key) => key.map(([, colour]) => packedColour(colour)));
   byId("colouring").querySelector("[value=zones]").hidden = !DATA.zones.length;
   const stage = new Stage(paintCells, rememberPlace, showCell);
-  const channels = new Channels((looks) => stage.show(looks));
+  const channels = new Channels((looks) => stage.show(hasCellsOf(inspector.chosen) ? looks : null));
   const evidences = new Map();
   const inspector = new Inspector(squares, evidenceOf, show);
   const [areas, across] = [new Areas(stage), new Across(squares, inspector)];
   let cells = null; // of the scene that is shown: their samples, types, zones and the chosen marker's values
   let [aloneType, shownSample, pickedCell, placeTimer] = [recall("alone", null), null, null, null];
+
+  function hasCellsOf({ sample, column }) {
+    return stage.scene?.number === sample.scene && cells.column === column;
+  }
 
   function evidenceOf(square) {
     if (!evidences.has(square)) evidences.set(square, fetchEvidence(square));
@@ -37,11 +41,11 @@ loadSquares().then(async (squares) => {
     const { sample, marker, column } = square;
     const number = sample.scene;
     const isOpen = stage.scene?.number === number;
-    if (!isOpen || cells.column !== column) stage.show(null);
+    if (!hasCellsOf(square)) stage.show(null);
     const [scene, codes, values, { partners }] = await Promise.all([
       isOpen ? stage.scene : getJson(`scene/${number}`),
       isOpen ? cells.codes : getArray(Int16Array, `codes/${number}`),
-      isOpen && cells.column === column ? cells.values : getArray(Float32Array, `values/${number}/${column}`),
+      hasCellsOf(square) ? cells.values : getArray(Float32Array, `values/${number}/${column}`),
       evidenceOf(square),
     ]);
     if (inspector.chosen !== square) return;
