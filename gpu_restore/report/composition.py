@@ -88,7 +88,7 @@ def _stacked(counts: pd.DataFrame) -> Html:
 
 def _compared(counts: pd.DataFrame, groups: pd.Series) -> Html:
     traces: list[dict[str, Any]] = []
-    names = [short(name) for name in counts.columns]
+    names = list(counts.columns)
     for i, (group, own) in enumerate(counts[groups != ""].groupby(groups, sort=False)):
         pooled = own.sum() / own.notna().mul(own.sum(axis=1), axis=0).sum()
         both = {"name": short(f"{group} (n = {len(own)})"), "offsetgroup": i, "legendgroup": i}
@@ -102,7 +102,8 @@ def _compared(counts: pd.DataFrame, groups: pd.Series) -> Html:
             both | dots | {"hovertemplate": "%{hovertext}<br>%{x}: %{y:.1%}<extra></extra>"},
         ]
     axis = {"tickformat": ".0%", "rangemode": "tozero"}
-    return figure(traces, 340, barmode="group", scattermode="group", scattergap=0.2, yaxis=axis)
+    layout = {"xaxis": {"tickvals": names, "ticktext": [*map(short, names)]}, "yaxis": axis}
+    return figure(traces, 340, barmode="group", scattermode="group", scattergap=0.2, **layout)
 
 
 def _quality(quality: pd.DataFrame) -> list[Html]:

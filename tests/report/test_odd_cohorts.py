@@ -93,3 +93,16 @@ def test_many_samples_and_a_long_name_keep_every_label(browser, tmp_path):
         labels = chart.locator(".ytick text").all_text_contents()
         assert labels[:-1] == names[:-1] and labels[-1].startswith("long")
         assert chart.locator(".nsewdrag").bounding_box()["width"] > 800
+
+
+def test_long_names_of_types_that_differ_in_the_middle_keep_their_own_bars(browser, tmp_path):
+    rules = {f"Cells that are bright for {m}, in any part": {m: "pos"} for m in ("CD3", "PanCK")}
+    rules = {f"{name} of the tissue": rule for name, rule in rules.items()}
+    metadata = pd.DataFrame({"sample": ["a", "b"], "arm": ["x", "y"]})
+    tables = {"a": table(0), "b": table(1)}
+    results = gpu_restore.normalize(tables, tmp_path, cell_types=rules, metadata=metadata)
+    with report(results, browser) as page:
+        chart = page.locator("h3:has-text('by arm') + .figure")
+        chart.scroll_into_view_if_needed()
+        chart.locator(".xtick").first.wait_for()
+        assert chart.locator(".xtick", has_text="Cells that").count() == 2
