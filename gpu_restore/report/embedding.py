@@ -9,7 +9,6 @@ from gpu_restore.report.tsne import tsne
 
 FEWEST_CELLS = 30
 _CELLS = (750, 1000)  # few, because the time grows with their square
-_MOST_IN_LEGEND = len(COLOURS)
 
 
 def cells_per_sample(samples: int) -> int:
@@ -58,7 +57,7 @@ def embedding_section(
             title={"text": title},
             xaxis={"visible": False},
             yaxis={"visible": False, "scaleanchor": "x"},
-            showlegend=len(samples) <= _MOST_IN_LEGEND,
+            showlegend=len(samples) <= len(COLOURS),
             legend={"orientation": "h", "itemsizing": "constant", "y": 0},
         )
 

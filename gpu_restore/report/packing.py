@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-_FIRST_CODE = ord("0")
-
 
 def pack(content: Any) -> str:
     text = json.dumps(content, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
@@ -18,7 +16,7 @@ def pack(content: Any) -> str:
 
 def raster(codes: np.ndarray) -> dict[str, Any]:
     """A grid of small whole numbers, a character each, which `pack` shrinks as well as PNG."""
-    characters = (codes + _FIRST_CODE).astype("<u2").tobytes().decode("utf-16-le")
+    characters = (codes + ord("0")).astype("<u2").tobytes().decode("utf-16-le")
     return {"width": codes.shape[1], "height": codes.shape[0], "codes": characters}
 
 

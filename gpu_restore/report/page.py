@@ -4,8 +4,6 @@ Plain strings are always shown as text. Only `Html`, which `tag` makes, is taken
 `assets/page.js` escapes every string of a figure except its hover templates.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import html

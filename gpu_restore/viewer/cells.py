@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import shapely
 
 from gpu_restore.io.results.called import Called, cell_diameter, nuclear_channel
 from gpu_restore.io.results.reader import ResultsFolder
@@ -69,8 +70,6 @@ class SceneCells:
 
     def _suspects(self) -> list[dict[str, Any]]:
         """Each piece by itself, the largest first."""
-        import shapely
-
         regions = self.results.regions(self.scene.slide, "suspects")
         parts = shapely.get_parts([r.geometry for r in regions if r.name in self.scene.samples])
         # They were drawn round positions, which count from the middle of the first pixel.
