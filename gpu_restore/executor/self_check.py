@@ -6,11 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpu_restore.backends import Backend, get_backend
+from gpu_restore.backends.protocol.chunks import Encoding
 from gpu_restore.errors import BackendError
 from gpu_restore.window import Window
 
 _TILE = Window(0, 83, 0, 101)  # odd, so that thread blocks hang over its edges
 _DIAMETER = 12
+_PIXEL_TYPES = {"deflate": "u2", "lzw": "u1", "blosc": "u4"}  # each has a kernel that places it
 
 _lock = threading.Lock()
 _faults: dict[str, str | None] = {}  # by device
@@ -41,6 +43,9 @@ def _fault(backend: Backend, reference: Backend) -> str | None:
             ):
                 if ours.shape != expected.shape or not np.allclose(ours, expected, 0, atol=1e-6):
                     return f"its {what} differ from the CPU's"
+            for codec in backend.chunks.CODECS:
+                if not _decodes(backend, codec):
+                    return f"its {codec} decoder does not give back the pixels"
     except BackendError:
         raise
     except RuntimeError as error:  # the base of CUDA's errors
@@ -74,6 +79,27 @@ def _answers(backend: Backend) -> Iterator[tuple[str, np.ndarray]]:
     angles = np.sort(rng.uniform(0, np.pi / 2, (5, LANDMARKS)))
     points = np.stack([np.cos(angles), np.sin(angles)], axis=-1)
     yield "SSC weights", backend.ssc.represent(points, SPARSITY, RIDGE, STEPS)
+
+
+def _decodes(backend: Backend, codec: str) -> bool:
+    """Tissue, long repeats and noise, since each takes another way through a decoder."""
+    import imagecodecs
+
+    rng = np.random.default_rng(0)
+    light, noise = _nuclei(rng), rng.integers(2**32, size=_TILE.shape)
+    pixels = np.stack([light, light >> 10, noise]).astype(_PIXEL_TYPES[codec])
+    stored = imagecodecs.delta_encode(pixels).byteswap()
+    options = {"compressor": "lz4", "typesize": stored.itemsize} if codec == "blosc" else {}
+    chunks = [getattr(imagecodecs, f"{codec}_encode")(plane, **options) for plane in stored]
+    starts = np.cumsum([0, *map(len, chunks)])
+    table = np.array([[starts[c], len(chunks[c]), stored[c].nbytes, c, 0, 0] for c in range(3)])
+
+    def read(buffer: np.ndarray, first: int) -> None:
+        buffer[:] = np.frombuffer(b"".join(chunks) + bytes(len(buffer)), "u1", len(buffer), first)
+
+    out = backend.device.xp.empty(pixels.shape, pixels.dtype)
+    is_sound = backend.chunks.decode(Encoding(codec, *_TILE.shape, True, True), table, read, out)
+    return is_sound and np.array_equal(backend.device.to_host(out), pixels)
 
 
 def _nuclei(rng: np.random.Generator) -> np.ndarray:

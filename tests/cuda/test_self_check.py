@@ -68,6 +68,21 @@ def test_every_stage_is_compared(cuda, monkeypatch, family, function, spoil, wha
         self_check.check_backend(cuda)
 
 
+@pytest.mark.parametrize(
+    ("codec", "right", "wrong"),
+    [
+        ("deflate", "255 + (back +=", "256 + (back +="),  # its own checksum refuses these pixels
+        ("lzw", "out[to] = code;", "out[to] = code ^ 1;"),
+        ("blosc", "i % distance)]", "i % distance)] ^ 1"),
+    ],
+)
+def test_a_wrong_decoder_is_found(cuda, plant, monkeypatch, codec, right, wrong):
+    monkeypatch.setattr(self_check, "_answers", lambda _: [])  # only to save time
+    plant(right, wrong)
+    with pytest.raises(BackendError, match=f"its {codec} decoder"):
+        self_check.check_backend(cuda)
+
+
 def test_a_cuda_error_is_a_refusal(cuda, monkeypatch):
     def crash(*args):
         raise cuda.device.xp.cuda.runtime.CUDARuntimeError(700)

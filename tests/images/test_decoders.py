@@ -9,6 +9,7 @@ import tifffile
 
 import gpu_restore
 from gpu_restore.errors import InputError
+from gpu_restore.executor.self_check import check_backend
 from gpu_restore.io.images.chunked import Chunked
 from gpu_restore.io.images.opening import open_image
 from gpu_restore.io.images.zarr_writer import create_labels
@@ -210,11 +211,12 @@ def test_labels_that_are_compressed_on_the_device_read_back(cuda, grid, tmp_path
     np.testing.assert_array_equal(stored[0], truth)
 
 
-def test_a_run_sends_up_only_compressed_pixels(card, tmp_path):
+def test_a_run_sends_up_only_compressed_pixels(cuda, card, tmp_path):
     slide, path = cohort_slide(1, size=192, channels=4), tmp_path / "a.tif"
     tifffile.imwrite(
         path, slide.render(), photometric="minisblack", tile=(32, 32), compression="lzw"
     )
+    check_backend(cuda)  # or its own decoding would be recorded
     with card.recording() as steps:
         ours = gpu_restore.quantify(path, markers=slide.names, backend="cuda")
     assert {"decode_lzw", "encode_labels"} <= {step.name for step in steps}
