@@ -72,6 +72,7 @@ def test_every_stage_is_compared(cuda, monkeypatch, family, function, spoil, wha
     ("codec", "right", "wrong"),
     [
         ("deflate", "255 + (back +=", "256 + (back +="),  # its own checksum refuses these pixels
+        ("deflate", "value += before;", "value -= before;"),  # the predictor, after the checksum
         ("lzw", "out[to] = code;", "out[to] = code ^ 1;"),
         ("blosc", "i % distance)]", "i % distance)] ^ 1"),
     ],
