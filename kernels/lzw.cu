@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (!chunk.length) return;
     const Byte* in = packed + chunk.start;
     Byte* out = plain + (long long)blockIdx.x * room;
-    const int thread = threadIdx.x, lane = thread % WARP, needed = chunk.needed;
+    const int thread = threadIdx.x, needed = chunk.needed;
     int bit = 9, made = 0;
     for (int last = code_at(in, chunk.length, 0, 0); last == CLEAR && made < needed;) {
         if (chunk.length >= LONGEST_CHUNK) break;
