@@ -75,16 +75,17 @@ class Executor:
                     return
                 try:
                     results[index] = self._task(function, item)
+                    advance(1 / len(results))
                 except BaseException as error:
                     errors.append(error)
-                advance(1 / len(results))
 
         helps = threading.get_ident() != self._owner
         threads = min(len(results), self._threads, at_once or len(results))
-        helpers = [self.offer(work) for _ in range(threads - helps)]
+        helpers: list[Future] = []
         try:
+            helpers.extend(self.offer(work) for _ in range(threads - helps))
             work() if helps else wait(helpers)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemExit):  # a script's handler of SIGTERM raises the latter
             self.stopping.set()
             raise
         finally:
