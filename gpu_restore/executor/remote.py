@@ -39,6 +39,9 @@ class Remote(ABC):
     def result(self, future: Any) -> list:
         return future.result()
 
+    def cancel(self, future: Any) -> None:
+        future.cancel()
+
     def map(
         self,
         function: Callable,
@@ -51,6 +54,7 @@ class Remote(ABC):
         results: list = [None] * len(items)
         finished: SimpleQueue = SimpleQueue()
         running: dict[Any, int] = {}
+        errors: list[Exception] = []
         sent, workers = 0, self.count() if len(items) > 1 else 1
         try:
             while running or sent < len(items):
@@ -69,12 +73,19 @@ class Remote(ABC):
                 except Empty:
                     workers = self.count()  # a cluster may have grown, or died
                     continue
-                for index, value in enumerate(self.result(future), running.pop(future)):
-                    results[index] = value
-                    advance(1 / len(items))
+                first = running.pop(future)
+                try:
+                    for index, value in enumerate(self.result(future), first):
+                        results[index] = value
+                        advance(1 / len(items))
+                except Exception as error:
+                    errors.append(error)
+                    sent = len(items)  # send no more, but wait for those that may be writing
         finally:
             for future in running:
-                future.cancel()
+                self.cancel(future)
+        if errors:
+            raise errors[0]
         return results
 
 
@@ -85,6 +96,7 @@ class Processes(Remote):
         self._workers, (theirs, self._lifeline) = workers, Pipe(duplex=False)
         # Unlike the standard library's own, loky's processes do not run the user's script again.
         self._pool = ProcessPoolExecutor(workers, get_context("loky"), _start_worker, (theirs,))
+        self._results = self._pool._result_queue._writer  # type: ignore[attr-defined]
 
     def count(self) -> int:
         return self._workers
@@ -92,8 +104,13 @@ class Processes(Remote):
     def submit(self, call: Callable[[], list]) -> Any:
         return self._pool.submit(call)
 
+    def cancel(self, future: Any) -> None:
+        """Python 3.11's pool fails on a cancelled future when its processes end."""
+
     def close(self) -> None:
         self._lifeline.close()
+        # Else the pool waits for ever for the rest of a result that a process was sending.
+        self._results.close()
         self._pool.shutdown()
 
 

@@ -5,12 +5,18 @@ import sys
 import threading
 import time
 import weakref
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from gpu_restore.executor.executor import Executor
 from gpu_restore.executor.opening import open_executor
+from gpu_restore.executor.progress import ignore
+from gpu_restore.executor.remote import Processes
 from gpu_restore.io.images.chunked import context
 
 
@@ -31,6 +37,65 @@ def test_no_more_tasks_run_than_asked_and_none_after_a_failure():
         with pytest.raises(ZeroDivisionError):
             executor.map(task, range(1000))
         assert not running and len(counts) < 500
+
+
+def test_a_progress_bar_that_fails_leaves_no_gaps_in_the_results():
+    def advance(_):
+        raise OSError("the log's disk is full")
+
+    with open_executor("numpy", 2) as executor, pytest.raises(OSError, match="is full"):
+        executor.map(abs, range(6), advance)
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, SystemExit])
+def test_a_signal_stops_the_tasks_even_while_they_are_handed_out(stop, monkeypatch):
+    offered, done, offer = [], [], Executor.offer
+
+    def interrupted(executor, call):
+        if offered:
+            raise stop
+        offered.append(offer(executor, call))
+        return offered[0]
+
+    monkeypatch.setattr(Executor, "offer", interrupted)
+    with open_executor("numpy", 2) as executor, pytest.raises(stop):
+        executor.map(lambda _: done.append(executor.stopping.wait(0.1)), range(30))
+    assert len(done) < 30
+
+
+def test_a_remote_failure_waits_for_the_tasks_that_may_still_be_writing():
+    written = []
+
+    def task(number):
+        time.sleep(0.05 / number)
+        written.append(number)
+
+    remote = Processes(2)
+    with ThreadPoolExecutor(4) as threads, closing(remote):
+        remote.submit = threads.submit
+        with pytest.raises(ZeroDivisionError):
+            remote.map(task, [1, 2, 3, 0], ignore, None, threading.Event())
+        assert sorted(written) == [1, 2, 3]
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_processes_end_quietly_though_tasks_wait_and_a_result_is_half_sent(tmp_path):
+    remote, sign = Processes(1), tmp_path / "half sent"
+    stall = (
+        "import os, time, multiprocessing.connection as c\n"
+        "c.Connection._send = lambda self, data: "
+        f"(os.write(self.fileno(), data[:5]), os.mkdir({str(sign)!r}), time.sleep(600))"
+    )
+    for _ in range(4):  # these fill the pool's queue, so later ones can still be cancelled
+        remote.submit(partial(exec, stall, {}))
+    while not sign.exists():
+        time.sleep(0.01)
+    with pytest.raises(CancelledError):
+        remote.map(abs, [1], ignore, None, SimpleNamespace(is_set=iter([False, True]).__next__))
+    closer = threading.Thread(target=remote.close, daemon=True)
+    closer.start()
+    closer.join(30)
+    assert not closer.is_alive()
 
 
 @pytest.mark.parametrize(("workers", "memory", "most"), [(2, 1e9, 1), (2, 1e8, 2), (16, 2e9, 2)])
