@@ -11,12 +11,17 @@ from gpu_restore.backends.protocol import Map
 from gpu_restore.phenotype.evidence import Seen
 from gpu_restore.phenotype.resemblance import most_alike
 from gpu_restore.phenotype.rules import ROOT, UNKNOWN, Line, Rule, deepest
+from gpu_restore.restore import representative
 from gpu_restore.restore.curves import ramp
+from gpu_restore.window import blocks
 
 _NONE = -3.0  # the support of a cell at the background
 _LEEWAY = 1.5  # how far an automatic threshold may be off, besides its doubt; a gate has none
 _FEW = 10  # cells
 _AS_STRENGTH = 0.1  # so that only the brightest support is too strong for a rival to outweigh
+_BLOCK = 1 << 17  # cells; so that a large sample needs little room, and uses every thread
+
+_Agreements = dict[Line, np.ndarray | None]
 
 
 class _Support(NamedTuple):
@@ -28,34 +33,43 @@ class _Support(NamedTuple):
 
 def name_by_lines(lines: list[Line], names: list[str], seen: Seen, each: Map) -> np.ndarray:
     """Each cell's place in `names`."""
-    signals, own, doubts, trusts = seen
-
-    def weigh(column: int) -> np.ndarray:
-        level = np.log2(np.fmax(signals[:, column], 2**_NONE))
-        rows = np.flatnonzero(level > 0)
-        level[rows] = 2 * np.tanh(level[rows] / 2) * own[rows, column] * (trusts[column] / 100)
-        return level
-
-    by_marker, found = list(each(weigh, range(len(doubts)))), dict[Line, _Support]()
     children = {line: [c for c in lines if c[:-1] == line] for line in [(), *lines]}
-    # In a sample of millions of cells these arrays set the peak of memory, so none is held twice.
-    totals = np.empty((len(lines), len(signals)), np.float32)
-    for line, total in zip(lines[::-1], totals[::-1], strict=True):
-        support = _support(line, [found[child] for child in children[line]], by_marker, doubts)
-        total[:] = support.total
-        upward = total if support.upward is support.total else support.upward
-        found[line] = support._replace(total=total, upward=upward)
-    by_marker.clear()
-    may_be = _open_types(lines, children, found, names)
-    for parent, rivals in children.items():
-        if len(parent) > 1 and parent[-1].signs and sum(bool(c[-1].signs) for c in rivals) > 1:
-            for child in rivals:  # a T cell is more likely a dim CD4 or CD8 one than neither
-                totals[lines.index(child)] += found[child].leeway / 2
+    count, agreements = len(seen.own), _Agreements()
+    totals, may_be = np.empty((len(lines), count), np.float32), np.empty((len(names), count), bool)
+
+    def supports(rows: slice | np.ndarray) -> dict[Line, _Support]:
+        by_marker = [_weighed(seen, rows, column) for column in range(len(seen.doubts))]
+        found = dict[Line, _Support]()
+        for line in lines[::-1]:
+            below = [found[child] for child in children[line]]
+            found[line] = _support(line, below, by_marker, seen.doubts, agreements)
+        return found
+
+    def fill(rows: slice) -> None:
+        found = supports(rows)
+        may_be[:, rows] = _open_types(lines, children, found, names)
+        totals[:, rows] = [found[line].total for line in lines]
+        for parent, rivals in children.items():
+            if len(parent) > 1 and parent[-1].signs and sum(bool(c[-1].signs) for c in rivals) > 1:
+                for child in rivals:  # a T cell is more likely a dim CD4 or CD8 one than neither
+                    totals[lines.index(child), rows] += found[child].leeway / 2
+        totals[:, rows] = (totals[:, rows] * _AS_STRENGTH).clip(0)
+
+    if count > _BLOCK:  # all blocks must go by the same agreements, which the first call settles
+        supports(np.sort(representative(seen.signals, _BLOCK)))
+    list(each(fill, blocks(count, _BLOCK)))
     paths = ([ROOT, *(rule.name for rule in line)] for line in lines)
     rules = [Rule(path[-2], path[-1], frozenset([i])) for i, path in enumerate(paths)]
-    totals *= _AS_STRENGTH
-    codes = deepest(rules, names, totals.clip(0, out=totals).T, each)
-    return most_alike(signals, own, codes, may_be, each)
+    return most_alike(seen.signals, seen.own, deepest(rules, names, totals.T, each), may_be, each)
+
+
+def _weighed(seen: Seen, rows: slice | np.ndarray, column: int) -> np.ndarray:
+    """One marker's support in those cells."""
+    level = np.log2(np.fmax(seen.signals[rows, column], 2**_NONE))
+    above = np.flatnonzero(level > 0)
+    own = seen.own[rows, column][above]
+    level[above] = 2 * np.tanh(level[above] / 2) * own * (seen.trusts[column] / 100)
+    return level
 
 
 def _open_types(
@@ -78,7 +92,11 @@ def _open_types(
 
 
 def _support(
-    line: Line, below: list[_Support], by_marker: list[np.ndarray], doubts: np.ndarray
+    line: Line,
+    below: list[_Support],
+    by_marker: list[np.ndarray],
+    doubts: np.ndarray,
+    known: _Agreements,
 ) -> _Support:
     def any_of(columns: frozenset[int]) -> np.ndarray:
         best = second = np.full(len(by_marker[0]), _NONE, np.float32)
@@ -90,10 +108,12 @@ def _support(
     theirs = np.maximum.reduce([any_of(frozenset()), *(child.upward for child in below)])
     doubt = np.nan_to_num(doubts[list(rule.signs)]).min(initial=1)
     leeway = np.nan_to_num(_LEEWAY + doubts[list(rule.signs)]).max(initial=0)
+    if rule.signs and below and line not in known:
+        known[line] = _agreements(total, doubt, below)
     if not rule.signs:
         total, leeway = theirs, max(child.leeway for child in below)
         doubt = min(child.doubt for child in below)
-    elif below and (agreements := _agreements(total, doubt, below)) is not None:
+    elif (agreements := known.get(line)) is not None:
         lift = np.max([c.upward * a for c, a in zip(below, agreements, strict=True)], axis=0)
         is_lifted = (total > -leeway) & (lift > -total / 3)
         if len(line) == 1 and leeway:  # CD45 may be too dim to see on some immune cells

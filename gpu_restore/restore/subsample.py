@@ -17,10 +17,11 @@ def representative(values: np.ndarray, limit: int) -> np.ndarray:
     """
     count = len(values)
     rng = np.random.default_rng(0)
-    columns = [c if np.isfinite(c.sum()) else np.where(np.isfinite(c), c, 0) for c in values.T]
-    mix, weights = np.zeros(count), 0.5 + rng.random(len(columns))
-    for column, weight in zip(columns, weights, strict=True):
-        mix += column * (weight / (float(np.abs(column).max(initial=0)) or np.inf))
+    mix, weights = np.zeros(count), 0.5 + rng.random(values.shape[1])
+    for column, weight in zip(values.T, weights, strict=True):
+        if not np.isfinite(largest := max(column.max(initial=0), -column.min(initial=0))):
+            largest = np.abs(column := np.where(np.isfinite(column), column, 0)).max()
+        mix += column * (weight / (float(largest) or np.inf))
     order = np.argsort(mix)
     if count <= limit:
         return order

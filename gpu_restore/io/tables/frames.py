@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpu_restore.host import on_host, wait_for
 from gpu_restore.io.paths import file_fingerprint
 from gpu_restore.io.sheets.numerals import Notation, is_missing
 from gpu_restore.io.sheets.sheet import as_text, with_index
 from gpu_restore.io.sheets.text_files import unreadable
+from gpu_restore.io.tables.cell_files import open_stored
 from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
 from gpu_restore.markers.channel import Channel
 
@@ -85,7 +85,6 @@ class FrameSource:
             values = Notation.of(texts, ",").numbers(
                 texts, lambda row: f"{self.at(row)}, column {self.names[index]}"
             )
-        pa.default_memory_pool().release_unused()
         return pd.Series(values, copy=False)
 
 
@@ -94,7 +93,7 @@ class ParquetSource(FrameSource):
 
     def __init__(self, path: Path) -> None:
         try:
-            with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+            with open_stored(path, buffer_size=1 << 16) as file:
                 schema, self._index = file.schema_arrow, file.metadata
                 head = next(file.iter_batches(HEAD_ROWS), schema.empty_table())
             ours = (schema.metadata or {}).get(b"gpu_restore")
@@ -107,8 +106,8 @@ class ParquetSource(FrameSource):
     def column(self, index: int) -> pd.Series:
         name = self.stored[index]
         try:
-            with pq.ParquetFile(self.origin, metadata=self._index) as file:
-                table = file.read([name])
+            with open_stored(Path(self.origin), metadata=self._index, buffer_size=1 << 20) as file:
+                table = file.read([name], use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise unreadable(self.origin, error) from None
         return table.column(self.stored[:index].count(name)).to_pandas()
