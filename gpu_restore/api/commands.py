@@ -6,7 +6,6 @@ The later stages are imported where they are used: `quantify` starts sooner with
 from __future__ import annotations
 
 import time
-from concurrent.futures import wait
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack, overload
@@ -169,7 +168,6 @@ def _normalize(
     in_force = store.normalization.gates if store.normalization else ()
     gates = current.corrections.with_gates(given, panels_of(outcomes), in_force)
     choices = replace(choices, gating=replace(choices.gating, gates=gates))
-    wait(current.importing)  # k-means lists the loaded libraries, which is unsafe while one loads
     if finished(outcomes):
         with timed(current.timings, "normalize"):
             progress = current.options.progress

@@ -62,7 +62,7 @@ class Run:
     temporary: TemporaryFolder | None
     started: float  # before the inputs were opened
     timings: dict[str, float] = field(default_factory=dict)
-    importing: list[Future] = field(default_factory=list)
+    importing: Future | None = None
 
     def import_ahead(self) -> None:
         """The last steps' libraries are slow to load, which would leave other threads idle.
@@ -71,7 +71,7 @@ class Run:
         """
         is_needless = self.importing or self.store.normalization or self.executor.is_cluster
         if isinstance(self.options, Normalizing) and not is_needless:
-            self.importing.append(self.executor.offer(partial(_import_libraries, self.options)))
+            self.importing = self.executor.offer(partial(_import_libraries, self.options))
 
     def finish(
         self, outcomes: Outcomes, normalization: Normalization | None = None, report: bool = False
