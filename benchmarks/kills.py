@@ -18,9 +18,7 @@ from gpu_restore.viewer.study import Study
 
 MOMENTS = 50
 # Each says when it has loaded its libraries, so that no kill is spent on that.
-_START = (
-    "import sys, gpu_restore as g; g.run; print(flush=True)\n"
-)
+_START = "import sys, gpu_restore as g; g.run; print(flush=True)\n"
 _WORK = {
     "second_run": "g.run(sys.argv[2:], sys.argv[1], expand=3)",
     "apply": "from gpu_restore.pipeline.normalize.again import apply_gates\n"

@@ -1,6 +1,7 @@
 """Segmentation with no options, against drawn masks and beside other tools; also its overlays."""
 
 import time
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,7 @@ def measure(data: Path | None) -> dict:
     if data:
         figures["unseen"] = {name: _pooled(data, name) for name in UNSEEN}
         figures["mixed sizes"] = {name: _mixed(data, name) for name in UNSEEN}
+        figures["one survey for a set"] = {name: _one_survey(data, name) for name in UNSEEN}
         figures["trained on"] = {name: _pooled(data, name) for name in TRAINED_ON}
         for name in UNSEEN:
             _overlay(name, drawn_set(data, name)[2][0])
@@ -120,6 +122,21 @@ def beside_larger(image: np.ndarray, truth: np.ndarray) -> dict[str, tuple[np.nd
 def _mixed(data: Path, name: str) -> dict[str, float]:
     found = [beside_larger(*pair) for pair in drawn_set(data, name)]
     return {how: round(pooled_f1(each[how] for each in found), 3) for how in found[0]}
+
+
+def _one_survey(data: Path, name: str) -> dict[str, float]:
+    """F1 if each image's survey in turn served for all: the lowest and the mean."""
+    images, figures = drawn_set(data, name), {}
+    for how, gains in {"as they are": [1], "gains of 0.25 to 4": [0.25, 4, 0.5, 2, 1]}.items():
+        lit = [
+            (image * np.float32(gain), truth) for (image, truth), gain in zip(images, cycle(gains))
+        ]
+        recipes = [_recipe(image) for image, _ in lit]
+        scores = [pooled_f1((_nuclei(image, r), truth) for image, truth in lit) for r in recipes]
+        own = pooled_f1((_nuclei(i, r), truth) for (i, truth), r in zip(lit, recipes, strict=True))
+        found = {"own": own, "lowest": min(scores), "mean": np.mean(scores)}
+        figures |= {f"{how}, {name}": round(score, 3) for name, score in found.items()}
+    return figures
 
 
 def _pooled(data: Path, name: str) -> dict:

@@ -17,11 +17,12 @@ def representative(values: np.ndarray, limit: int) -> np.ndarray:
     """
     count = len(values)
     rng = np.random.default_rng(0)
-    mix, weights = np.zeros(count), 0.5 + rng.random(values.shape[1])
-    for column, weight in zip(values.T, weights, strict=True):
+    mix = np.zeros(count)
+    for column in values.T:
         if not np.isfinite(largest := max(column.max(initial=0), -column.min(initial=0))):
-            largest = np.abs(column := np.where(np.isfinite(column), column, 0)).max()
-        mix += column * (weight / (float(largest) or np.inf))
+            column = np.where(np.isfinite(column), column, 0)
+            largest = np.abs(column).max()
+        mix += column * ((0.5 + rng.random()) / (float(largest) or np.inf))
     order = np.argsort(mix)
     if count <= limit:
         return order

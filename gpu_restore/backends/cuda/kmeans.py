@@ -32,8 +32,9 @@ def fit(
     cupy.get_default_memory_pool().free_all_blocks()  # cuML allocates outside the pool
     # With next to no tolerance it stops when the centres do, and not by a sum of floats.
     options = {"n_clusters": k, "n_init": 1, "tol": 1e-12, "output_type": "numpy"}
+    seeds = range(seed * starts, (seed + 1) * starts)
     fits = [
         KMeans(init=first, random_state=seed, **options).fit(whole).cluster_centers_
-        for first in each(lambda n: on_host.first_centres(whole, k, seed * starts + n), range(starts))
+        for first in each(lambda own: on_host.first_centres(whole, k, own), seeds)
     ]
     return on_host.closest_fit(whole, fits) * step + middle, "cuml"
