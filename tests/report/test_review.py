@@ -133,6 +133,27 @@ def test_a_saved_correction_does_not_come_back_over_a_later_gate(browser, tmp_pa
         assert pd.read_csv(save(page, tmp_path))["threshold"].tolist() == [700, 600]
 
 
+@pytest.mark.filterwarnings("ignore::gpu_restore.InputWarning")
+def test_a_gate_that_is_set_again_counts_again_and_one_that_is_saved_again_does_not(
+    browser, tmp_path
+):
+    def run(gates, report=False):
+        return gpu_restore.normalize({"a": table(0)}, out, gates=gates, clusters=0, report=report)
+
+    out, gates = tmp_path / "out", tmp_path / "gates.csv"
+    gates.write_text("sample,marker,threshold\na,CD3,500\n")
+    run(gates)
+    results = run({"a": {"CD3": 700}}, report=True)
+    with report(results, browser) as page:
+        for later in (800, 900):
+            choose(page, results, "a", "CD3")
+            page.fill("#threshold", "")
+            page.fill("#threshold", "500")
+            assert run(save(page, tmp_path)).gates == [["a", "CD3", 500, False]]
+            run({"a": {"CD3": later}})
+            assert run(save(page, tmp_path)).gates == [["a", "CD3", later, False]]
+
+
 @pytest.mark.filterwarnings("ignore:This run")
 def test_newer_corrections_outlast_a_run_with_an_older_file_and_an_older_tab(browser, tmp_path):
     tables, out = {name: table(i) for i, name in enumerate("abc")}, tmp_path / "out"

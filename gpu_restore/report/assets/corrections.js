@@ -1,6 +1,9 @@
 // Corrections wait in the browser's storage, and leave the page as a file for --gates.
 "use strict";
 
+// Each correction has an id, by which a folder tells a gate that was set again from an old file.
+const EDITS = new Map();
+
 function gatesFile() {
   const spelt = new Map(DATA.sheetNames);
   const quoted = (text) => (/[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
@@ -12,11 +15,10 @@ function gatesFile() {
   const corrected = byGate(GATES.corrections);
   const rows = [...byGate([...DATA.gates, ...GATES.corrections]).values()].map((row) => {
     const [sample, marker, level, carry] = row;
-    const inForce = DATA.gates.length ? [corrected.has(gateKey(row)) ? "" : clear(level)] : [];
-    return [name(sample), name(marker), clear(level), carry ? "yes" : "", ...inForce].join();
+    const [inForce, edit] = corrected.has(gateKey(row)) ? ["", EDITS.get(gateKey(row))] : [clear(level), ""];
+    return [name(sample), name(marker), clear(level), carry ? "yes" : "", inForce, edit].join();
   });
-  const header = `sample,marker,threshold,carry${DATA.gates.length ? ",in_force" : ""}`;
-  return [header, ...rows, ""].join("\r\n");
+  return ["sample,marker,threshold,carry,in_force,edit", ...rows, ""].join("\r\n");
 }
 
 function keepCorrections() {
@@ -41,13 +43,14 @@ function keepCorrections() {
       const saved = stored(storage, `${key} saved`);
       const waits = ([row, then]) => then === about(row) || saved.includes(about(row, GATES.asUsed(row)));
       const here = stored(storage).filter(([row]) => isHere(row));
+      for (const [row, , edit] of here) EDITS.set(gateKey(row), edit);
       GATES.restore(here.filter(waits).map(([row]) => row));
     });
   // The others are left alone: they may be from a tab that has a newer report at this address.
   const store = (isChanged) =>
     withStorage((storage) => {
       const others = stored(storage).filter(([row]) => !isChanged(row));
-      const own = GATES.corrections.filter(isChanged).map((row) => [row, about(row)]);
+      const own = GATES.corrections.filter(isChanged).map((row) => [row, about(row), EDITS.get(gateKey(row))]);
       storage.setItem(key, JSON.stringify([...others, ...own]));
     });
 
@@ -61,6 +64,7 @@ function keepCorrections() {
   GATES.addEventListener("change", show);
   GATES.addEventListener("correct", ({ detail }) => {
     const changed = byGate(detail);
+    for (const place of changed.keys()) EDITS.set(place, `id${Date.now().toString(36)}`);
     store((row) => changed.has(gateKey(row)));
     show();
   });
