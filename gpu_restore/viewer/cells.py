@@ -83,7 +83,8 @@ class SceneCells:
         return np.where(self.is_usable, codes, -1).astype("<i2")
 
     def _values(self, marker: str) -> np.ndarray:
-        return self.results.judged(self.scene.slide, self.rows, [marker])[:, 0].astype("<f4")
+        """In 64 bits, since fewer would put some cells on the other side of their gate."""
+        return self.results.judged(self.scene.slide, self.rows, [marker])[:, 0].astype("<f8")
 
     def contrast(self, channel: int) -> list[float]:
         """Black and white to start with, from the usable cells' means."""

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import gpu_restore
+from tests.pipeline.helpers import small_table
 from tests.report.helpers import table
 from tests.report.test_review import MARKERS, SAMPLES, normalize
 from tests.viewer.helpers import go_to, on_screen, saved, settle, view_of, viewer
@@ -144,3 +145,13 @@ def test_without_positions_or_pixels_the_rest_still_works(results, browser, tmp_
         assert "does not exist" in page.text_content("#stage-note")
         cells = results.cells("slide1").query("Sample == 'slide1_A1'")
         assert colours(page, "light", on_screen(page, cells))[:, 2].mean() > 40
+
+
+def test_cells_at_their_gate_are_shown_as_they_are_called(browser):
+    values = np.tile([0.1, np.float32(0.1), 0.1 + 1e-12, 0.05, np.inf, 9], 20)
+    y, x = 20.0 * np.mgrid[:10, :12].reshape(2, -1)
+    cells = small_table(0, 120).assign(CD3=values, X_centroid=x, Y_centroid=y)
+    results = gpu_restore.normalize({"a": cells}, gates={"CD3": 0.1}, report=False, clusters=0)
+    with viewer(results, browser) as page:
+        go_to(page, "a", "CD3")
+        assert list(is_yellow(page, on_screen(page, cells))) == [0, 1, 1, 0, 0, 1] * 20

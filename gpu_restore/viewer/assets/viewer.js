@@ -45,7 +45,7 @@ loadSquares().then(async (squares) => {
     const [scene, codes, values, { partners }] = await Promise.all([
       isOpen ? stage.scene : getJson(`scene/${number}`),
       isOpen ? cells.codes : getArray(Int16Array, `codes/${number}`),
-      hasCellsOf(square) ? cells.values : getArray(Float32Array, `values/${number}/${column}`),
+      hasCellsOf(square) ? cells.values : getArray(Float64Array, `values/${number}/${column}`),
       evidenceOf(square),
     ]);
     if (inspector.chosen !== square) return;
@@ -67,11 +67,10 @@ loadSquares().then(async (squares) => {
 
   function paintCells(overlay, width) {
     const { codes, values, column } = cells;
-    // The values came as 32-bit numbers. Rounded alike, one that equals its threshold is negative.
-    const levels = stage.scene.samples.map((name) => Math.fround(squares[rowOf.get(name)][column].level ?? NaN));
+    const levels = stage.scene.samples.map((name) => squares[rowOf.get(name)][column].level ?? NaN);
     const [positive, leftOut] = [CELL_COLOURS.positive, CELL_COLOURS["left out"]].map(packedColour);
     const colourings = {
-      positive: (cell) => (values[cell] > levels[codes[cell]] ? positive : -1),
+      positive: (cell) => (values[cell] > levels[codes[cell]] && values[cell] < Infinity ? positive : -1),
       zones: (cell) => zoneColours[codes[2 * values.length + cell]] ?? -1,
       types: (cell) => {
         const type = codes[values.length + cell];
