@@ -7,6 +7,7 @@ import pytest
 
 import gpu_restore
 from gpu_restore.viewer.server import serving
+from tests.pipeline.helpers import small_table
 from tests.viewer.helpers import go_to, on_screen, saved, settle, view_of, viewer
 
 # Requests whose address holds `window.lost` fail, and those that hold `window.slow` wait.
@@ -247,3 +248,16 @@ def test_a_search_that_fits_several_samples_says_so(results, browser):
         assert page.text_content("#square-name") == before
         go_to(page, "slide2_A1", "CD3")
         assert page.evaluate("byId('find').validationMessage") == ""
+
+
+def test_one_drag_replaces_no_samples_own_gate(browser):
+    gates = {"a": {"CD3": 400}, "b": {"CD3": 500}}
+    tables = {name: small_table(ord(name), 300) for name in gates}
+    results = gpu_restore.normalize(tables, gates=gates, report=False, clusters=0)
+    with viewer(results, browser) as page:
+        page.keyboard.press("m")
+        page.click("#queue >> text=CD3")
+        page.wait_for_selector("#near[aria-busy=false]", state="attached")
+        page.press("#across-handle", "ArrowRight")
+        assert page.is_disabled("#apply")
+        assert "Every sample has its own gate" in page.text_content("#told")

@@ -133,7 +133,8 @@ class Across {
   #setAll(multiple) {
     const carriers = this.#rows.filter((square) => GATES.own(square)?.[3]);
     const free = this.#rows.filter((square) => !GATES.own(square));
-    const source = carriers[0] ?? free.findLast((square) => !square.kind) ?? free.at(-1) ?? this.#rows[0];
+    const source = carriers[0] ?? free.findLast((square) => !square.kind) ?? free.at(-1);
+    if (!source) return tell("Every sample has its own gate. Click a row to change that one, or tick Carry there.");
     const others = carriers.slice(1).map(({ sample, marker }) => [sample.name, marker, REMOVED, false]);
     GATES.correct([...others, [source.sample.name, source.marker, Number((multiple * source.unit).toPrecision(6)), true]]);
   }
