@@ -1,5 +1,6 @@
 """`export`: hand a results folder to other tools."""
 
+import re
 import warnings
 from os import PathLike
 from pathlib import Path
@@ -26,6 +27,9 @@ from gpu_restore.steps.gates import named
 FORMATS = ("h5ad", "csv", "scimap-gates", "geojson", "ome-zarr")
 # Formats with a file for each slide: its suffix, then others that mean one file and no folder.
 _SUFFIXES = {"csv": (".csv",), "geojson": (".geojson", ".json"), "ome-zarr": (".ome.zarr", ".zarr")}
+# Endings that promise a kind of file. Any other may be part of a folder's name, as in `run.v2`.
+_NEVER_WRITTEN = "gz|bz2|xz|zst|zip|tsv|txt|xlsx?|parquet|tiff?"
+_WRITTEN = "csv|h5ad|json|geojson|zarr"
 
 
 def export_results(
@@ -42,6 +46,9 @@ def export_results(
     per_image = to in ("geojson", "ome-zarr")
     slides = _with_pixels(results, to) if per_image else results.slides
     single = Path(out).name.lower().endswith(_SUFFIXES.get(to, ""))
+    wrong = _NEVER_WRITTEN if single else f"{_NEVER_WRITTEN}|{_WRITTEN}"
+    if ending := re.search(rf"\.({wrong})$", Path(out).name, re.IGNORECASE):
+        raise InputError(f"The {to} export cannot write a {ending[0]} file; name another path.")
     single &= not per_image or len(slides) == 1
     with (
         destination(results, target, to, is_folder=to == "ome-zarr" or not single) as path,

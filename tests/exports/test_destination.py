@@ -104,3 +104,14 @@ def test_a_sample_named_as_scimaps_first_column_is_refused(tmp_path):
     results = normalize({"markers": small_table(0)}, backend="numpy")
     with pytest.raises(InputError, match="called 'markers'"):
         export(results, "scimap-gates", tmp_path / "gates.csv")
+
+
+@pytest.mark.parametrize(
+    ("to", "name"),
+    [("csv", "x.csv.gz"), ("csv", "y.TSV"), ("geojson", "z.csv"), ("h5ad", "x.h5ad.gz")],
+)
+def test_a_name_that_promises_another_format_is_refused(cohort, tmp_path, to, name):
+    with pytest.raises(InputError, match="cannot write"):
+        export(cohort, to, tmp_path / name)
+    assert not contents(tmp_path)
+    assert export(cohort, "csv", tmp_path / "run.v2").is_dir()
