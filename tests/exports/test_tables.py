@@ -6,6 +6,8 @@ import pytest
 import gpu_restore
 from gpu_restore import export
 from gpu_restore.io.exports import cohort as cohort_module
+from gpu_restore.io.results.records import SlideRecord
+from tests.pipeline.helpers import small_table
 
 MARKERS = ["CD4", "CD8 (a/b)"]
 
@@ -118,3 +120,22 @@ def test_a_column_of_periods_is_carried_as_text(tmp_path, kind):
     results = gpu_restore.normalize(table, backend="numpy", clusters=0, report=False)
     written = pd.read_csv(export(results, "csv", tmp_path / "a.csv"))
     assert written["visit"].tolist() == [str(month) for month in table["visit"]]
+
+
+@pytest.mark.filterwarnings("ignore:.*the sample is blank")
+def test_h5ad_keeps_ties_ids_and_samples_apart():
+    quick = {"gates": {"CD3": 0.1}, "report": False, "clusters": 0}
+    rows = np.arange(300)
+    a = small_table(0, 300).assign(CellID=rows - 5, Sample=["a_outside", None] * 150)
+    b = small_table(1, 300).assign(CellID=rows.astype(np.uint64) + 2**63, CD3=np.float32(0.1))
+    adata = gpu_restore.normalize({"a": a, "b": b}, **quick).to_anndata()
+    assert ((adata.X > 1) == (adata.layers["positive"] == 1)).all()
+    assert list(map(int, adata.obs["CellID"])) == [*a["CellID"], *b["CellID"]]
+    assert list(adata.obs["imageid"][:2]) == ["a_outside", "a_outside_"]
+
+
+def test_pixel_sizes_go_with_the_slides_in_obs(uneven, monkeypatch):
+    sizes = {"blank": 1.0, "full": 2.0, "short": 3.0}
+    monkeypatch.setattr(SlideRecord, "pixel_size", property(lambda record: sizes[record.name]))
+    adata = uneven.to_anndata()
+    assert list(adata.uns["pixel_size"]) == [sizes[s] for s in adata.obs["Slide"].cat.categories]

@@ -38,7 +38,7 @@ class Note(NamedTuple):
 class Cohort:
     def __init__(self, results: ResultsFolder) -> None:
         self.results = results
-        self.markers = results.markers
+        self.markers, self._samples = results.markers, set(results.samples)
         self.channels = list(
             dict.fromkeys(c.name for slide in results.slides for c in results.channels(slide))
         )
@@ -92,7 +92,10 @@ class Cohort:
         if note.origin == "slide":
             return text([slide], np.zeros(len(values), np.int8))
         if note.origin == "imageid":  # scimap stops at a cell without one
-            return values.cast(pa.string()).fill_null(f"{slide}_outside")
+            outside = f"{slide}_outside"
+            while outside in self._samples:  # as a region that is called "outside" is
+                outside += "_"
+            return values.cast(pa.string()).fill_null(outside)
         if note.origin == "metadata":
             known, samples = self.results.info["metadata"], self.results.record(slide).samples
             given = pa.array([known.get(s, {}).get(note.name) for s in samples], pa.string())

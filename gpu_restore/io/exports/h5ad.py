@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from anndata.io import write_elem
 
 from gpu_restore.backends.protocol import Map
-from gpu_restore.calls import calls
+from gpu_restore.calls import calls, in_float32
 from gpu_restore.io.exports.cohort import Cohort, Note, SameRows, safe_key
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.tables.cell_files import CENTROID
@@ -85,7 +85,8 @@ def _fill(cohort: Cohort, index: Any, matrices: dict[str, Any], ahead: Map = map
         values = np.column_stack([batch["normalized"][m].to_numpy() for m in cohort.markers])
         raw = np.column_stack(cohort.intensities(batch, slide, cohort.markers))
         scaled = values * results.to_scaled(batch["cells"]["Sample"].to_numpy())
-        return batch, [each.astype(np.float32) for each in (values, raw, scaled, calls(values))]
+        parts = in_float32(values), raw, scaled, calls(values)
+        return batch, [part.astype(np.float32, order="C") for part in parts]
 
     for slide in results.slides:
         start, cells = first, results.record(slide).cells
@@ -124,9 +125,11 @@ def _column(arrays: Sequence[pa.Array]) -> np.ndarray | pd.Categorical:
     if all(part.dtype.kind in "biuf" for part in parts):
         plain = [part.to_numpy() for part in parts]
         whole = all(array.dtype.kind in "iu" for array in plain)
-        if whole and np.result_type(*plain).kind == "f":  # ids beyond int64 must not be rounded
+        if not whole or np.result_type(*plain).kind != "f":
+            return np.concatenate(plain)
+        # Ids beyond int64 must not be rounded. Beside negative ones, only text holds them all.
+        if not any((array < 0).any() for array in plain):
             return np.concatenate(plain, dtype=np.uint64, casting="unsafe")
-        return np.concatenate(plain)
     numbers: dict[str, int] = {}
     codes = []
     for part in parts:
@@ -149,9 +152,11 @@ def _uns(cohort: Cohort) -> dict[str, Any]:
     # Text as objects and a plain index: older anndata, as scimap has, reads nothing else.
     results, thresholds = cohort.results, cohort.results.thresholds
     text = [name for name in thresholds if thresholds[name].dtype.kind not in "biuf"]
-    sizes = np.array([results.record(slide).pixel_size or np.nan for slide in results.slides])
-    # One number if the slides agree, as squidpy's radii then do; else one for each slide.
-    size = sizes[0] if (sizes == sizes[0]).all() else sizes
+    sizes = np.array(
+        [r.pixel_size or np.nan for r in map(results.record, results.slides) if r.cells]
+    )
+    # One number if the slides agree, as squidpy's radii then do; else one for each slide in `obs`.
+    size = sizes[0] if len(set(sizes)) == 1 else sizes
     return {
         **({} if np.isnan(sizes).all() else {"pixel_size": size}),
         "all_markers": np.array(cohort.channels, object),
