@@ -49,4 +49,6 @@ def _read_gates(source: Any, markers: list[str]) -> Gates:
     table = read_gates(source, markers)
     rows = [Gate(*row[:4]) for row in table.itertuples(index=False)]
     repeated = (gate.place for gate in compress(rows, table.get("is_repeated", ())))
-    return Gates(rows, source, str(source) if is_path(source) else "gates", frozenset(repeated))
+    edits = {g.place: edit for g, edit in zip(rows, table.get("edit", ()), strict=False) if edit}
+    where = str(source) if is_path(source) else "gates"
+    return Gates(rows, source, where, frozenset(repeated), edits)

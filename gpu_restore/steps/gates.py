@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -100,6 +100,7 @@ class Gates:
     source: Any = None  # as the user gave it
     where: str = "gates"  # for messages
     repeated: frozenset[Place] = frozenset()  # in a report's file: those that it did not correct
+    edits: Mapping[Place, str] = field(default_factory=dict)  # and the id of each of the others
     new: Sequence[Gate] = ()  # those that the command itself gave, and not its folder
 
     def for_cohort(self, outcomes: Outcomes) -> Gates:

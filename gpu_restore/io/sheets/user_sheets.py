@@ -71,9 +71,10 @@ def read_gates(source: Any, markers: Sequence[str] | None) -> pd.DataFrame:
     """Thresholds in the input's units, from `marker,threshold` rows or scimap's layout.
 
     The result has `sample`, which is "" for every sample, `marker`, `threshold` and `carry`. A
-    report's file adds `is_repeated`, for the gates that it had in force and did not correct.
+    report's file adds `is_repeated`, for the gates that it had in force and did not correct, and
+    `edit`, the id of each correction.
     """
-    required, optional = ["marker", "threshold"], ["sample", "carry", "in_force"]
+    required, optional = ["marker", "threshold"], ["sample", "carry", "in_force", "edit"]
     source, aliases = as_sheet(source, "gates"), _SAMPLE | _MARKER
     sheet = read_sheet(source, required, optional, aliases=aliases, headed_by=["markers"])
     found = _listed_gates(sheet) if set(required) <= set(sheet.columns) else _scimap_gates(sheet)
@@ -98,6 +99,8 @@ def read_gates(source: Any, markers: Sequence[str] | None) -> pd.DataFrame:
     if "in_force" in sheet.columns:
         same = {place for line, place, _ in rows if line.text("in_force") == line.text("threshold")}
         frame["is_repeated"] = [place in same for place in gates]
+        edits = {place: line.text("edit") for line, place, _ in rows}
+        frame["edit"] = [edits[place] for place in gates]
     return frame
 
 

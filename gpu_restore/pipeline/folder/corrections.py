@@ -10,7 +10,6 @@ import copy
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,7 +25,7 @@ from gpu_restore.io.results.layout import CORRECTIONS, GATES
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.results.upgrade import earlier_corrections, read_run
 from gpu_restore.markers.names import channel_matches, some
-from gpu_restore.steps.gates import Gate, GateBook, Gates, Panels, Place, in_spelling_of, named
+from gpu_restore.steps.gates import Gate, GateBook, Gates, Panels, in_spelling_of, named
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,10 +70,9 @@ class Corrections:
         files, rows = self._kept["gate_files"], [list(gate) for gate in given.rows]
         before = set(in_spelling_of(panels, _last_given(files, source, rows) or ()))
         # A gate that was set again in the report is new, though its row may be as it was.
-        edits = _edits_in(source)
-        unseen = {place for place, edit in edits.items() if edit not in self._kept["edits"]}
+        unseen = {at for at, edit in given.edits.items() if edit not in self._kept["edits"]}
         before = {gate for gate in before if gate.place not in unseen}
-        self._kept["edits"] = sorted({*self._kept["edits"], *edits.values()})
+        self._kept["edits"] = sorted({*self._kept["edits"], *given.edits.values()})
         # The report's file repeats the gates of its day, which may have been corrected since.
         gated = {*self.gates, *map(tuple, self._kept["gated"])}
         stale = given.repeated & gated
@@ -246,17 +244,6 @@ def _read(out: Path, notes: list[str]) -> tuple[Json, GateBook]:
 
     saved = read_gates(out / GATES, None).itertuples(index=False)
     return _nothing() | kept, GateBook.of([*saved, *newer])
-
-
-def _edits_in(source: str) -> dict[Place, str]:
-    """The id that the report gave to each correction in its file."""
-    from gpu_restore.io.sheets.sheet import read_sheet
-
-    rows = []
-    if Path(source).is_file():
-        with suppress(InputError):  # it is not the report's
-            rows = read_sheet(source, ["sample", "marker", "edit"]).lines
-    return {(r.text("sample"), r.text("marker")): r.note("edit") for r in rows if r.note("edit")}
 
 
 def _last_given(files: Mapping[str, Any], source: str, content: Any) -> Any:
