@@ -66,7 +66,7 @@ def _show(command: str, result: Any, as_json: bool) -> int:
     elif command == "evaluate":
         from gpu_restore.tma.replicates import disagreeing
 
-        print(result["summary"].to_string(index=False))
+        print(result["summary"].to_string(index=False, float_format="{:.6g}".format))
         if len(pairs := disagreeing(result["core_correlation"])):
             print(f"\nThese disagree:\n{pairs.round(2).to_string(index=False, max_rows=20)}")
     elif command == "compare":

@@ -164,7 +164,8 @@ def test_a_core_that_turned_to_tumour_is_named(tmp_path, capsys):
     assert (
         main(["evaluate", str(tmp_path / "out"), "--replicates", str(tmp_path / "listed.csv")]) == 0
     )
-    printed = capsys.readouterr().out.partition("These disagree")[2]
+    measures, _, printed = capsys.readouterr().out.partition("These disagree")
+    assert ["groups", "4", "4"] in [line.split() for line in measures.splitlines()]
     assert printed.count("s1-d") == 2 and "s1-NA" not in printed
     summary = pd.read_csv(tmp_path / "out/evaluation/summary.csv", index_col="measure")
     assert summary.loc["groups that agree", "with"] == 3
