@@ -37,7 +37,8 @@ def find_cores(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> list[Reg
     if not cores:
         return []
     top, left, _ = np.min(list(cores), axis=0)
-    outlines = _outlines(list(cores.values()), points, diameter, shape)
+    corner = np.minimum(xy.min(axis=0), 0) - 0.5  # a table's positions can be negative
+    outlines = _outlines(list(cores.values()), points, diameter, (*corner, *shape[::-1]))
     return [
         Region(core_name(row - top, column - left) + (f"_{n + 1}" if n else ""), outline)
         for (row, column, n), outline in zip(cores, outlines, strict=True)
@@ -158,9 +159,7 @@ def _place(
     return dict(sorted(cores.items()))
 
 
-def _outlines(
-    cores: list[Fragment], points: Points, diameter: float, shape: tuple[int, int]
-) -> list:
+def _outlines(cores: list[Fragment], points: Points, diameter: float, slide_box: tuple) -> list:
     """Convex hulls, which also take in loose cells within a core's disc or just beyond its rim."""
     import shapely
     from scipy.spatial import KDTree
@@ -180,4 +179,4 @@ def _outlines(
     order = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
     hulls = shapely.convex_hull(shapely.linestrings(points.xy[order], indices=owner[order]))
     outlines = shapely.buffer(hulls, np.maximum(spacings / 4, points.side), quad_segs=2)
-    return list(shapely.intersection(outlines, shapely.box(-0.5, -0.5, shape[1], shape[0])))
+    return list(shapely.intersection(outlines, shapely.box(*slide_box)))

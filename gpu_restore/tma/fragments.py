@@ -52,7 +52,8 @@ class Fragment:
 def thin(xy: np.ndarray) -> Points:
     """Bounds the work, and makes the order of the cells irrelevant."""
     corner = xy.min(axis=0)
-    side = 1.0
+    # Far under a cell's width in any unit. The quartiles are not moved by a stray position.
+    side = np.ptp(np.quantile(xy, [0.25, 0.75], axis=0), axis=0).max() / 2**14 or 1.0
     while True:
         column, row = ((xy - corner) / side).astype(np.int64).T
         squares, cells = np.unique(row << 32 | column, return_counts=True)

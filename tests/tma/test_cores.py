@@ -77,6 +77,12 @@ def test_the_order_of_the_cells_changes_nothing():
     assert find_cores(*rng.permutation(xy).T, shape) == find_cores(*xy.T, shape)
 
 
+@pytest.mark.parametrize(("unit", "origin"), [(1 / 2000, 0), (650, 0), (1, -3000), (1, -90_000)])
+def test_the_unit_and_origin_of_positions_change_no_name(unit, origin):
+    xy, truth, shape = plant(np.random.default_rng(0), 3, 4)
+    check(xy * unit + origin, truth, np.multiply(shape, unit), kept=0.999)
+
+
 def test_many_cells_are_thinned_and_still_all_found(monkeypatch):
     monkeypatch.setattr("gpu_restore.tma.fragments._MOST_POINTS", 2000)
     check(*plant(np.random.default_rng(0), 3, 3, cells=(4000, 5000)), kept=0.999)
