@@ -42,10 +42,16 @@ def squares_of(xy: np.ndarray, cells: float) -> tuple[np.ndarray, np.ndarray, fl
     """
     corner, extent = bounds(xy)
     # Glass must not count as room for cells, so the tissue's area comes from coarse squares.
-    coarse = max(np.sqrt(extent.prod() * 30 / len(xy)), extent.max() / _LARGEST_MAP) or 1.0
-    column, row = ((xy - corner) / coarse).astype(np.intp).T
-    filled = np.count_nonzero(np.bincount(row * (column.max() + 1) + column))
-    side = max(coarse * np.sqrt(filled * cells / len(xy)), extent.max() / _LARGEST_MAP)
+    # Where the box is mostly glass, as with a stray position, they are too coarse: look again.
+    area, least = extent.prod(), extent.max() / _LARGEST_MAP or 1.0
+    while True:
+        coarse = max(np.sqrt(area * 30 / len(xy)), least)
+        column, row = ((xy - corner) / coarse).astype(np.intp).T
+        filled = np.count_nonzero(np.bincount(row * (column.max() + 1) + column))
+        before, area = area, filled * coarse**2
+        if area > before / 4:
+            break
+    side = max(coarse * np.sqrt(filled * cells / len(xy)), least)
     return ((xy - corner) / side).astype(np.intp), corner, side
 
 

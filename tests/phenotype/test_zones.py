@@ -99,3 +99,13 @@ def test_the_grid_finds_the_neighbours_that_a_tree_does(seed):
         Neighbours.of(xy, 7).nearest(rows, 6, 25)
         == np.where(distances < 25, expected, rows[:, None])
     ).all()
+
+
+def test_a_stray_position_leaves_the_zones_and_their_areas():
+    """Some tables put a cell without a place at 0, 0, far from the stage's coordinates."""
+    xy = XY + 20 * np.ptp(XY)
+    zones, areas = find_zones(xy, NESTS.is_in_nest)
+    xy[0] = 0
+    with_stray = find_zones(xy, NESTS.is_in_nest)
+    assert (with_stray[0] == zones).mean() > 0.95
+    assert with_stray[1] == pytest.approx(areas, rel=0.05)
