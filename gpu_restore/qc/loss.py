@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_restore.backends.protocol import Map
 from gpu_restore.markers.channel import Channel
-from gpu_restore.markers.channel_names import parse
+from gpu_restore.markers.channel_names import parse, words
 from gpu_restore.qc.zeros import MIN_GROUP, Zeros, find_zeros
 
 # A cell is lost if its DNA signal in a later cycle is below this share of what is expected of it,
@@ -25,13 +25,13 @@ def lost_cells(
 ) -> Zeros:
     """Which cells of one sample were lost, and which only may be.
 
-    `values` has all channels, in acquisition order. `ratios` are the whole slide's `dna_ratios`,
-    where the sample is only a part of it. Unless the panel shows cycles, many cells must.
+    `values` has all channels. `ratios` are the whole slide's `dna_ratios`, where the sample is
+    only a part of it. Unless the panel shows cycles, many cells must.
     """
     lost = np.zeros(len(values), bool)
     if any(parse(channel.name).is_metal for channel in channels):
         return Zeros(lost, {})  # IMC and MIBI image all channels at once
-    dna = [np.asarray(values[:, i], float) for i, channel in enumerate(channels) if channel.dna]
+    dna = [np.asarray(values[:, i], float) for i in dna_by_cycle(channels)]
     is_cyclic = len({channel.cycle for channel in channels} - {None}) > 1 or len(dna) > 2
     ratios = dna_ratios(dna, each) if ratios is None else ratios
     live = [(column, r) for column, r in zip(dna, ratios, strict=True) if not math.isnan(r)]
@@ -50,6 +50,19 @@ def lost_cells(
         lost |= zeros.lost
     kept = {channel: rows & ~lost for channel, rows in zeros.suspect.items()}
     return Zeros(lost, {channel: rows for channel, rows in kept.items() if _are_many(rows)})
+
+
+def dna_by_cycle(channels: Sequence[Channel]) -> list[int]:
+    """The DNA channels' places, the earliest first: a table's columns may have been reordered.
+
+    Names such as DNA_8 and DNA_10 tell best, since a `cycle` may be guessed from that order.
+    """
+    dna = {i: words(channel.name) for i, channel in enumerate(channels) if channel.dna}
+    numbers = {i: [w for w in own if w.isdecimal() and int(w) < 100] for i, own in dna.items()}
+    stains = {tuple(w for w in own if w not in numbers[i]) for i, own in dna.items()}
+    if len(stains) == 1 and all(numbers.values()):
+        return sorted(dna, key=lambda i: [*map(int, numbers[i])])
+    return sorted(dna, key=lambda i: channels[i].cycle or 0)
 
 
 def _are_many(rows: np.ndarray) -> bool:
@@ -107,4 +120,5 @@ def _fallen(later: np.ndarray, first: np.ndarray, ratio: float) -> np.ndarray:
     if measures[0][0] < math.log(ratio / _GLASS):  # the usual cell is a lost one
         return judged & (later < _FALL * ratio * first)
     usual, spread, promise = min(measures, key=lambda measure: measure[1])
+    judged &= later < _FALL * np.exp(measures[0][0]) * first  # or it was a dim nucleus all along
     return judged & (later < np.exp(usual + min(np.log(_FALL), -_FALL_SCORE * spread)) * promise)

@@ -18,7 +18,7 @@ from gpu_restore.qc.biology import Suspect, is_blank
 from gpu_restore.qc.folds import find_folds
 from gpu_restore.qc.levelling import Levelling, find_levelling
 from gpu_restore.qc.linear import scale_warning
-from gpu_restore.qc.loss import dna_ratios, lost_cells
+from gpu_restore.qc.loss import dna_by_cycle, dna_ratios, lost_cells
 from gpu_restore.restore import Sample
 from gpu_restore.steps.slide_cells import REASONS, SlideCells
 from gpu_restore.tma.regions import Region, locate
@@ -51,7 +51,7 @@ class Screen:
         hot = image.hot_pixels.suspects if image else ()
         spiked = [channels[i].name for i in hot if i in markers]
         reasons, is_wanted = _chosen_by_user(slide, self._how.drawn.get(slide.record.name, []))
-        ratios, dna = None, [channel.name for channel in channels if channel.dna]
+        ratios, dna = None, [channels[i].name for i in dna_by_cycle(channels)]
         if len(slide.samples) > 1 and len(dna) > 1:
             # A core that came off whole can be told only by the rest of its slide.
             ratios = dna_ratios(slide.values(dna, np.flatnonzero(reasons == 0), each).T, each)
@@ -106,18 +106,18 @@ def _screen_sample(
     suspects = [("zeros", [names[c]], np.flatnonzero(is_zero)) for c, is_zero in zeros.items()]
     levelling = None
     if xy is not None:
-        xy = np.where(lost[:, None], np.nan, xy)
+        stayed = np.where(lost[:, None], np.nan, xy)
         # Every cycle's DNA would count the nuclei many times over.
-        dna = [i for i, channel in enumerate(channels) if channel.dna][:1]
+        dna = dna_by_cycle(channels)[:1]
         judged = [i for i, c in enumerate(channels) if c.marker or is_blank(c) or i in dna]
         if how.levelling:
-            levelling, uneven = find_levelling(values, channels, judged, xy)
+            levelling, uneven = find_levelling(values, channels, judged, stayed)
             if uneven:
                 suspects.append(("gradient", uneven, np.empty(0, int)))
         if levelling:
             levelling.apply(names, values, xy)
         if not how.keep_artefacts:
-            folds = find_folds(values, channels, judged, xy)
+            folds = find_folds(values, channels, judged, stayed)
             reasons[folds.sure] = ARTEFACT
             if len(rows := np.flatnonzero(folds.suspect)):
                 suspects.append(("fold", [c.name for c in channels if c.marker], rows))

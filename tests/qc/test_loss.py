@@ -136,3 +136,30 @@ def test_a_core_that_came_off_whole_is_told_by_the_others():
     assert (results.normalized()["Excluded"] == np.where(lost, "lost in a cycle", "")).all()
     failed = results.thresholds.query("status == 'failed'")
     assert set(failed["sample"]) == {"gone", "zeros"}
+
+
+@pytest.mark.parametrize(
+    ("names", "cycles"),
+    [(["DNA_10", "DNA_8"], [1, 2]), (["DAPI", "Hoechst"], [2, 1])],
+    ids=["numbered names", "cycle numbers"],
+)
+def test_the_first_cycle_need_not_be_the_first_column(names, cycles):
+    dna, _ = cycles_of_dna()
+    lost = some(len(dna), 0.1)
+    dna[lost, 1] /= 10
+    channels = [Channel(name, False, True, n) for name, n in zip(names, cycles, strict=True)]
+    assert np.array_equal(lost_cells(dna[:, ::-1], channels), lost)
+
+
+def test_a_number_in_a_stains_own_name_is_no_cycle():
+    channels = [Channel(name, False, True) for name in ("Hoechst 33342", "Hoechst 2")]
+    assert loss.dna_by_cycle(channels) == [0, 1]
+
+
+def test_dim_nuclei_are_not_lost_in_an_overexposed_cycle():
+    dna, channels = cycles_of_dna()
+    dna[:, 1] = dna[:, 1].clip(max=np.median(dna[:, 1]))
+    lost = some(len(dna), 0.05)
+    dna[lost, 1] /= 20
+    channels = [replace(channel, cycle=n) for n, channel in enumerate(channels)]
+    assert np.array_equal(lost_cells(dna, channels), lost)
