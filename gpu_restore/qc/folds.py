@@ -23,7 +23,6 @@ _PATCH_CELLS, _PATCH_VALUES = 10, 100
 _AROUND = 3  # cells' widths from a patch, within which its surroundings lie
 # How far a channel's factor may be from the patch's usual one: in a fold, and in what may be one.
 _ALIKE, _LOOSELY_ALIKE = 1.4, 2.0
-_MOST_ROWS = 2000  # cells that are enough for a patch's factors
 
 
 class Folds(NamedTuple):
@@ -95,8 +94,7 @@ def _bright_patches(
 
 def _dim_cells(values: np.ndarray, rows: np.ndarray, columns: list[int]) -> np.ndarray:
     """Each channel's lower quartile. Those cells are negative, so other cell types leave it."""
-    ordered = np.sort(values[rows[:: 1 + len(rows) // _MOST_ROWS]][:, columns], axis=0)
-    return ordered[len(ordered) // 4]
+    return np.sort(values[rows[:, None], columns], axis=0)[len(rows) // 4]
 
 
 def _verdict(inside: np.ndarray, around: np.ndarray, channels: list[Channel]) -> tuple[bool, bool]:
@@ -130,4 +128,5 @@ def outline(xy: np.ndarray, chosen: np.ndarray) -> "Geometry":
     x, y = np.unique((xy[chosen] - corner) // side, axis=0).T
     area = shapely.union_all(shapely.box(x - 0.6, y - 0.6, x + 1.6, y + 1.6))
     area = area.buffer(-0.5, join_style="mitre").simplify(0.1)
-    return shapely.transform(area, lambda points: (corner + points * side).round(1))
+    digits = 2 - int(np.floor(np.log10(side)))  # a hundredth of a cell's width, in any unit
+    return shapely.transform(area, lambda points: (corner + points * side).round(digits))

@@ -13,7 +13,7 @@ from gpu_restore.qc.gradient import find_gradients
 from gpu_restore.qc.shading import Shading, find_shading
 
 FEWEST_CELLS, _MOST_CELLS = 600, 20_000
-_LEAST_FACTOR = 0.2  # a plane may dive below zero at a stray cell, far from the others
+_LEAST_FACTOR = 0.2  # a steep plane may dive below zero at the sample's edge
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ class Levelling:
             values /= np.where(placed, self.shading.at(xy), 1)[:, None]
         for column, name in zip(values.T, names, strict=True):
             if tilt := self.tilts.get(name):
-                factor = (1 + (xy - self.middle) @ tilt.slope).clip(_LEAST_FACTOR)
+                rise = (xy - self.middle) @ tilt.slope
+                rise[np.abs(rise) > 3 * tilt.reach] = 0  # the plane says nothing far outside
+                factor = (1 + rise).clip(_LEAST_FACTOR)
                 if tilt.is_gain:
                     column /= factor
                 else:  # added light is taken off, down to what the dimmest side has
@@ -94,7 +96,10 @@ def find_levelling(
 
     Also the markers that have a gradient of their own, which stays.
     """
-    rows = some_cells(xy, _MOST_CELLS)
+    if len(rows := some_cells(xy, _MOST_CELLS)):
+        # A few stray positions would stretch the box in which fields and slopes are sought.
+        first, last = np.quantile(xy[rows], [0.01, 0.99], axis=0)
+        rows = rows[(np.abs(xy[rows] - (first + last) / 2) <= 2 * (last - first)).all(axis=1)]
     if len(rows) < FEWEST_CELLS or not np.ptp(xy[rows], axis=0).all():
         return None, []
     xy, values, channels = xy[rows], values[rows][:, judged], [channels[c] for c in judged]

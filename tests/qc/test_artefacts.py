@@ -12,10 +12,11 @@ from scipy import ndimage
 import gpu_restore
 from benchmarks.simulated_tables import simulate_crowd
 from gpu_restore.markers.channel import Channel
-from gpu_restore.qc.folds import find_folds
+from gpu_restore.qc.folds import find_folds, outline
 from gpu_restore.qc.register import shifts_from_first
 from gpu_restore.simulation import artefacts
 from gpu_restore.simulation.cohort import MAKE_UPS, cohort_slide
+from gpu_restore.steps.screen import Cleaning, _screen_sample
 from gpu_restore.window import Window
 from tests.report.helpers import page_data, unpack
 
@@ -194,3 +195,45 @@ def test_half_floats_are_segmented_as_any_others():
     plane = cohort_slide(0, size=256, channels=2).render()[0].astype(np.float16)
     half, full = (gpu_restore.segment(p, backend="numpy")[0] for p in (plane, plane.astype("f4")))
     np.testing.assert_array_equal(half, full)
+
+
+@pytest.mark.parametrize("unit", [1, 0.0005])
+def test_an_outline_holds_its_cells_in_any_unit(unit):
+    cells, _, (u, v) = tissue()
+    xy, in_fold = unit * cells[["X_centroid", "Y_centroid"]].to_numpy(), artefacts.fold(u, v, 0.1)
+    covered = shapely.contains_xy(outline(xy, in_fold), *xy.T)
+    assert covered[in_fold].all() and covered[~in_fold].mean() < 0.08
+
+
+def test_the_order_of_the_rows_does_not_decide_on_a_large_fold():
+    rng = np.random.default_rng(0)
+    xy, values = rng.random((20_000, 2)), rng.lognormal(5, 0.2, (20_000, 8))
+    values[xy[:, 0] < 0.2] *= [2, 2, 2, 2, 2, 2, 2, 2.82]  # barely alike
+    panel, found = [Channel(f"m{i}") for i in range(8)], set()
+    for rows in (rng.permutation(len(xy)) for _ in range(12)):
+        found.add(find_folds(values[rows], panel, range(8), xy[rows]).sure.sum())
+    assert len(found) == 1
+
+
+def test_a_lost_cell_is_levelled_at_its_own_place_since_a_user_may_keep_it():
+    cells, names, (u, v) = tissue()
+    cells["DAPI2"] = cells["DAPI3"] = cells["DAPI"] * (cells.index % 20 > 0)
+    names, xy = [*names, "DAPI2", "DAPI3"], cells[["X_centroid", "Y_centroid"]].to_numpy()
+    panel = [Channel(name, "DAPI" not in name, "DAPI" in name) for name in names]
+    raw = times(cells, names, artefacts.gradient(u, v, 4))[names].to_numpy(copy=True)
+    reasons, levelling, _ = _screen_sample(screened := raw.copy(), panel, xy, None, Cleaning(), map)
+    levelling.apply(names, raw, xy)
+    assert reasons[::20].all() and np.array_equal(screened, raw)
+
+
+@pytest.mark.parametrize("strays", [1, 25])
+def test_stray_positions_neither_hide_an_uneven_background_nor_get_its_slope(strays):
+    cells, names, (u, v) = tissue()
+    light = artefacts.gradient(u, v, 3) * artefacts.shading(u, v, 0.4, 3)
+    raw = times(cells, names, light)[names].to_numpy(copy=True)
+    xy = cells[["X_centroid", "Y_centroid"]].to_numpy() + 90_000
+    xy[:strays] = 0
+    panel = [Channel(name, name != "DAPI", name == "DAPI") for name in names]
+    levelling = _screen_sample(screened := raw.copy(), panel, xy, None, Cleaning(), map)[1]
+    assert levelling.shading and levelling.tilts
+    assert np.abs(np.log(screened / raw)[:strays]).max() < np.log(2.5)
