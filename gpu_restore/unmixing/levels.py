@@ -71,8 +71,9 @@ def find_levels(read: Reader, shape: tuple[int, int], organelles: bool = True) -
     sums = np.cumsum(values)
 
     pixels[~finite] = background
-    low, middle, high, rough = _blocks(pixels)
-    noise = float(np.median(rough[middle <= np.median(middle)]))
+    low, middle, high, rough = _blocks(_squares(pixels))
+    seen = _squares(finite).any(axis=(1, 3))  # where all pixels are missing, no noise would show
+    noise = float(np.median(rough[seen & (middle <= np.median(middle[seen]))]))
     floor = background + _FLOOR * noise
     threshold = _ridler_calvard(values, sums, sums[-1] / len(values), floor)
     bright = ndimage.binary_erosion(low > threshold, np.ones((3, 3)))
@@ -95,15 +96,17 @@ def _stretches(side: int) -> list[tuple[int, int]]:
     return [(start, start + _PATCH) for start in starts]
 
 
-def _blocks(pixels: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Maps of each small square's low, middle and high values and of its noise SD."""
+def _squares(pixels: np.ndarray) -> np.ndarray:
     pixels = np.pad(pixels, [(0, -side % _BLOCK) for side in pixels.shape], mode="symmetric")
-    rows, columns = (side // _BLOCK for side in pixels.shape)
-    blocks = pixels.reshape(rows, _BLOCK, columns, _BLOCK)
+    return pixels.reshape(len(pixels) // _BLOCK, _BLOCK, -1, _BLOCK)
+
+
+def _blocks(blocks: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Maps of each small square's low, middle and high values and of its noise SD."""
     # Second differences along both axes cancel smooth structure and multiply noise by six.
     rough = np.diff(np.diff(blocks, 2, axis=1), 2, axis=3)
     squares = np.einsum("iajb,iajb->ij", rough, rough, dtype=np.float64)
-    ranked = np.sort(blocks.swapaxes(1, 2).reshape(rows, columns, -1))
+    ranked = np.sort(blocks.swapaxes(1, 2).reshape(*squares.shape, -1))
     low, middle, high = (ranked[..., rank] for rank in (_BLOCK**2 // 10, _BLOCK**2 // 2, -3))
     return low, middle, high, np.sqrt(squares) / (6 * (_BLOCK - 2))
 

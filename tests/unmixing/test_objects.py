@@ -170,3 +170,10 @@ def test_blank_images_have_no_objects(name):
 def test_an_empty_table_has_all_its_columns(backend):
     blank = np.zeros((20, 20), np.uint8)
     assert set(FEATURES) < set(find_objects(blank, blank, backend))
+
+
+def test_missing_pixels_do_not_hide_the_noise():
+    pixels = np.random.default_rng(0).normal(100, 5, (256, 256))
+    pixels[:, 100:] = np.nan
+    assert levels_of(pixels).contrast == pytest.approx(levels_of(pixels[:, :100]).contrast, rel=0.1)
+    assert find_objects(pixels, None, CPU).empty
