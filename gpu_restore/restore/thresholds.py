@@ -46,7 +46,7 @@ def conclude(
         row[[place[marker] for marker in each.markers]] = each.numbers
     slides = np.unique([each.slide for each in estimates], return_inverse=True)[1]
     # One table may hold one slide's cores or many slides; both are treated alike.
-    if len(set(slides[own["cells"].any(axis=1)])) == 1:
+    if len(set(slides[cohort.is_sound(own).any(axis=1)])) == 1:
         slides = np.arange(len(slides))
     decided = cohort.decide(own, slides, settings.rule != "background")
     for each, cells, found in zip(estimates, subsamples, decided, strict=True):

@@ -90,3 +90,13 @@ def test_a_real_difference_in_signal_is_no_gain(signal, gain):
     found = last_of_cohort(gain * Model(signal=signal).draw(0)[0])
     usual = last_of_cohort(Model().draw(0)[0])
     np.testing.assert_allclose(found["background"], gain * usual["background"], rtol=0.1)
+
+
+def test_a_slide_of_one_cell_changes_no_other_threshold():
+    own = [gain * Model(500).draw(seed)[0] for seed, gain in enumerate(GAINS)]
+    samples = [Sample(str(i), MARKERS, each, slide="a") for i, each in enumerate(own)]
+    alone, beside = (
+        find_thresholds(each, {}, Settings(), get_backend("numpy"))[0]["threshold"]
+        for each in (samples, [*samples, Sample("scrap", MARKERS, np.ones((1, 3)), slide="b")])
+    )
+    np.testing.assert_allclose(beside[: len(alone)], alone, rtol=1e-6)
