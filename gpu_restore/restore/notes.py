@@ -41,19 +41,15 @@ def impossible(markers: list[str], found: np.ndarray, cells: np.ndarray) -> dict
 
 def doubt_and_note(found: np.ndarray, impossibilities: list[str]) -> tuple[float, str]:
     """Each reason's doubt is about the share of the calls that it puts in question."""
-    unsure = 2.8 * found["disputed"]
+    is_mixed = 0.01 <= found["share"] <= 0.95
     reasons = {note: _WEIGHTS[name] * found[name] for name, note in _FALSE_STAIN.items()}
-    reasons |= {_NEAR if 0.01 <= found["share"] <= 0.95 else _FLAT: unsure} | dict.fromkeys(
-        impossibilities[:1], 9
-    )
-    notes = sorted(
-        (note for note in reasons if reasons[note] >= UNCERTAIN), key=lambda n: -reasons[n]
-    )
-    if not notes and not 0.01 <= found["share"] <= 0.95:
-        notes = [
-            "marker absent or rare" if found["share"] < 0.01 else "nearly all cells are positive"
-        ]
-    return min(1, float(np.nan_to_num(np.nanmax([0, *reasons.values()])))), "; ".join(notes)
+    reasons[_NEAR if is_mixed else _FLAT] = 2.8 * found["disputed"]
+    reasons |= dict.fromkeys(impossibilities[:1], 9)
+    doubts = [note for note in reasons if reasons[note] >= UNCERTAIN]
+    note = "; ".join(sorted(doubts, key=lambda each: -reasons[each]))
+    if not note and not is_mixed:
+        note = "marker absent or rare" if found["share"] < 0.01 else "nearly all cells are positive"
+    return min(1, float(np.nanmax([0, *reasons.values()]))), note
 
 
 def of_partners(partners: str, absent: list[str]) -> str:
