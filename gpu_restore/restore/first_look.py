@@ -37,6 +37,7 @@ def first_look(names: Sequence[str], values: np.ndarray) -> tuple[FirstLook, Cur
     columns = np.array(values.T, float, order="C")
     columns[np.isinf(columns)] = np.nan
     every = Curves.of(columns)
+    columns.clip(every.values[:, :1], every.values[:, -1:], out=columns)
     varies = every.values[:, -1] > every.values[:, 0].clip(0)
     places = np.flatnonzero(varies & (every.cells[:, 0] >= FEWEST_VALUES))
     columns, curves = columns[places], Curves(every.values[places], every.below[places])
