@@ -156,7 +156,9 @@ def _look(
         heights = (above / seen.height.T).astype(np.float32, "C")
         around = Surroundings(heights, near.reshape(len(rows), -1), glass_around(sample.xy, rows))
     chosen = choose_partners(seen, ratios, pairs)
-    once = {(min(i, j), max(i, j)) for i, own in enumerate(chosen) for j in own.exclusive}
+    # A split and its mirror can differ by a tie, so the names say which way round a pair goes.
+    both = [(i, j) for i, own in enumerate(chosen) for j in own.exclusive]
+    once = {(i, j) if seen.names[i] < seen.names[j] else (j, i) for i, j in both}
     of_blanks = first_look([""] * blanks.shape[1], blanks)[0]
     return Looked(sample, rows, seen, every, of_blanks, around, ratios, chosen, sorted(once))
 

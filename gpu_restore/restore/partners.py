@@ -47,7 +47,7 @@ def choose_partners(seen: FirstLook, ratios: np.ndarray, pairs: Pairs) -> list[P
     excludes, is_unknown, _ = relations(tuple(names))
 
     def choose(i: int) -> Partners:
-        order = np.argsort(-ratios[i], kind="stable")
+        order = np.lexsort((names, -ratios[i]))  # sparse markers often tie, at a ratio of 1
         if given := [name for name in dict.fromkeys(pairs.get(names[i], ())) if name != names[i]]:
             usable = [names.index(n) for n in given if n in names and is_present[names.index(n)]]
             return Partners(usable, [n for n in given if n not in [names[j] for j in usable]], True)

@@ -1,4 +1,4 @@
-"""A subsample that depends on neither the order of the rows nor the markers' gains."""
+"""A subsample that depends on neither the order of rows and columns nor the markers' gains."""
 
 import numpy as np
 
@@ -11,19 +11,16 @@ def cells_per_sample(samples: int) -> int:
 
 
 def representative(values: np.ndarray, limit: int) -> np.ndarray:
-    """The rows of at most `limit` cells, evenly spaced along a random mix of the markers.
+    """The rows of at most `limit` cells, evenly spaced along a mix of the markers.
 
     They come in the order of that mix, so `values[rows]` is the same for a shuffled table.
     """
-    count = len(values)
-    rng = np.random.default_rng(0)
-    mix = np.zeros(count)
+    mix = np.zeros(count := len(values))
     for column in values.T:
-        if not np.isfinite(largest := max(column.max(initial=0), -column.min(initial=0))):
-            column = np.where(np.isfinite(column), column, 0)
-            largest = np.abs(column).max()
-        mix += column * ((0.5 + rng.random()) / (float(largest) or np.inf))
+        if not np.isfinite(total := np.abs(column).sum(dtype=float)):
+            total = np.abs(column := np.where(np.isfinite(column), column, 0)).sum(dtype=float)
+        mix += column * (1 / total) if total else 0
     order = np.argsort(mix)
     if count <= limit:
         return order
-    return order[((np.arange(limit) + rng.random()) * (count / limit)).astype(np.intp)]
+    return order[((np.arange(limit) + 0.5) * (count / limit)).astype(np.intp)]

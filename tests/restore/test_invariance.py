@@ -15,7 +15,7 @@ from gpu_restore.restore import (
     find_thresholds,
     representative,
 )
-from tests.restore.helpers import tables, thresholds
+from tests.restore.helpers import tables, thresholds, wrong_share
 
 
 def awkward_column(rng, cells):
@@ -123,3 +123,35 @@ def test_the_subsample_ignores_order_and_gains_and_keeps_the_mix():
     assert len(set(rows)) == 1000
     np.testing.assert_allclose(positive[rows].mean(axis=0), positive.mean(axis=0), atol=0.03)
     assert sorted(representative(values[:10], 1000)) == list(range(10))
+
+
+def test_the_subsample_ignores_the_order_of_the_markers():
+    values, _ = Model().draw(0)
+    assert np.array_equal(representative(values[:, ::-1], 100), representative(values, 100))
+
+
+def test_partners_of_equal_score_do_not_go_by_the_order_of_the_markers():
+    names = ["CD20", "CD3", "CD31", "CD68", "PanCK"]
+    rng = np.random.default_rng(0)
+    values = np.eye(5)[rng.integers(5, size=1000)] * rng.lognormal(3, 0.2, (1000, 1))
+    before, after = thresholds(values, names), thresholds(values[:, ::-1], names[::-1])
+    assert before["partners"].str.contains(";").all()
+    pd.testing.assert_frame_equal(after[::-1], before, rtol=1e-4)
+
+
+@pytest.mark.parametrize("readout", READOUTS)
+@pytest.mark.parametrize("factor", [100, 1e6, -1e6])
+def test_one_wild_cell_hardly_changes_the_calls(readout, factor):
+    values, _ = Model(readout=readout).draw(0)
+    clean = thresholds(values)
+    found = thresholds(np.vstack([values, factor * values.max(axis=0)]))
+    assert wrong_share(values, values > clean["threshold"].to_numpy(), found) < 0.03
+    np.testing.assert_allclose(found["background"], clean["background"], rtol=0.1)
+
+
+@pytest.mark.parametrize("readout", READOUTS)
+def test_the_order_of_the_markers_changes_no_threshold(readout):
+    for seed in range(10):
+        values, _ = Model(300, readout=readout).draw(seed)
+        before, after = thresholds(values), thresholds(values[:, ::-1], MARKERS[::-1])
+        np.testing.assert_allclose(after["threshold"][::-1], before["threshold"], rtol=1e-4)
