@@ -149,9 +149,10 @@ def test_one_wild_cell_hardly_changes_the_calls(readout, factor):
     np.testing.assert_allclose(found["background"], clean["background"], rtol=0.1)
 
 
-@pytest.mark.parametrize("readout", READOUTS)
-def test_the_order_of_the_markers_changes_no_threshold(readout):
-    for seed in range(10):
-        values, _ = Model(300, readout=readout).draw(seed)
+def test_the_order_of_the_markers_changes_no_threshold():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        # Where values are mostly zero, several splits of a pair are equally good.
+        values = rng.lognormal(0, 1, (300, 3)) * (rng.random((300, 3)) < rng.uniform(0.02, 0.3, 3))
         before, after = thresholds(values), thresholds(values[:, ::-1], MARKERS[::-1])
         np.testing.assert_allclose(after["threshold"][::-1], before["threshold"], rtol=1e-4)
