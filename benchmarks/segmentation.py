@@ -135,7 +135,7 @@ def _one_survey(data: Path, name: str) -> dict[str, float]:
         scores = [pooled_f1((_nuclei(image, r), truth) for image, truth in lit) for r in recipes]
         own = pooled_f1((_nuclei(i, r), truth) for (i, truth), r in zip(lit, recipes, strict=True))
         found = {"own": own, "lowest": min(scores), "mean": np.mean(scores)}
-        figures |= {f"{how}, {name}": round(score, 3) for name, score in found.items()}
+        figures |= {f"{how}, {name}": round(float(score), 3) for name, score in found.items()}
     return figures
 
 

@@ -13,6 +13,13 @@ from gpu_restore.markers.names import key
 from gpu_restore.restore import Sample
 
 _SEEDS = 3
+DEBRIS = {
+    "one cell, 100 times": (0, 100, False),
+    "0.1% of cells, 5 times": (0.001, 5, False),
+    "0.4% of cells, 10 times": (0.004, 10, False),
+    "dust on 0.1%, 30 times": (0.001, 30, True),
+    "dust on 2%, 3 times": (0.02, 3, True),
+}
 
 
 def shares(each: LabelledSet, found: pd.DataFrame) -> pd.DataFrame:
@@ -35,6 +42,21 @@ def with_gains(samples: list[Sample], seed: int) -> pd.DataFrame:
     gains = [2 ** rng.normal(size=len(sample.markers)) for sample in samples]
     found = ours([replace(s, values=s.values * g) for s, g in zip(samples, gains, strict=True)])
     return found.assign(threshold=found["threshold"] / np.concatenate(gains))
+
+
+def with_debris(samples: list[Sample], share: float, times: float, is_dust: bool) -> list[Sample]:
+    """That share of the cells, or one, gets about so many times the marker's 99.9th percentile.
+
+    Dust lies on the same cells in every channel.
+    """
+    rng, found = np.random.default_rng(0), []
+    for sample in samples:
+        cells, markers = sample.values.shape
+        ranks = rng.random((cells, 1 if is_dust else markers)).argsort(axis=0)
+        light = (ranks < max(1, share * cells)) * rng.lognormal(0, 0.5, (cells, markers))
+        light *= times * np.nanquantile(sample.values, 0.999, axis=0)
+        found.append(replace(sample, values=sample.values + light))
+    return found
 
 
 def carried(each: LabelledSet, found: pd.DataFrame) -> pd.Series:
@@ -101,6 +123,9 @@ def figures(judged: Judged) -> dict:
         "agreement": by_set({each.name: each.agreement_of(table) for each, table in found}),
         "with_planted_gains": pd.DataFrame(gained).mean().round(3).to_dict(),
         **{how: by_set(row.to_dict()) for how, row in carry.iterrows()},
+        "debris": {
+            n: scored(judged, lambda s, d=d: ours(with_debris(s, *d))) for n, d in DEBRIS.items()
+        },
         "cut": {e.name: cut(e, s[0]) for e, s in judged if len(s) == 1 and s[0].xy is not None},
         "jump": pd.DataFrame([jump(*mibi, i) for i in range(_SEEDS)]).max().round(3).to_dict(),
     }

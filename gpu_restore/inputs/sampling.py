@@ -133,4 +133,4 @@ def _cores(batches: Iterable[Batch], unit: float) -> tuple[Sequence[Region], lis
     known = np.isfinite(x + y)
     shape = int(y[known].max(initial=0)) + 1, int(x[known].max(initial=0)) + 1
     cores = find_cores(x[known], y[known], shape)
-    return cores, naming_notes(cores)
+    return cores, ["No cores were found."] if len(x) and not cores else naming_notes(cores)

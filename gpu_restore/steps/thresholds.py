@@ -87,7 +87,9 @@ def gate_cohort(
         own = (values[:, some] for values, some in zip(subsamples, columns, strict=True))
         thresholds, *others = _conclude(estimates, own, how)
     else:  # one threshold for each marker, from cells of all samples together
-        pooled = Sample("all", markers, np.concatenate([np.empty((0, len(markers))), *subsamples]))
+        # A channel that is constant in a sample was not stained or not imaged there.
+        varied = (np.where((cells == cells[:1]).all(axis=0), np.nan, cells) for cells in subsamples)
+        pooled = Sample("all", markers, np.concatenate([np.empty((0, len(markers))), *varied]))
         tables = _conclude(executor.call(_estimate, [pooled], how, executor), [pooled.values], how)
         rows = [(sample, m) for slide in slides for sample in slide.samples for m in slide.markers]
         wanted = pd.DataFrame(rows, columns=["sample", "marker"])

@@ -93,6 +93,25 @@ def test_samples_of_one_name_in_two_tables_stay_apart():
     assert "'=2" in (results.path / "thresholds.csv").read_text()
 
 
+def test_a_constant_channel_in_one_sample_stays_out_of_the_global_threshold():
+    rng = np.random.default_rng(0)
+    values = rng.lognormal(0, 0.2, (3, 2000)) * np.where(rng.random((3, 2000)) < 0.3, 10, 1)
+    tables = {
+        f"s{i}": pd.DataFrame({"CD3": own, "CD20": own[::-1]}) for i, own in enumerate(values)
+    }
+    tables["s2"]["CD3"] = 5.0
+    found = gpu_restore.normalize(tables, scope="global", report=False).thresholds.iloc[0]
+    assert 2 < found["threshold"] < 5 and found["background"] == pytest.approx(1, abs=0.15)
+
+
+def test_an_array_without_cores_says_so():
+    table = pd.DataFrame(np.random.default_rng(0).lognormal(size=(30, 3)))
+    table.columns = "CD3", "X_centroid", "Y_centroid"
+    with pytest.warns(gpu_restore.InputWarning) as said:
+        gpu_restore.normalize(table, tma=True, report=False)
+    assert any("No cores were found" in str(each.message) for each in said)
+
+
 def test_global_scope_gives_every_sample_one_threshold():
     tables = {"a": small_table(0), "b": small_table(1, gains=2)}
     levels = gpu_restore.normalize(tables, scope="global").thresholds.groupby("marker")["threshold"]

@@ -60,6 +60,4 @@ def slide_notes(channels: list[Channel], image: FromImage, written: Written) -> 
     yield from notes.shift_notes(channels, image.shifts)
     if not written.cells:
         yield "No cells were found."
-    elif not written.samples:
-        yield "No cores were found."
     yield from written.notes
