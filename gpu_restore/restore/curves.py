@@ -11,7 +11,7 @@ _RANKS = (1 + np.sin(np.pi / 2 * np.linspace(-1, 1, 192))) / 2
 # A candidate peak at rank p is the middle of a population that holds the dimmest 2p of the cells.
 _PEAK_RANKS = np.geomspace(0.02, 0.55, 32)
 _ONE_SD = 0.683  # the share of a normal population within one standard deviation of its middle
-_REACH = 4  # in widths of the rest; the networks were trained on no specks that lie further out
+_REACH = 4  # below the dimmest tenth of the cells, in its own widths
 FEW = 20  # a group of this many cells counts for about half as much as a large one
 
 
@@ -25,19 +25,16 @@ class Curves(NamedTuple):
     def of(columns: np.ndarray) -> "Curves":
         """`columns` has NaN for a missing value, and a row for each marker.
 
-        The few cells at either end are drawn in if they lie far from the rest: they are debris or
-        errors, and would otherwise pass for the only positive cells, or for the background.
+        A few values far below the rest are errors, and are drawn in lest they pass for background.
         """
         curves = Curves(*np.zeros((2, len(columns), len(_RANKS))))
         for ordered, values, below in zip(np.sort(columns), *curves, strict=True):
             if count := ordered.searchsorted(np.inf):
-                few = 2 + count // 4000
-                bottom = ordered[min(few, count // 40)]
+                bottom = ordered[min(2 + count // 4000, count // 40)]
                 # Many cells may share the lowest value, often zero. The points go to the others.
                 least = max(ordered[0], bottom - _REACH * (ordered[count // 10] - bottom))
                 lowest = ordered.searchsorted(least, "right")
-                top = ordered[count - 1 - min(few, (count - lowest) // 4)]
-                ordered.clip(least, top + _REACH * (top - least), out=ordered)
+                ordered[:lowest] = least
                 values[:] = ordered[lowest - 1 + np.rint(_RANKS * (count - lowest)).astype(int)]
                 below[:] = ordered.searchsorted(values, "right")
         return curves

@@ -12,6 +12,7 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.restore.curves import Curves
 
 FEWEST_VALUES = 8
+_STEEPEST = 2.5  # the brightest 0.2% of the cells over the brightest 1.2%, in nine real cases of ten
 # Bright cells, which serve as other markers' controls, are clear of both noise and spill-over.
 _NOISE_LEVELS, _NOISE_SPREADS, _SPILL = 0.12, 6, 0.12
 
@@ -37,7 +38,6 @@ def first_look(names: Sequence[str], values: np.ndarray) -> tuple[FirstLook, Cur
     columns = np.array(values.T, float, order="C")
     columns[np.isinf(columns)] = np.nan
     every = Curves.of(columns)
-    columns.clip(every.values[:, :1], every.values[:, -1:], out=columns)
     varies = every.values[:, -1] > every.values[:, 0].clip(0)
     places = np.flatnonzero(varies & (every.cells[:, 0] >= FEWEST_VALUES))
     columns, curves = columns[places], Curves(every.values[places], every.below[places])
@@ -45,10 +45,12 @@ def first_look(names: Sequence[str], values: np.ndarray) -> tuple[FirstLook, Cur
         columns = np.empty((0, 1))
     level, spread, _ = curves.background(curves.cells)
     off_floor = curves.cells - curves.below[:, :1]
-    top = curves.value_at(curves.cells - np.minimum(2 + 0.002 * curves.cells, off_floor / 4))
-    height = np.maximum(top - level, spread)
+    few = np.minimum([2, 5] + [0.002, 0.012] * curves.cells, off_floor * [0.25, 0.5])
+    # Debris can be far brighter than any cell, so the very brightest count only up to a limit.
+    tops = (curves.value_at(curves.cells - few) - level) * [1, _STEEPEST]
+    height = np.maximum(tops.min(axis=1, keepdims=True), spread)
     span = np.maximum(_NOISE_LEVELS * np.abs(level) + _NOISE_SPREADS * spread, _SPILL * height)
-    signal = np.fmax((columns - level) / span, 0)
+    signal = np.fmax((columns - level) / span, 0).clip(max=3 * np.maximum(height / span, 1))
     bright = [np.flatnonzero(row > 1 + 1e-9) for row in signal]
     found = columns, curves, level, spread, height, span, signal, bright
     return FirstLook(places, [names[i] for i in places.tolist()], *found), every

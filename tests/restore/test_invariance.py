@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.steadiness import DEBRIS, with_debris
 from benchmarks.threshold_models import MARKERS, READOUTS, Model, random_model
 from gpu_restore.backends import get_backend
 from gpu_restore.restore import (
@@ -147,6 +148,15 @@ def test_one_wild_cell_hardly_changes_the_calls(readout, factor):
     found = thresholds(np.vstack([values, factor * values.max(axis=0)]))
     assert wrong_share(values, values > clean["threshold"].to_numpy(), found) < 0.03
     np.testing.assert_allclose(found["background"], clean["background"], rtol=0.1)
+
+
+@pytest.mark.parametrize("readout", READOUTS)
+@pytest.mark.parametrize("debris", DEBRIS)
+def test_debris_is_not_taken_for_the_positive_cells(readout, debris):
+    values, _ = Model(readout=readout).draw(0)
+    (littered,) = with_debris([Sample("s", MARKERS, values)], *DEBRIS[debris])
+    calls = values > thresholds(values)["threshold"].to_numpy()
+    assert wrong_share(values, calls, thresholds(littered.values)) < 0.03
 
 
 def test_the_order_of_the_markers_changes_no_threshold():

@@ -49,8 +49,10 @@ def main() -> None:
 
     features, scores = _joined(_in_parts(_alone, ALONE * options.length, seed))
     own, plain = Parallel(-1)(
-        delayed(fit_scores)(seen, scores, width, steps, seed)
-        for seen, width in ((features, 40), (features[..., :PLAIN_FEATURES].copy(), 32))
+        [
+            delayed(fit_scores)(features, scores, 40, steps, seed + 1),
+            delayed(fit_scores)(features[..., :PLAIN_FEATURES].copy(), scores, 32, steps, seed),
+        ]
     )
     keep("own", own)
     keep("plain", plain)

@@ -153,7 +153,7 @@ def _scores(
     )
     is_hump = (by_share < truth.reach) & (is_visible | is_graded)
     gate = np.where(is_hump & (stained > 0.03 * len(truth.values)), by_share, truth.gate)
-    by_eye = (truth.values > gate) & ~truth.false_stain.any(axis=0)
+    by_eye = (truth.values > gate) & ~truth.false_stain.any(axis=0) & ~truth.is_debris
     by_eye &= truth.is_stained | (stained > 0.2 * by_eye.sum(axis=0))
     is_visible = is_visible[places, None]
     wanted = np.where(is_visible & ~is_gated[places, None], by_type, f1(by_eye))

@@ -31,6 +31,7 @@ class Measured(NamedTuple):
     is_stained: np.ndarray  # the positive cells, unless the stain failed
     gate: np.ndarray  # by marker: where a person would set it
     reach: np.ndarray  # by marker: of the background
+    is_debris: np.ndarray
     false_stain: np.ndarray  # for glow, leaks and rims: the cells in which it is most of the value
     log_gain: np.ndarray  # by marker: of its scale for comparing samples
 
@@ -242,6 +243,7 @@ class Staining:
         reach = middle + (upper - middle) * self.gate_noises / 1.6
         gate = np.maximum(reach, middle + height)
         is_false = (false > np.maximum(signal, (upper - middle))) & ~cells.is_positive
+        is_debris = self._litter(rng, cells, values)
         self._spoil(rng, values, side)
         if self.gamma < 1:
             values, gate, reach = (np.maximum(x, 0) ** self.gamma for x in (values, gate, reach))
@@ -258,6 +260,7 @@ class Staining:
             cells.is_positive & (works > 0),
             gate * gain,
             reach * gain,
+            is_debris,
             is_false,
             log_gain + self.gamma * scale,
         )
@@ -330,6 +333,28 @@ class Staining:
         area = 1 if self.readout == "counts" and self.is_tidy else area
         counted = rng.poisson(values.clip(0, 1e3) * self.counts * area) / self.counts
         return counted if self.readout == "counts" else counted / area
+
+    def _litter(self, rng: Random, cells: Cells, values: np.ndarray) -> np.ndarray:
+        """Add what lies far beyond the cells' values, and say where.
+
+        Dust and fibres shine in many channels. Clumps of antibody and hot pixels have one each.
+        """
+        count, markers = values.shape
+        if rng.random() > (0.1 if self.is_tidy else 0.17):
+            return np.zeros(values.shape, bool)
+        is_dust = rng.random() < 0.4
+        shape = count, 1 if is_dust else markers
+        share = max(spread(rng, 0.0001, 0.025 if is_dust else 0.008), 1.5 / count)
+        light = (rng.random(shape) < share) * rng.lognormal(0, rng.uniform(0.2, 1), shape)
+        if rng.random() < 0.35:  # a large piece covers neighbours too
+            light += light[cells.neighbours[:, 0]] * rng.random(shape)
+        light = light * (rng.random(markers) < rng.choice([0.4, 1]))
+        times = spread(rng, 1, 30 if rng.random() < 0.75 else 1000) * many(rng, 0.5, 2, markers)
+        brightest = np.maximum(np.quantile(values, 0.998, axis=0) - self.offset, 1)
+        if self.readout in ("subtracted", "unmixed") and rng.random() < 0.2:
+            times = -0.2 * times.clip(max=10)  # too much was taken off for its glow
+        values += light * times * brightest
+        return light > 0
 
     def _spoil(self, rng: Random, values: np.ndarray, side: int) -> None:
         """Bright specks, dim debris, lost cells, tiles that were never written, and saturation."""
