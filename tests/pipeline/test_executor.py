@@ -161,10 +161,11 @@ def test_workers_bounds_the_threads_of_tensorstore():
 
 def test_libraries_are_imported_ahead_only_for_steps_that_will_run(slides, tmp_path):
     code = (
-        "import sys, gpu_restore; from gpu_restore.pipeline.normalize import cohort as c;"
-        "real = c.normalize_cohort;"
-        "c.normalize_cohort = lambda *a: print('plotly.offline' in sys.modules) or real(*a);"
-        "gpu_restore.run(sys.argv[3:], sys.argv[1], report=sys.argv[2] == 'True')"
+        "import sys, gpu_restore; from gpu_restore.pipeline.folder import run as r;"
+        "real, loaded = r._import_libraries, [];"
+        "r._import_libraries = lambda o: real(o) or loaded.extend(sys.modules);"
+        "gpu_restore.run(sys.argv[3:], sys.argv[1], report=sys.argv[2] == 'True');"
+        "print('plotly.offline' in loaded)"
     )
 
     def is_loaded(out, report):

@@ -1,6 +1,7 @@
 """The simulation that the threshold networks learn from."""
 
 import numpy as np
+import pytest
 
 from gpu_restore.restore import network
 from training.gates import examples
@@ -15,7 +16,8 @@ def test_one_seed_gives_the_same_examples():
         np.testing.assert_array_equal(one.scores, other.scores)
 
 
-def test_the_shipped_network_finds_the_best_thresholds_of_new_studies():
+@pytest.mark.parametrize("least", [0.84, 0.85])
+def test_the_shipped_network_finds_the_best_thresholds_of_new_studies(least):
     """It fails if the features or the simulation change and the weights are not trained again."""
     rng, reached = np.random.default_rng(2**40), []
     for _ in range(60):
@@ -24,7 +26,7 @@ def test_the_shipped_network_finds_the_best_thresholds_of_new_studies():
         assert ((sample.scores >= 0) & (sample.scores <= 1)).all()
         chosen = network.score("own", sample.features.astype(np.float32))[..., 0].argmax(axis=1)
         reached += sample.scores[range(len(chosen)), chosen, 0][sample.is_wanted].tolist()
-    assert np.mean(reached) > 0.85
+    assert np.mean(reached) > least
 
 
 def test_neighbours_resemble_each_other_as_in_real_tissue():
