@@ -12,7 +12,7 @@ from gpu_restore.backends.protocol import Array
 from gpu_restore.restore.curves import Curves
 
 FEWEST_VALUES = 8
-_STEEPEST = 2.5  # the brightest 0.2% of the cells over the brightest 1.2%, in nine real cases of ten
+_STEEPEST = 2.5  # times; the brightest 0.2% of real cells seldom outshine the top 1.2% by more
 # Bright cells, which serve as other markers' controls, are clear of both noise and spill-over.
 _NOISE_LEVELS, _NOISE_SPREADS, _SPILL = 0.12, 6, 0.12
 
