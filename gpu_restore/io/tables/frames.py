@@ -62,7 +62,7 @@ class FrameSource:
         if head.dtype.kind in "OU":
             texts = (text for text in map(as_text, self.column(index)) if not is_missing(text))
             return mostly_numbers(list(islice(texts, HEAD_ROWS)))
-        if not head.dropna().isin([0, 1]).all():
+        if not np.isin(head.dropna().to_numpy(float), [0, 1]).all():
             return True
         return not is_call(self.column(index).to_numpy(float, na_value=np.nan))
 
