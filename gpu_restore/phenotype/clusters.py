@@ -81,6 +81,8 @@ def _fill_gaps(points: np.ndarray) -> np.ndarray:
 
     Any constant, the mean included, would set the sample's cells apart from all the others.
     """
+    if not np.isnan(points).any():
+        return points
     is_known, filled = np.isfinite(points), np.nan_to_num(points)
     some = np.random.default_rng(0).permutation(len(points))[:_DONORS]
     donors, has = filled[some].T.astype(float), is_known[some].T.astype(float)

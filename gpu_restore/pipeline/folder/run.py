@@ -6,7 +6,6 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -62,16 +61,17 @@ class Run:
     temporary: TemporaryFolder | None
     started: float  # before the inputs were opened
     timings: dict[str, float] = field(default_factory=dict)
-    importing: Future | None = None
+    is_importing: bool = False
 
     def import_ahead(self) -> None:
         """The last steps' libraries are slow to load, which would leave other threads idle.
 
         Call this when work begins that does not hold Python's lock. Only the first call counts.
         """
-        is_needless = self.importing or self.store.normalization or self.executor.is_cluster
+        is_needless = self.is_importing or self.store.normalization or self.executor.is_cluster
         if isinstance(self.options, Normalizing) and not is_needless:
-            self.importing = self.executor.offer(partial(_import_libraries, self.options))
+            self.is_importing = True
+            self.executor.offer(partial(_import_libraries, self.options))
 
     def finish(
         self, outcomes: Outcomes, normalization: Normalization | None = None, report: bool = False
