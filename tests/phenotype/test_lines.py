@@ -6,6 +6,7 @@ import pytest
 
 import gpu_restore
 from benchmarks.simulated_tables import simulate_crowd
+from gpu_restore.phenotype import lines
 from gpu_restore.phenotype.built_in import built_in_rules
 from gpu_restore.phenotype.cell_types import Naming
 from gpu_restore.simulation.cohort import MAKE_UPS
@@ -60,6 +61,15 @@ def test_a_stain_that_failed_takes_no_subtype_away(fault):
     found = named(values)
     for kind in ("CD4 T", "CD8 T", "Treg"):
         assert (found[kind == TRUTH] == kind).mean() > 0.85
+
+
+@pytest.mark.parametrize("cd3", [1, 0])
+def test_a_sample_that_is_named_in_blocks_gets_the_same_types(monkeypatch, cd3):
+    """Sorted by CD3, a block alone would take a sound stain for a dead one."""
+    values = NORMALIZED.sort_values("CD3").assign(CD3=lambda table: 0.25 + cd3 * table["CD3"])
+    whole = named(values)
+    monkeypatch.setattr(lines, "_BLOCK", len(values) // 3)
+    assert (named(values) == whole).mean() > 0.999
 
 
 @pytest.mark.parametrize("seed", range(6))
