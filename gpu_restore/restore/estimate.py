@@ -22,7 +22,6 @@ from gpu_restore.restore.evidence import (
 from gpu_restore.restore.first_look import FirstLook, first_look, pair_scores
 from gpu_restore.restore.inputs import Pairs, Sample, Settings
 from gpu_restore.restore.partners import Partners, choose_partners, is_enough
-from gpu_restore.restore.subsample import representative
 
 ESTIMATE = np.dtype(
     [
@@ -91,7 +90,7 @@ def gather_evidence(
     while True:
         firsts, size = [], 0
         while size < _BATCH_VALUES and (sample := next(waiting, None)):
-            rows = representative(sample.values, MOST_CELLS)
+            rows = sample.representative(MOST_CELLS)
             firsts.append((sample, rows, *first_look(sample.markers, sample.values[rows])))
             size += sample.values.size
         if not firsts:

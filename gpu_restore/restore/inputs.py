@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gpu_restore.errors import InputError
+from gpu_restore.restore.subsample import evenly, order_by_mix
 
 METHODS = ("ssc", "nmf", "gmm")
 RULES = ("background", "max", "mean3sd", "p99")
@@ -20,6 +22,14 @@ class Sample:
     xy: np.ndarray | None = None
     blanks: np.ndarray | None = None  # (cells, channels with no antibody)
     slide: str = ""  # samples of one slide were stained together
+
+    def representative(self, limit: int) -> np.ndarray:
+        """As `subsample.representative`, but the cells are sorted only once."""
+        return evenly(self._order, limit)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return order_by_mix(self.values)
 
 
 @dataclass(frozen=True)

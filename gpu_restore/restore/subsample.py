@@ -15,12 +15,18 @@ def representative(values: np.ndarray, limit: int) -> np.ndarray:
 
     They come in the order of that mix, so `values[rows]` is the same for a shuffled table.
     """
-    mix = np.zeros(count := len(values))
+    return evenly(order_by_mix(values), limit)
+
+
+def order_by_mix(values: np.ndarray) -> np.ndarray:
+    mix = np.zeros(len(values))
     for column in values.T:
         if not np.isfinite(total := np.abs(column).sum(dtype=float)):
             total = np.abs(column := np.where(np.isfinite(column), column, 0)).sum(dtype=float)
         mix += column * (1 / total) if total else 0
-    order = np.argsort(mix)
-    if count <= limit:
-        return order
-    return order[((np.arange(limit) + 0.5) * (count / limit)).astype(np.intp)]
+    return np.argsort(mix)
+
+
+def evenly(order: np.ndarray, limit: int) -> np.ndarray:
+    limit = min(limit, len(order))
+    return order[((np.arange(limit) + 0.5) * (len(order) / max(limit, 1))).astype(np.intp)]

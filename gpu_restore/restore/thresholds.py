@@ -12,7 +12,7 @@ from gpu_restore.restore import cohort, notes
 from gpu_restore.restore.cohort import MIN_CELLS
 from gpu_restore.restore.estimate import Estimates, estimate_samples, no_estimates
 from gpu_restore.restore.inputs import Pairs, Sample, Settings
-from gpu_restore.restore.subsample import cells_per_sample, representative
+from gpu_restore.restore.subsample import cells_per_sample
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +29,7 @@ def find_thresholds(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A threshold for each sample and marker of a cohort, and the scores of all pairs."""
     limit = cells_per_sample(len(samples))
-    subsamples = (s.values[representative(s.values, limit)] for s in samples)
+    subsamples = (s.values[s.representative(limit)] for s in samples)
     return conclude(list(estimate_samples(samples, pairs, settings, backend)), subsamples, settings)
 
 

@@ -1,6 +1,7 @@
 """A slide's cells divided by their thresholds: their shares, clusters, types and table."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -78,18 +79,22 @@ class Divided:
             types[rows], is_own, in_nests = naming.name(
                 self.markers, values, *levels, xy, inner, each
             )
-            impossible = sum(each(partial(cluster_block, rows, values), blocks(len(rows), _BLOCK)))
-            members = rows_by_index(types[rows], len(naming.names))
-            zones[rows], areas = find_zones(
-                np.full((len(rows), 2), np.nan) if xy is None else xy, in_nests
-            )
+            # The first two take one thread each, so they go beside the blocks.
+            tasks: list[Callable] = [
+                partial(
+                    find_zones, np.full((len(rows), 2), np.nan) if xy is None else xy, in_nests
+                ),
+                partial(rows_by_index, types[rows], len(naming.names)),
+                *(partial(cluster_block, rows, values, some) for some in blocks(len(rows), _BLOCK)),
+            ]
+            (zones[rows], areas), members, *impossible = each(operator.call, tasks)
             in_zones = (np.bincount(zones[rows[own]] + 1, minlength=3) for own in members)
             return Counted(
                 np.array(list(each(_share, values.T))),
                 np.bincount(clusters[rows] + 1, minlength=len(model.centres) + 1)[1:],
                 np.transpose([[sizes.sum(), *sizes[1:]] for sizes in in_zones]),
                 positivity(values, is_own, members, each),
-                impossible,
+                sum(impossible),
                 areas,
             )
 

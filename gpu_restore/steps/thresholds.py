@@ -19,7 +19,6 @@ from gpu_restore.restore import (
     cells_per_sample,
     conclude,
     estimate_samples,
-    representative,
 )
 from gpu_restore.steps.choices import Gating, markers_of
 from gpu_restore.steps.gates import Gates, Place
@@ -108,8 +107,8 @@ def _look_at(
 
     def samples() -> Iterator[Sample]:
         for sample in screen.usable(each, across):
-            values = slide.in_columns(markers, sample.values)
-            subsamples.append(values[representative(values, limit)])
+            picked = sample.values[sample.representative(limit)]
+            subsamples.append(slide.in_columns(markers, picked))
             if how.scope == "local":
                 yield sample
 

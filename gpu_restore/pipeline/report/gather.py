@@ -1,5 +1,7 @@
 """What the report takes from one slide's tables: little, however many cells the slide has."""
 
+import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -63,9 +65,13 @@ def gather(
         return row, values[picked], step * profile_sums(normalized, cluster[::step], clusters)
 
     across = executor.map_across(len(called.clusters), len(tables))
-    described = across(describe, zip(by_sample, tables, strict=True))
+    tasks: list[Callable] = [
+        partial(list, across(describe, zip(by_sample, tables, strict=True))),
+        partial(_maps, results, slide, called),
+    ]
+    described, maps = executor.map_for(len(called.clusters))(operator.call, tasks)
     rows, subsamples, profiles = zip(*described, strict=True)
-    return Gathered(rows, subsamples, np.sum(profiles, 0, float), _maps(results, slide, called))
+    return Gathered(rows, subsamples, np.sum(profiles, 0, float), maps)
 
 
 def _maps(results: ResultsFolder, slide: str, called: Called) -> list[dict[str, Any]]:
