@@ -20,6 +20,10 @@ DEBRIS = {
     "dust on 0.1%, 30 times": (0.001, 30, True),
     "dust on 2%, 3 times": (0.02, 3, True),
 }
+# Of the cells above this rank, three in ten are made so many times as bright.
+OUTSHINING = {"3% of cells, 3 times": (0.9, 3), "1.5% of cells, 5 times": (0.95, 5)}
+# The value at this rank is added to every cell, or taken from it.
+SHIFTS = {"offset": (0.99, 1), "subtracted": (0.3, -1)}
 
 
 def shares(each: LabelledSet, found: pd.DataFrame) -> pd.DataFrame:
@@ -57,6 +61,22 @@ def with_debris(samples: list[Sample], share: float, times: float, is_dust: bool
         light *= times * np.nanquantile(sample.values, 0.999, axis=0)
         found.append(replace(sample, values=sample.values + light))
     return found
+
+
+def with_outshining(samples: list[Sample], rank: float, times: float) -> list[Sample]:
+    rng, found = np.random.default_rng(0), []
+    for sample in samples:
+        is_bright = sample.values > np.nanquantile(sample.values, rank, axis=0)
+        factors = np.where(is_bright & (rng.random(is_bright.shape) < 0.3), times, 1)
+        found.append(replace(sample, values=sample.values * factors))
+    return found
+
+
+def shifted(samples: list[Sample], rank: float, sign: int) -> pd.DataFrame:
+    """The thresholds of the shifted values, shifted back."""
+    shifts = [sign * np.nanquantile(sample.values, rank, axis=0) for sample in samples]
+    found = ours([replace(s, values=s.values + x) for s, x in zip(samples, shifts, strict=True)])
+    return found.assign(threshold=found["threshold"] - np.concatenate(shifts))
 
 
 def carried(each: LabelledSet, found: pd.DataFrame) -> pd.Series:
@@ -126,6 +146,11 @@ def figures(judged: Judged) -> dict:
         "debris": {
             n: scored(judged, lambda s, d=d: ours(with_debris(s, *d))) for n, d in DEBRIS.items()
         },
+        "outshining": {
+            n: scored(judged, lambda s, o=o: ours(with_outshining(s, *o)))
+            for n, o in OUTSHINING.items()
+        },
+        "shifted": {n: scored(judged, lambda s, x=x: shifted(s, *x)) for n, x in SHIFTS.items()},
         "cut": {e.name: cut(e, s[0]) for e, s in judged if len(s) == 1 and s[0].xy is not None},
         "jump": pd.DataFrame([jump(*mibi, i) for i in range(_SEEDS)]).max().round(3).to_dict(),
     }

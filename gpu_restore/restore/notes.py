@@ -43,7 +43,7 @@ def doubt_and_note(found: np.ndarray, impossibilities: list[str]) -> tuple[float
     """Each reason's doubt is about the share of the calls that it puts in question."""
     is_mixed = 0.01 <= found["share"] <= 0.95
     reasons = {note: _WEIGHTS[name] * found[name] for name, note in _FALSE_STAIN.items()}
-    reasons[_NEAR if is_mixed else _FLAT] = 2.8 * found["disputed"]
+    reasons[_NEAR if is_mixed else _FLAT] = 2.4 * found["disputed"]
     reasons |= dict.fromkeys(impossibilities[:1], 9)
     doubts = [note for note in reasons if reasons[note] >= UNCERTAIN]
     note = "; ".join(sorted(doubts, key=lambda each: -reasons[each]))

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.steadiness import DEBRIS, with_debris
+from benchmarks.labelled_cells import read_set
+from benchmarks.platforms import ours
+from benchmarks.steadiness import DEBRIS, OUTSHINING, with_debris, with_outshining
 from benchmarks.threshold_models import MARKERS, READOUTS, Model, random_model
 from gpu_restore.backends import get_backend
 from gpu_restore.restore import (
@@ -157,6 +159,20 @@ def test_debris_is_not_taken_for_the_positive_cells(readout, debris):
     (littered,) = with_debris([Sample("s", MARKERS, values)], *DEBRIS[debris])
     calls = values > thresholds(values)["threshold"].to_numpy()
     assert wrong_share(values, calls, thresholds(littered.values)) < 0.03
+
+
+@pytest.mark.parametrize("readout", READOUTS)
+@pytest.mark.parametrize("few", OUTSHINING)
+def test_a_few_far_brighter_cells_are_not_the_only_positive_ones(readout, few):
+    values, positive = Model(readout=readout, counts=5).draw(0)
+    (changed,) = with_outshining([Sample("s", MARKERS, values)], *OUTSHINING[few])
+    assert wrong_share(values, positive, thresholds(changed.values)) < 0.03
+
+
+@pytest.mark.parametrize("few", OUTSHINING)
+def test_nor_are_they_in_real_dense_tissue(data, few):
+    spleen = read_set(data / "labelled-cohorts/imc-spleen")
+    assert spleen.agreement_of(ours(with_outshining(spleen.samples(), *OUTSHINING[few]))) > 0.7
 
 
 def test_the_order_of_the_markers_changes_no_threshold():

@@ -62,6 +62,13 @@ def test_without_partners_such_a_marker_is_uncertain(share):
     assert "nearly every cell" in found["note"]
 
 
+@pytest.mark.parametrize("share", [0.97, 0.99])
+def test_a_few_negative_cells_show_the_background_without_partners(share):
+    values, positive = Model(share=share).draw(0)
+    found = first(values[:, :1])
+    assert np.mean((values[:, 0] > found["threshold"]) != positive[:, 0]) < 0.002
+
+
 def test_a_given_partner_that_is_on_the_same_cells_is_pointed_out():
     values, positive = Model().draw(0)
     values[:, 1] = values[:, 0] * np.random.default_rng(0).lognormal(0, 0.1, len(values))

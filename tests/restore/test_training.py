@@ -6,6 +6,7 @@ import pytest
 from gpu_restore.restore import network
 from training.gates import examples
 from training.gates.biology import Study
+from training.gates.export import Export
 from training.gates.staining import Staining
 
 
@@ -16,7 +17,7 @@ def test_one_seed_gives_the_same_examples():
         np.testing.assert_array_equal(one.scores, other.scores)
 
 
-@pytest.mark.parametrize("least", [0.84, 0.85])
+@pytest.mark.parametrize("least", [0.81, 0.84, 0.85])
 def test_the_shipped_network_finds_the_best_thresholds_of_new_studies(least):
     """It fails if the features or the simulation change and the weights are not trained again."""
     rng, reached = np.random.default_rng(2**40), []
@@ -27,6 +28,17 @@ def test_the_shipped_network_finds_the_best_thresholds_of_new_studies(least):
         chosen = network.score("own", sample.features.astype(np.float32))[..., 0].argmax(axis=1)
         reached += sample.scores[range(len(chosen)), chosen, 0][sample.is_wanted].tolist()
     assert np.mean(reached) > least
+
+
+def test_no_export_changes_the_order_of_the_cells():
+    """Or the true gates would call other cells in the table than in the tissue."""
+    rng, changed = np.random.default_rng(0), 0
+    for _ in range(200):
+        values = np.sort(rng.normal(1, 1, (300, 4)), axis=0)
+        table = Export.draw(rng, 4, "raw", is_tidy=False).apply(values)
+        assert (np.diff(table, axis=0) >= 0).all()
+        changed += not np.array_equal(table, values)
+    assert 30 < changed < 100
 
 
 def test_neighbours_resemble_each_other_as_in_real_tissue():

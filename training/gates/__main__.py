@@ -18,9 +18,9 @@ from training.chance import Random
 from training.gates import examples
 from training.gates.fit import fit_cohort, fit_gains, fit_scores
 
-ALONE, COHORTS = 36_000, 14_000  # simulated studies of one sample, and of several
+ALONE, COHORTS = 44_000, 14_000  # simulated studies of one sample, and of several
 TIDY = 10_000  # further ones with tight populations, in which a gain can be read exactly
-STEPS = 18_000
+STEPS = 30_000  # of the networks that score; those that weigh need fewer
 _SIZES = (1, 1, 2, 3, 4, 4, 6, 8, 10, 16)
 _TOGETHER = 200  # studies from one seed
 
@@ -50,8 +50,8 @@ def main() -> None:
     features, scores = _joined(_in_parts(_alone, ALONE * options.length, seed))
     own, plain = Parallel(-1)(
         [
-            delayed(fit_scores)(features, scores, 40, steps, seed + 1),
-            delayed(fit_scores)(features[..., :PLAIN_FEATURES].copy(), scores, 32, steps, seed),
+            delayed(fit_scores)(features, scores, 64, steps, seed + 1),
+            delayed(fit_scores)(features[..., :PLAIN_FEATURES].copy(), scores, 40, steps, seed),
         ]
     )
     keep("own", own)
@@ -60,10 +60,11 @@ def main() -> None:
 
     studies = list(_in_parts(partial(_cohort, options.out), COHORTS * options.length, seed + 1))
     tidy = _in_parts(partial(_cohort, options.out, tidy=1), TIDY * options.length, seed + 2)
-    keep("gain", fit_gains(*_joined(map(_gain_examples, chain(studies, tidy))), steps, seed))
+    gains = _joined(map(_gain_examples, chain(studies, tidy)))
+    keep("gain", fit_gains(*gains, steps // 2 + 1, seed))
     opinions = _joined(each for study in studies for each in _opinion_examples(study))
-    del studies
-    keep("cohort", fit_cohort(*opinions, steps // 2 + 1, seed))
+    del studies, gains
+    keep("cohort", fit_cohort(*opinions, steps // 3 + 1, seed))
 
 
 def _in_parts(simulate: Callable[[Random], tuple], count: float, seed: int) -> Iterator[tuple]:

@@ -12,6 +12,7 @@ from gpu_restore.restore.estimate import gather_evidence
 from gpu_restore.restore.evidence import Evidence, sums_by_bin
 from training.chance import Random, spread
 from training.gates.biology import Study
+from training.gates.export import Export
 from training.gates.staining import READOUTS, Measured, Staining
 
 _TIE_BREAK = 0.04  # of a candidate's score
@@ -44,7 +45,8 @@ def cohort(rng: Random, size: int, tidy: float = 0.27) -> tuple[int, list[Exampl
         staining = replace(staining, follows=1)
         staining.variety[4] = rng.uniform(0.4, 1.8 if is_tidy else 1.3) if size > 1 else 0.3
     is_gated = (rng.random() < 0.55 and not is_tidy) | study.is_graded
-    imaged = list(_image(rng, study, staining, size, is_apart))
+    export = Export.draw(rng, markers, readout, is_tidy)
+    imaged = list(_image(rng, study, staining, export, size, is_apart))
     samples = [sample if has_places else replace(sample, xy=None) for sample, *_ in imaged]
     found = gather_evidence(samples, {}, Settings(), get_backend("numpy"))
     examples, is_kept = [], is_tidy | (rng.random(markers) < 0.3)
@@ -61,7 +63,7 @@ def cohort(rng: Random, size: int, tidy: float = 0.27) -> tuple[int, list[Exampl
 
 
 def _image(
-    rng: Random, study: Study, staining: Staining, size: int, is_apart: bool
+    rng: Random, study: Study, staining: Staining, export: Export, size: int, is_apart: bool
 ) -> Iterator[tuple[Sample, Measured, np.ndarray, int]]:
     """Each sample's table; the truth, and its rows that are in the table; and its slide."""
     markers, is_tidy = len(study.names), study.is_tidy
@@ -84,7 +86,7 @@ def _image(
     # Some studies pool the work of two microscopes, or of two laboratories.
     is_other = rng.random(size) < 0.5 * (mishaps and not is_tidy and rng.random() < 0.15)
     other = Staining.draw(rng, study, staining.readout)
-    other = replace(other, variety=staining.variety, gamma=staining.gamma)
+    other = replace(other, variety=staining.variety)
     strengths = _strengths(rng, staining, size) if size > 1 else np.ones((1, markers))
     for number, cells in enumerate(tissues):
         works = np.where(rng.random(markers) < 0.03 * mishaps, spread(rng, 0.08, 0.5), 1)
@@ -97,7 +99,10 @@ def _image(
         shaken = rng.choice([0.01, 1.5, 4], p=[0.8, 0.1, 0.1])
         xy = cells.xy + rng.normal(0, shaken, cells.xy.shape)
         rows = np.flatnonzero(cells.is_seen | (np.arange(len(xy)) < 10))
-        sample = Sample("", study.names, truth.values[rows], xy[rows], truth.blanks[rows])
+        sample = Sample(
+            "", study.names, export.apply(truth.values[rows]), xy[rows], truth.blanks[rows]
+        )
+        truth = truth._replace(log_gain=export.power * truth.log_gain)
         yield sample, truth, rows, number % slides if scatter < 1 else 0
 
 
@@ -158,11 +163,11 @@ def _scores(
     is_visible = is_visible[places, None]
     wanted = np.where(is_visible & ~is_gated[places, None], by_type, f1(by_eye))
     false = [above(kind)[0] / (called + 3 + 0.005 * cells) for kind in truth.false_stain]
-    wanted *= 1 - _TIE_BREAK * _off_centre(evidence, truth)
+    wanted *= 1 - _TIE_BREAK * _off_centre(evidence, truth.is_stained[rows])
     return np.stack([wanted / wanted.max(axis=1, keepdims=True), *false], axis=-1)
 
 
-def _off_centre(evidence: Evidence, truth: Measured) -> np.ndarray:
+def _off_centre(evidence: Evidence, stained: np.ndarray) -> np.ndarray:
     """From 0 to 1: how far a candidate is from 30% of the way from negative to positive cells.
 
     All thresholds in an empty gap call the same cells, so chance would choose among them. This one
@@ -170,7 +175,7 @@ def _off_centre(evidence: Evidence, truth: Measured) -> np.ndarray:
     """
     found = np.zeros(evidence.candidates.shape)
     for row, marker in enumerate(evidence.seen.places):
-        values, is_stained = truth.values[:, marker], truth.is_stained[:, marker]
+        values, is_stained = evidence.seen.columns[row], stained[:, marker]
         if 0 < is_stained.sum() < len(values):
             low, high = np.median(values[~is_stained]), np.median(values[is_stained])
             way = (evidence.candidates[row] - low) / max(high - low, 1e-12)

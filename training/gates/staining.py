@@ -52,13 +52,13 @@ class Staining:
     spill: np.ndarray  # what a cell takes from those that it touches
     strands: np.ndarray  # stain on pieces of cells whose nuclei lie outside the section
     haze: np.ndarray  # light from further off
+    outshining: np.ndarray  # how many times brighter a few of the positive cells are; mostly 1
     unevenness: float  # of the section's thickness and the light, which scale all channels
     leaks: np.ndarray  # from marker to marker
     glow: np.ndarray  # of red cells, and of a lineage's own
     rim: np.ndarray
     counts: np.ndarray  # in a typical positive cell
     cut: np.ndarray  # what is subtracted, over the background
-    gamma: float  # of a camera that is not linear
     blanks: int
     gate_noises: float  # a person's habit: so many deviations above the background,
     gate_height: np.ndarray  # and at least this share of the brightest cells' signal,
@@ -123,6 +123,9 @@ class Staining:
         haze = some(0.9, 0.02, 0.5) * rng.choice([0.2, 1], p=[0.25, 0.75])
         if is_light and rng.random() < 0.2:  # a thick section under a widefield microscope
             haze = around(0.4, 1.5, 1.5)
+        offset = background * (around(0.1, 6) if is_light and rng.random() < 0.5 else 0)
+        if readout in ("raw", "unmixed") and rng.random() < 0.05:  # a camera's, in a short exposure
+            offset = around(0.2, 6)
         return cls(
             readout,
             is_tidy,
@@ -132,22 +135,22 @@ class Staining:
             rng.uniform(0.2 * real, 0.95),
             rng.uniform(0.6, 0.98),
             by_lineage,
-            background * (around(0.1, 6) if is_light and rng.random() < 0.5 else 0),
+            offset,
             around(0.05 if is_light else 0.1, 0.55)
             * (real or rng.choice([0, 0.5]))
             * (1 - 0.6 * habits.is_nuclear),
             (some(0.5, 0.03, 0.4) + habits.has_strands * some(0.8, 0.1, 1.2)) * real,
             haze * real,
+            np.maximum(some(0.16 if real else 0.05, 2.2, 8), 1),
             rng.uniform(0, 0.4 if is_light or readout == "unmixed" else 0.25) * real,
             leaks,
             np.array(glow) * (is_light or readout == "unmixed"),
             some(0.3, 0.1, 1.5) * (rng.random() < 0.07),
             around(6, 300 if is_tidy else 600, 2.5),
             many(rng, 0.6, 1.4, count) if real and rng.random() < 0.7 else np.ones(count),
-            rng.uniform(0.45, 0.9) if readout == "raw" and real and rng.random() < 0.1 else 1,
             blanks,
             rng.uniform(2.8, 5),
-            around(*{"unmixed": (0.15, 0.45), "raw": (0.06, 0.4)}.get(readout, (0.1, 0.35)), 1.4)
+            around(*{"unmixed": (0.18, 0.5), "raw": (0.1, 0.45)}.get(readout, (0.12, 0.38)), 1.4)
             * (1 - 0.65 * habits.is_parenchymal),
             sometimes(rng, 0.5, 0.5, 1),
             rng.uniform(0.1, 1),
@@ -215,7 +218,7 @@ class Staining:
                 amount=cells.amount * ~is_red[:, None],
                 is_positive=cells.is_positive & ~is_red[:, None],
             )
-        signal = self._spread_out(rng, cells, side) * strength
+        signal = self._spread_out(rng, self._amounts(rng, cells, side), cells) * strength
         drift = rng.normal(0, self.variety[2]) + rng.normal(0, self.variety[3], markers)
         drift = np.minimum(drift, 0.6 * drift + 0.2)  # a core is sooner very clean than very dirty
         if self.readout == "unmixed" and not self.is_tidy and rng.random() < 0.2:
@@ -245,8 +248,6 @@ class Staining:
         is_false = (false > np.maximum(signal, (upper - middle))) & ~cells.is_positive
         is_debris = self._litter(rng, cells, values)
         self._spoil(rng, values, side)
-        if self.gamma < 1:
-            values, gate, reach = (np.maximum(x, 0) ** self.gamma for x in (values, gate, reach))
 
         own = glowing @ (many(rng, 2, 60, (2, self.blanks)) * self.glow.any(axis=1, keepdims=True))
         blanks = common * np.exp(rng.normal(0, 0.5 * self.noise.mean(), own.shape)) + own
@@ -262,11 +263,29 @@ class Staining:
             reach * gain,
             is_debris,
             is_false,
-            log_gain + self.gamma * scale,
+            log_gain + scale,
         )
 
-    def _spread_out(self, rng: Random, cells: Cells, side: int) -> np.ndarray:
-        amount, near = cells.amount, cells.neighbours
+    def _amounts(self, rng: Random, cells: Cells, side: int) -> np.ndarray:
+        """A few positive cells may outshine the others, as plasma cells do in CD38.
+
+        Only for a common marker: of a rare one, people take the bright cells for the positive ones.
+        """
+        amount, is_common = cells.amount.copy(), cells.is_positive.mean(axis=0) > 0.15
+        for marker in np.flatnonzero(is_common & (self.outshining > 1)):
+            (rows,) = np.nonzero(cells.is_positive[:, marker])
+            # They lie together, are bright already, or are any of them.
+            signs = [
+                fields(rng, side, 1, spread(rng, 1, 6))[rows, 0],
+                np.log(amount[rows, marker] + 0.01),
+            ]
+            drive = rng.uniform(0, [2, 5]) @ np.array(signs) + rng.standard_normal(len(rows))
+            few = rows[np.argsort(-drive)[: round(spread(rng, 0.01, 0.15) * len(rows))]]
+            amount[few, marker] *= self.outshining[marker] * rng.lognormal(0, 0.2, len(few))
+        return amount
+
+    def _spread_out(self, rng: Random, amount: np.ndarray, cells: Cells) -> np.ndarray:
+        near = cells.neighbours
         weights = rng.standard_gamma(rng.uniform(0.25, 1.2), near.size)
         links = near.ravel(), np.arange(0, near.size + 1, 6)
         taken = sparse.csr_array((weights / weights.mean() / 6, *links)) @ amount
@@ -321,7 +340,7 @@ class Staining:
             values = values - level * self.cut
             return values if self.readout == "subtracted" else values.clip(0)
         if self.readout == "unmixed":  # pixels are clipped at zero, so means only come near it
-            return np.where(self.cut > 1.1, values**2 / (values + 2 * level), values)
+            return np.where(self.cut > 1.1, values**2 / (values + 2 * level), values) + self.offset
         if self.readout == "denoised":  # lone counts are gone, and most of a faint signal with them
             faint = 0.08 * self.cut**3
             is_left = rng.exponential(size=light.shape) < 0.6 * light / faint
@@ -363,7 +382,7 @@ class Staining:
         if rng.random() < 0.2 * (not self.is_tidy):
             rows = rng.random(count) < spread(rng, 0.0002, 0.003)
             values[np.ix_(rows, some)] *= many(rng, 1, 5, (rows.sum(), 1))
-        if rng.random() < 0.27 and self.readout == "raw":
+        if rng.random() < 0.27 and self.readout in ("raw", "counts"):
             rows, left = (
                 rng.random(count) < spread(rng, 0.002, 0.25),
                 rng.choice([0, 0.05, 0.1, 0.4]),
