@@ -31,8 +31,14 @@ def run(command: list[str], limit: float) -> dict:
     if not shutil.which(command[0]):
         return {"status": "skipped", "output": [f"{command[0]} is not installed"]}
     start = time.monotonic()
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, process_group=0)
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+    ):
+        env = os.environ | {"TMPDIR": scratch}  # a step that is killed cannot remove its slides
+        process = subprocess.Popen(
+            command, cwd=ROOT, env=env, stdout=log, stderr=log, process_group=0
+        )
         try:
             status = "failed" if process.wait(limit) else "passed"
         except subprocess.TimeoutExpired:
@@ -86,8 +92,9 @@ def check() -> dict[str, dict]:
     steps["many_slides"] = evaluate("benchmarks.gpu", "many_slides", within(240))
     for step in steps.values():
         result = step.get("result") or {}
-        if not (result.get("same_cells", True) and result.get("same_thresholds", True)):
-            step["status"] = "failed"
+        for own in (result, result.get("as_one_slide", {})):
+            if not (own.get("same_cells", True) and own.get("same_thresholds", True)):
+                step["status"] = "failed"
     return steps
 
 

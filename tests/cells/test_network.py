@@ -6,7 +6,6 @@ from scipy import signal
 
 from gpu_restore.backends.protocol.network import Network
 from gpu_restore.cells.networks import OUTLINES, SIZES
-from training.graphs import write_graph
 
 
 def expected(network, image):
@@ -46,6 +45,7 @@ def test_extreme_weights_neither_saturate_nor_round_differently(backend, tmp_pat
         arrays[f"n.{i}.shift"] = rng.integers(0, 11, count, np.uint8)
     np.savez(tmp_path / "n.npz", **arrays)
     network = Network(tmp_path / "n.npz", "n")
-    write_graph(network)
+    if backend.name == "numpy":  # a GPU node may lack `onnx`, which writes the CPU's graph
+        pytest.importorskip("training.graphs").write_graph(network)
     image = rng.choice(np.uint8([0, 255, 3]), (38, 70, 4))
     assert np.array_equal(inferred(backend, network, image), expected(network, image))

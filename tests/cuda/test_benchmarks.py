@@ -90,13 +90,15 @@ def test_the_gpu_check_runs_every_step_and_fails_if_one_does(cuda, monkeypatch, 
 
 def test_the_gpu_check_fails_if_the_backends_disagree(monkeypatch):
     def evaluate(module, function, limit, *given):
-        return {"status": "passed", "result": {"ok": True, "same_cells": given != ("lzw",)}}
+        result = {"ok": True, "same_cells": given != ("lzw",)}
+        result["as_one_slide"] = {"same_thresholds": function != "many_slides"}
+        return {"status": "passed", "result": result}
 
     monkeypatch.setenv("GPU_RESTORE_DATA", "data")
     monkeypatch.setattr(gpu_check, "evaluate", evaluate)
     monkeypatch.setattr(gpu_check, "run", lambda *_: {"status": "passed"})
     failed = [name for name, step in gpu_check.check().items() if step["status"] == "failed"]
-    assert failed == ["lzw"]
+    assert failed == ["lzw", "many_slides"]
 
 
 def test_the_gpu_tests_are_collected_with_only_pytest_installed():
@@ -104,7 +106,7 @@ def test_the_gpu_tests_are_collected_with_only_pytest_installed():
         "import sys, pytest\n"
         "sys.modules.update(playwright=None, yaozarrs=None, matplotlib=None)\n"
         "sys.modules.update(flowio=None, readimc=None, python_calamine=None, openpyxl=None)\n"
-        "sys.modules.update(marionette_driver=None)\n"
+        "sys.modules.update(marionette_driver=None, onnx=None, sklearn=None)\n"
         "sys.exit(pytest.main(['--collect-only', '-q', '-m', 'gpu']))"
     )
     outcome = gpu_check.run([sys.executable, "-c", script], 300)

@@ -4,9 +4,6 @@ import sys
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
-from sklearn.cluster import KMeans
-from sklearn.impute import KNNImputer
-from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
 from gpu_restore.backends import get_backend
@@ -32,6 +29,8 @@ def test_planted_types_are_found_and_numbered_by_size(backend):
 
 
 def test_a_part_of_many_cells_gives_centres_as_good_as_all_do():
+    from sklearn.cluster import KMeans
+
     rng = np.random.default_rng(0)
     logs = rng.gamma(1, 1, (14, 8))[rng.integers(14, size=70_000)] + rng.gamma(2, 0.2, (70_000, 8))
     centres = fit_clusters([np.expm1(logs)], 10, NUMPY).centres
@@ -41,6 +40,8 @@ def test_a_part_of_many_cells_gives_centres_as_good_as_all_do():
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_start_ends_at_scikit_learns_centres(seed):
+    from sklearn.cluster import KMeans
+
     rng = np.random.default_rng(seed)
     k, shape = rng.integers(1, 20), (rng.integers(50, 9000), rng.integers(1, 30))
     points = (1000 + rng.lognormal(size=shape)).astype(np.float32)
@@ -76,6 +77,8 @@ def test_a_sample_that_lacks_a_marker_gets_no_cluster_of_its_own(backend, k):
 
 
 def test_gaps_are_filled_as_scikit_learn_fills_them():
+    from sklearn.impute import KNNImputer
+
     rng = np.random.default_rng(0)
     points = rng.lognormal(size=(900, 8)).astype(np.float32)
     points[:, 2:][rng.random((900, 6)) < 0.3] = points[:400, 4] = points[:, 7] = np.nan
@@ -91,6 +94,8 @@ def test_a_marker_that_no_sample_has_changes_nothing():
 
 
 def test_negative_and_infinite_values_spoil_nothing():
+    from sklearn.metrics import adjusted_rand_score
+
     values, types = sample(0)
     values[types == 1, 0] = -5
     values[0, 1] = np.inf

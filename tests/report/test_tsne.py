@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits
-from sklearn.manifold import TSNE, trustworthiness
 
 from gpu_restore.report.embedding import embed
 from gpu_restore.report.tsne import _affinities, tsne
@@ -11,6 +9,9 @@ from gpu_restore.report.tsne import _affinities, tsne
 
 @pytest.mark.parametrize("count", [30, 400])
 def test_neighbours_stay_neighbours_as_well_as_in_scikit_learn(count):
+    from sklearn.datasets import load_digits
+    from sklearn.manifold import TSNE, trustworthiness
+
     points, perplexity = load_digits().data[:count], min(20, count // 4)
     theirs = TSNE(perplexity=perplexity, random_state=0).fit_transform(points)
     ours = tsne(points, perplexity)

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from scipy.optimize import nnls
-from sklearn.cluster import spectral_clustering
 
 from benchmarks.threshold_models import MARKERS, Model
 from gpu_restore.backends import get_backend
@@ -47,6 +46,7 @@ def test_objective_matches_an_active_set_solver(backend):
 
 
 def test_the_cut_is_that_of_spectral_clustering(backend):
+    spectral_clustering = pytest.importorskip("sklearn.cluster").spectral_clustering
     angles, upper = two_arms(1, 6)
     splits = split_angles(angles, backend)
     assert np.array_equal(angles > splits[:, None], upper)
