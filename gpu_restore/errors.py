@@ -11,6 +11,8 @@ def in_keywords(message: str) -> str:
 
     def keyword(flag: re.Match) -> str:
         name, value = flag[1].replace("-", "_"), flag[2] or ""
+        if name.startswith("no_"):
+            return f"`{name[3:]}=False`"
         shown = f'"{value}"' if value.isalpha() else value
         return f"`{name}={shown}`" if value else f"`{name}`"
 

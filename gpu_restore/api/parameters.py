@@ -43,8 +43,8 @@ SHARED = {
     "levelling": "Whether to level a clear gradient, or the shading of the camera's fields, before "
     "gating. Stored measurements stay as they are.",
     "metadata": "A table with a `sample` column, and others to carry into the exports.",
-    "reset_corrections": "Drop the gates, rules and ignored regions that the folder keeps from "
-    "earlier commands and from the viewer. A copy of them stays.",
+    "reset_corrections": "Drop the gates, rules, ignored regions and drawn areas that the folder "
+    "keeps from earlier commands and from the viewer. A copy of them stays.",
     "sample_column": "The column that splits a table into samples. By default `Sample`, or the "
     "name that the table's own tool uses.",
     "pairs": "Exclusive partners for some markers, in place of the automatic ones: "

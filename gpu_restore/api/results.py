@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from gpu_restore.calls import IMPOSSIBLE
+from gpu_restore.errors import InputError
 from gpu_restore.io.images.lazy import LazyImage
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.results.records import finished, is_edited
@@ -16,6 +17,7 @@ from gpu_restore.window import Window
 
 if TYPE_CHECKING:
     from anndata import AnnData
+    from numpy import ndarray
     from pandas import DataFrame
     from plotly.graph_objects import Figure
 
@@ -62,6 +64,19 @@ class Results(ResultsFolder):
         if not is_edited(self.path / "thresholds.csv", self.normalization):
             remember(table, self, self.thresholds)
         return table
+
+    def to_scaled(self, samples: Iterable[str | None]) -> ndarray:
+        self._require_current()
+        return super().to_scaled(samples)
+
+    def _judged_columns(self, slide: str, markers: Sequence[str]) -> list[str | None]:
+        self._require_current()
+        return super()._judged_columns(slide, markers)
+
+    def _require_current(self) -> None:
+        """Values that are read now must not meet thresholds that were read before a later run."""
+        if self.is_replaced():
+            raise InputError(f"The results in {self.path} have been replaced; open them again.")
 
     def to_anndata(self) -> AnnData:
         """The whole cohort in memory, laid out as the h5ad export is."""

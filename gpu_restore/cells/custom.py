@@ -20,6 +20,7 @@ from gpu_restore.errors import InputError
 from gpu_restore.window import Window
 
 SAME = 0.3  # two offers are one nucleus if they share this much of the smaller
+_FEW = 4  # more objects than this show a fault to be no chance
 
 
 OFFER = np.dtype([("seed", np.int64), ("depth", np.int64), ("area", np.int64)])
@@ -96,7 +97,19 @@ def find_nuclei(
 def _in_own_nucleus(cells: np.ndarray, nuclei: np.ndarray) -> np.ndarray:
     """Nuclei are matched to cells as those of a nuclear mask are."""
     cells, nuclei = cells.astype(np.uint64), nuclei.astype(np.uint64)
-    ids, owners = find_owners(overlaps(cells, nuclei))
+    rows = overlaps(cells, nuclei)
+    shared, in_cells = rows[rows["cell"] > 0], np.count_nonzero(cells)
+    round_cells = rows["pixels"][np.isin(rows["nucleus"], shared["nucleus"])].sum()
+    if (
+        len(shared) > _FEW
+        and round_cells > 1.1 * in_cells
+        and shared["pixels"].sum() > 0.9 * in_cells
+    ):
+        raise InputError(
+            "The segmenter's cells lie inside its nuclei; it must return (cells, nuclei), in that "
+            "order."
+        )
+    ids, owners = find_owners(rows)
     return (np.append(owners, np.uint64(0))[np.searchsorted(ids, nuclei)] == cells) & (nuclei > 0)
 
 
@@ -165,4 +178,12 @@ def _checked(labels: np.ndarray, window: Window) -> np.ndarray:
         )
     if labels.min() < 0:
         raise InputError(f"The segmenter returned negative labels. {wanted}")
+    if (top := labels.max()) and not ((labels > 0) & (labels < top)).any():
+        from scipy import ndimage
+
+        if ndimage.label(labels, np.ones((3, 3)))[1] > _FEW:
+            raise InputError(
+                "The segmenter returned a binary mask: all its objects have one value. "
+                "It must give each an id of its own."
+            )
     return labels

@@ -36,7 +36,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "metadata": {"metavar": "CSV", "help": "sample, and any columns to carry into exports"},
     "reset-corrections": {
         "action": "store_true",
-        "help": "drop the folder's gates, rules and ignored regions; keeps a copy",
+        "help": "drop the folder's gates, rules, ignored regions and drawn areas; keeps a copy",
     },
     "pairs": {"metavar": "CSV", "help": "marker,partner rows (automatic)"},
     "gates": {"metavar": "CSV", "help": "your thresholds: marker,threshold[,sample][,carry]"},

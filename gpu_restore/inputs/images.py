@@ -52,15 +52,15 @@ class Slide:
     keep_artefacts: bool
 
     @property
-    def _inputs(self) -> list[Image]:
+    def inputs(self) -> list[Image]:
         return [each for each in (self.opened, self.mask, self.nuclear_mask) if each]
 
     @property
     def in_memory(self) -> bool:
-        return any(image.in_memory for image in self._inputs)
+        return any(image.in_memory for image in self.inputs)
 
     def clear_caches(self) -> None:
-        for image in self._inputs:
+        for image in self.inputs:
             image.cache.clear()
 
     @property
@@ -81,7 +81,7 @@ class Slide:
 
     def require_unchanged(self) -> None:
         """Results count only if the input was the same from the first read to the last."""
-        for image, before in zip(self._inputs, self.fingerprints, strict=True):
+        for image, before in zip(self.inputs, self.fingerprints, strict=True):
             if image.fingerprint() != before:
                 raise InputError(f"{image.source} changed while it was read; run again.")
 
@@ -89,7 +89,9 @@ class Slide:
 def open_slides(options: QuantifyOptions, earlier: Mapping[str, str] | None = None) -> list[Slide]:
     """A file keeps the name that it had `earlier`."""
     check_pixel_size(options.pixel_size)
-    rows = [each for row in _rows(options.images) for each in _by_scene(row, options.markers)]
+    rows = _rows(options.images)
+    files = {local_path(row["image"]).resolve() for row in rows if _is_file(row["image"])}
+    rows = [each for row in rows for each in _by_scene(row, options.markers, files)]
     # The options that a sample sheet may have as columns.
     shared = {option: getattr(options, option) for option in _ONE_SLIDE}
     for option, value in shared.items():
@@ -121,12 +123,16 @@ def _rows(images: Any) -> list[dict[str, Any]]:
     return [{str(k): v for k, v in row.items() if isinstance(v, str) and v} for row in rows]
 
 
-def _by_scene(row: dict[str, Any], markers: Any) -> list[dict[str, Any]]:
+def _is_file(source: Any) -> bool:
+    return is_path(source) and "://" not in str(source)
+
+
+def _by_scene(row: dict[str, Any], markers: Any, files: set[Path]) -> list[dict[str, Any]]:
     """Each scene of a file is a slide. A stack among them is left out, with a warning."""
     source = row["image"]
-    if not is_path(source) or "://" in str(source) or any(column in row for column in _ONE_SLIDE):
+    if not _is_file(source) or any(column in row for column in _ONE_SLIDE):
         return [row]
-    if len(places := scene_places(path := local_path(source))) == 1:
+    if (places := scene_places(path := local_path(source), files)) == [path]:
         return [row]
     markers, name = row.get("markers", markers), row.get("sample") or default_name(path)
     planes, rows = None if markers is None else len(read_markers(markers).channels), []

@@ -1,5 +1,6 @@
 """What the image and table commands share in opening their inputs: names and panels."""
 
+import filecmp
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from urllib.parse import unquote
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.imc import is_imc_text
 from gpu_restore.io.images.opening import default_name
-from gpu_restore.io.paths import local_path, public
+from gpu_restore.io.paths import local_path, public, size_of
 from gpu_restore.io.results.folder import file_name
 from gpu_restore.io.sheets.panel import join_channel_names
 from gpu_restore.io.sheets.text_files import WORKBOOKS
@@ -64,9 +65,13 @@ def name_slides(
         for i, name in enumerate(given)
     ]
     folders = {i: list(Path(path).parent.parts[1:]) for i, path in paths.items()}
-    for i, name in _kept_names(paths, earlier or {}).items():
+    for i, name in _kept_names(paths, earlier := earlier or {}).items():
         if name == names[i] or name.endswith(f"_{names[i]}"):  # so no sample sheet gave it
             names[i], folders[i] = name, []
+    taken = {name.casefold(): path for path, name in earlier.items()}
+    for i, path in paths.items():
+        while folders[i] and _is_another(taken.get(names[i].casefold(), path), path):
+            names[i] = f"{folders[i].pop()}_{names[i]}"
     while clashing := _clashing(names):
         movable = [i for i in clashing if folders.get(i)]
         if not movable or len({paths.get(i, "").rpartition("/")[0] for i in clashing}) == 1:
@@ -116,11 +121,26 @@ def _kept_names(paths: Mapping[int, str], earlier: Mapping[str, str]) -> dict[in
     return {i: name for i, name in found.items() if name and uses[name.casefold()] == 1}
 
 
+def _is_another(earlier: str, now: str) -> bool:
+    """Whether the earlier input is still there, and this one is no copy of it."""
+    first, second = Path(earlier), Path(now)
+    if first == second or not (first.exists() and second.exists()) or _is_stored(second):
+        return False
+    if first.is_dir() and second.is_dir():
+        return size_of(first) != size_of(second)
+    return not filecmp.cmp(first, second)
+
+
+def _is_stored(path: Path) -> bool:
+    """Whether it is a cell table in a results folder."""
+    is_table = path.parent.name == "cells" and path.suffix == ".parquet"
+    return is_table and (path.parent.parent / "run.json").is_file()
+
+
 def _own_name(source: str) -> str:
     """A cell table in a results folder is called as its slide was, whatever characters that had."""
     path = Path(source)
-    ours = path.parent.name == "cells" and (path.parent.parent / "run.json").is_file()
-    return unquote(path.stem) if ours and path.suffix == ".parquet" else default_name(source)
+    return unquote(path.stem) if _is_stored(path) else default_name(source)
 
 
 def _clashing(names: Sequence[str]) -> list[int]:

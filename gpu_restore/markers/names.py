@@ -11,6 +11,7 @@ from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.search import key
 
 RENAMED = "_channel"  # follows the name of a channel that is called like one of our columns
+_SIGN = re.compile(r"\+|(?<!\s)[-\u2212](?![^\W_])|(?<!\S)[-\u2212](?!\s)|[-\u2212]$")
 
 
 def distinct(names: Sequence[str]) -> list[str]:
@@ -30,18 +31,23 @@ def distinct(names: Sequence[str]) -> list[str]:
 
 
 def matches(name: str, names: Sequence[str]) -> list[str]:
-    """Those of `names` that `name` could mean."""
+    """Those of `names` that `name` could mean. `Dox+` is neither `Dox-` nor `Dox`."""
     if name in names:
         return [name]
     wanted = key(name)
     if found := [other for other in names if key(other) == wanted]:
-        return found
+        return [other for other in found if _signs(other) == _signs(name)]
     if name.isdecimal():  # a spreadsheet makes 1 of 001
         return [other for other in names if other.lstrip("0") == name.lstrip("0")]
     repeats = [other for other in names if key(re.sub(r"_\d+$", "", other)) == wanted]
     if len(repeats) > 1:
         return repeats
     return [other for other in names if key(other) == key(name + RENAMED)]
+
+
+def _signs(name: str) -> list[bool]:
+    """Whether each is a plus. A dash between two words is no sign."""
+    return [sign == "+" for sign in _SIGN.findall(name)]
 
 
 def channel_matches(name: str, names: Sequence[str]) -> list[str]:

@@ -49,6 +49,10 @@ def compared(results: Summary, by: str, unit: str) -> tuple[pd.DataFrame, list[s
     table, notes = compare_groups(values)
     if is_blank.any():
         notes.append(f"Left out, for a blank {by} or {unit}: {some([*groups.index[is_blank]])}.")
+    for column, texts in groups.items():  # perhaps a slip, but `Aa` and `aa` are two genotypes
+        names = texts.drop_duplicates()
+        if alike := sorted(names[names.str.casefold().duplicated(keep=False)]):
+            notes.append(f"In {column}, {some(alike)} differ only in letter case, and count apart.")
     return table, notes, comparison_section(values, table, notes, by, unit)
 
 

@@ -24,12 +24,19 @@ from gpu_restore.markers.names import some
 from gpu_restore.pipeline.folder.corrections import waiting_areas, waiting_gates
 from gpu_restore.steps.gates import named
 
-FORMATS = ("h5ad", "csv", "scimap-gates", "geojson", "ome-zarr")
-# Formats with a file for each slide: its suffix, then others that mean one file and no folder.
-_SUFFIXES = {"csv": (".csv",), "geojson": (".geojson", ".json"), "ome-zarr": (".ome.zarr", ".zarr")}
+# Each format's suffixes, its usual one first. They mean one file, not a folder with one a slide.
+_SUFFIXES = {
+    "h5ad": (".h5ad",),
+    "csv": (".csv",),
+    "scimap-gates": (".csv",),
+    "geojson": (".geojson", ".json"),
+    "ome-zarr": (".ome.zarr", ".zarr"),
+}
+FORMATS = tuple(_SUFFIXES)
 # Endings that promise a kind of file. Any other may be part of a folder's name, as in `run.v2`.
-_NEVER_WRITTEN = "gz|bz2|xz|zst|zip|tsv|txt|xlsx?|parquet|tiff?"
-_WRITTEN = "csv|h5ad|json|geojson|zarr"
+_KIND_OF_FILE = re.compile(
+    r"\.(csv|h5ad|json|geojson|zarr|gz|bz2|xz|zst|zip|tsv|txt|xlsx?|parquet|tiff?)$", re.IGNORECASE
+)
 
 
 def export_results(
@@ -45,9 +52,9 @@ def export_results(
     target = local_path(out).resolve()
     per_image = to in ("geojson", "ome-zarr")
     slides = _with_pixels(results, to) if per_image else results.slides
-    single = Path(out).name.lower().endswith(_SUFFIXES.get(to, ""))
-    wrong = _NEVER_WRITTEN if single else f"{_NEVER_WRITTEN}|{_WRITTEN}"
-    if ending := re.search(rf"\.({wrong})$", Path(out).name, re.IGNORECASE):
+    single = to in ("h5ad", "scimap-gates") or Path(out).name.lower().endswith(_SUFFIXES[to])
+    ending = _KIND_OF_FILE.search(Path(out).name)
+    if ending and ending[0].lower() not in _SUFFIXES[to]:
         raise InputError(f"The {to} export cannot write a {ending[0]} file; name another path.")
     single &= not per_image or len(slides) == 1
     with (
@@ -69,7 +76,7 @@ def export_results(
             }
             with bar("Export", progress) as shown:
                 _write_slides(results, to, paths, executor, shown)
-        if _state(ResultsFolder(results.path)) != _state(results):
+        if results.is_replaced():
             raise InputError(f"The results in {results.path} have been replaced; export again.")
     if results.is_normalized and (waiting := _waiting(results)):
         message = (
@@ -87,11 +94,6 @@ def _waiting(results: ResultsFolder) -> str:
     gates, slides = waiting_gates(results), waiting_areas(results)
     parts = gates and named(gates), slides and f"the areas drawn on {some(slides)}"
     return " and ".join(part for part in parts if part)
-
-
-def _state(results: ResultsFolder) -> list:
-    cohort = results.is_normalized and results.normalization.key
-    return [cohort, *(results.record(slide).table_key for slide in results.slides)]
 
 
 def _with_pixels(results: ResultsFolder, to: str) -> list[str]:

@@ -114,7 +114,10 @@ class LabelPass:
 def survey_slide(
     slide: Slide, plane: tuple[Image, int], how: Segmenting, executor: Executor
 ) -> tuple[Image, list[int], Recipe]:
-    """The first three fields of a `LabelPass`. `plane` is an image and its nuclear channel."""
+    """The image to segment, its channels and the recipe.
+
+    `plane` is an image and its nuclear channel.
+    """
     stain, channel = for_segmenting(*plane), plane[1]
 
     def read(window: Window) -> np.ndarray:

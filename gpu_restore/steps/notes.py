@@ -31,13 +31,17 @@ def size_notes(diameter: float, other_diameter: float | None) -> Iterator[str]:
         )
 
 
-def matching_notes(counts: Matching, cells: int) -> Iterator[str]:
-    """Where a nuclear mask fits badly with a mask of so many cells."""
-    if without := cells - counts.cells_with_nucleus:
+def nucleus_notes(without: int, cells: int, where: str = "from the segmenter") -> Iterator[str]:
+    if without:
         yield (
-            f"{without:,} of {cells:,} cells have no nucleus in the nuclear mask; they have no "
+            f"{without:,} of {cells:,} cells have no nucleus {where}; they have no "
             "nucleus means, and no call for the markers that are judged there."
         )
+
+
+def matching_notes(counts: Matching, cells: int) -> Iterator[str]:
+    """Where a nuclear mask fits badly with a mask of so many cells."""
+    yield from nucleus_notes(cells - counts.cells_with_nucleus, cells, "in the nuclear mask")
     if counts.nucleus_pixels > counts.cell_pixels:
         yield (
             "The nuclei cover more pixels than the cells; "

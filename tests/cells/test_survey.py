@@ -187,3 +187,14 @@ def test_a_nest_of_small_nuclei_is_not_taken_for_large_ones(tmp_path):
     gpu_restore.simulate(tmp_path, size=512)
     stain = zarr.open(tmp_path / "slide3.ome.zarr")["0"][0]
     assert recipe_of(stain).wide is None
+
+
+@pytest.mark.parametrize("border", [20, 100, 300])
+@pytest.mark.parametrize("is_signed", [False, True])
+def test_fill_that_is_brighter_than_the_tissue_changes_nothing(border, is_signed):
+    light, _ = draw_nuclei(440, (17,), cover=0.5, overlap=0.2, texture=0.2, seed=1)
+    tissue = expose(light[20:-20, 20:-20])
+    slide = np.pad(tissue, border, constant_values=65535)
+    if is_signed:
+        slide = np.pad((tissue.astype(int) - 32768).astype(np.int16), border)
+    assert f1(segment(slide)[0], np.pad(segment(tissue)[0], border)) >= 0.95

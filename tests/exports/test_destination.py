@@ -108,7 +108,10 @@ def test_a_sample_named_as_scimaps_first_column_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("to", "name"),
-    [("csv", "x.csv.gz"), ("csv", "y.TSV"), ("geojson", "z.csv"), ("h5ad", "x.h5ad.gz")],
+    [
+        *[("csv", "x.csv.gz"), ("csv", "y.TSV"), ("geojson", "z.csv"), ("h5ad", "x.h5ad.gz")],
+        *[("h5ad", "x.csv"), ("scimap-gates", "x.h5ad")],
+    ],
 )
 def test_a_name_that_promises_another_format_is_refused(cohort, tmp_path, to, name):
     with pytest.raises(InputError, match="cannot write"):

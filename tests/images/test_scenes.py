@@ -174,3 +174,83 @@ def test_only_a_whole_name_makes_a_scene_a_picture_beside_the_slide(tmp_path, na
                 file.write(scene, photometric="minisblack", metadata={"axes": "CYX", "Name": own})
     for place, number in zip(scene_places(path), slides, strict=True):
         assert_reads(open_image(place), scenes[number])
+
+
+@pytest.mark.parametrize("name", ["a.czi", "a.ome.tif"])
+def test_a_slide_that_is_given_another_scene_is_measured_again(tmp_path, name):
+    scenes = [planted.slide(seed=seed)[0] for seed in (0, 1)]
+    path = WRITERS[name](tmp_path / name, scenes, planted.NAMES)
+    gpu_restore.quantify({"s": path / "1"}, tmp_path / "out")
+    again, fresh = (gpu_restore.quantify({"s": path / "2"}, to) for to in (tmp_path / "out", None))
+    assert again.cells().equals(fresh.cells())
+
+
+def write_set(folder, images):
+    """Each image is a pixel size and, by file, its channels. Every file has all of the XML."""
+    xml, files = "", {}
+    for size, parts in images:
+        names, planes = [], ""
+        for file, own in parts.items():
+            uuid = f'<UUID FileName="{file}">urn:uuid:{file}</UUID>'
+            planes += f'<TiffData FirstC="{len(names)}" PlaneCount="{len(own)}">{uuid}</TiffData>'
+            files[file], names = planted.slide(4, len(files))[0][: len(own)], names + own
+        channels = "".join(f'<Channel Name="{name}"/>' for name in names)
+        xml += (
+            f'<Image><Pixels DimensionOrder="XYCZT" Type="uint16" SizeX="64" SizeY="64" SizeZ="1" '
+            f'SizeT="1" SizeC="{len(names)}" PhysicalSizeX="{size}">{channels}{planes}'
+            "</Pixels></Image>"
+        )
+    for file, data in files.items():
+        text = f'<?xml version="1.0"?><OME xmlns="ome" UUID="urn:uuid:{file}">{xml}</OME>'
+        tifffile.imwrite(
+            folder / file, data, description=text, metadata=None, photometric="minisblack"
+        )
+    return [folder / file for file in files]
+
+
+BY_SCENE = [(0.3, {"a.ome.tif": ["DAPI", "CD8"]}), (0.6, {"b.ome.tif": ["DAPI", "CD3"]})]
+BY_CHANNEL = [(0.5, {"a.ome.tif": ["DAPI"], "b.ome.tif": ["CD3"]})]
+
+
+@pytest.mark.parametrize(("images", "slides"), [(BY_SCENE, ["a_1", "b_2"]), (BY_CHANNEL, ["a"])])
+def test_all_files_of_a_set_give_each_scene_once(tmp_path, images, slides):
+    files = write_set(tmp_path, images)
+    assert gpu_restore.quantify(files).slides == slides
+    assert len(gpu_restore.quantify(files[1]).slides) == len(slides)
+
+
+def test_a_scene_has_its_own_names_though_an_earlier_one_is_absent(tmp_path):
+    first, second = write_set(tmp_path, BY_SCENE)
+    first.unlink()
+    image = open_image(second)
+    assert (image.channels, image.pixel_size) == (["DAPI", "CD3"], 0.6)
+
+
+@pytest.mark.parametrize(
+    ("side", "names", "size", "scenes"),
+    [
+        (50, ["DAPI", "PanCK"], 0.5, 2),
+        (50, ["DAPI", "CD3"], 0.5, 2),
+        (60, ["DAPI", "CD8", "FOXP3"], 0.5, 2),
+        (60, ["DAPI", "CD3", "CD20"], 1.0, 1),
+        (60, ["Channel 0", "Channel 1", "Channel 2"], 0.5, 1),
+        (50, ["DAPI", "CD3"], 1.2, 1),
+    ],
+)
+def test_a_smaller_field_with_another_panel_is_no_preview(tmp_path, side, names, size, scenes):
+    with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as file:
+        for width, own, step in ((120, ["DAPI", "CD3", "CD20"], 0.5), (side, names, size)):
+            about = {"axes": "CYX", "Channel": {"Name": own}, "PhysicalSizeX": step}
+            data = np.ones((len(own), width, width), np.uint16)
+            file.write(data, photometric="minisblack", metadata=about)
+    assert len(scene_places(path)) == scenes
+
+
+@pytest.mark.parametrize("beside", [["mask"], ["cells"], ["thumbnail", "cell_labels"]])
+def test_a_mask_beside_a_folders_cycles_does_not_hide_them(tmp_path, beside):
+    data, cells, _ = planted.slide(4)
+    for cycle in (1, 2):
+        planted.write_tiff(tmp_path / f"cycle{cycle}/all.tif", data[:2] * cycle, ["DAPI", "CD3"])
+    for name in beside:
+        tifffile.imwrite(tmp_path / f"{name}.tif", cells)
+    assert_reads(open_image(tmp_path), np.concatenate([data[:2], 2 * data[:2]]))

@@ -265,3 +265,40 @@ def test_a_slide_keeps_its_name_when_a_file_of_that_name_is_added(tmp_path, is_m
     assert results.slides == ["p2_a", "a"] and results.record("a").cells == 200
     assert manual(results) == {("a", "CD3"): 400}
     assert gpu_restore.normalize(study / "p2/a.csv", study / "out", **QUICK).slides == ["p2_a"]
+
+
+@pytest.mark.parametrize(
+    "names", [("Dox+", "Dox-"), ("Dox", "Dox+"), ("+Dox", "-Dox"), ("p53 +/-", "p53 -/-")]
+)
+def test_a_left_out_samples_gate_goes_to_none_with_another_sign(out, names):
+    tables = {name: small_table(i, 300) for i, name in enumerate(names)}
+    gpu_restore.normalize(tables, out, gates={names[1]: {"CD3": 1300}}, **QUICK)
+    assert not manual(gpu_restore.normalize({names[0]: tables[names[0]]}, out, **QUICK))
+    assert manual(gpu_restore.normalize(tables, out, **QUICK)) == {(names[1], "CD3"): 1300}
+
+
+def test_another_file_of_an_earlier_ones_name_takes_no_gate_but_a_copy_does(out, tmp_path):
+    first, other, copy = (tmp_path / folder / "cells.csv" for folder in ("p1", "p2", "p3"))
+    for path, seed in ((first, 0), (other, 1), (copy, 0)):
+        path.parent.mkdir()
+        small_table(seed, 300).to_csv(path, index=False)
+    gpu_restore.normalize(first, out, gates={"cells": {"CD3": 400}}, **QUICK)
+    results = gpu_restore.normalize(other, out, **QUICK)
+    assert (results.slides, manual(results)) == (["p2_cells"], {})
+    assert manual(gpu_restore.normalize(copy, out, **QUICK)) == {("cells", "CD3"): 400}
+
+
+def test_gates_that_pass_to_another_tables_sample_are_named(out):
+    first, second = (small_table(seed, 300).assign(Sample="A-1") for seed in (0, 1))
+    gpu_restore.normalize({"tma1": first}, out, gates={"A-1": {"CD3": 400}}, **QUICK)
+    with pytest.warns(InputWarning, match="CD3 in A-1 now apply to another table's"):
+        gpu_restore.normalize({"tma2": second}, out, **QUICK)
+
+
+def test_a_rules_file_still_serves_without_the_slide_that_has_one_of_its_markers(out, tmp_path):
+    rules = write(tmp_path / "r.csv", "all,Immune,pos,", "Immune,T,,pos", header=",,CD45,CD3")
+    tables = {"a": small_table(0, 300), "b": small_table(1, 300).drop(columns="CD3")}
+    gpu_restore.normalize(tables, out, cell_types=rules, **QUICK)
+    with pytest.warns(InputWarning, match="rules name CD3, which this run lacks"):
+        fewer = gpu_restore.normalize({"b": tables["b"]}, out, cell_types=rules, **QUICK)
+    assert set(fewer.normalized()["CellType"]) == {"Immune", "Unknown"}

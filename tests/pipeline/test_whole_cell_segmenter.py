@@ -123,7 +123,8 @@ def cells_and_nuclei(stack):
 @pytest.mark.parametrize("tile", [150, 2048])
 def test_a_pair_gives_what_the_same_two_masks_give(backend, tile):
     options = {"segmenter_channels": ["Na/K-ATPase", "DAPI"], "backend": backend.name, "tile": tile}
-    ours = quantify(segmenter=cells_and_nuclei, segmenter_finds="both", **options)
+    with pytest.warns(gpu_restore.InputWarning, match="have no nucleus from the segmenter"):
+        ours = quantify(segmenter=cells_and_nuclei, segmenter_finds="both", **options)
     cells, nuclei = cells_and_nuclei(PIXELS[[2, 0]])
     with pytest.warns(gpu_restore.InputWarning, match="have no nucleus"):
         masked = quantify(mask=cells, nuclear_mask=nuclei)
@@ -160,3 +161,22 @@ def test_the_command_line_loads_a_model_from_the_current_folder(tmp_path):
 def test_labels_for_each_channel_fail_the_slide():
     with pytest.warns(gpu_restore.InputWarning, match="same shape as a channel"):
         assert find_cells(lambda stack: stack).failed
+
+
+def binary(stack):
+    return (stack[1] > 500).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("model", "finds", "cause"),
+    [
+        (lambda stack: cells_and_nuclei(stack)[::-1], "both", "cells lie inside its nuclei"),
+        (lambda stack: (whole_cells(stack), binary(stack)), "both", "binary mask"),
+        (binary, "nuclei", "binary mask"),
+    ],
+)
+def test_a_swapped_pair_or_a_binary_mask_fails_its_slide(model, finds, cause):
+    channels = ["Na/K-ATPase", "DAPI"]
+    with pytest.warns(gpu_restore.InputWarning, match=cause):
+        results = quantify(segmenter=model, segmenter_finds=finds, segmenter_channels=channels)
+    assert list(results.failed) == ["a"]

@@ -70,6 +70,6 @@ def test_blanks_and_names_with_a_hash_are_no_errors(save):
 
 def test_errors_in_metadata_and_in_dropped_channels_are_blanks(save):
     found = user_sheets.read_metadata(save("sample,age,arm\na,61,#N/A\nb,#REF!,drug\n"))
-    assert found.fillna(-1).values.tolist() == [["a", 61, ""], ["b", -1, "drug"]]
+    assert found.values.tolist() == [["a", "61", ""], ["b", "", "drug"]]
     listing = read_markers(save("name,keep\nCD3,1\n#N/A,0\n"))
     assert [channel.name for channel in listing.channels] == ["CD3"]

@@ -110,7 +110,7 @@ def test_metadata(write, save):
     assert frame.to_dict("list") == {
         "sample": ["01", "02"],
         "patient": ["007", "8"],
-        "age": [61.5, 48],
+        "age": ["61.5", "48"],
     }
 
 

@@ -97,7 +97,7 @@ class Image(ABC):
         if len(names) == len(self.channels):
             own = ["" if name is None else str(name).strip() for name in names]
             self.channels = [a or b for a, b in zip(own, self.channels, strict=True)]
-            self.named = not all(_GENERIC.fullmatch(name) for name in own)
+            self.named = not all(map(is_generic, own))
 
     def read(
         self, channels: Sequence[int], window: Window, out: np.ndarray | None = None
@@ -192,6 +192,11 @@ class Filtered(Image):
 
     def fingerprint(self) -> str:
         return self.image.fingerprint()
+
+
+def is_generic(name: str | None) -> bool:
+    """Whether a channel's name is blank, or only numbers it."""
+    return bool(_GENERIC.fullmatch(name or ""))
 
 
 def without_fill(values: Array) -> Array:

@@ -1,7 +1,9 @@
 """Files that hold several slides. Each scene has a number, and a place such as `scan.czi/2`."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from gpu_restore.io.images import imc, scanners
 from gpu_restore.io.images.axes import choose_scene
@@ -20,13 +22,21 @@ def is_scene(place: Path) -> bool:
     return place.name.isdecimal() and place.parent.is_file()
 
 
-def scene_places(path: Path) -> list[Path]:
-    """The file itself if it is one slide, or if it is left to `open_scene` to refuse."""
+def scene_places(path: Path, given: Collection[Path] = ()) -> list[Path]:
+    """The file itself if it is one slide, or if it is left to `open_scene` to refuse.
+
+    Any file of an OME-TIFF set opens all of its scenes. Those that begin in another of the `given`
+    files are left to that file.
+    """
     from gpu_restore.io.images.tiff import tiff_scenes
 
     listed = zarr_scenes if path.is_dir() else _READERS.get(path.suffix.lower(), tiff_scenes)
-    numbers = list(listed(path)) if os.access(path, os.R_OK) else []
-    return [path / str(number) for number in numbers] if len(numbers) > 1 else [path]
+    scenes: Any = listed(path) if os.access(path, os.R_OK) else []
+    places = [path / str(number) for number in scenes] if len(scenes) > 1 else [path]
+    if listed is not tiff_scenes or not scenes:
+        return places
+    homes = zip(places, scenes.values(), strict=True)
+    return [place for place, home in homes if home == path.resolve() or home not in given]
 
 
 def open_scene(place: Path, planes: int | None, level: int) -> Image:

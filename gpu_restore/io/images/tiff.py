@@ -12,7 +12,7 @@ import tifffile
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.axes import choose_scene, find_axes, find_frames, guess_letters
-from gpu_restore.io.images.image import Image, damaged
+from gpu_restore.io.images.image import Image, damaged, is_generic
 from gpu_restore.io.images.ome_zarr import SIDE_IMAGE
 from gpu_restore.io.images.raw import Raw, Uncompressed
 from gpu_restore.io.images.stack import Stack
@@ -38,7 +38,7 @@ def open_tiff(
         scenes = _scenes(file)
         chosen = scenes[choose_scene(path, range(1, len(scenes) + 1), scene) - 1]
         source = str(path / str(scene or ""))
-        about = describe(file, chosen, file.series.index(chosen[0]))
+        about = describe(file, chosen)
         held = sum(_planes_held(series) for series in chosen)
         lost = any(page is None for page in stored_pages(chosen[0]))
         if about.samples and (held < about.samples or lost):
@@ -49,12 +49,16 @@ def open_tiff(
     return image
 
 
-def tiff_scenes(path: Path) -> range:
-    """The scenes of an OME-TIFF; none if each is one plane, as one slide's channels may be."""
+def tiff_scenes(path: Path) -> dict[int, Path]:
+    """The file in which each scene of an OME-TIFF begins, by the scene's number.
+
+    There are none if each is one plane, as one slide's channels may be.
+    """
     with suppress(InputError), _opened(path) as (file, _):  # opening it will say what is wrong
         if file.is_ome and any(_planes_held(series) > 1 for series in file.series):
-            return range(1, len(_scenes(file)) + 1)
-    return range(0)
+            pages = (next(p for p in own[0].pages if p is not None) for own in _scenes(file))
+            return {n: Path(p.parent.filehandle.path).resolve() for n, p in enumerate(pages, 1)}
+    return {}
 
 
 @contextmanager
@@ -85,7 +89,7 @@ def _scenes(file: Any) -> list[list[Any]]:
     first, *others = [s for s in file.series if not SIDE_IMAGE.fullmatch(s.name)] or file.series
     found = [first]
     for series in others:
-        if not any(_is_preview(series, slide) for slide in found):
+        if not any(_is_preview(file, series, slide) for slide in found):
             found.append(series)
     size = first.keyframe.imagelength * first.keyframe.imagewidth
     # Writing planes one by one makes a series of each.
@@ -94,7 +98,7 @@ def _scenes(file: Any) -> list[list[Any]]:
     return [[series] for series in found]
 
 
-def _is_preview(series: Any, of: Any) -> bool:
+def _is_preview(file: Any, series: Any, of: Any) -> bool:
     """Whether a series is a smaller copy of a slide, or a photograph beside it."""
     page, slide = series.keyframe, of.keyframe
     scale = slide.imagewidth / page.imagewidth
@@ -106,6 +110,11 @@ def _is_preview(series: Any, of: Any) -> bool:
             else 1
         )
     smaller_copy = scale > 1.9 and abs(slide.imagelength / scale - page.imagelength) <= 2
+    if smaller_copy and series.kind == "ome":  # or a smaller field, stained with another panel
+        own, other = describe(file, [series]), describe(file, [of])
+        is_as_fine = own.pixel_size and own.pixel_size == other.pixel_size
+        has_news = any(not is_generic(name) for name in set(own.names) - set(other.names))
+        smaller_copy = not (has_news or (is_as_fine and own.samples != other.samples))
     photograph = page.samplesperpixel == 3 and slide.samplesperpixel == 1
     return page.is_reduced or smaller_copy or photograph
 

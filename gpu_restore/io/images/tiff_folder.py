@@ -13,16 +13,16 @@ from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.names import some
 
 _SUFFIX = re.compile(r"(\.ome)?\.(tiff?|btf|tf[28]|qptiff)$", re.IGNORECASE)
+_NO_STAIN = re.compile(r"mask|label|seg|thumb|overview|preview", re.IGNORECASE)
 _CYCLE = re.compile(r"(.*[ _-])?(cycle|cyc|round|rnd)[ _-]?\d+.*|[cr][ _-]?\d+", re.IGNORECASE)
 
 
 def open_folder(folder: Path, planes: int | None) -> Image:
     """The channels come in the order of the files' names, with 2 before 10."""
-    paths = _tiffs(folder)
-    by_cycle = not paths
-    if by_cycle:
-        cycles = [path for path in _listed(folder) if path.is_dir() and _CYCLE.fullmatch(path.name)]
-        paths = [path for cycle in cycles for path in _tiffs(cycle)]
+    cycles = [path for path in _listed(folder) if _CYCLE.fullmatch(path.name) and path.is_dir()]
+    paths, in_cycles = _tiffs(folder), [path for cycle in cycles for path in _tiffs(cycle)]
+    if by_cycle := bool(in_cycles) and not _make_a_slide(paths, planes):
+        paths = in_cycles
     if not paths:
         raise InputError(f"{folder} is not an OME-Zarr and holds no TIFF; name the image itself.")
     require_at_most(len(paths), CHANNELS, "TIFF files", folder)
@@ -49,6 +49,12 @@ def open_folder(folder: Path, planes: int | None) -> Image:
     stack = Stack(str(folder), images)
     stack.describe(_names(images, stems), first.pixel_size)
     return stack
+
+
+def _make_a_slide(paths: list[Path], planes: int | None) -> bool:
+    """Of the files beside a folder's cycles: masks, thumbnails and a lone plane do not."""
+    paths = [path for path in paths if not _NO_STAIN.search(path.stem)]
+    return len(paths) > 1 or any(len(open_tiff(path, planes).channels) > 1 for path in paths)
 
 
 def _names(images: list[Stack], stems: list[str]) -> list[str | None]:

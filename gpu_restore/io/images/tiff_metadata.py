@@ -63,9 +63,25 @@ def stored_pages(series: Any) -> list[Any]:
     return [series.keyframe] if series.is_truncated else list(series.pages)
 
 
-def describe(file: Any, chosen: list[Any], number: int) -> Description:
-    """`chosen` are the series of the slide, and `number` is the first one's place in the file."""
+def _with_pixels(images: list[ElementTree.Element], file: Any) -> list[ElementTree.Element]:
+    own, folder = (
+        ElementTree.fromstring(file.ome_metadata).get("UUID"),
+        Path(file.filehandle.dirname),
+    )
+
+    def is_there(planes: ElementTree.Element) -> bool:
+        other = planes.find("{*}UUID")
+        return other is None or other.text == own or (folder / other.get("FileName", "")).is_file()
+
+    return [image for image in images if any(map(is_there, image.findall("{*}TiffData")))]
+
+
+def describe(file: Any, chosen: list[Any]) -> Description:
+    """`chosen` are the series of the slide."""
+    number = file.series.index(chosen[0])
     if file.is_ome and (images := _ome_images(file)):
+        if len(images) > len(file.series):  # tifffile makes no series of an image without pixels
+            images = _with_pixels(images, file) or images
         return _ome(images[number])
     first = chosen[0].keyframe
     if file.is_imagej:

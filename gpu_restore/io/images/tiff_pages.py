@@ -171,7 +171,8 @@ class _Decoder:
         if page.fillorder == 2:
             data = imagecodecs.bitorder_decode(data)
         room = math.prod(page.chunks) * page.dtype.itemsize
-        if page.compression == _LZW and data[:1] == b"\x80":  # the oldest writers start otherwise
+        # Our LZW decoder is faster than the library's, but lacks the oldest writers' bit order.
+        if page.compression == _LZW and data[:1] == b"\x80":
             from gpu_restore.backends.numpy import lzw
 
             data = lzw.decode(bytes(data), room).tobytes()

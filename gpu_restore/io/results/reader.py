@@ -25,7 +25,6 @@ from gpu_restore.io.results.source_image import as_measured, find_image, gives_s
 from gpu_restore.io.results.summary import Summary, by_sample_and_marker
 from gpu_restore.io.results.swap import Swap
 from gpu_restore.io.tables.cell_files import (
-    CENTROID,
     column_names,
     index_in,
     is_whole,
@@ -126,7 +125,8 @@ class ResultsFolder(Summary):
             path = self.table_path("cells", record.name)
             index = index_in(record.samples, read_text(path, "Sample"))[rows]
             levellings = [uneven.get(sample) for sample in record.samples]
-            level_cells(levellings, index, markers, values, self.numbers(slide, CENTROID, rows))
+            if (xy := read_positions(path, rows)) is not None:
+                level_cells(levellings, index, markers, values, xy)
         return values
 
     def _judged_columns(self, slide: str, markers: Sequence[str]) -> list[str | None]:

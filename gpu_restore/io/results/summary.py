@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from gpu_restore.errors import InputError
-from gpu_restore.io.paths import local_path
+from gpu_restore.io.paths import file_fingerprint, local_path
 from gpu_restore.io.results.layout import METADATA_SUFFIX, RULES, STUDY_SHEETS, option_for
 from gpu_restore.io.results.records import (
     FailedSlide,
@@ -183,9 +183,19 @@ class Summary:
         """Where a file of this folder is."""
         return path
 
+    def is_replaced(self) -> bool:
+        """Whether a command has changed the folder's cells or thresholds since it was opened."""
+        is_touched = file_fingerprint(self.path / "run.json") != self._opened
+        return is_touched and Summary(self.path)._keys() != self._keys()
+
+    def _keys(self) -> list:
+        cohort = self._normalization and self._normalization.key
+        return [cohort, *(record.table_key for record in finished(self.outcomes))]
+
     def _read_info(self) -> dict[str, Any]:
         if (info := read_run(self.path))["state"] != "done":
             raise InputError(f"The run in {self.path} has not finished; give its command again.")
+        self._opened = file_fingerprint(self.path / "run.json")
         return info
 
     def _rolled_up(self, name: str, by: Columns | None, how: How) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from gpu_restore.errors import InputError
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets.numerals import is_missing
 from gpu_restore.io.sheets.plain_data import as_sheet
-from gpu_restore.io.sheets.sheet import Line, Sheet, SheetSource, read_sheet, write_sheet
+from gpu_restore.io.sheets.sheet import Line, Sheet, SheetSource, as_text, read_sheet, write_sheet
 from gpu_restore.markers.channel_names import parse
 from gpu_restore.markers.names import channel_matches, key, lookup, matches
 
@@ -139,7 +139,7 @@ def _scimap_gates(sheet: Sheet) -> Iterator[tuple[Line, str, str, float]]:
 
 
 def read_metadata(source: SheetSource) -> pd.DataFrame:
-    """A row per sample. Columns of plain numbers are numeric and the rest are text."""
+    """A row per sample, all text: animals 1.1 and 1.10 are two. Numbers get a decimal point."""
     sheet = read_sheet(source, ["sample"], aliases=_SAMPLE)
     columns = [column for column in _named(sheet) if column != "sample"]
     rows = _agreeing(
@@ -148,10 +148,18 @@ def read_metadata(source: SheetSource) -> pd.DataFrame:
     )
     frame = pd.DataFrame(list(rows.values()), columns=columns)
     for column in columns:
-        if (numbers := sheet.notation.typed(list(frame[column]))) is not None:
-            frame[column] = numbers
+        texts = list(frame[column])
+        if (numbers := sheet.notation.typed(texts)) is not None:
+            frame[column] = list(map(_with_point, texts, numbers))
     frame.insert(0, "sample", list(rows))
     return frame
+
+
+def _with_point(text: str, number: float) -> str:
+    """The digits as typed, unless they have thousands marks."""
+    plain = text.replace(",", ".")
+    is_same = math.isnan(number) or pd.to_numeric(plain, errors="coerce") == number
+    return plain if is_same else as_text(number)
 
 
 def read_replicates(source: SheetSource) -> pd.DataFrame:

@@ -7,11 +7,9 @@ from gpu_restore.markers.channel_names import words
 from gpu_restore.markers.names import key
 
 # These may part a table into samples, or be regions of one.
-GROUP_NAMES = tuple(
-    name + end
-    for name in ("slide", "core", "roi", "fov", "image", "file", "batch", "patient", "specimen")
-    for end in ("", "id", "name")
-)
+_ENDS = ("", "id", "name")
+FIELD_NAMES = [n + end for n in ("slide", "core", "roi", "fov", "image", "file") for end in _ENDS]
+GROUP_NAMES = [*FIELD_NAMES, *(n + end for n in ("batch", "patient", "specimen") for end in _ENDS)]
 
 # No marker has one of these words in its name. A position's name may have one of the first kind.
 _PLACES = words("""

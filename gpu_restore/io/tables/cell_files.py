@@ -18,6 +18,7 @@ from gpu_restore.window import batched_by, blocks
 Batch = dict[str, pa.Array]
 CellTable: TypeAlias = Path | pa.Table  # stored, or in memory for a single step
 CENTROID = ["X_centroid", "Y_centroid"]
+APART = ["X_centroid_apart", "Y_centroid_apart"]  # see `fields.py`
 GROUP_ROWS = 131_072  # the most in a row group, which is the least that can be read
 _READ_VALUES = 2_000_000  # at a time
 
@@ -156,8 +157,10 @@ def rows_by_index(index: np.ndarray, count: int) -> list[np.ndarray]:
 
 
 def read_positions(table: CellTable, rows: np.ndarray | None = None) -> np.ndarray | None:
-    """Rows of x and y; None if the table has no positions."""
-    return read_values(table, CENTROID, rows) if set(CENTROID) <= set(column_names(table)) else None
+    """Rows of x and y, on one plane for each sample; None if the table has no positions."""
+    stored = set(column_names(table))
+    names = APART if set(APART) <= stored else CENTROID
+    return read_values(table, names, rows) if set(names) <= stored else None
 
 
 def is_rising(rows: np.ndarray) -> bool:

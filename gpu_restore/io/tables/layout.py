@@ -12,7 +12,12 @@ from gpu_restore.io.sheets.panel import check_length, finish_panel, is_dna, is_n
 from gpu_restore.io.tables import spellings
 from gpu_restore.io.tables.bookkeeping import find_column
 from gpu_restore.io.tables.patterns import general_intensities, refuse_unclear
-from gpu_restore.io.tables.positions import axis_pairs, named_positions, plane_of
+from gpu_restore.io.tables.positions import (
+    axis_pairs,
+    named_positions,
+    plane_of,
+    repeats_micrometres,
+)
 from gpu_restore.io.tables.source import Source
 from gpu_restore.io.tables.spellings import GENERAL, Intensity, Tool
 from gpu_restore.limits import CHANNELS, COLUMNS, require_at_most
@@ -88,7 +93,7 @@ def find_layout(
         for channel, one in zip(channels, found, strict=True)
         if compartment in one.columns
     }
-    unit = spellings.is_in_micrometres(names, x)
+    unit = spellings.is_in_micrometres(names, x) or repeats_micrometres(source, names, x)
     statistic = next((each.statistic for each in spelt.values()), None)
     return Layout(channels, intensities, identity, sample, core, x, y, unit, tool.name, statistic)
 

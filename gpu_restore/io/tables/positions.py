@@ -78,6 +78,14 @@ def plane_of(source: Source, names: Sequence[str], taken: Collection[int]) -> Co
     return (found[0][:1], found[0][1:]) if found else ((), ())
 
 
+def repeats_micrometres(source: Source, names: Sequence[str], x: Sequence[int]) -> bool:
+    """Our own tables have `X_centroid`, and carry the column that it was copied from."""
+    said = (i for i, name in enumerate(names) if re.search(f"{MICROMETRES}$", key(name)))
+    return len(x) == 1 and any(
+        np.allclose(source.numbers(i), source.numbers(x[0]), equal_nan=True) for i in said
+    )
+
+
 def _points(source: Source, pair: tuple[int, int]) -> np.ndarray:
     points = np.column_stack([source.numbers(i) for i in pair])
     return points[np.isfinite(points).all(axis=1)]

@@ -25,7 +25,8 @@ from gpu_restore.io.sheets.panel import without
 from gpu_restore.io.sheets.sheet import as_text
 from gpu_restore.io.sheets.text_files import check_file
 from gpu_restore.io.tables.bookkeeping import GROUP_NAMES
-from gpu_restore.io.tables.cell_files import is_rising
+from gpu_restore.io.tables.cell_files import APART, is_rising
+from gpu_restore.io.tables.fields import places_apart
 from gpu_restore.io.tables.frames import FrameSource, ParquetSource, dense
 from gpu_restore.io.tables.layout import Layout, find_layout
 from gpu_restore.io.tables.source import Source
@@ -109,6 +110,8 @@ class Table:
         self._check_ids(frame)
         if "Sample" not in frame:
             self._check_pooled(frame)
+        if (places := places_apart(frame)) is not None:
+            frame[APART] = places
         return frame
 
     def _ids(self, column: pd.Series, name: str) -> Any:

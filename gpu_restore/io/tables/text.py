@@ -1,5 +1,6 @@
 """Cell tables in delimited text."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -19,7 +20,11 @@ from gpu_restore.io.tables.source import HEAD_ROWS, is_call, mostly_numbers
 from gpu_restore.limits import COLUMNS, require_at_most
 
 _NULLS = sorted({form for text in MISSING for form in (text, text.upper())} | {"NaN", "None"})
-_SUMMARY = {"total", "totals", "grand total", "sum", "mean", "average", "median"}
+_SUMMARY = re.compile(
+    r"(grand )?totals?|sum|mean|average|median|s\.?d\.?|sem|std?\.? ?(dev)?|min(imum)?|max(imum)?"
+    r"|count",
+    re.IGNORECASE,
+)
 # Labels repeat: HALO writes kilobytes of settings on every row.
 _LABEL = pa.dictionary(pa.int32(), pa.string())
 
@@ -89,7 +94,7 @@ class TextSource:
         types |= dict.fromkeys(floats, pa.string())
         table = self._read(types, floats if self._suits_arrow else ())
         columns = dict(enumerate(table.columns))
-        filled = _cell_rows(table)
+        filled = _cell_rows(table, self._numeric[0] and 0 in texts)
         lines = pd.Index(self.header_line + 1 + np.flatnonzero(filled))
         del table  # so that each column is freed as it is converted
         result = {}
@@ -247,8 +252,11 @@ def _levels(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     return [text.strip(PADDING) for text in encoded.dictionary.take(used).to_pylist()], codes
 
 
-def _cell_rows(table: pa.Table) -> np.ndarray:
-    """Which rows are cells: not the empty ones, nor totals that a spreadsheet added below."""
+def _cell_rows(table: pa.Table, is_numbered: bool) -> np.ndarray:
+    """Which rows are cells: not the empty ones, nor totals that a spreadsheet added below.
+
+    Below a first column that `is_numbered`, a word in any language marks such a row.
+    """
     filled = np.zeros(len(table), bool)
     for column in sorted(table.columns, key=lambda column: not pa.types.is_floating(column.type)):
         if filled.all():
@@ -259,7 +267,9 @@ def _cell_rows(table: pa.Table) -> np.ndarray:
             texts, codes = _levels(column)
             filled |= np.array([bool(text) and not is_error(text) for text in texts])[codes]
     for row in np.flatnonzero(filled)[::-1]:
-        if str(table.column(0)[row]).strip(" :").lower() not in _SUMMARY:
+        label = str(table.column(0)[row]).strip(" :")
+        is_word = is_numbered and re.fullmatch(r"[^\W\d]{2}\D*", label) and not is_missing(label)
+        if not (is_word or _SUMMARY.fullmatch(label)):
             break
         filled[row] = False
     return filled

@@ -90,6 +90,11 @@ class Corrections:
                 f"{given.where} has not changed in {named(later)}, so later corrections stay."
             )
 
+    def markers_for_rules(self, markers: Sequence[str]) -> list[str]:
+        """A marker of the folder's rules is no slip of the pen, though this run may lack it."""
+        earlier = list(self._kept["rules"] or ())[2:]
+        return [*markers, *(name for name in earlier if not channel_matches(name, markers))]
+
     def with_rules(
         self, given: pd.DataFrame | None, source: Any, markers: Sequence[str]
     ) -> pd.DataFrame | None:

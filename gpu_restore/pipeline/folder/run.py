@@ -41,6 +41,7 @@ from gpu_restore.pipeline.folder.corrections import Corrections
 from gpu_restore.pipeline.folder.describe import describe_run
 from gpu_restore.pipeline.folder.store import Store
 from gpu_restore.report.page import is_whole_page
+from gpu_restore.steps.gates import named
 
 if TYPE_CHECKING:
     from gpu_restore.inputs.images import Slide
@@ -121,6 +122,16 @@ class Run:
                 yield f"{name} failed: {outcome.error}"
         yield from self.store.kept
         yield from self.corrections.notes
+        before = finished(read_outcomes(self.store.previous))
+        was_in = {sample: record.name for record in before for sample in record.samples}
+        moved = {
+            s for r in finished(outcomes) for s in r.samples if was_in.get(s, r.name) != r.name
+        }
+        if gates := [gate for gate in self.corrections.gates.values() if gate.sample in moved]:
+            yield (
+                f"The gates for {named(gates)} now apply to another table's samples of the same "
+                "names; if those are other tissue, give --reset-corrections."
+            )
         if unmatched:
             yield f"--metadata names samples that this run lacks: {some(unmatched)}."
         if others:
@@ -131,6 +142,7 @@ class Run:
         names = list({*outcomes, *(sample for r in finished(outcomes) for sample in r.samples)})
         meant = {typed: matches(typed, names) for typed in self.metadata}
         given = {fits[0]: self.metadata[typed] for typed, fits in meant.items() if len(fits) == 1}
+        given |= {name: self.metadata[name] for name in names if name in self.metadata}
         earlier = self.store.previous.get("metadata", {})
         found = {}
         for slide in self.slides:
@@ -210,4 +222,4 @@ def _read_metadata(source: Any) -> Metadata:
     from gpu_restore.io.sheets.user_sheets import read_metadata
 
     rows = read_metadata(source).set_index("sample").to_dict("index")
-    return {name: {k: str(v) for k, v in row.items() if v != ""} for name, row in rows.items()}
+    return {name: {k: v for k, v in row.items() if v} for name, row in rows.items()}

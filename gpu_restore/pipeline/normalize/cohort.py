@@ -47,9 +47,8 @@ def read_choices(panels: list[list[Channel]], options: Normalizing, kept: Correc
     gating, source = read_gating(markers, options), options.cell_types
     gating = replace(gating, cleaning=gating.cleaning._replace(drawn=kept.drawn))
     check_clusters(clusters)
-    rules = kept.with_rules(
-        None if source is None else read_rules(source, markers), source, markers
-    )
+    given = None if source is None else read_rules(source, kept.markers_for_rules(markers))
+    rules = kept.with_rules(given, source, markers)
     if rules is None:
         rules = built_in_rules(markers)
     return Choices(gating, int(clusters), Naming(rules))

@@ -29,6 +29,7 @@ def study_tables(
     types, zones, quality, pairs = [], [], [], impossible_pairs(tuple(markers))
     for sample, unit, own, gated in zip(samples, units, counted, np.isfinite(scales), strict=True):
         sizes, area = own.types[0], own.areas[0] * unit
+        gated &= np.isfinite(own.shares)  # a sample with no values may have the cohort's threshold
         # A type that a sample's panel cannot show gets no row: a count of 0 would be a finding.
         listed = np.isin(names, naming.possible(set(markers[gated]))) | (sizes > 0)
         types += [(sample, *row) for row in _counts(names[listed], sizes[listed], area)]

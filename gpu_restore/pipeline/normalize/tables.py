@@ -79,7 +79,9 @@ def _known(slide: TableSlide, store: Store, work: Path) -> SlideRecord | None:
             or stored != [c.name for c in slide.channels]
         ):
             raise InputError(f"{slide.file} would be rewritten by this run; name another folder.")
-        return _sized(replace(saved, channels=slide.channels, reused=True), slide.pixel_size)
+        last = slide.measured_in.record(slide.name) if slide.measured_in else saved
+        record = replace(saved, channels=slide.channels, reused=True)
+        return _sized(record, slide.pixel_size or last.pixel_size)
     copy = slide.measured_in and slide.measured_in.record(slide.name)
     if slide_path(store.out, "labels", slide.name).exists() and not (
         copy and saved and copy.table_key == saved.table_key

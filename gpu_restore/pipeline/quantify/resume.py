@@ -8,6 +8,7 @@ from pathlib import Path
 from gpu_restore.inputs.images import Slide
 from gpu_restore.inputs.options import Segmenting
 from gpu_restore.inputs.sampling import Written
+from gpu_restore.io.images.scenes import is_scene
 from gpu_restore.io.paths import public, relative_source
 from gpu_restore.io.results.records import FINGERPRINT_KIND, FromImage, make_key
 from gpu_restore.io.tables.cell_files import Batch, read_batches
@@ -40,7 +41,10 @@ def measure_key(slide: Slide, how: Segmenting) -> str:
         cells = slide.nuclear, diameter, how.expand, how.segmenter and uuid.uuid4()
     index = {channel.name: i for i, channel in enumerate(slide.channels)}
     minus = [c.background and (index[c.background], c.background_scale) for c in slide.channels]
-    return make_key(slide.fingerprints, slide.image.pixel_size, minus, cells, slide.keep_artefacts)
+    # A fingerprint is of a whole file, which may have several scenes.
+    places = (Path(each.source) for each in slide.inputs)
+    pixels = slide.fingerprints, [is_scene(place) and place.name for place in places]
+    return make_key(pixels, slide.image.pixel_size, minus, cells, slide.keep_artefacts)
 
 
 def renamed_rows(path: Path, before: list[Channel], after: Sequence[Channel]) -> Iterator[Batch]:

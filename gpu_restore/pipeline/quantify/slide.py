@@ -23,7 +23,7 @@ from gpu_restore.io.paths import public, size_of
 from gpu_restore.io.results.folder import scratch
 from gpu_restore.io.results.layout import slide_path
 from gpu_restore.io.results.records import FromImage, Matching, Outcomes, SlideRecord, make_key
-from gpu_restore.io.tables.cell_files import Batch
+from gpu_restore.io.tables.cell_files import Batch, read_values
 from gpu_restore.markers.channel import Channel
 from gpu_restore.pipeline.folder.run import Run
 from gpu_restore.pipeline.folder.store import Store
@@ -37,6 +37,7 @@ from gpu_restore.qc.hot_pixels import HotPixels
 from gpu_restore.steps.label import LabelPass, nuclear_plane, survey_slide
 from gpu_restore.steps.matching import MatchPass
 from gpu_restore.steps.measure import Measurement, MeasurePass
+from gpu_restore.steps.notes import nucleus_notes
 from gpu_restore.steps.register import find_shifts
 from gpu_restore.steps.tiling import make_tiling, tile_for
 from gpu_restore.steps.workspace import workspace_for
@@ -115,8 +116,11 @@ def _update(
             advance(1)
         else:
             written, image = _measure(slide, how, image, work, executor, advance)
+        table = slide_path(work, "cells", slide.name)
+        if how.segmenter_finds == "both" and not slide.mask:
+            means = read_values(table, [slide.channels[slide.nuclear].column("nucleus")])
+            written.notes.extend(nucleus_notes(int(np.isnan(means).sum()), written.cells))
         if not saved or saved.channels != slide.channels:  # names say which channels are DNA
-            table = slide_path(work, "cells", slide.name)
             image = replace(image, shifts=find_shifts(slide.image, slide.channels, table, executor))
         record = SlideRecord(
             name=slide.name,
