@@ -17,6 +17,7 @@ class Origin(str):
 
     cells: ResultsFolder | list[SlideCells]
     thresholds: Any
+    whole: Any  # the table, before any of its rows were left out
 
     def __deepcopy__(self, _: dict) -> Self:
         return self
@@ -39,8 +40,9 @@ class Origin(str):
 
 
 def remember(normalized: Any, cells: ResultsFolder | list[SlideCells], thresholds: Any) -> None:
-    normalized.attrs[_KEY] = origin = Origin(f"{id(thresholds):x}")
-    origin.cells, origin.thresholds = cells, thresholds
+    origin = Origin(f"{id(thresholds):x}")
+    origin.cells, origin.thresholds, origin.whole = cells, thresholds, normalized.copy(deep=False)
+    normalized.attrs[_KEY] = origin
 
 
 def origin_of(normalized: Any) -> Origin | None:

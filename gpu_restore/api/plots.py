@@ -33,7 +33,7 @@ _as_text = partial(escape, quote=False)
 def gate(results: ResultsFolder, sample: str, marker: str, partner: str | None) -> go.Figure:
     sample = lookup(sample, list(results.samples), str(results.path), "sample")
     marker, slide = lookup(marker, results.markers, str(results.path)), results.samples[sample]
-    thresholds = results.thresholds.set_index(["sample", "marker"])["threshold"].xs(sample)
+    thresholds = results.used_thresholds.set_index(["sample", "marker"])["threshold"].xs(sample)
     partner = partner or _first_partner(results, sample, marker)
     partner = lookup(partner, results.markers, "`partner`")
     cells = results.normalized(slide, ["Sample", "Excluded", marker])

@@ -62,7 +62,7 @@ class Results(ResultsFolder):
 
         table = super().normalized(slide, columns, metadata=metadata)
         if not is_edited(self.path / "thresholds.csv", self.normalization):
-            remember(table, self, self.thresholds)
+            remember(table, self, self.used_thresholds)
         return table
 
     def to_scaled(self, samples: Iterable[str | None]) -> ndarray:

@@ -190,17 +190,28 @@ def name_cells(
     merge cuts its link to them, and is refused.
     """
     frame = _as_frame(normalized, markers)
-    names = _marker_columns(frame, markers)
+    names, origin = _marker_columns(frame, markers), origin_of(normalized)
+    index, frame = frame.index, _with_the_rest(frame, origin)
     if markers is None and not isinstance(normalized, pd.DataFrame):
         raise InputError("Name an array's columns with `markers`.")
-    values, usable, origin = frame[names].to_numpy(float), _usable(frame), origin_of(normalized)
+    values, usable = frame[names].to_numpy(float), _usable(frame)
     rules = built_in_rules(names) if cell_types is None else read_rules(cell_types, names)
     naming, codes = Naming(rules), np.full(len(frame), -1)
     for rows in _by_sample_rows(frame, usable):
         known = _surroundings(origin, frame.iloc[rows], names, naming.markers)
         codes[rows] = naming.name(names, values[rows], *known).codes
-    types = pd.Categorical.from_codes(codes, pd.Index(naming.names))
-    return pd.Series(types, frame.index, name="CellType")
+    types = pd.Categorical.from_codes(codes[: len(index)], pd.Index(naming.names))
+    return pd.Series(types, index, name="CellType")
+
+
+def _with_the_rest(frame: pd.DataFrame, origin: Origin | None) -> pd.DataFrame:
+    """Then the cells of its samples that were filtered out of it: they are still neighbours."""
+    ids = ["Sample", "CellID"]
+    if not origin or len(frame) >= len(origin.whole) or not set(ids) <= {*frame} & {*origin.whole}:
+        return frame
+    whole, own = origin.whole, pd.MultiIndex.from_frame(frame[ids])
+    is_missing = whole["Sample"].isin(frame["Sample"]) & ~whole.set_index(ids).index.isin(own)
+    return pd.concat([frame, whole[is_missing]], ignore_index=True)
 
 
 def _surroundings(
@@ -306,7 +317,10 @@ def _divide_array(table: Any, wide: pd.DataFrame, markers: Markers | None) -> An
 
 def _as_frame(normalized: Any, markers: Sequence[str] | None) -> pd.DataFrame:
     if isinstance(normalized, pd.DataFrame):
-        return normalized.rename(columns=str)
+        index = normalized.index
+        in_index = {"Sample", "CellID"}.intersection(index.names) - set(normalized)
+        ids = {name: index.get_level_values(name) for name in in_index}
+        return normalized.rename(columns=str).assign(**ids)
     shape = list(normalized.shape if hasattr(normalized, "dtype") else ())
     if len(shape) != 2 or (markers is not None and len(markers) != shape[1]):
         raise InputError(

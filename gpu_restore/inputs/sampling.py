@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_restore.calls import IGNORED
 from gpu_restore.errors import InputError
 from gpu_restore.io.results.layout import slide_path
 from gpu_restore.io.sheets.regions import read_regions, write_regions
@@ -17,8 +18,6 @@ from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.names import key
 from gpu_restore.tma.cores import find_cores, naming_notes
 from gpu_restore.tma.regions import Region, locate
-
-IGNORED = "ignored region"
 
 
 @dataclass(frozen=True)

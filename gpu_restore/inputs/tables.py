@@ -1,5 +1,6 @@
 """Open and check cell tables, ours or another tool's, and read them in our layout."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_restore.errors import InputError
+from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.inputs.naming import as_names, is_path, join_panels, listed, name_slides
 from gpu_restore.inputs.options import NormalizeOptions
 from gpu_restore.inputs.sampling import Sampling, open_sampling, sample_name
@@ -21,6 +22,7 @@ from gpu_restore.io.tables.cell_files import Batch
 from gpu_restore.io.tables.table import Table, open_table
 from gpu_restore.limits import SAMPLES, check_pixel_size, require_at_most
 from gpu_restore.markers.channel import Channel, renamed_columns
+from gpu_restore.markers.names import some
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,15 @@ def open_tables(
     corrected: Callable[[str, Path | None, Sampling], Sampling] = lambda name, file, given: given,
 ) -> list[TableSlide]:
     """A file keeps the name that it had `earlier`. `corrected` adds a slide's kept regions."""
-    tables, sample_column, pixel_size = options.tables, options.sample_column, options.pixel_size
+    tables, sample_column = options.tables, options.sample_column
     sampling = open_sampling(options.tma, options.regions, options.ignore_regions)
-    check_pixel_size(pixel_size)
+    check_pixel_size(options.pixel_size)
     folder, exclude = _as_results(tables), as_names(options.exclude)
     if folder:
         tables = {name: folder.table_path("cells", name) for name in folder.slides}
+        if failed := some(list(folder.failed)):
+            message = f"Left out, since they failed in {folder.path}: {failed}."
+            warnings.warn(message, InputWarning, stacklevel=2)
     sources, given = listed(tables)
     names = name_slides(sources, given, earlier)
     if len(names) > 1 and (sampling.regions or sampling.ignored):
@@ -83,6 +88,7 @@ def open_tables(
     for name, source, table, panel in zip(names, sources, opened, panels, strict=True):
         file = local_path(source).resolve() if is_path(source) else None
         own = corrected(name, file, sampling)
+        pixel_size = options.pixel_size or (folder.record(name).pixel_size if folder else None)
         if table.micrometres and pixel_size and own.needs_centroids:
             own = replace(own, unit=1 / pixel_size)
         elif table.micrometres and (own.regions or own.ignored):
@@ -91,7 +97,9 @@ def open_tables(
                 "give --pixel-size, or export the table in pixels."
             )
         fingerprint = table.fingerprint()
-        key = make_key(fingerprint, sample_column, panel, own.identity(), pixel_size)
+        key = make_key(
+            fingerprint, sample_column, panel, table.positions, own.identity(), pixel_size
+        )
         slide = TableSlide(name, table, panel, own, key, file, pixel_size, fingerprint)
         is_resampled = bool(sample_column or own.needs_centroids)
         slides.append(_from_results(slide, folder, is_resampled) if folder else slide)
@@ -149,6 +157,8 @@ def load_table(slide: TableSlide) -> tuple[Batch, list[str]]:
         raise InputError(f"{slide.table.source} changed while it was read; run again.")
     renamed = renamed_columns(slide.table.channels, slide.channels)
     batch = {renamed.get(name, name): table[name] for name in table.column_names}
+    if "Excluded" in batch:
+        batch["Excluded"] = batch["Excluded"].cast(pa.string())
     if "Sample" not in batch:
         return batch, []
     batch["Sample"] = batch["Sample"].cast(pa.string())

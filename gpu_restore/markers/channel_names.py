@@ -7,6 +7,7 @@ are read and taken off. `search.py` then finds a known marker in what is left.
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -127,6 +128,11 @@ _NO_TARGET = re.compile(
 _ANY_METAL = _pattern(rf"(?<![a-z])(?![YI]\d)(?:{_METAL})(?![a-z\d])")  # Y188 is a clone
 _SITE = re.compile(r"(?<=[\W_])((p[STY]|p?(Ser|Thr|Tyr) ?)\d\d|[Pp]hospho\b)")  # `EGFR (pY1068)`
 _PHOSPHO = re.compile(r"p\D|P-|(?i:phospho|.*h2a\W?x)")  # names that need no site to say so
+_RESIDUE = r"(?<![\d:])\d{2,4}(?![\dx])"  # but no dilution
+_VARIANT = re.compile(r"(?<![^\W_])(m?RNA|F?ISH|[A-Z]\d{2,4}[A-Z])(?![^\W_])")  # or a mutation
+_LABEL = _pattern(
+    rf"{_EDGE}*[(\[]?(?<![^\W_])(?:{_DYE}|{_METAL}|{_WAVELENGTH}|{_TAG})(?![^\W_])[)\]]?"
+)
 _LONGEST = 300  # characters; no real name is longer, and the patterns would be slow on one
 
 
@@ -162,6 +168,28 @@ def parse(name: str) -> ChannelName:
         said.get("region", "") + said.get("part", ""),
         "region" in said,
     )
+
+
+def is_by_mass(names: Sequence[str]) -> bool:
+    """Whether a panel's labels are metals. One bare number may be a clone, as in `Bcl-2 (124)`."""
+    tagged = [name for name in names if parse(name).is_metal]
+    if any(parse(name).kind == "dna" or re.search(rf"{_METAL}|Ir|Pt", name) for name in tagged):
+        return True
+    return len({re.findall(r"\d+", name)[-1] for name in tagged if re.search(r"\d", name)}) > 2
+
+
+def antibody_of(name: str) -> str:
+    """What other slides may call the same stain: its marker, unless more of the name matters.
+
+    `pAKT (S473)` and `pAKT (T308)` are two antibodies, and so are `CD8` and `CD8 RNA`.
+    """
+    marker = parse(name).marker
+    if (at := name.find(marker)) < 0:
+        return marker
+    rest = _LABEL.sub("", name.replace(marker, " ", 1))
+    has_site = re.match(r"p-?[A-Z]|P-|(?i:phospho)", marker) and re.search(_RESIDUE, rest)
+    is_other = not parse(name).known and is_changed(name, at, at + len(marker))
+    return _LABEL.sub("", name).strip() if has_site or is_other or _VARIANT.search(rest) else marker
 
 
 def once(name: str) -> str:

@@ -14,40 +14,40 @@ RENAMED = "_channel"  # follows the name of a channel that is called like one of
 _SIGN = re.compile(r"\+|(?<!\s)[-\u2212](?![^\W_])|(?<!\S)[-\u2212](?!\s)|[-\u2212]$")
 
 
+def signed_key(name: str) -> str:
+    """As `key`, but `Dox+` is neither `Dox-` nor `Dox`. A dash between two words is no sign."""
+    return key(name) + "".join(_SIGN.findall(name)).replace("\u2212", "-")
+
+
 def distinct(names: Sequence[str]) -> list[str]:
     """Number repeated names `_1`, `_2` in order, as mcquant does."""
-    counts = Counter(key(name) for name in names)
+    counts = Counter(map(signed_key, names))
     taken = {name for name, count in counts.items() if count == 1}
     result = []
     for name in names:
-        if counts[key(name)] > 1:
+        if counts[signed_key(name)] > 1:
             number = 1
-            while key(f"{name}_{number}") in taken:
+            while signed_key(f"{name}_{number}") in taken:
                 number += 1
             name = f"{name}_{number}"
-            taken.add(key(name))
+            taken.add(signed_key(name))
         result.append(name)
     return result
 
 
 def matches(name: str, names: Sequence[str]) -> list[str]:
-    """Those of `names` that `name` could mean. `Dox+` is neither `Dox-` nor `Dox`."""
+    """Those of `names` that `name` could mean."""
     if name in names:
         return [name]
     wanted = key(name)
     if found := [other for other in names if key(other) == wanted]:
-        return [other for other in found if _signs(other) == _signs(name)]
+        return [other for other in found if signed_key(other) == signed_key(name)]
     if name.isdecimal():  # a spreadsheet makes 1 of 001
         return [other for other in names if other.lstrip("0") == name.lstrip("0")]
     repeats = [other for other in names if key(re.sub(r"_\d+$", "", other)) == wanted]
     if len(repeats) > 1:
         return repeats
     return [other for other in names if key(other) == key(name + RENAMED)]
-
-
-def _signs(name: str) -> list[bool]:
-    """Whether each is a plus. A dash between two words is no sign."""
-    return [sign == "+" for sign in _SIGN.findall(name)]
 
 
 def channel_matches(name: str, names: Sequence[str]) -> list[str]:

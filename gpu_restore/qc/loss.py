@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_restore.backends.protocol import Map
 from gpu_restore.markers.channel import Channel
-from gpu_restore.markers.channel_names import parse, words
+from gpu_restore.markers.channel_names import is_by_mass, words
 from gpu_restore.qc.zeros import MIN_GROUP, Zeros, find_zeros
 
 # A cell is lost if its DNA signal in a later cycle is below this share of what is expected of it,
@@ -29,7 +29,7 @@ def lost_cells(
     only a part of it. Unless the panel shows cycles, many cells must.
     """
     lost = np.zeros(len(values), bool)
-    if any(parse(channel.name).is_metal for channel in channels):
+    if is_by_mass([channel.name for channel in channels]):
         return Zeros(lost, {})  # IMC and MIBI image all channels at once
     dna = [np.asarray(values[:, i], float) for i in dna_by_cycle(channels)]
     is_cyclic = len({channel.cycle for channel in channels} - {None}) > 1 or len(dna) > 2
@@ -45,7 +45,7 @@ def lost_cells(
 
     for found in each(fallen, live[1:]):
         lost |= found
-    zeros = find_zeros(values.T, channels)
+    zeros = find_zeros(values.T, channels, _left_out(channels))
     if is_cyclic or _are_many(zeros.lost):
         lost |= zeros.lost
     kept = {channel: rows & ~lost for channel, rows in zeros.suspect.items()}
@@ -60,9 +60,17 @@ def dna_by_cycle(channels: Sequence[Channel]) -> list[int]:
     dna = {i: words(channel.name) for i, channel in enumerate(channels) if channel.dna}
     numbers = {i: [w for w in own if w.isdecimal() and int(w) < 100] for i, own in dna.items()}
     stains = {tuple(w for w in own if w not in numbers[i]) for i, own in dna.items()}
+    order, unused = sorted(dna, key=lambda i: channels[i].cycle or 0), _left_out(channels)
     if len(stains) == 1 and all(numbers.values()):
-        return sorted(dna, key=lambda i: [*map(int, numbers[i])])
-    return sorted(dna, key=lambda i: channels[i].cycle or 0)
+        order = sorted(dna, key=lambda i: [*map(int, numbers[i])])
+    return order[:1] + [i for i in order[1:] if i not in unused]
+
+
+def _left_out(channels: Sequence[Channel]) -> set[int]:
+    """The channels of the cycles whose stains are all left out, where a lost cell lacks nothing."""
+    used = {None, *(channel.cycle for channel in channels if channel.marker)}
+    idle = {channel.cycle for channel in channels if not channel.dna} - used
+    return {i for i, channel in enumerate(channels) if channel.cycle in idle}
 
 
 def _are_many(rows: np.ndarray) -> bool:

@@ -4,7 +4,7 @@ That can be biology: after denoising, a marker is zero in its negative cells and
 the others. So it shows loss only if DNA or unrelated channels are zero in the very same cells.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,14 +25,14 @@ class Zeros(NamedTuple):
     suspect: dict[int, np.ndarray]  # by channel
 
 
-def find_zeros(columns: np.ndarray, channels: Sequence[Channel]) -> Zeros:
-    """`columns` has a row for each channel."""
+def find_zeros(columns: np.ndarray, channels: Sequence[Channel], unused: Collection[int]) -> Zeros:
+    """`columns` has a row for each channel. Zeros in the `unused` ones do not count."""
     cells = columns.shape[1]
     lost, counts = np.zeros(cells, bool), np.array([count(c == 0) for c in columns])
     is_sparse = count(counts > _MOST_LOST * cells) >= len(columns) / 4  # zero is its background
     if cells < _FEWEST_CELLS or is_sparse:
         return Zeros(lost, {})
-    some = np.flatnonzero((counts > 0) & (counts < _MOST_LOST * cells)).tolist()
+    some = [i for i, n in enumerate(counts) if 0 < n < _MOST_LOST * cells and i not in unused]
     zeros = {i: columns[i] == 0 for i in some if _keeps_clear(columns[i], counts[i] / cells)}
     for zero in zeros.values():
         if any(count(own[zero] > 0) > 0.9 * count(own > 0) > MIN_GROUP for own in columns):

@@ -9,7 +9,7 @@ import numpy as np
 from shapely.geometry import shape
 
 from gpu_restore.backends.protocol import Map
-from gpu_restore.inputs.sampling import IGNORED
+from gpu_restore.calls import IGNORED
 from gpu_restore.io.results.drawn import KEPT, Area, rescaled
 from gpu_restore.io.results.records import Screening
 from gpu_restore.io.tables.cell_files import column_names, index_in, read_positions, read_text

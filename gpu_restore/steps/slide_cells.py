@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpu_restore.backends.protocol import Item, Map, Result
+from gpu_restore.calls import IGNORED
 from gpu_restore.executor.executor import Executor
 from gpu_restore.executor.progress import Advance, ignore
-from gpu_restore.inputs.sampling import IGNORED
 from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.results.records import SlideRecord
 from gpu_restore.io.tables.cell_files import (

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpu_restore.positions import is_placed
 from gpu_restore.tma.fragments import Fragment, Points, find_fragments, thin
-from gpu_restore.tma.grid import Grid, core_name, fit_grid
+from gpu_restore.tma.grid import Grid, core_name, core_place, fit_grid
 from gpu_restore.tma.regions import Region
 
 FEWEST_CELLS = 50  # fewer are taken for debris
@@ -32,6 +32,7 @@ def find_cores(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> list[Reg
     diameter = _typical_length(large)
     grid = fit_grid(np.array([piece.centre for piece in _soundest(large, diameter)]), diameter)
     mended = _mend(fragments, _typical_length(fragments), grid)
+    mended = [piece for piece in mended if not _is_control(piece, grid, diameter)]
     pieces = [part for piece in mended for part in _separate(piece, grid, diameter)]
     cores = _place(pieces, points, grid, diameter)
     if not cores:
@@ -46,7 +47,7 @@ def find_cores(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> list[Reg
 
 
 def naming_notes(cores: list[Region]) -> list[str]:
-    """Where the slide has room for a whole row or column before the first, that may be missing."""
+    """The first row or column may be missing where the slide has room for one, or be debris."""
     from scipy.spatial import KDTree
 
     if len(cores) < 2:
@@ -55,7 +56,14 @@ def naming_notes(cores: list[Region]) -> list[str]:
     centres = (bounds[:, :2] + bounds[:, 2:]) / 2
     pitch = np.median(KDTree(centres).query(centres, 2)[0][:, 1])
     sides = "column to the left of column 1", "row above row A"
+    areas = np.array([core.geometry.area for core in cores])
+    places = np.array([core_place(core.name) for core in cores])
     return [
+        f"{line} holds only specks of tissue. If they are debris, the cores' names are shifted; "
+        "check them against the array's map, or give --regions."
+        for line, along in zip(("Row A", "Column 1"), places.T, strict=True)
+        if areas[along == 0].max() < _REMNANT * np.median(areas)
+    ] + [
         f"There is room for a {side}. Cores are named from the first one that is left, so if the "
         "array had one there, the names are shifted; check them against its map, or give --regions."
         for side, room in zip(sides, bounds[:, :2].min(axis=0), strict=True)
@@ -66,10 +74,11 @@ def naming_notes(cores: list[Region]) -> list[str]:
 def _typical_length(pieces: list[Fragment]) -> float:
     """The median length of the pieces, weighted by area so that small fragments hardly count.
 
-    The largest piece's weight is capped at 1.5 times the second's, so it cannot decide alone.
+    The weights of the largest few are capped, so that large control tissues cannot decide.
     """
     areas = np.array([piece.weights.sum() for piece in pieces])
-    areas = np.minimum(areas, 1.5 * np.sort(areas)[-2:].min())
+    few = np.clip(sum(len(piece.members) >= FEWEST_CELLS for piece in pieces) // 4, 1, 6)
+    areas = np.minimum(areas, 1.5 * np.sort(areas)[-few - 1 :].min())
     lengths = [piece.length for piece in pieces]
     return float(np.quantile(lengths, 0.5, weights=areas, method="inverted_cdf"))
 
@@ -108,6 +117,12 @@ def _soundest(pieces: list[Fragment], diameter: float) -> list[Fragment]:
     """The pieces that may define the grid: neither remnants nor several cores in one."""
     single = [piece for piece in pieces if piece.length < _FUSED * diameter]
     return [piece for piece in single if _share(piece, diameter) > _REMNANT] or single
+
+
+def _is_control(piece: Fragment, grid: Grid, diameter: float) -> bool:
+    """Whether it lies beside the array, and is wider than a core even across its narrow side."""
+    width = piece.area / (np.pi / 4 * max(piece.length, diameter))
+    return width > _FUSED * diameter and grid.is_outside(*grid.nearest(piece.centre[None])[0])
 
 
 def _separate(piece: Fragment, grid: Grid, diameter: float) -> list[Fragment]:

@@ -85,7 +85,8 @@ def _lines(places: np.ndarray, pitch: float) -> np.ndarray:
         places = places[abs(places - line) > 0.55 * pitch]
     found.sort()
     gaps = np.diff(found)
-    single = gaps[gaps < 1.7 * pitch]
+    is_even = len(gaps) > 1 and gaps.max() < 1.25 * gaps.min()
+    single = gaps if is_even else gaps[gaps < 1.7 * pitch]
     step = np.median(single) if len(single) else pitch  # rows may lie further apart than columns
     # A gap of a step and a half is an aisle between blocks, not a missing line.
     numbers = np.cumsum([0, 1, *np.maximum(np.floor(gaps / step + 0.35), 1), 1])

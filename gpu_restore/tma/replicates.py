@@ -60,18 +60,19 @@ def sample_agreement(
     both = (shares[a] + shares[b]) / 2
     chance = _STANDARD_ERRORS * np.sqrt(both * (1 - both) * (1 / cells[a] + 1 / cells[b]))
     beyond = np.nan_to_num(np.abs(shares[a] - shares[b]) / np.maximum(chance, SHARE_GAP), nan=-1)
-    worst = beyond.argmax(axis=1)
+    worst, gap = beyond.argmax(axis=1), beyond.max(axis=1)  # -1 if no marker has calls in both
     return table.assign(
         marker=counts.columns[worst],
         share_a=shares[a, worst],
         share_b=shares[b, worst],
-        agrees=(beyond.max(axis=1) <= 1) & ~(table["r"] <= AGREEMENT),
+        agrees=(gap >= 0) & (gap <= 1) & ~(table["r"] <= AGREEMENT),
     )
 
 
 def disagreeing(cores: pd.DataFrame) -> pd.DataFrame:
     """Those rows of `core_correlation` that fail with normalization, the widest gap first."""
     rows = cores[(cores["normalization"] == "with") & ~cores["agrees"].astype(bool)]
+    rows = rows.dropna(subset=["share_a", "share_b"])  # those could not be compared
     rows = rows.iloc[np.argsort(-(rows["share_a"] - rows["share_b"]).abs().to_numpy())]
     return rows.drop(columns=["normalization", "agrees"])
 

@@ -248,3 +248,27 @@ def test_a_sample_without_cells_leaves_the_clusters_as_the_run_has_them(monkeypa
     expected = results.normalized()
     for normalized in (expected, gpu_restore.apply_thresholds(tables, results.thresholds)):
         assert list(gpu_restore.cluster(normalized, **CPU)) == list(expected["Cluster"])
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_some_cells_get_the_types_that_they_have_among_all(data, is_stored):
+    run = gpu_restore.normalize(data / "gated-cycif/LSP11060.csv.gz", report=False, **CPU)
+    whole = expected = run.normalized()
+    if not is_stored:
+        whole = gpu_restore.apply_thresholds(run.cells(), run.thresholds)
+    some = expected["CD45"] > 1
+    assert list(gpu_restore.name_cells(whole[some])) == list(expected["CellType"][some])
+    indexed = whole.set_index(["Sample", "CellID"])
+    assert list(gpu_restore.name_cells(indexed)) == list(expected["CellType"])
+
+
+def test_clusters_go_by_samples_that_are_in_the_index(whole_run):
+    table = whole_run.normalized()
+    found = gpu_restore.cluster(table.set_index(["Sample", "CellID"]), 4, **CPU)
+    assert list(found) == list(table["Cluster"])
+
+
+def test_editing_the_thresholds_table_changes_no_result(whole_run):
+    results = gpu_restore.Results(whole_run.path)
+    results.thresholds["threshold"] *= 2
+    same(results.scaled(), whole_run.scaled())

@@ -48,8 +48,9 @@ def test_only_an_earlier_export_is_replaced(cohort, uneven, tmp_path):
 
 @pytest.mark.parametrize("to", ["h5ad", "csv", "scimap-gates"])
 def test_an_earlier_file_is_replaced(cohort, uneven, tmp_path, to):
-    first = export(uneven, to, tmp_path / "a.csv").read_bytes()
-    assert export(cohort, to, tmp_path / "a.csv").read_bytes() != first
+    path = tmp_path / ("a.h5ad" if to == "h5ad" else "a.csv")
+    first = export(uneven, to, path).read_bytes()
+    assert export(cohort, to, path).read_bytes() != first
 
 
 def test_exported_gates_that_became_an_input_are_kept(cohort, tmp_path):
@@ -82,8 +83,8 @@ def test_command_line(cohort, tmp_path, capsys):
 
 @pytest.mark.parametrize("to", ["h5ad", "csv", "scimap-gates"])
 def test_a_file_in_the_same_format_is_not_taken_for_an_export(cohort, tmp_path, to):
-    theirs = tmp_path / "theirs.csv"
-    theirs.write_bytes(export(cohort, to, tmp_path / "ours.csv").read_bytes())
+    theirs = tmp_path / ("theirs.h5ad" if to == "h5ad" else "theirs.csv")
+    theirs.write_bytes(export(cohort, to, theirs.with_stem("ours")).read_bytes())
     before = contents(tmp_path)
     with pytest.raises(InputError, match=f"nor an earlier {to} export"):
         export(cohort, to, theirs)

@@ -371,3 +371,11 @@ def test_what_files_share_is_not_cut_out_of_a_markers_name(tmp_path, form, names
     for name in names:
         tifffile.imwrite(tmp_path / form.format(name), pixels()[0])
     assert open_image(tmp_path).channels == names
+
+
+@pytest.mark.parametrize("titles", [["a_DAPI.nd2 (series 1)"] * len(NAMES), NAMES])
+def test_bio_formats_labels_name_channels_only_where_they_differ(path, titles):
+    labels = [f"c:{i + 1}/{len(NAMES)} - {title}" for i, title in enumerate(titles)]
+    tifffile.imwrite(path, pixels(), imagej=True, metadata={"axes": "CYX", "Labels": labels})
+    image = open_image(path)
+    assert (image.channels == NAMES) == image.named == (titles == NAMES)

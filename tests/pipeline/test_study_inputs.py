@@ -19,9 +19,9 @@ def column_of(name, values):
     return f"sample,{name}\n" + "".join(f"s{i},{value}\n" for i, value in enumerate(values))
 
 
-@pytest.mark.parametrize("groups", ["01", "AB"])
-def test_a_blank_or_na_is_no_group(tmp_path, groups):
-    results = with_metadata(tmp_path, column_of("arm", [*(3 * groups), "", "NA"]))
+@pytest.mark.parametrize(("groups", "blank"), [("01", "NA"), ("AB", "#N/A")])
+def test_a_blank_is_no_group(tmp_path, groups, blank):
+    results = with_metadata(tmp_path, column_of("arm", [*(3 * groups), "", blank]))
     with pytest.warns(InputWarning, match="Left out, for a blank arm or sample: s6, s7"):
         found = gpu_restore.compare(results, "arm")
     sizes = found[["group_a", "group_b", "n_a", "n_b"]].drop_duplicates()

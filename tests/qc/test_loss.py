@@ -163,3 +163,13 @@ def test_dim_nuclei_are_not_lost_in_an_overexposed_cycle():
     dna[lost, 1] /= 20
     channels = [replace(channel, cycle=n) for n, channel in enumerate(channels)]
     assert np.array_equal(lost_cells(dna, channels), lost)
+
+
+@pytest.mark.parametrize("left", [0, 0.02])
+@pytest.mark.parametrize(("name", "is_marker"), [("Bcl-2 (124)", True), ("CD68", False)])
+def test_cells_are_lost_only_in_a_cycle_that_has_a_marker(name, is_marker, left):
+    values, gone = np.random.default_rng(0).lognormal(8, 0.1, (5000, 4)), some(5000, 0.3)
+    values[gone, 2:] *= left
+    first = [Channel("DNA_1", marker=False, dna=True, cycle=1), Channel("CD3", cycle=1)]
+    later = [replace(first[0], name="DNA_2", cycle=2), Channel(name, marker=is_marker, cycle=2)]
+    np.testing.assert_array_equal(lost_cells(values, first + later), gone & is_marker)

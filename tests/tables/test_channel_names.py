@@ -237,3 +237,21 @@ def test_a_name_that_holds_a_markers_may_be_another_molecules(marker, others):
 )
 def test_clones_hosts_and_rounds_change_no_marker(meant, names):
     assert [getattr(parse(name).known, "name", None) for name in names] == [meant] * len(names)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        *[("pAKT (S473)", "pAKT (T308)"), ("pS6_235", "pS6_240"), ("EGFR", "EGFR L858R")],
+        *[("Actin (alpha)", "Actin (beta)"), ("Caspase 3", "Caspase 3 (cleaved)")],
+        ("CD8", "CD8 RNA"),
+    ],
+)
+def test_antibodies_against_other_forms_stay_apart_whatever_their_dyes(names):
+    joined = join_channel_names([[names[0]], [f"{names[1]}_Cy5"], [f"{names[1]} (Opal 520)"]])
+    assert list(joined.values()) == [names[0], names[1], names[1]]
+
+
+@pytest.mark.parametrize("names", [("pS6_200x", "pS6 1:100"), ("CD20_L26", "CD20 (Opal 520)")])
+def test_dilutions_and_clones_part_no_antibody(names):
+    assert len({*join_channel_names([[name] for name in names]).values()}) == 1

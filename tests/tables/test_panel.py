@@ -190,3 +190,17 @@ def test_a_list_in_one_name_does_not_pass_for_its_known_marker():
     with pytest.raises(InputError, match="'Ki67,MyAb' could be Ki67 or MyAb"):
         panel(["Ki67", "MyAb"], exclude=["Ki67,MyAb"])
     assert [c.marker for c in panel(["Ki67", "MyAb"], exclude=["Ki67, Cy5"])] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        ["CD3_AF647", "DAPI_405", "PanCK_AF488"],
+        ["CD3(Er170Di)", "DAPI", "PanCK(Nd142Di)"],
+        ["Opal 620", "DAPI", "Opal 520"],
+    ],
+)
+def test_a_list_in_another_order_is_joined_by_marker_or_dye(own):
+    listed = {"marker_name": ["DAPI", "PanCK", "CD3"], "channel": ["", "Opal 520", "Opal 620"]}
+    with pytest.warns(InputWarning, match="joined by name"):
+        assert [c.name for c in panel(own, pd.DataFrame(listed))] == ["CD3", "DAPI", "PanCK"]

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpu_restore.tma.cores import find_cores
+from gpu_restore.tma.cores import find_cores, naming_notes
 from gpu_restore.tma.grid import core_name
 from tests.tma.arrays import PITCH, called, disc, plant, random_array
 
@@ -113,3 +113,27 @@ def test_cores_punched_from_real_tissue(data):
 def test_rows_are_lettered_as_spreadsheet_columns():
     names = [core_name(row, 11) for row in (0, 25, 26, 51, 52, 702)]
     assert names == ["A12", "Z12", "AA12", "AZ12", "BA12", "AAA12"]
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+@pytest.mark.parametrize(("rows", "controls", "radius"), [(5, 3, 1.4), (3, 2, 0.9)])
+def test_large_control_tissues_beside_the_array_are_no_cores(rows, controls, radius, side):
+    rng = np.random.default_rng(0)
+    xy, truth, _ = plant(rng, rows, rows + 1)
+    x = 1 + rows / 2 + side * (rows / 2 + radius + 1.5)
+    pieces = [(disc(rng, 5000, radius) + np.array([x, 2.5 * radius * i])) for i in range(controls)]
+    xy = np.concatenate([xy, *(PITCH * piece for piece in pieces)]) + 5 * PITCH
+    check(xy, np.append(truth, [""] * 5000 * controls), (20 * int(PITCH),) * 2)
+
+
+def test_evenly_spaced_rows_follow_each_other_however_far_apart():
+    check(*plant(np.random.default_rng(0), 4, 5, row_pitch=1.8))
+
+
+def test_a_first_column_of_specks_is_pointed_out():
+    rng = np.random.default_rng(0)
+    xy, _, shape = plant(rng, 3, 3)
+    assert not naming_notes(find_cores(*xy.T, shape))
+    xy = np.concatenate([xy + np.array([PITCH, 0]), PITCH * (disc(rng, 120, 0.07) + 1.05)])
+    notes = naming_notes(find_cores(*xy.T, (shape[0], shape[1] + int(PITCH))))
+    assert any(note.startswith("Column 1 holds only specks") for note in notes)

@@ -9,7 +9,7 @@ from gpu_restore import InputError, InputWarning, evaluate
 from gpu_restore.cli import main
 from gpu_restore.io.results.folder import claim
 from gpu_restore.simulation.cohort import make_up
-from gpu_restore.tma.replicates import correlation, number_sections
+from gpu_restore.tma.replicates import correlation, number_sections, sample_agreement
 
 GROUPS = ["001", "NA", "=c", "d"]
 LISTED = pd.DataFrame(
@@ -170,3 +170,10 @@ def test_a_core_that_turned_to_tumour_is_named(tmp_path, capsys):
     summary = pd.read_csv(tmp_path / "out/evaluation/summary.csv", index_col="measure")
     assert summary.loc["groups that agree", "with"] == 3
     assert "<td>s1-d</td>" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+
+
+def test_a_core_with_no_calls_agrees_with_none():
+    samples = pd.DataFrame({"sample": ["a", "b", "c"], "group": "g"})
+    counts = pd.DataFrame([[10, 50, 90], [11, 50, 88], [np.nan] * 3], columns=["x", "y", "z"])
+    known = np.array([[100] * 3, [100] * 3, [0] * 3])
+    assert sample_agreement(counts, known, samples)["agrees"].tolist() == [True, False, False]

@@ -136,3 +136,9 @@ def test_a_cell_on_a_shared_edge_is_in_one_region():
     regions = [Region("a", shapely.box(0, 0, 5, 5)), Region("b", shapely.box(5, 0, 10, 5))]
     assert locate(regions, [5, 0, 10], [2, 0, 5]).tolist() == [0, 0, 1]
     assert locate([], [1], [1]).tolist() == [-1]
+
+
+def test_names_that_differ_in_a_sign_are_not_numbered(read):
+    features = [feature(name=name) for name in ("HER2+", "HER2-")]
+    found = read({"type": "FeatureCollection", "features": features})
+    assert [region.name for region in found] == ["HER2+", "HER2-"]

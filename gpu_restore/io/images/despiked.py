@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_restore.io.images.image import Filtered, Image
 from gpu_restore.markers.channel import Channel
-from gpu_restore.markers.channel_names import parse
+from gpu_restore.markers.channel_names import is_by_mass
 from gpu_restore.qc.biology import is_blank
 from gpu_restore.qc.hot_pixels import (
     ENOUGH,
@@ -25,7 +25,7 @@ Limits = Sequence[float | None]
 def find_hot_limits(image: Image, channels: Sequence[Channel]) -> HotPixels:
     """The `hot_limit` of each channel whose spikes are the instrument's."""
     every = range(len(channels))
-    if any(parse(channel.name).is_metal for channel in channels):
+    if is_by_mass([channel.name for channel in channels]):
         return HotPixels(_sample(image, every, _LOOK)[0])
     if sum(len(each.rows) for each in _sample(image, every, _GLANCE)[1]) < ENOUGH:
         return HotPixels()

@@ -12,6 +12,7 @@ from gpu_restore.io.images.axes import micrometres
 from gpu_restore.io.images.tiff_checks import quietly
 from gpu_restore.limits import PLANES, require_at_most
 
+_PLACE = re.compile(r"^([czt]:\d+/\d+ ?)+(- ?)?")
 _UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 
 
@@ -112,6 +113,10 @@ def _imagej(metadata: dict[str, Any], page: Any) -> Description:
     labels = metadata.get("Labels", [])
     # A label's first line is the name; ImageJ keeps the source file's notes below it.
     names = [label.split("\n")[0] for label in ([labels] if isinstance(labels, str) else labels)]
+    # Bio-Formats writes each plane's place, and then by default the same title for all.
+    if all(map(_PLACE.match, names)):
+        names = [_PLACE.sub("", name) for name in names]
+        names = names if len(set(names)) > 1 else []
     size = micrometres(_pixel_width(page), metadata.get("unit"))
     return Description(names, size, metadata.get("images"))
 

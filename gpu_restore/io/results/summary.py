@@ -87,6 +87,11 @@ class Summary:
     @cached_property
     def thresholds(self) -> pd.DataFrame:
         """`thresholds.csv`: a row for each sample and marker."""
+        return self.used_thresholds.copy()
+
+    @cached_property
+    def used_thresholds(self) -> pd.DataFrame:
+        """The same for our own sums, which a user's edits of that table must not reach."""
         return self._sheet("thresholds.csv", ["compartment", "status", "partners", "note"])
 
     @property
@@ -221,5 +226,5 @@ class Summary:
 
 def by_sample_and_marker(results: Summary, column: str) -> pd.DataFrame:
     """A column of the thresholds, as the cohort's samples by its markers."""
-    wide = results.thresholds.pivot(index="sample", columns="marker", values=column)
+    wide = results.used_thresholds.pivot(index="sample", columns="marker", values=column)
     return wide.reindex(index=list(results.samples), columns=results.markers).astype(float)

@@ -5,6 +5,8 @@ from itertools import pairwise
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from gpu_restore.markers.channel import Channel
 from gpu_restore.markers.names import distinct, key, lookup
 
@@ -37,7 +39,8 @@ def read_markers(source: Any) -> Listing:
     if isinstance(source, Listing):
         return source
     if not isinstance(source, str | PathLike) and not hasattr(source, "columns"):
-        channels = [Channel(str(name).strip()) for name in source]
+        plain = np.asarray(source) if hasattr(source, "dtype") else source  # as of an xarray
+        channels = [Channel(str(name).strip()) for name in plain]
         return Listing("the marker list", channels, [""] * len(channels))
 
     from gpu_restore.io.sheets.sheet import read_sheet  # pandas is slow to load

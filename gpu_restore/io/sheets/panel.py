@@ -12,8 +12,8 @@ from typing import Any
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.sheets.markers import Listing, read_markers
 from gpu_restore.markers.channel import SUFFIXES, Channel
-from gpu_restore.markers.channel_names import ChannelName, parse
-from gpu_restore.markers.names import RENAMED, channel_matches, distinct, key, lookup
+from gpu_restore.markers.channel_names import ChannelName, antibody_of, is_by_mass, parse
+from gpu_restore.markers.names import RENAMED, channel_matches, distinct, key, lookup, signed_key
 from gpu_restore.markers.search import CHANGES_NEXT, KNOWN
 
 OWN_COLUMNS = (
@@ -44,23 +44,28 @@ def make_panel(
 
 def _rows(listing: Listing, names: Sequence[str], where: str) -> list[int]:
     """Each channel's row in the list: its own place, unless the image has the names elsewhere."""
-    own, listed = [key(name) for name in names], [key(c.name) for c in listing.channels]
-    moved = [
-        row
-        for row, name in enumerate(listed)
-        if own.count(name) == listed.count(name) == 1 and own[row] != name and not is_numbered(name)
-    ]
-    if not moved:
-        return list(range(len(names)))
-    name, row = listing.channels[moved[0]].name, moved[0]
-    conflict = (
-        f"{name} is channel {row + 1} in {listing.where} "
-        f"but channel {own.index(listed[row]) + 1} in {where}"
-    )
-    if sorted(own) != sorted(listed) or len(set(own)) < len(own):
+    given, conflict = [channel.name for channel in listing.channels], ""
+    dyes = [dye or name for dye, name in zip(listing.dyes, given, strict=True)]
+    for same, typed in ((key, given), (_stain, given), (key, dyes)):
+        own, listed = [*map(same, names)], [*map(same, typed)]
+        once = (i for i, n in enumerate(listed) if own.count(n) == listed.count(n) == 1)
+        if moved := [i for i in once if own[i] != listed[i] and not is_numbered(typed[i])]:
+            conflict = (
+                f"{typed[moved[0]]} is channel {moved[0] + 1} in {listing.where} "
+                f"but channel {own.index(listed[moved[0]]) + 1} in {where}"
+            )
+            if sorted(own) == sorted(listed) and len(set(own)) == len(own):
+                message = f"{conflict}, so they were joined by name."
+                warnings.warn(message, InputWarning, stacklevel=3)
+                return [listed.index(name) for name in own]
+    if conflict:
         raise InputError(f"{conflict}; list the names in the image's order.")
-    warnings.warn(f"{conflict}, so they were joined by name.", InputWarning, stacklevel=3)
-    return [listed.index(name) for name in own]
+    return list(range(len(names)))
+
+
+def _stain(name: str) -> str:
+    """The same for `CD3`, `CD3_AF647` and `CD3(Er170Di)`."""
+    return key(antibody_of(name))
 
 
 def check_length(listing: Listing, count: int, where: str) -> None:
@@ -80,7 +85,7 @@ def finish_panel(drafts: Sequence[Channel], exclude: Sequence[str]) -> list[Chan
     cycles = [draft.cycle for draft in drafts]
     if all(cycle is None for cycle in cycles):
         cycles = [each.cycle for each in parsed]
-    if all(cycle is None for cycle in cycles) and not any(each.is_metal for each in parsed):
+    if all(cycle is None for cycle in cycles) and not is_by_mass(given):
         cycles = _cycles(dna)
     renamed = dict(zip(distinct(typed), _free_names(names), strict=True))
     backgrounds = {draft.background for draft in drafts}
@@ -188,7 +193,7 @@ def nuclear_channel(channels: Sequence[Channel], name: str | None, where: str) -
 def join_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
     """Each spelling of a name, mapped to the first that the cohort has."""
     first: dict[str, str] = {}
-    return {name: first.setdefault(key(name), name) for panel in panels for name in panel}
+    return {name: first.setdefault(signed_key(name), name) for panel in panels for name in panel}
 
 
 def join_channel_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
@@ -197,7 +202,7 @@ def join_channel_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
     That is so unless some slide has the marker twice, when the decorations tell the two apart.
     """
     spelling = join_names(panels)
-    bare = {name: parse(name).marker for name in spelling}
+    bare = {name: antibody_of(name) for name in spelling}
     twice = {
         m for panel in panels for m, n in Counter(key(bare[x]) for x in panel).items() if n > 1
     }

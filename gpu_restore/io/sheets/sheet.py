@@ -28,7 +28,6 @@ MAX_LINES = 200_000
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _YES = {"1", "1.0", "1,0", "true", "t", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero"}
 _NO = {"0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso"}
-_NO_VALUE = {"NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL"}  # but `None` may be a treatment
 
 
 class Line(NamedTuple):
@@ -55,9 +54,8 @@ class Line(NamedTuple):
         return text
 
     def note(self, column: str) -> str:
-        """For a column of free text, where a failed formula or R's `NA` counts as a blank."""
-        text = self.cells[column]
-        return "" if is_error(text) or text in _NO_VALUE else text
+        """For a column that decides no result, where a failed formula counts as a blank."""
+        return "" if is_error(self.cells[column]) else self.cells[column]
 
     def filled(self, column: str) -> str:
         if not self.text(column):

@@ -156,9 +156,9 @@ def read_metadata(source: SheetSource) -> pd.DataFrame:
 
 
 def _with_point(text: str, number: float) -> str:
-    """The digits as typed, unless they have thousands marks."""
+    """The digits as typed, but for thousands marks. `NA` is a blank, and `none` a dose."""
     plain = text.replace(",", ".")
-    is_same = math.isnan(number) or pd.to_numeric(plain, errors="coerce") == number
+    is_same = text.lower() == "none" or pd.to_numeric(plain, errors="coerce") == number
     return plain if is_same else as_text(number)
 
 

@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_restore.calls import IGNORED
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.images.image import without_fill
 from gpu_restore.io.paths import local_path
@@ -99,9 +100,12 @@ class Table:
         used = {*texts, *layout.intensities.values()}
         used |= {i for i in (*layout.x, *layout.y) if key(names[i])[1:] == "centroid"}
         reserved = {channel.column(part) for channel in self.channels for part in SUFFIXES}
-        reserved |= set(_RESULT_COLUMNS) - ({"Excluded"} if self._ours else set())
+        reserved |= set(_RESULT_COLUMNS)
         for index, column in columns.items():
-            if index not in used and (names[index] or column.notna().any()):
+            if names[index] == "Excluded" and (self._ours or column.isin([IGNORED]).any()):
+                is_ignored = column.isin([IGNORED]).to_numpy(np.int8)
+                result["Excluded"] = pd.Categorical.from_codes(is_ignored, pd.Index(["", IGNORED]))
+            elif index not in used and (names[index] or column.notna().any()):
                 name = names[index] or f"Unnamed: {index}"
                 while name in result or name in reserved:
                     name += "_input"

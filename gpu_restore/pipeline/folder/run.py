@@ -148,11 +148,17 @@ class Run:
         for slide in self.slides:
             if isinstance(record := outcomes[slide.name], SlideRecord):
                 # The cells of a slide measured here earlier keep the columns that they had then.
-                sources = [earlier if self.command == "normalize" and record.image else {}]
-                sources += [slide.metadata, given]
+                is_ours = self.command == "normalize" and record.image and record.reused
                 for sample in record.samples:
-                    rows = (s.get(name, {}) for s in sources for name in (slide.name, sample))
-                    if merged := {column: text for row in rows for column, text in row.items()}:
+                    kept, new = (
+                        [source.get(name, {}) for name in (slide.name, sample)]
+                        for source in (earlier if is_ours else slide.metadata, given)
+                    )
+                    merged = kept[0] | kept[1]
+                    if self.command == "normalize":  # a blank takes an earlier value back
+                        merged |= new[0] | new[1]
+                    merged |= {column: text for row in new for column, text in row.items() if text}
+                    if merged := {column: text for column, text in merged.items() if text}:
                         found[sample] = merged
         return found, [typed for typed, fits in meant.items() if len(fits) != 1]
 
@@ -221,5 +227,4 @@ def _read_metadata(source: Any) -> Metadata:
         return {}
     from gpu_restore.io.sheets.user_sheets import read_metadata
 
-    rows = read_metadata(source).set_index("sample").to_dict("index")
-    return {name: {k: v for k, v in row.items() if v} for name, row in rows.items()}
+    return read_metadata(source).set_index("sample").to_dict("index")

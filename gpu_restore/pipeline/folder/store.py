@@ -5,6 +5,7 @@ Finished results are not touched until `commit`. Until then a newly measured sli
 before its files change and written after, so a record always describes whole files.
 """
 
+import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -43,7 +44,12 @@ def earlier_names(out: Path | None) -> dict[str, str]:
     info = read_json(out / "run.json") if out else {}
     others = (_record_path(out, name) for name in info.get("other_slides", ())) if out else ()
     slides = [*filter(None, map(read_json, others)), *info.get("slides", {}).values()]
-    return {slide["source"]: slide["name"] for slide in slides if "name" in slide}
+    beside = {  # where an image is if it has moved along with the folder
+        os.path.normpath(out.absolute() / slide["relative_source"]): slide["name"]
+        for slide in slides
+        if out and slide.get("relative_source")
+    }
+    return beside | {slide["source"]: slide["name"] for slide in slides if "name" in slide}
 
 
 class Store:

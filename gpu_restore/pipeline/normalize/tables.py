@@ -79,12 +79,10 @@ def _known(slide: TableSlide, store: Store, work: Path) -> SlideRecord | None:
             or stored != [c.name for c in slide.channels]
         ):
             raise InputError(f"{slide.file} would be rewritten by this run; name another folder.")
-        last = slide.measured_in.record(slide.name) if slide.measured_in else saved
-        record = replace(saved, channels=slide.channels, reused=True)
-        return _sized(record, slide.pixel_size or last.pixel_size)
+        return _sized(replace(saved, channels=slide.channels, reused=True), slide.pixel_size)
     copy = slide.measured_in and slide.measured_in.record(slide.name)
     if slide_path(store.out, "labels", slide.name).exists() and not (
-        copy and saved and copy.table_key == saved.table_key
+        copy and saved and _are_of_one_image(copy, saved)
     ):
         raise InputError(
             f"{store.out} holds the measured slide {slide.name!r}, which the table of that name "
@@ -95,6 +93,12 @@ def _known(slide: TableSlide, store: Store, work: Path) -> SlideRecord | None:
     if saved := store.saved(slide.name, lambda r: r.table and r.table.input_key == slide.key):
         return replace(saved, source=public(slide.table.source), reused=True)
     return None
+
+
+def _are_of_one_image(first: SlideRecord, second: SlideRecord) -> bool:
+    stamps = [record.image and record.image.fingerprint for record in (first, second)]
+    is_same = first.source == second.source and stamps[0] == stamps[1]
+    return is_same or first.table_key == second.table_key
 
 
 def _copy(slide: TableSlide, folder: ResultsFolder, out: Path, work: Path) -> SlideRecord:

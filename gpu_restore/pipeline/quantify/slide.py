@@ -105,7 +105,8 @@ def _update(
     table_key = make_key(image.measure_key, slide.channels, slide.sampling.identity())
     if saved and saved.table_key == table_key:
         advance(1)
-        return replace(store.amend(replace(saved, source=source, image=image)), reused=True)
+        saved = replace(saved, source=source, image=image, channels=slide.channels)
+        return replace(store.amend(saved), reused=True)
     with scratch(store.out) as work:
         if saved:
             rows = partial(renamed_rows, store.path(saved, "cells"), saved.channels)
