@@ -4,16 +4,14 @@ A follicle or a tumour nest is bright in many channels too, but by very differen
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import shapely
 
 from gpu_restore.markers.channel import Channel
 from gpu_restore.positions import is_placed, some_cells, squares_of
 from gpu_restore.qc.biology import MANY_MARKERS, are_unrelated
-
-if TYPE_CHECKING:
-    from shapely import Geometry
 
 FEWEST_CHANNELS, _FEWEST_CELLS = 4, 200
 _BRIGHTER = 1.4  # than a channel's median cell
@@ -120,10 +118,8 @@ def _verdict(inside: np.ndarray, around: np.ndarray, channels: list[Channel]) ->
     return is_sure, not is_sure and bool(alike(_LOOSELY_ALIKE))
 
 
-def outline(xy: np.ndarray, chosen: np.ndarray) -> "Geometry":
+def outline(xy: np.ndarray, chosen: np.ndarray) -> shapely.Geometry:
     """The area that the `chosen` ones of a sample's cells cover."""
-    import shapely
-
     _, corner, side = squares_of(xy, 1)
     x, y = np.unique((xy[chosen] - corner) // side, axis=0).T
     area = shapely.union_all(shapely.box(x - 0.6, y - 0.6, x + 1.6, y + 1.6))

@@ -1,19 +1,16 @@
 """Lines, points and labels to draw over a slide; `assets/marks.js` gives each kind its look."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import shapely
 
 from gpu_restore.markers.names import some
-
-if TYPE_CHECKING:
-    from gpu_restore.qc.levelling import Levelling
-    from gpu_restore.tma.regions import Region
+from gpu_restore.qc.levelling import Levelling
+from gpu_restore.tma.regions import Region
 
 Mark = dict[str, Any]
 Placed = Sequence[tuple["Levelling", np.ndarray]]  # with the positions of its sample's cells
@@ -24,8 +21,6 @@ def outlines(kind: str, regions: Iterable[Region], unit: float, names: Sequence[
     """`unit` is the pixels in one unit of the map."""
     if not (shapes := [region.geometry for region in regions]):
         return _mark(kind, [])
-    import shapely
-
     rings, lines = shapely.get_rings(shapely.get_parts(shapes)), []
     for ring in rings[np.argsort(-shapely.length(rings))[: _MOST_RINGS + len(shapes)]]:
         corners = shapely.get_coordinates(ring.simplify(ring.length / 1000))

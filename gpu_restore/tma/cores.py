@@ -1,6 +1,7 @@
 """Find the cores of a tissue microarray from where its cells lie."""
 
 import numpy as np
+import shapely
 
 from gpu_restore.positions import is_placed
 from gpu_restore.tma.fragments import Fragment, Points, find_fragments, thin
@@ -176,7 +177,6 @@ def _place(
 
 def _outlines(cores: list[Fragment], points: Points, diameter: float, slide_box: tuple) -> list:
     """Convex hulls, which also take in loose cells within a core's disc or just beyond its rim."""
-    import shapely
     from scipy.spatial import KDTree
 
     radii = 0.55 * np.minimum([core.length for core in cores], diameter)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from gpu_restore.unmixing.object_types import ObjectTypes
 
@@ -33,8 +34,6 @@ def take_census(
     objects: pd.DataFrame, rows: np.ndarray, height: int, types: ObjectTypes | None
 ) -> Census:
     """Sum the objects, which have a `type`, into their `rows` of the tables."""
-    from scipy.sparse import csr_array
-
     shape = height, len(types.centres) if types else 1
     places = rows.astype(np.int64) * shape[1] + objects["type"].to_numpy()
     counts, light = (

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from scipy.spatial import KDTree
 
 DNA_FEATURES = ("nucleus_distance", "dna_overlap")
 FEATURES = (
@@ -44,8 +45,6 @@ def shape_features(tally: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def nucleus_distance(centres: np.ndarray, nuclei: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """From each centre to the nearest nucleus's, ignoring specks of DNA; NaN if there is none."""
-    from scipy.spatial import KDTree
-
     if not len(nuclei):
         return np.full(len(centres), np.nan)
     whole = sizes >= min(_SMALLEST_NUCLEUS, sizes.max() / 10)

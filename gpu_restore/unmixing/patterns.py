@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
 from gpu_restore.unmixing.basis import fit_basis
 from gpu_restore.unmixing.census import Census
@@ -139,8 +140,6 @@ def _without_strays(counts: np.ndarray, rows: np.ndarray, patterns: int | None) 
 
 
 def _residual(counts: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    from scipy.special import gammaln
-
     sizes = counts.sum(axis=1)
     expected = fitted * sizes[:, None]
     whole = np.floor(expected)

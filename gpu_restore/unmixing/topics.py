@@ -1,6 +1,7 @@
 """Patterns as distributions over object types: latent Dirichlet allocation, and shares under it."""
 
 import numpy as np
+from scipy.special import digamma
 
 _SHARE_PRIOR = 1.0  # every mixture is as likely as any other
 _TYPE_PRIOR = 0.1
@@ -10,8 +11,6 @@ _FIT_STEPS, _SHARE_STEPS = 500, 200
 
 def fit_topics(counts: np.ndarray, profiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Improve a first guess at the profiles by variational EM, all samples at once."""
-    from scipy.special import digamma
-
     profiles = 0.95 * profiles + 0.05 / profiles.shape[1]  # a zero could never grow
     posterior = _SHARE_PRIOR + shares * counts.sum(axis=1, keepdims=True)
     for _ in range(_FIT_STEPS):

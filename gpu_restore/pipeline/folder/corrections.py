@@ -14,6 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from shapely.geometry import mapping, shape
+
 from gpu_restore.errors import InputError
 from gpu_restore.inputs.naming import is_path
 from gpu_restore.inputs.sampling import Sampling
@@ -26,6 +28,7 @@ from gpu_restore.io.results.reader import ResultsFolder
 from gpu_restore.io.results.upgrade import earlier_corrections, read_run
 from gpu_restore.markers.names import channel_matches, some
 from gpu_restore.steps.gates import Gate, GateBook, Gates, Panels, in_spelling_of, named
+from gpu_restore.tma.regions import Region
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -122,10 +125,6 @@ class Corrections:
         files = self._kept["ignored"].get(slide, {})
         if not files and not given.ignored_in:
             return given
-        from shapely.geometry import mapping, shape
-
-        from gpu_restore.tma.regions import Region
-
         source = self._name_of(given.ignored_in)
         if source:
             shapes = [mapping(region.geometry) for region in given.ignored]
