@@ -7,7 +7,7 @@ import numpy as np
 
 def is_cupy(array: Any) -> bool:
     """Dense or sparse. Asked without importing CuPy, which most machines lack."""
-    return hasattr(array, "get") and hasattr(getattr(array, "device", None), "synchronize")
+    return hasattr(array, "get") and hasattr(array, "device") and not hasattr(array, "iloc")
 
 
 def wait_for(array: Any) -> None:

@@ -318,7 +318,8 @@ def _divide_array(table: Any, wide: pd.DataFrame, markers: Markers | None) -> An
 def _as_frame(normalized: Any, markers: Sequence[str] | None) -> pd.DataFrame:
     if isinstance(normalized, pd.DataFrame):
         index = normalized.index
-        in_index = {"Sample", "CellID"}.intersection(index.names) - set(normalized)
+        wanted = {"Sample", "CellID"} if origin_of(normalized) else {"Sample"}
+        in_index = wanted.intersection(index.names) - set(normalized)
         ids = {name: index.get_level_values(name) for name in in_index}
         return normalized.rename(columns=str).assign(**ids)
     shape = list(normalized.shape if hasattr(normalized, "dtype") else ())

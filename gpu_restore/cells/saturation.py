@@ -45,15 +45,14 @@ def is_debris(seen: Patches, ceiling: float, nuclei: np.ndarray, recipe: Recipe)
 
     They are if they cover less area than the unsaturated nuclei, and are either far brighter than
     those or mostly of the wrong width. Stretches far longer than any nucleus, such as the white
-    fill round a scan, may have any area. `nuclei` has rows of y, x and size. One that touches
-    saturated pixels is not counted, because it may be only the rim of a speck.
+    fill round a scan, are not counted. `nuclei` has rows of y, x and size. One that touches
+    saturated pixels is left out, because it may be only the rim of a speck.
     """
-    area = fitting = fill = others = 0.0
+    area = fitting = others = 0.0
     for patch in seen.patches:
         full = patch.pixels == ceiling
         widths = np.maximum(_runs(full), _runs(full.T).T)[full] / recipe.diameter
-        area, fitting = area + len(widths), fitting + np.sum((widths > 0.6) & (widths < 2))
-        fill += np.sum(widths > 8)
+        area, fitting = area + np.sum(widths < 8), fitting + np.sum((widths > 0.6) & (widths < 2))
         touched, (y0, y1, x0, x1) = binned(full) > 0, patch.window
         for y, x, size in nuclei[:3].T:
             if y0 <= y < y1 and x0 <= x < x1:
@@ -63,7 +62,7 @@ def is_debris(seen: Patches, ceiling: float, nuclei: np.ndarray, recipe: Recipe)
                 )
                 others += size**2 * (not touched[tuple(box)].any())
     glaring = (ceiling - recipe.floor) * recipe.gain > 5 * LIGHT
-    return bool(area - fill < others and (glaring or 2 * fitting < area))
+    return bool(area < others and (glaring or 2 * fitting <= area))
 
 
 def is_dust(seen: Patches, ceiling: float) -> bool:

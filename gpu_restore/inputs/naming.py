@@ -122,9 +122,10 @@ def _kept_names(paths: Mapping[int, str], earlier: Mapping[str, str]) -> dict[in
 
 
 def _is_another(earlier: str, now: str) -> bool:
-    """Whether the earlier input is still there, and this one is no copy of it."""
+    """Whether the earlier input is still in another folder, and this one is no copy of it."""
     first, second = Path(earlier), Path(now)
-    if first == second or not (first.exists() and second.exists()) or _is_stored(second):
+    are_apart = first.parent != second.parent and first.exists() and second.exists()
+    if not are_apart or _is_stored(second):
         return False
     if first.is_dir() and second.is_dir():
         return size_of(first) != size_of(second)

@@ -128,7 +128,7 @@ _NO_TARGET = re.compile(
 _ANY_METAL = _pattern(rf"(?<![a-z])(?![YI]\d)(?:{_METAL})(?![a-z\d])")  # Y188 is a clone
 _SITE = re.compile(r"(?<=[\W_])((p[STY]|p?(Ser|Thr|Tyr) ?)\d\d|[Pp]hospho\b)")  # `EGFR (pY1068)`
 _PHOSPHO = re.compile(r"p\D|P-|(?i:phospho|.*h2a\W?x)")  # names that need no site to say so
-_RESIDUE = r"(?<![\d:])\d{2,4}(?![\dx])"  # but no dilution
+_RESIDUE = rf"[STYr] ?\d\d|(?<![\d:])(?!{_MASS}\b)\d{{2,4}}(?![\da-z])"  # no dilution, time or mass
 _VARIANT = re.compile(r"(?<![^\W_])(m?RNA|F?ISH|[A-Z]\d{2,4}[A-Z])(?![^\W_])")  # or a mutation
 _LABEL = _pattern(
     rf"{_EDGE}*[(\[]?(?<![^\W_])(?:{_DYE}|{_METAL}|{_WAVELENGTH}|{_TAG})(?![^\W_])[)\]]?"
@@ -192,10 +192,14 @@ def antibody_of(name: str) -> str:
     return _LABEL.sub("", name).strip() if has_site or is_other or _VARIANT.search(rest) else marker
 
 
+def label_of(name: str) -> str:
+    """The dye or metal in a name; the name itself if it has none."""
+    return found[0].strip(" _:|.-()[]") if (found := _LABEL.search(name)) else name
+
+
 def once(name: str) -> str:
-    """Exports of FCS files say each name twice, as in `x:x`."""
-    left, _, right = name.partition(":")
-    return left if left == right else name
+    """Exports of FCS files say each name twice, as in `x:x`, or after R as `x.x`."""
+    return found[1] if (found := re.fullmatch(r"([^\W\d].*|.+(?=:))[:.]\1", name)) else name
 
 
 def words(name: str) -> list[str]:

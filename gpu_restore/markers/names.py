@@ -16,7 +16,7 @@ _SIGN = re.compile(r"\+|(?<!\s)[-\u2212](?![^\W_])|(?<!\S)[-\u2212](?!\s)|[-\u22
 
 def signed_key(name: str) -> str:
     """As `key`, but `Dox+` is neither `Dox-` nor `Dox`. A dash between two words is no sign."""
-    return key(name) + "".join(_SIGN.findall(name)).replace("\u2212", "-")
+    return key(name) + "".join(_SIGN.findall(name.replace("_", " "))).replace("\u2212", "-")
 
 
 def distinct(names: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from gpu_restore.errors import InputError
 from gpu_restore.simulation.panel import TYPE_NAMES, TYPES, Marker
 
 BACKGROUND = 200.0  # a negative cell's typical level at gain 1, in camera counts
@@ -15,7 +16,12 @@ _NONSPECIFIC_SPREAD = 0.12
 
 def type_counts(shares: Mapping[str, float], cells: int) -> np.ndarray:
     """How many cells each of TYPES gets. The shares are scaled to add up to 1."""
+    if not set(shares) <= set(TYPE_NAMES):
+        unknown = ", ".join(sorted(set(shares) - set(TYPE_NAMES)))
+        raise InputError(f"No simulated cell type is called {unknown}; use {TYPE_NAMES}.")
     weights = np.array([shares.get(name, 0.0) for name in TYPE_NAMES])
+    if not (weights.min() >= 0 and weights.sum() > 0):
+        raise InputError("The shares of the cell types must be 0 or more, and not all 0.")
     ends = np.rint(np.cumsum(weights) / weights.sum() * cells).astype(np.int64)
     return np.diff(ends, prepend=0)
 

@@ -121,9 +121,10 @@ def _soundest(pieces: list[Fragment], diameter: float) -> list[Fragment]:
 
 
 def _is_control(piece: Fragment, grid: Grid, diameter: float) -> bool:
-    """Whether it lies beside the array, and is wider than a core even across its narrow side."""
+    """Whether it lies beside the array, and is too wide for a place on its grid."""
     width = piece.area / (np.pi / 4 * max(piece.length, diameter))
-    return width > _FUSED * diameter and grid.is_outside(*grid.nearest(piece.centre[None])[0])
+    is_wide = width > max(_FUSED * diameter, 1.2 * grid.pitch)
+    return is_wide and grid.is_outside(*grid.nearest(piece.centre[None])[0])
 
 
 def _separate(piece: Fragment, grid: Grid, diameter: float) -> list[Fragment]:

@@ -113,6 +113,14 @@ def test_built_in_names():
     assert list(gpu_restore.name_cells(table)) == list(positive)
 
 
+def test_glia_are_not_melanocytic_nor_monocytes_dendritic():
+    positive = {"Melanocytic": "SOX10", "Unknown": "SOX10 Olig2"}
+    positive |= {"Dendritic": "CD45 CD11c", "Macrophage": "CD45 CD11c CD14"}
+    markers = ["SOX10", "Olig2", "CD45", "CD11c", "CD14"]
+    values = [[0.5 + (m in own.split()) for m in markers] for own in positive.values()]
+    assert list(gpu_restore.name_cells(pd.DataFrame(values, columns=markers))) == list(positive)
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_nothing_to_find():
     cells, nuclei = gpu_restore.segment(np.zeros((40, 50), np.uint16))

@@ -198,3 +198,13 @@ def test_fill_that_is_brighter_than_the_tissue_changes_nothing(border, is_signed
     if is_signed:
         slide = np.pad((tissue.astype(int) - 32768).astype(np.int16), border)
     assert f1(segment(slide)[0], np.pad(segment(tissue)[0], border)) >= 0.95
+
+
+def test_saturated_nuclei_are_no_debris_beside_a_white_border():
+    rng, (y, x) = np.random.default_rng(0), np.indices((504, 504))
+    is_bright = rng.random((18, 18)) < 0.3
+    levels = np.where(is_bright, 900, rng.uniform(90, 160, is_bright.shape))[y // 28, x // 28]
+    light = ndimage.gaussian_filter(levels * (np.hypot(y % 28 - 14, x % 28 - 14) < 8), 0.8)
+    image = rng.normal(light + 10, 2).clip(0, 255).astype(np.uint8)
+    nuclei = segment(np.pad(image, ((20, 0), (20, 0)), constant_values=255))[1]
+    assert (nuclei[34::28, 34::28][is_bright] > 0).all()

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_restore import InputError
+from gpu_restore import InputError, InputWarning
 from gpu_restore.cli import main
 from gpu_restore.io.tables.table import open_table
 from gpu_restore.tma.regions import locate
@@ -184,3 +184,24 @@ def test_the_console_says_what_was_understood_and_what_was_excluded(tmp_path, ca
     assert "positions from x, y, taken as pixels" in err and "Markers (3): CD3, CD20, PanCK" in err
     assert "DAPI, DAPI2, DAPI3 (DNA); Blank (blank or control); Cy5 (a dye" in err
     assert "Excluded: 40 cells (40 lost in a cycle)" in out
+
+
+@pytest.mark.parametrize(
+    ("in_tile", "on_slide"),
+    [("In-Tile {}", "Absolute {}"), ("{}", "{}t"), ("Tile.{}", "{0}.{0}")],
+)
+def test_positions_on_the_slide_come_before_those_in_a_tile(in_tile, on_slide):
+    cells = CELLS[NAMES].assign(groups=IDS % 3, patients=IDS % 7, cellLabelInImage=IDS)
+    for axis in "XY":
+        cells[in_tile.format(axis)] = CELLS[axis.lower()]
+        cells[on_slide.format(axis)] = CELLS[axis.lower()] + 900 * (IDS // 200)
+    opened = open_table(cells)
+    assert [channel.name for channel in opened.channels] == NAMES
+    found = opened.read()[["CellID", "X_centroid"]]
+    np.testing.assert_array_equal(found, cells[["cellLabelInImage", on_slide.format("X")]])
+
+
+@pytest.mark.parametrize("column", ["unique_region", "donor", "Spot Id", "ACQUISITION_ID"])
+def test_several_regions_or_donors_in_one_sample_are_pointed_out(column):
+    with pytest.warns(InputWarning, match=f"though {column} has 2 values"):
+        open_table(CELLS[NAMES].assign(**{column: IDS % 2})).read()

@@ -1,6 +1,7 @@
 """A later command gives what it would in a fresh folder, and cells keep what is known of them."""
 
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -76,3 +77,18 @@ def test_ignored_cells_stay_so_in_any_copy_of_the_table(image, corner, tmp_path)
             first.normalized()["Excluded"]
         )
     assert gpu_restore.find_thresholds(first.cells()).equals(first.thresholds)
+
+
+def test_metadata_stays_until_other_is_given(image, tmp_path):
+    measured, about = gpu_restore.quantify(image), pd.DataFrame({"sample": ["a"], "arm": ["R"]})
+    normalize(measured, tmp_path / "out", metadata=about)
+    assert normalize(measured, tmp_path / "out", gates={"CD3": 400}).metadata.equals(about)
+
+
+def test_a_table_that_was_copied_along_with_its_results_keeps_its_name(tmp_path):
+    (first := tmp_path / "v1").mkdir()
+    table().to_csv(first / "a.csv", index=False)
+    normalize(first / "a.csv", first / "out")
+    second = shutil.copytree(first, tmp_path / "v2")
+    table(seed=1).to_csv(second / "a.csv", index=False)
+    assert normalize(second / "a.csv", second / "out").slides == ["a"]

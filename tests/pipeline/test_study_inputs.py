@@ -57,15 +57,33 @@ def test_a_sample_without_a_stain_has_no_count_of_its_type(options):
 def test_fields_that_start_from_their_own_corners_have_their_own_areas(more):
     fields = pd.concat([table(1500, seed).assign(FOV=f"f{seed}") for seed in range(3)])
     apart = normalize(fields, pixel_size=1, sample_column="FOV")
-    pooled = normalize(fields.assign(**more), pixel_size=1)
+    with pytest.warns(InputWarning, match="by FOV, a sample has fields that lie on one another"):
+        pooled = normalize(fields.assign(**more), pixel_size=1)
     areas = [results.sample_quality["area_mm2"].sum() for results in (pooled, apart)]
     assert areas == pytest.approx([3 * 0.81] * 2, rel=0.06)
     np.testing.assert_array_equal(pooled.cells()[["X_centroid", "Y_centroid"]], fields[["x", "y"]])
 
 
-def test_regions_of_one_image_stay_where_they_are():
-    cells = table(1500).eval("ROI = (x // 150 + y // 150) % 2").assign(Sample="a")
+@pytest.mark.parametrize(
+    "roi",
+    [
+        lambda cells: (cells["x"] // 150 + cells["y"] // 150) % 2,
+        lambda cells: [f"cell {number}" for number in cells.index],
+        lambda cells: np.where(cells.index % 3, "Polygon", "Geometry"),
+    ],
+)
+def test_regions_of_one_image_stay_where_they_are(roi):
+    cells = table(1500).assign(Sample="a", ROI=roi)
     np.testing.assert_array_equal(normalize(cells).positions("slide1"), cells[["x", "y"]])
+
+
+def test_fields_that_the_user_has_stitched_since_are_not_moved():
+    fields = pd.concat([table(500, seed).assign(ImageNumber=seed, Sample="a") for seed in (0, 1)])
+    cells = normalize(fields).cells()
+    assert "X_centroid_apart" in cells
+    cells["Y_centroid"] += 900 * cells["ImageNumber"]
+    found = normalize(cells).positions("slide1")
+    np.testing.assert_array_equal(found, cells[["X_centroid", "Y_centroid"]])
 
 
 def test_micrometres_stay_so_in_our_own_tables(tmp_path):

@@ -252,6 +252,12 @@ def test_antibodies_against_other_forms_stay_apart_whatever_their_dyes(names):
     assert list(joined.values()) == [names[0], names[1], names[1]]
 
 
-@pytest.mark.parametrize("names", [("pS6_200x", "pS6 1:100"), ("CD20_L26", "CD20 (Opal 520)")])
-def test_dilutions_and_clones_part_no_antibody(names):
+@pytest.mark.parametrize(
+    "names",
+    [
+        *[("pS6_200x", "pS6 1:100", "pS6_175", "pS6_50ms"), ("CD20_L26", "CD20 (Opal 520)")],
+        *[("CK8+18", "CK8/18"), ("Na+/K+ ATPase", "NaK-ATPase")],
+    ],
+)
+def test_dilutions_clones_and_punctuation_part_no_antibody(names):
     assert len({*join_channel_names([[name] for name in names]).values()}) == 1

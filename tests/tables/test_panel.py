@@ -204,3 +204,22 @@ def test_a_list_in_another_order_is_joined_by_marker_or_dye(own):
     listed = {"marker_name": ["DAPI", "PanCK", "CD3"], "channel": ["", "Opal 520", "Opal 620"]}
     with pytest.warns(InputWarning, match="joined by name"):
         assert [c.name for c in panel(own, pd.DataFrame(listed))] == ["CD3", "DAPI", "PanCK"]
+
+
+def test_a_dye_in_a_listed_name_joins_it_too():
+    listed = ["DAPI", "CD8 (Opal 570)", "CD4_FITC"]
+    with pytest.warns(InputWarning, match="joined by name"):
+        found = panel(["DAPI", "FITC", "Opal 570"], listed)
+    assert [channel.name for channel in found] == ["DAPI", "CD4_FITC", "CD8 (Opal 570)"]
+
+
+@pytest.mark.parametrize("stem", ["FullStack_c", "Marker_", "Layer "])
+def test_no_marker_is_cut_out_of_a_word(stem):
+    names = [f"{stem}{number}" for number in range(1, 6)]
+    assert [channel.name for channel in panel(names)] == names
+
+
+@pytest.mark.parametrize(("prefix", "whole"), [("h", "Hoechst"), ("h", "HLA-DR"), ("m", "MPO")])
+def test_a_prefix_of_the_antibodies_takes_no_letter_from_another_name(prefix, whole):
+    found = panel([*(prefix + name for name in ("CD3", "CD8", "CD45", "CD68")), whole])
+    assert [channel.name for channel in found] == ["CD3", "CD8", "CD45", "CD68", whole]

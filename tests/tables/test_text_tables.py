@@ -102,6 +102,13 @@ def test_rows_of_statistics_are_no_cells(write, labels):
     assert len(open_table(write(cells + "".join(f"{x},3\n" for x in labels))).read()) == 30
 
 
+@pytest.mark.parametrize("groups", [("1", "2", "Tonsil"), ("PR", "PD", "SD"), ("SD", "PR", "SD")])
+@pytest.mark.parametrize("count", [2, 300])
+def test_a_last_group_of_cells_is_no_statistic(write, groups, count):
+    rows = "".join(f"{group},{i}.5\n" for group in groups for i in range(count))
+    assert len(open_table(write(f"Sample,A\n{rows}Total,9\n")).read()) == 3 * count
+
+
 def test_a_carried_column_may_turn_to_text(write):
     cells = open_table(write(LONG.replace("CD8", "Area") + "400,1,n.d.\n")).read()
     assert list(cells.Area[-2:]) == ["2.25", "n.d."]

@@ -137,3 +137,14 @@ def test_a_first_column_of_specks_is_pointed_out():
     xy = np.concatenate([xy + np.array([PITCH, 0]), PITCH * (disc(rng, 120, 0.07) + 1.05)])
     notes = naming_notes(find_cores(*xy.T, (shape[0], shape[1] + int(PITCH))))
     assert any(note.startswith("Column 1 holds only specks") for note in notes)
+
+
+def test_a_last_column_of_larger_cores_is_kept():
+    rng = np.random.default_rng(0)
+    radii = [0.25] * 5 + [0.43]
+    cores = [
+        disc(rng, int(4000 * radius**2), radius) + np.array([column, row])
+        for row in range(5)
+        for column, radius in enumerate(radii)
+    ]
+    assert len(find_cores(*(PITCH * (np.concatenate(cores) + 1)).T, (14_000, 14_000))) == 30

@@ -74,6 +74,7 @@ class FromTable:
     prefixed: bool  # whether the slide's name was put before those
     in_micrometres: bool = False  # the positions
     pixel_size: float | None = None  # as the user gave it
+    relative_source: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

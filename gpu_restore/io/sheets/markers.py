@@ -18,7 +18,7 @@ COMPARTMENTS = {
     **dict.fromkeys(["cell", "cells", "wholecell", "entirecell"], "cell"),
     **dict.fromkeys(["nucleus", "nuclei", "nuclear", "nuc"], "nucleus"),
     **dict.fromkeys(["ring", "cytoplasm", "cytoplasmic", "cyto", "cyt"], "ring"),
-    **dict.fromkeys(["membrane", "mem"], "membrane"),
+    **dict.fromkeys(["membrane", "memb", "mem"], "membrane"),
 }
 _OPTIONAL = ["keep", "remove", "cycle_number", "compartment", "background", "exposure", "channel"]
 _ALIASES = {

@@ -12,7 +12,7 @@ from typing import Any
 from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.sheets.markers import Listing, read_markers
 from gpu_restore.markers.channel import SUFFIXES, Channel
-from gpu_restore.markers.channel_names import ChannelName, antibody_of, is_by_mass, parse
+from gpu_restore.markers.channel_names import ChannelName, antibody_of, is_by_mass, label_of, parse
 from gpu_restore.markers.names import RENAMED, channel_matches, distinct, key, lookup, signed_key
 from gpu_restore.markers.search import CHANGES_NEXT, KNOWN
 
@@ -45,7 +45,7 @@ def make_panel(
 def _rows(listing: Listing, names: Sequence[str], where: str) -> list[int]:
     """Each channel's row in the list: its own place, unless the image has the names elsewhere."""
     given, conflict = [channel.name for channel in listing.channels], ""
-    dyes = [dye or name for dye, name in zip(listing.dyes, given, strict=True)]
+    dyes = [dye or label_of(name) for dye, name in zip(listing.dyes, given, strict=True)]
     for same, typed in ((key, given), (_stain, given), (key, dyes)):
         own, listed = [*map(same, names)], [*map(same, typed)]
         once = (i for i, n in enumerate(listed) if own.count(n) == listed.count(n) == 1)
@@ -136,15 +136,22 @@ def _without_decoration(names: tuple[str, ...]) -> list[str]:
 
     def cut(start: str, end: str) -> list[str]:
         ends = re.compile(rf"^{re.escape(start)}[ _:.-]*|[ _:.-]*{re.escape(end)}$", re.IGNORECASE)
-        return [ends.sub("", name) or name for name in names]
+        rests = ((name, ends.sub("", name) or name) for name in names)
+        # `Hoechst` keeps its first letter beside `hCD3` and `hCD8`.
+        return [name if _is_clear(name) and not _is_clear(rest) else rest for name, rest in rests]
 
     def plain(panel: Sequence[str]) -> int:
-        return sum(parse(name).is_plain for name in panel)
+        """Each marker counts once, or `Marker_1` and `Marker_2` would be two cycles of ER."""
+        return len({parse(name).known for name in panel if parse(name).is_plain})
 
     panels = [cut(*each) for each in product(["", *starts], ["", *ends])]
     best = max(panels, key=lambda panel: plain(panel) * (len(set(panel)) == len(set(names))))
     # One more recognised name may be chance.
     return best if plain(best) >= plain(names) + 2 else list(names)
+
+
+def _is_clear(name: str) -> bool:
+    return parse(name).is_plain or parse(name).kind in ("dna", "blank")
 
 
 def without(channels: Sequence[Channel], exclude: Sequence[str]) -> list[Channel]:
@@ -191,9 +198,17 @@ def nuclear_channel(channels: Sequence[Channel], name: str | None, where: str) -
 
 
 def join_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
-    """Each spelling of a name, mapped to the first that the cohort has."""
+    """Each spelling of a name, mapped to the first that the cohort has.
+
+    Signs count only where one panel has both forms, as `LC3+` and `LC3-`.
+    """
     first: dict[str, str] = {}
-    return {name: first.setdefault(signed_key(name), name) for panel in panels for name in panel}
+    both = {k for panel in panels for k, n in Counter(map(key, set(panel))).items() if n > 1}
+    return {
+        name: first.setdefault(signed_key(name) if key(name) in both else key(name), name)
+        for panel in panels
+        for name in panel
+    }
 
 
 def join_channel_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
@@ -207,5 +222,5 @@ def join_channel_names(panels: Sequence[Sequence[str]]) -> dict[str, str]:
         m for panel in panels for m, n in Counter(key(bare[x]) for x in panel).items() if n > 1
     }
     forms = Counter(key(bare[name]) for name in set(spelling.values()))
-    joined = join_names([[m for m in bare.values() if forms[key(m)] > 1 and key(m) not in twice]])
+    joined = join_names([[m] for m in bare.values() if forms[key(m)] > 1 and key(m) not in twice])
     return {name: joined.get(bare[name], spelling[name]) for name in spelling}

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from gpu_restore.markers.channel_names import words
 from gpu_restore.markers.names import key
 
-# These may part a table into samples, or be regions of one.
-_ENDS = ("", "id", "name")
-FIELD_NAMES = [n + end for n in ("slide", "core", "roi", "fov", "image", "file") for end in _ENDS]
-GROUP_NAMES = [*FIELD_NAMES, *(n + end for n in ("batch", "patient", "specimen") for end in _ENDS)]
+# These may part a table into samples, or be regions of one. The first kind may be images.
+_FIELDS = "slide|core|roi|fov|image|file|(unique)?region|acquisition|spot|field|point|tile|frame"
+_END = "s?(id|name|num(ber)?|location)?"
+FIELD_NAME = re.compile(rf"({_FIELDS}|scene){_END}|annotationid|samplename")
+GROUP_NAME = re.compile(rf"({_FIELDS}|batch|patient|donor|specimen){_END}")
 
 # No marker has one of these words in its name. A position's name may have one of the first kind.
 _PLACES = words("""
@@ -38,12 +39,12 @@ _ALONE = words("""
     micron microns mm time date day week year age sex gender stage grade status response survival
     weight dose note mask cycle round angle major minor depth slice source file path of in is keep
     site visit animal mouse block acquisition point community niche domain gate elongation
-    truth true gain rep state fsc ssc event zone
+    truth true gain rep state fsc ssc event zone reg circ groups patients
 """)
 _LOOKALIKES = re.compile(r"id[1-4]|cy\d+( \d+)?|col\d+|cx\d\d")  # ID2, Cy5, Col4, Cx43
 _DERIVED = re.compile(
-    r"form factor|.+ (id|pos|neg|call|class|status|median|std|sd|stdev|std dev|var|variance|min"
-    r"|max|sum)"
+    r"form factor|.+ (id|pos|neg|call|class|group|status|median|std|sd|stdev|std dev|var"
+    r"|variance|min|max|sum)"
     r"|(is|has|num|pct|log 1 p) .+|pc \d+"
 )
 

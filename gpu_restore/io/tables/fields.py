@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from gpu_restore.io.tables.bookkeeping import FIELD_NAMES
+from gpu_restore.io.tables.bookkeeping import FIELD_NAME
 from gpu_restore.io.tables.cell_files import CENTROID
 from gpu_restore.markers.names import key
 from gpu_restore.positions import Neighbours, bounds, is_placed
@@ -13,15 +13,25 @@ from gpu_restore.positions import Neighbours, bounds, is_placed
 # The share of cells whose nearest cell is in another field. It is near 0 where fields lie side by
 # side, and about a half where two lie on one another.
 _PILED = 0.3
-_LOOKED_AT = 500
+_LOOKED_AT, _FEWEST_CELLS = 500, 50  # of a sample, and in a field on average
+_SHAPES = {"Polygon", "Geometry", "Ellipse", "Rectangle"}  # what QuPath has under `ROI`
 
 
-def places_apart(table: pd.DataFrame) -> np.ndarray | None:
+def field_columns(table: pd.DataFrame) -> list[str]:
+    """Those that may tell images apart."""
+    kinds = {
+        name: table[name].dropna().unique() for name in table if FIELD_NAME.fullmatch(key(name))
+    }
+    most = len(table) / _FEWEST_CELLS
+    return [name for name, own in kinds.items() if 1 < len(own) <= most and _SHAPES.isdisjoint(own)]
+
+
+def places_apart(table: pd.DataFrame, names: list[str]) -> np.ndarray | None:
     """The cells' x and y with piled fields moved side by side; None if no sample has such.
 
-    Piled, they would share one area, and their cells would be each other's neighbours.
+    `names` are its `field_columns`. Piled, fields would share one area, and their cells would be
+    each other's neighbours.
     """
-    names = [name for name in table if key(name) in FIELD_NAMES and table[name].nunique() > 1]
     if not names or not set(CENTROID) <= set(table):
         return None
     xy, found = table[CENTROID].to_numpy(float, copy=True), False

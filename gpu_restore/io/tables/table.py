@@ -25,9 +25,9 @@ from gpu_restore.io.sheets.numerals import is_error
 from gpu_restore.io.sheets.panel import without
 from gpu_restore.io.sheets.sheet import as_text
 from gpu_restore.io.sheets.text_files import check_file
-from gpu_restore.io.tables.bookkeeping import GROUP_NAMES
+from gpu_restore.io.tables.bookkeeping import GROUP_NAME
 from gpu_restore.io.tables.cell_files import APART, is_rising
-from gpu_restore.io.tables.fields import places_apart
+from gpu_restore.io.tables.fields import field_columns, places_apart
 from gpu_restore.io.tables.frames import FrameSource, ParquetSource, dense
 from gpu_restore.io.tables.layout import Layout, find_layout
 from gpu_restore.io.tables.source import Source
@@ -99,12 +99,13 @@ class Table:
 
         used = {*texts, *layout.intensities.values()}
         used |= {i for i in (*layout.x, *layout.y) if key(names[i])[1:] == "centroid"}
+        used |= {i for i, name in enumerate(names) if name in APART}  # they are made afresh
         reserved = {channel.column(part) for channel in self.channels for part in SUFFIXES}
         reserved |= set(_RESULT_COLUMNS)
         for index, column in columns.items():
             if names[index] == "Excluded" and (self._ours or column.isin([IGNORED]).any()):
                 is_ignored = column.isin([IGNORED]).to_numpy(np.int8)
-                result["Excluded"] = pd.Categorical.from_codes(is_ignored, pd.Index(["", IGNORED]))
+                result["Excluded"] = np.array(["", IGNORED], object)[is_ignored]
             elif index not in used and (names[index] or column.notna().any()):
                 name = names[index] or f"Unnamed: {index}"
                 while name in result or name in reserved:
@@ -114,8 +115,14 @@ class Table:
         self._check_ids(frame)
         if "Sample" not in frame:
             self._check_pooled(frame)
-        if (places := places_apart(frame)) is not None:
+        if (places := places_apart(frame, fields := field_columns(frame))) is not None:
             frame[APART] = places
+            warnings.warn(
+                f"{self.source}: by {some(fields)}, a sample has fields that lie on one another; "
+                "they are laid side by side for areas, zones and neighbours.",
+                InputWarning,
+                stacklevel=2,
+            )
         return frame
 
     def _ids(self, column: pd.Series, name: str) -> Any:
@@ -183,7 +190,7 @@ class Table:
 
     def _check_pooled(self, frame: pd.DataFrame) -> None:
         for name in frame:
-            if key(name) in GROUP_NAMES and (count := frame[name].nunique()) > 1:
+            if GROUP_NAME.fullmatch(key(name)) and (count := frame[name].nunique()) > 1:
                 warnings.warn(
                     f"{self.source} is taken as one sample, though {name} has {count} values; "
                     f"if they were stained or imaged apart, name that column with --sample-column.",

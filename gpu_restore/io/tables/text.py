@@ -25,6 +25,7 @@ _SUMMARY = re.compile(
     r"|count",
     re.IGNORECASE,
 )
+_MOST_SUMMARIES = 12
 # Labels repeat: HALO writes kilobytes of settings on every row.
 _LABEL = pa.dictionary(pa.int32(), pa.string())
 
@@ -266,10 +267,13 @@ def _cell_rows(table: pa.Table, is_numbered: bool) -> np.ndarray:
         else:
             texts, codes = _levels(column)
             filled |= np.array([bool(text) and not is_error(text) for text in texts])[codes]
-    for row in np.flatnonzero(filled)[::-1]:
+    for row in np.flatnonzero(filled)[::-1][:_MOST_SUMMARIES]:
         label = str(table.column(0)[row]).strip(" :")
         is_word = is_numbered and re.fullmatch(r"[^\W\d]{2}\D*", label) and not is_missing(label)
         if not (is_word or _SUMMARY.fullmatch(label)):
+            break
+        codes = _levels(table.column(0))[1]
+        if np.count_nonzero(codes == codes[row]) > 1:  # a sample or a group, as SD for a response
             break
         filled[row] = False
     return filled

@@ -148,13 +148,13 @@ class Run:
         for slide in self.slides:
             if isinstance(record := outcomes[slide.name], SlideRecord):
                 # The cells of a slide measured here earlier keep the columns that they had then.
-                is_ours = self.command == "normalize" and record.image and record.reused
+                is_ours = self.command == "normalize" and record.image
+                sources = [earlier] if is_ours and (record.reused or not given) else []
                 for sample in record.samples:
-                    kept, new = (
-                        [source.get(name, {}) for name in (slide.name, sample)]
-                        for source in (earlier if is_ours else slide.metadata, given)
-                    )
-                    merged = kept[0] | kept[1]
+                    own = [slide.name, sample]
+                    kept = [each.get(n, {}) for each in (*sources, slide.metadata) for n in own]
+                    merged = {column: text for row in kept for column, text in row.items()}
+                    new = [given.get(name, {}) for name in own]
                     if self.command == "normalize":  # a blank takes an earlier value back
                         merged |= new[0] | new[1]
                     merged |= {column: text for row in new for column, text in row.items() if text}

@@ -44,7 +44,7 @@ def earlier_names(out: Path | None) -> dict[str, str]:
     info = read_json(out / "run.json") if out else {}
     others = (_record_path(out, name) for name in info.get("other_slides", ())) if out else ()
     slides = [*filter(None, map(read_json, others)), *info.get("slides", {}).values()]
-    beside = {  # where an image is if it has moved along with the folder
+    beside = {  # where an input is if it has moved along with the folder
         os.path.normpath(out.absolute() / slide["relative_source"]): slide["name"]
         for slide in slides
         if out and slide.get("relative_source")

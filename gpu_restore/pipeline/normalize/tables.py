@@ -60,6 +60,9 @@ def keep_tables(outcomes: Outcomes, store: Store) -> Outcomes:
     def keep(outcome: SlideRecord | FailedSlide) -> SlideRecord | FailedSlide:
         if isinstance(outcome, FailedSlide):
             return store.fail(outcome.name, outcome.source, outcome.error)
+        if outcome.table and not outcome.reused and Path(outcome.source).is_absolute():
+            beside = relative_source(outcome.source, store.out)
+            outcome = replace(outcome, table=replace(outcome.table, relative_source=beside))
         return outcome if outcome.reused else store.replace(outcome, store.swap.work)
 
     return {name: keep(outcome) for name, outcome in outcomes.items()}
