@@ -110,6 +110,8 @@ def write_cells(
             batch["Sample"] = text(samples, np.zeros(len(batch["CellID"]), np.int8))
         if sampling.ignored:
             inside = locate(sampling.ignored, *_centroids(batch, sampling.unit)) >= 0
+            if "Excluded" in batch:  # by an earlier command
+                inside |= np.asarray(batch["Excluded"]) == IGNORED
             batch["Excluded"] = text(["", IGNORED], inside.astype(np.int8))
         return {"CellID": batch["CellID"], "Sample": batch["Sample"], **batch}
 

@@ -128,7 +128,9 @@ _NO_TARGET = re.compile(
 _ANY_METAL = _pattern(rf"(?<![a-z])(?![YI]\d)(?:{_METAL})(?![a-z\d])")  # Y188 is a clone
 _SITE = re.compile(r"(?<=[\W_])((p[STY]|p?(Ser|Thr|Tyr) ?)\d\d|[Pp]hospho\b)")  # `EGFR (pY1068)`
 _PHOSPHO = re.compile(r"p\D|P-|(?i:phospho|.*h2a\W?x)")  # names that need no site to say so
-_RESIDUE = rf"[STYr] ?\d\d|(?<![\d:])(?!{_MASS}\b)\d{{2,4}}(?![\da-z])"  # no dilution, time or mass
+# A bare number is one unless it may be a dilution, an exposure or a mass.
+_RESIDUE = rf"[STYr] ?\d\d|(?<![\d:])(?!({_MASS}|\d*[05]0)(?!\d))\d{{2,4}}(?![\da-z])"
+_LETTERS = {"Ser": "S", "Thr": "T", "Tyr": "Y"}
 _VARIANT = re.compile(r"(?<![^\W_])(m?RNA|F?ISH|[A-Z]\d{2,4}[A-Z])(?![^\W_])")  # or a mutation
 _LABEL = _pattern(
     rf"{_EDGE}*[(\[]?(?<![^\W_])(?:{_DYE}|{_METAL}|{_WAVELENGTH}|{_TAG})(?![^\W_])[)\]]?"
@@ -189,7 +191,9 @@ def antibody_of(name: str) -> str:
     rest = _LABEL.sub("", name.replace(marker, " ", 1))
     has_site = re.match(r"p-?[A-Z]|P-|(?i:phospho)", marker) and re.search(_RESIDUE, rest)
     is_other = not parse(name).known and is_changed(name, at, at + len(marker))
-    return _LABEL.sub("", name).strip() if has_site or is_other or _VARIANT.search(rest) else marker
+    if not (has_site or is_other or _VARIANT.search(rest)):
+        return marker
+    return re.sub(r"(Ser|Thr|Tyr) ?(?=\d)", lambda m: _LETTERS[m[1]], _LABEL.sub("", name)).strip()
 
 
 def label_of(name: str) -> str:

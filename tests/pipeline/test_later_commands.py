@@ -9,6 +9,7 @@ import shapely
 
 import gpu_restore
 from gpu_restore import InputWarning
+from gpu_restore.io.results.drawn import write_drawn
 from tests.inputs.planted import NAMES, normalize, run, slide, table, write_tiff
 
 
@@ -79,10 +80,12 @@ def test_ignored_cells_stay_so_in_any_copy_of_the_table(image, corner, tmp_path)
     assert gpu_restore.find_thresholds(first.cells()).equals(first.thresholds)
 
 
-def test_metadata_stays_until_other_is_given(image, tmp_path):
+def test_metadata_stays_and_more_is_added(image, tmp_path):
     measured, about = gpu_restore.quantify(image), pd.DataFrame({"sample": ["a"], "arm": ["R"]})
     normalize(measured, tmp_path / "out", metadata=about)
     assert normalize(measured, tmp_path / "out", gates={"CD3": 400}).metadata.equals(about)
+    more = normalize(measured, tmp_path / "out", metadata=about.rename(columns={"arm": "batch"}))
+    assert list(more.metadata) == ["sample", "arm", "batch"]
 
 
 def test_a_table_that_was_copied_along_with_its_results_keeps_its_name(tmp_path):
@@ -92,3 +95,18 @@ def test_a_table_that_was_copied_along_with_its_results_keeps_its_name(tmp_path)
     second = shutil.copytree(first, tmp_path / "v2")
     table(seed=1).to_csv(second / "a.csv", index=False)
     assert normalize(second / "a.csv", second / "out").slides == ["a"]
+
+
+def test_another_ignored_region_adds_to_those_of_a_table(image, corner, tmp_path):
+    (other := tmp_path / "j.geojson").write_text(shapely.to_geojson(shapely.box(96, 96, 128, 128)))
+    later = normalize({"a": run(image, ignore_regions=corner).cells()}, ignore_regions=other)
+    assert later.record("a").excluded == {"ignored region": 16 + 4}
+
+
+def test_areas_that_were_drawn_on_an_earlier_table_are_pointed_out(tmp_path):
+    out = normalize({"a": table()}, tmp_path / "out").path
+    outline = shapely.box(0, 0, 200, 200).__geo_interface__
+    area = {"id": "1", "kind": "Left out", "geometry": outline, "sample": "", "pixels": 1}
+    write_drawn(out, "a", [area])
+    with pytest.warns(InputWarning, match="a: the table was read again"):
+        normalize({"a": table(seed=1)}, out)

@@ -77,6 +77,13 @@ def test_regions_of_one_image_stay_where_they_are(roi):
     np.testing.assert_array_equal(normalize(cells).positions("slide1"), cells[["x", "y"]])
 
 
+def test_neither_a_tissues_regions_nor_a_count_part_a_field():
+    fields = pd.concat([table(1500, seed).assign(FOV=seed, Sample="a") for seed in range(2)])
+    more = {"Region": (fields["x"] + 300 * fields["FOV"]) // 300 % 2, "Spots": fields.index % 5}
+    found = (normalize(each).positions("slide1") for each in (fields, fields.assign(**more)))
+    np.testing.assert_array_equal(*found)
+
+
 def test_fields_that_the_user_has_stitched_since_are_not_moved():
     fields = pd.concat([table(500, seed).assign(ImageNumber=seed, Sample="a") for seed in (0, 1)])
     cells = normalize(fields).cells()

@@ -257,6 +257,7 @@ def test_antibodies_against_other_forms_stay_apart_whatever_their_dyes(names):
     [
         *[("pS6_200x", "pS6 1:100", "pS6_175", "pS6_50ms"), ("CD20_L26", "CD20 (Opal 520)")],
         *[("CK8+18", "CK8/18"), ("Na+/K+ ATPase", "NaK-ATPase")],
+        *[("pH3_200_Cy5", "pH3_500_Cy5"), ("pS6 (S235/236)", "pS6 (Ser235/236)")],
     ],
 )
 def test_dilutions_clones_and_punctuation_part_no_antibody(names):

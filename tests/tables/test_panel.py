@@ -223,3 +223,9 @@ def test_no_marker_is_cut_out_of_a_word(stem):
 def test_a_prefix_of_the_antibodies_takes_no_letter_from_another_name(prefix, whole):
     found = panel([*(prefix + name for name in ("CD3", "CD8", "CD45", "CD68")), whole])
     assert [channel.name for channel in found] == ["CD3", "CD8", "CD45", "CD68", whole]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_first_cycle_that_is_named_by_its_dyes_moves_no_row():
+    listed = ["DAPI", "bg1", "bg2", "CD3_AF488", "CD8_AF647"]
+    assert [c.name for c in panel(["DAPI", "AF488", "AF647", "CD3", "CD8"], listed)] == listed

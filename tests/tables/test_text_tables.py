@@ -96,7 +96,9 @@ def test_thousands_marks_and_a_row_of_totals(write):
     assert cells.to_dict("list") == {"CellID": [1, 2], "A": [1234, 2000.5]}
 
 
-@pytest.mark.parametrize("labels", [["Total", "Mean", "SD"], ["Summe", "Mittelwert:"]])
+@pytest.mark.parametrize(
+    "labels", [["Total", "Mean", "SD"], ["Summe", "Mittelwert:"], 2 * ["Total"]]
+)
 def test_rows_of_statistics_are_no_cells(write, labels):
     cells = "CellID,A\n" + "".join(f"{i},{i}.5\n" for i in range(30))
     assert len(open_table(write(cells + "".join(f"{x},3\n" for x in labels))).read()) == 30

@@ -45,7 +45,10 @@ def make_panel(
 def _rows(listing: Listing, names: Sequence[str], where: str) -> list[int]:
     """Each channel's row in the list: its own place, unless the image has the names elsewhere."""
     given, conflict = [channel.name for channel in listing.channels], ""
-    dyes = [dye or label_of(name) for dye, name in zip(listing.dyes, given, strict=True)]
+    dyes = [  # a row whose marker fits its place needs no dye to find it
+        there if _stain(there) == _stain(name) else dye or label_of(name)
+        for there, name, dye in zip(names, given, listing.dyes, strict=True)
+    ]
     for same, typed in ((key, given), (_stain, given), (key, dyes)):
         own, listed = [*map(same, names)], [*map(same, typed)]
         once = (i for i, n in enumerate(listed) if own.count(n) == listed.count(n) == 1)

@@ -8,9 +8,9 @@ from gpu_restore.markers.names import key
 
 # These may part a table into samples, or be regions of one. The first kind may be images.
 _FIELDS = "slide|core|roi|fov|image|file|(unique)?region|acquisition|spot|field|point|tile|frame"
-_END = "s?(id|name|num(ber)?|location)?"
+_END = "(id|name|num(ber)?|location)?"
 FIELD_NAME = re.compile(rf"({_FIELDS}|scene){_END}|annotationid|samplename")
-GROUP_NAME = re.compile(rf"({_FIELDS}|batch|patient|donor|specimen){_END}")
+GROUP_NAME = re.compile(rf"({_FIELDS}|batch|patient|donor|specimen){_END}|patients")
 
 # No marker has one of these words in its name. A position's name may have one of the first kind.
 _PLACES = words("""

@@ -1,4 +1,7 @@
-"""Several images in one sample, whose positions each start from their own corner."""
+"""Several images in one sample, whose positions each start from their own corner.
+
+Piled, they would share one area, and their cells would be each other's neighbours.
+"""
 
 import math
 
@@ -17,38 +20,44 @@ _LOOKED_AT, _FEWEST_CELLS = 500, 50  # of a sample, and in a field on average
 _SHAPES = {"Polygon", "Geometry", "Ellipse", "Rectangle"}  # what QuPath has under `ROI`
 
 
-def field_columns(table: pd.DataFrame) -> list[str]:
-    """Those that may tell images apart."""
-    kinds = {
-        name: table[name].dropna().unique() for name in table if FIELD_NAME.fullmatch(key(name))
-    }
-    most = len(table) / _FEWEST_CELLS
-    return [name for name, own in kinds.items() if 1 < len(own) <= most and _SHAPES.isdisjoint(own)]
-
-
-def places_apart(table: pd.DataFrame, names: list[str]) -> np.ndarray | None:
-    """The cells' x and y with piled fields moved side by side; None if no sample has such.
-
-    `names` are its `field_columns`. Piled, fields would share one area, and their cells would be
-    each other's neighbours.
-    """
-    if not names or not set(CENTROID) <= set(table):
+def places_apart(table: pd.DataFrame) -> tuple[np.ndarray, list[str]] | None:
+    """The cells' x and y with piled fields side by side, and the columns that told them apart."""
+    if not set(CENTROID) <= set(table) or not (columns := _field_columns(table)):
         return None
-    xy, found = table[CENTROID].to_numpy(float, copy=True), False
-    fields = table.groupby(names, observed=True, dropna=False).ngroup().to_numpy()
+    xy, used = table[CENTROID].to_numpy(float, copy=True), set()
     samples = table["Sample"].cat.codes if "Sample" in table else np.zeros(len(table), int)
     for rows in table.groupby(samples).indices.values():
         rows = rows[is_placed(xy[rows])]
-        own, kinds = pd.factorize(fields[rows], sort=True)
-        if len(kinds) > 1 and _are_piled(xy[rows], own):
-            corners = np.column_stack(np.divmod(own, math.ceil(len(kinds) ** 0.5))[::-1])
-            xy[rows] += 1.25 * bounds(xy[rows])[1] * corners
-            found = True
-    return xy if found else None
+        fields = [rows]
+        for name, codes in columns.items():
+            parts = [part for field in fields for part in _unpiled(field, xy, codes)]
+            used |= {name} if len(parts) > len(fields) else set()
+            fields = parts
+        if len(fields) > 1:
+            step, across = 1.25 * bounds(xy[rows])[1], math.ceil(len(fields) ** 0.5)
+            for number, field in enumerate(fields):
+                xy[field] += step * divmod(number, across)[::-1]
+    return (xy, sorted(used)) if used else None
 
 
-def _are_piled(xy: np.ndarray, fields: np.ndarray) -> bool:
-    if (grid := Neighbours.of(xy, 2)) is None:
-        return False
-    rows = grid.rows[:: 1 + len(xy) // _LOOKED_AT]
-    return bool(np.mean(fields[grid.nearest(rows, 1)[:, 0]] != fields[rows]) > _PILED)
+def _field_columns(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Those that may tell images apart, as codes. A region comes last: it may be a tissue's."""
+    found, names = {}, [name for name in table if FIELD_NAME.fullmatch(key(name))]
+    for name in sorted(names, key=lambda name: "region" in key(name)):
+        codes, kinds = pd.factorize(table[name], sort=True)
+        if len(kinds) > 1 and _SHAPES.isdisjoint(kinds):
+            found[name] = codes
+    return found
+
+
+def _unpiled(rows: np.ndarray, xy: np.ndarray, codes: np.ndarray) -> list[np.ndarray]:
+    """The rows parted by their codes, if those parts lie on one another; else all as one."""
+    own = codes[rows]
+    could_be_fields = 1 < len(pd.unique(own)) <= len(rows) / _FEWEST_CELLS
+    if not could_be_fields or (grid := Neighbours.of(xy[rows], 2)) is None:
+        return [rows]
+    some = grid.rows[:: 1 + len(rows) // _LOOKED_AT]
+    if np.mean(own[grid.nearest(some, 1)[:, 0]] != own[some]) <= _PILED:
+        return [rows]
+    order = np.argsort(own, kind="stable")
+    return np.split(rows[order], np.flatnonzero(np.diff(own[order])) + 1)

@@ -27,7 +27,7 @@ from gpu_restore.io.sheets.sheet import as_text
 from gpu_restore.io.sheets.text_files import check_file
 from gpu_restore.io.tables.bookkeeping import GROUP_NAME
 from gpu_restore.io.tables.cell_files import APART, is_rising
-from gpu_restore.io.tables.fields import field_columns, places_apart
+from gpu_restore.io.tables.fields import places_apart
 from gpu_restore.io.tables.frames import FrameSource, ParquetSource, dense
 from gpu_restore.io.tables.layout import Layout, find_layout
 from gpu_restore.io.tables.source import Source
@@ -115,8 +115,8 @@ class Table:
         self._check_ids(frame)
         if "Sample" not in frame:
             self._check_pooled(frame)
-        if (places := places_apart(frame, fields := field_columns(frame))) is not None:
-            frame[APART] = places
+        if found := places_apart(frame):
+            frame[APART], fields = found
             warnings.warn(
                 f"{self.source}: by {some(fields)}, a sample has fields that lie on one another; "
                 "they are laid side by side for areas, zones and neighbours.",

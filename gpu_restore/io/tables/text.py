@@ -273,7 +273,7 @@ def _cell_rows(table: pa.Table, is_numbered: bool) -> np.ndarray:
         if not (is_word or _SUMMARY.fullmatch(label)):
             break
         codes = _levels(table.column(0))[1]
-        if np.count_nonzero(codes == codes[row]) > 1:  # a sample or a group, as SD for a response
-            break
+        if np.count_nonzero(codes == codes[row]) > 1 and "total" not in label.lower():
+            break  # a sample or a group, as SD is for a response
         filled[row] = False
     return filled

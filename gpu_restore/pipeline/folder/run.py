@@ -132,6 +132,13 @@ class Run:
                 f"The gates for {named(gates)} now apply to another table's samples of the same "
                 "names; if those are other tissue, give --reset-corrections."
             )
+        keys = {record.name: record.table_key for record in before}
+        tables = (r for r in finished(outcomes) if r.table and self.corrections.drawn.get(r.name))
+        if changed := [r.name for r in tables if keys.get(r.name, r.table_key) != r.table_key]:
+            yield (
+                f"{some(changed)}: the table was read again, and its cells may have moved under "
+                "the areas that were drawn on it; check those in the viewer."
+            )
         if unmatched:
             yield f"--metadata names samples that this run lacks: {some(unmatched)}."
         if others:
@@ -148,8 +155,7 @@ class Run:
         for slide in self.slides:
             if isinstance(record := outcomes[slide.name], SlideRecord):
                 # The cells of a slide measured here earlier keep the columns that they had then.
-                is_ours = self.command == "normalize" and record.image
-                sources = [earlier] if is_ours and (record.reused or not given) else []
+                sources = [earlier] if self.command == "normalize" and record.image else []
                 for sample in record.samples:
                     own = [slide.name, sample]
                     kept = [each.get(n, {}) for each in (*sources, slide.metadata) for n in own]
