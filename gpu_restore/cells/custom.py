@@ -98,19 +98,21 @@ def _in_own_nucleus(cells: np.ndarray, nuclei: np.ndarray) -> np.ndarray:
     """Nuclei are matched to cells as those of a nuclear mask are."""
     cells, nuclei = cells.astype(np.uint64), nuclei.astype(np.uint64)
     rows = overlaps(cells, nuclei)
-    shared, in_cells = rows[rows["cell"] > 0], np.count_nonzero(cells)
-    round_cells = rows["pixels"][np.isin(rows["nucleus"], shared["nucleus"])].sum()
-    if (
-        len(shared) > _FEW
-        and round_cells > 1.1 * in_cells
-        and shared["pixels"].sum() > 0.9 * in_cells
-    ):
+    _require_in_order(rows, int(np.count_nonzero(cells)))
+    ids, owners = find_owners(rows)
+    return (np.append(owners, np.uint64(0))[np.searchsorted(ids, nuclei)] == cells) & (nuclei > 0)
+
+
+def _require_in_order(rows: np.ndarray, in_cells: int) -> None:
+    """Refuse a pair whose cells lie inside larger nuclei. `rows` are its `overlaps`."""
+    shared = rows[rows["cell"] > 0]
+    are_inside = shared["pixels"].sum() > 0.9 * in_cells
+    are_larger = rows["pixels"][np.isin(rows["nucleus"], shared["nucleus"])].sum() > 1.1 * in_cells
+    if len(shared) > _FEW and are_inside and are_larger:
         raise InputError(
             "The segmenter's cells lie inside its nuclei; it must return (cells, nuclei), in that "
             "order."
         )
-    ids, owners = find_owners(rows)
-    return (np.append(owners, np.uint64(0))[np.searchsorted(ids, nuclei)] == cells) & (nuclei > 0)
 
 
 def join_tile(

@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from gpu_restore.errors import InputError, InputWarning
-from gpu_restore.inputs.naming import as_names, is_path, is_sheet, join_panels, listed, name_slides
+from gpu_restore.inputs.naming import (
+    as_names,
+    is_local,
+    is_path,
+    is_sheet,
+    join_panels,
+    listed,
+    name_slides,
+)
 from gpu_restore.inputs.options import QuantifyOptions
 from gpu_restore.inputs.sampling import Sampling, open_sampling, require_distinct
 from gpu_restore.io.images.axes import NoSlide
@@ -90,7 +98,7 @@ def open_slides(options: QuantifyOptions, earlier: Mapping[str, str] | None = No
     """A file keeps the name that it had `earlier`."""
     check_pixel_size(options.pixel_size)
     rows = _rows(options.images)
-    files = {local_path(row["image"]).resolve() for row in rows if _is_file(row["image"])}
+    files = {local_path(row["image"]).resolve() for row in rows if is_local(row["image"])}
     rows = [each for row in rows for each in _by_scene(row, options.markers, files)]
     # The options that a sample sheet may have as columns.
     shared = {option: getattr(options, option) for option in _ONE_SLIDE}
@@ -123,14 +131,10 @@ def _rows(images: Any) -> list[dict[str, Any]]:
     return [{str(k): v for k, v in row.items() if isinstance(v, str) and v} for row in rows]
 
 
-def _is_file(source: Any) -> bool:
-    return is_path(source) and "://" not in str(source)
-
-
 def _by_scene(row: dict[str, Any], markers: Any, files: set[Path]) -> list[dict[str, Any]]:
     """Each scene of a file is a slide. A stack among them is left out, with a warning."""
     source = row["image"]
-    if not _is_file(source) or any(column in row for column in _ONE_SLIDE):
+    if not is_local(source) or any(column in row for column in _ONE_SLIDE):
         return [row]
     if (places := scene_places(path := local_path(source), files)) == [path]:
         return [row]

@@ -25,6 +25,10 @@ def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+def is_local(source: Any) -> bool:
+    return is_path(source) and "://" not in str(source)
+
+
 def as_names(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else [] if names is None else list(names)
 
@@ -103,9 +107,7 @@ def join_panels(panels: Sequence[Sequence[Channel]], exclude: Sequence[str]) -> 
 def refuse_overwriting(out: Path, outputs: Sequence[str], sources: Sequence[Any]) -> None:
     """Inputs are never modified, so none may be among the files that a run replaces."""
     ours = [out.resolve() / name for name in outputs]
-    for source in filter(is_path, sources):
-        if "://" in str(source):
-            continue
+    for source in filter(is_local, sources):
         path = local_path(source).resolve()
         if any(path.is_relative_to(part) for part in ours):
             raise InputError(f"{source} would be overwritten by this run; copy it elsewhere first.")

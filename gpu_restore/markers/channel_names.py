@@ -180,6 +180,7 @@ def is_by_mass(names: Sequence[str]) -> bool:
     return len({re.findall(r"\d+", name)[-1] for name in tagged if re.search(r"\d", name)}) > 2
 
 
+@lru_cache(maxsize=1 << 15)
 def antibody_of(name: str) -> str:
     """What other slides may call the same stain: its marker, unless more of the name matters.
 

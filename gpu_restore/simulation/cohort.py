@@ -66,6 +66,8 @@ def microarray(
 ) -> list[Tissue]:
     """A slightly tilted, uneven array of cores, of which a share is missing."""
     rows, columns = grid
+    if min(grid) < 1 or not 0 <= missing < 1:
+        raise InputError("An array needs a row, a column, and a missing share from 0 to under 1.")
     rng = np.random.default_rng([seed, rows, columns])
     pitch = min(shape[0] / (rows + _TILT * columns), shape[1] / (columns + _TILT * rows))
     patches = []

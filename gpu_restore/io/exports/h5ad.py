@@ -150,7 +150,7 @@ def _var(cohort: Cohort) -> pd.DataFrame:
 
 def _uns(cohort: Cohort) -> dict[str, Any]:
     # Text as objects and a plain index: older anndata, as scimap has, reads nothing else.
-    results, thresholds = cohort.results, cohort.results.used_thresholds.copy()
+    results, thresholds = cohort.results, cohort.results.used_thresholds
     text = [name for name in thresholds if thresholds[name].dtype.kind not in "biuf"]
     sizes = np.array(
         [r.pixel_size or np.nan for r in map(results.record, results.slides) if r.cells]

@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
 
 from gpu_restore.errors import InputError
 from gpu_restore.io.images.axes import Axes, find_axes, guess_letters
 from gpu_restore.io.images.image import Image, damaged
 from gpu_restore.io.images.raw import Raw, Uncompressed
 from gpu_restore.io.images.whole import Whole
-from gpu_restore.io.sheets.regions import area_of, kind_of, read_features
 from gpu_restore.window import Window
 
 _PNG_HEADER = struct.Struct(">8s8xIIBB")  # signature, width, height, bits and kind of colour
@@ -56,6 +54,8 @@ class Outlines(Image):
     """QuPath's cells, numbered from 1 in the file's order and painted as they are read."""
 
     def __init__(self, path: Path, shape: tuple[int, int]) -> None:
+        import shapely
+
         self.path, planes = path, _shapes(path)
         super().__init__(str(path), (len(planes), *shape), np.uint32, (1, 1, 1))
         self.cache.get(self.token, lambda: planes)
@@ -67,6 +67,8 @@ class Outlines(Image):
             )
 
     def copy(self, wanted: dict[int, int], window: Window, out: np.ndarray) -> None:
+        import shapely
+
         planes = self.cache.get(self.token, partial(_shapes, self.path))
         for slot, channel in wanted.items():
             out[slot] = 0
@@ -86,6 +88,10 @@ class Outlines(Image):
 
 def _shapes(path: Path) -> list[Any]:
     """A search tree of the cells, and one of their nuclei if they have any."""
+    import shapely
+
+    from gpu_restore.io.sheets.regions import area_of, kind_of, read_features
+
     features = read_features(path)
     cells = [each for each in features if kind_of(each) in ("cell", "detection")]
     cells = cells or [

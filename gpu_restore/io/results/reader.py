@@ -24,7 +24,6 @@ from gpu_restore.io.results.records import FINGERPRINT_KIND, SlideRecord
 from gpu_restore.io.results.source_image import as_measured, find_image, gives_stored_means
 from gpu_restore.io.results.summary import Summary, by_sample_and_marker
 from gpu_restore.io.results.swap import Swap
-from gpu_restore.io.sheets.regions import read_regions
 from gpu_restore.io.tables.cell_files import (
     column_names,
     index_in,
@@ -36,10 +35,11 @@ from gpu_restore.io.tables.cell_files import (
 from gpu_restore.markers.channel import SUFFIXES, note_channels
 from gpu_restore.markers.names import lookup
 from gpu_restore.qc.levelling import level_cells
-from gpu_restore.tma.regions import Region
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gpu_restore.tma.regions import Region
 
 
 class ResultsFolder(Summary):
@@ -183,6 +183,8 @@ class ResultsFolder(Summary):
 
     def regions(self, slide: str, part: str = "regions") -> list[Region]:
         """The cores or drawn regions of a slide, its "artefacts" or "suspects", by sample."""
+        from gpu_restore.io.sheets.regions import read_regions
+
         path = self.file(slide_path(self.path, part, self.record(slide).name))
         return read_regions(path) if path.exists() else []
 

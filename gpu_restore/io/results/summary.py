@@ -34,6 +34,8 @@ How = Literal["pool", "average"]
 
 
 class Summary:
+    _opened: str  # the fingerprint of `run.json` when it was read
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = local_path(path).absolute()
         self.info = self._read_info()
@@ -190,8 +192,12 @@ class Summary:
 
     def is_replaced(self) -> bool:
         """Whether a command has changed the folder's cells or thresholds since it was opened."""
-        is_touched = file_fingerprint(self.path / "run.json") != self._opened
-        return is_touched and Summary(self.path)._keys() != self._keys()
+        if file_fingerprint(self.path / "run.json") == self._opened:
+            return False
+        if (now := Summary(self.path))._keys() != self._keys():
+            return True
+        self._opened = now._opened  # the same results, written again: no need to read them twice
+        return False
 
     def _keys(self) -> list:
         cohort = self._normalization and self._normalization.key

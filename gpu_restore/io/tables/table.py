@@ -103,9 +103,10 @@ class Table:
         reserved = {channel.column(part) for channel in self.channels for part in SUFFIXES}
         reserved |= set(_RESULT_COLUMNS)
         for index, column in columns.items():
-            if names[index] == "Excluded" and (self._ours or column.isin([IGNORED]).any()):
-                is_ignored = column.isin([IGNORED]).to_numpy(np.int8)
-                result["Excluded"] = np.array(["", IGNORED], object)[is_ignored]
+            if names[index] == "Excluded" and (
+                (is_ignored := column.isin([IGNORED])).any() or self._ours
+            ):
+                result["Excluded"] = np.array(["", IGNORED], object)[is_ignored.to_numpy(np.int8)]
             elif index not in used and (names[index] or column.notna().any()):
                 name = names[index] or f"Unnamed: {index}"
                 while name in result or name in reserved:

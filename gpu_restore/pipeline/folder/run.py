@@ -122,27 +122,29 @@ class Run:
                 yield f"{name} failed: {outcome.error}"
         yield from self.store.kept
         yield from self.corrections.notes
+        yield from self._doubtful_corrections(finished(outcomes))
+        if unmatched:
+            yield f"--metadata names samples that this run lacks: {some(unmatched)}."
+        if others:
+            yield f"The files of {some(others)} stay in {self.store.out}, outside this cohort."
+
+    def _doubtful_corrections(self, records: list[SlideRecord]) -> Iterator[str]:
+        """Corrections go by name, and the cells under a name may now be others."""
         before = finished(read_outcomes(self.store.previous))
         was_in = {sample: record.name for record in before for sample in record.samples}
-        moved = {
-            s for r in finished(outcomes) for s in r.samples if was_in.get(s, r.name) != r.name
-        }
+        moved = {s for r in records for s in r.samples if was_in.get(s, r.name) != r.name}
         if gates := [gate for gate in self.corrections.gates.values() if gate.sample in moved]:
             yield (
                 f"The gates for {named(gates)} now apply to another table's samples of the same "
                 "names; if those are other tissue, give --reset-corrections."
             )
         keys = {record.name: record.table_key for record in before}
-        tables = (r for r in finished(outcomes) if r.table and self.corrections.drawn.get(r.name))
+        tables = (r for r in records if r.table and self.corrections.drawn.get(r.name))
         if changed := [r.name for r in tables if keys.get(r.name, r.table_key) != r.table_key]:
             yield (
                 f"{some(changed)}: the table was read again, and its cells may have moved under "
                 "the areas that were drawn on it; check those in the viewer."
             )
-        if unmatched:
-            yield f"--metadata names samples that this run lacks: {some(unmatched)}."
-        if others:
-            yield f"The files of {some(others)} stay in {self.store.out}, outside this cohort."
 
     def _metadata(self, outcomes: Outcomes) -> tuple[Metadata, list[str]]:
         """Each sample's columns: its slide's, then its own. Also the rows that fit nothing."""
@@ -159,12 +161,8 @@ class Run:
                 for sample in record.samples:
                     own = [slide.name, sample]
                     kept = [each.get(n, {}) for each in (*sources, slide.metadata) for n in own]
-                    merged = {column: text for row in kept for column, text in row.items()}
                     new = [given.get(name, {}) for name in own]
-                    if self.command == "normalize":  # a blank takes an earlier value back
-                        merged |= new[0] | new[1]
-                    merged |= {column: text for row in new for column, text in row.items() if text}
-                    if merged := {column: text for column, text in merged.items() if text}:
+                    if merged := _merged(kept, new, self.command == "normalize"):
                         found[sample] = merged
         return found, [typed for typed, fits in meant.items() if len(fits) != 1]
 
@@ -226,6 +224,14 @@ def _import_libraries(options: Normalizing) -> None:
 
 def _panels(outcomes: Outcomes) -> tuple[list, list]:
     return list(outcomes), [(record.name, record.channels) for record in finished(outcomes)]
+
+
+def _merged(kept: list[dict], new: list[dict], blanks_clear: bool) -> dict[str, str]:
+    """A later row's text wins. If `blanks_clear`, a new blank takes a kept value back."""
+    rows = [*kept, *new] if blanks_clear else kept
+    merged = {column: text for row in rows for column, text in row.items()}
+    merged |= {column: text for row in new for column, text in row.items() if text}
+    return {column: text for column, text in merged.items() if text}
 
 
 def _read_metadata(source: Any) -> Metadata:
