@@ -5,6 +5,8 @@ import numpy as np
 # In place of a gate's threshold: this sample keeps its automatic one, even if the marker has a gate
 # for every sample or a carried one; and, in a correction, the gate is taken away.
 AUTOMATIC, REMOVED = "automatic", "removed"
+# In place of `carry`, in a gate for every sample: its number multiplies each one's background.
+BACKGROUND = "background"
 IGNORED = "ignored region"  # under `Excluded`, for a cell that the user has left out
 IMPOSSIBLE = "impossible: "  # begins a threshold's note on calls that no tissue has
 

@@ -23,8 +23,11 @@ def compare(results: Results | AnyPath, by: str, unit: str | None = None) -> Dat
     The table is also written to the folder's `comparison.csv`, and drawn in its report.
     """
     from gpu_restore.pipeline.compare import compare_results
+    from gpu_restore.pipeline.folder.corrections import warn_of_waiting
 
-    return compare_results(_opened(results), by, unit or "sample")
+    table = compare_results(opened := _opened(results), by, unit or "sample")
+    warn_of_waiting(Results(opened.path), "The comparison")
+    return table
 
 
 @documented(
@@ -59,8 +62,11 @@ def evaluate(
     also written to the folder's `evaluation`, and drawn in its report.
     """
     from gpu_restore.pipeline.evaluate import evaluate_replicates
+    from gpu_restore.pipeline.folder.corrections import warn_of_waiting
 
-    return evaluate_replicates(_opened(out), replicates, backend)
+    tables = evaluate_replicates(opened := _opened(out), replicates, backend)
+    warn_of_waiting(Results(opened.path), "The evaluation")
+    return tables
 
 
 @documented(

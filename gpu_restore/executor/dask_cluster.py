@@ -1,14 +1,16 @@
 """A user's Dask cluster, or one worker for each local GPU. Only this module imports Dask."""
 
+import asyncio
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 from distributed import Client, KilledWorker
 from distributed.client import FutureCancelledError
-from distributed.comm import CommClosedError
+from distributed.comm import CommClosedError, connect, parse_address
 
 from gpu_restore.backends import get_backend
 from gpu_restore.errors import BackendError, InputWarning
@@ -25,10 +27,12 @@ class DaskWorkers(Remote):
         self._client, self._is_ours = scheduler, not isinstance(scheduler, Client)
         if self._is_ours:
             try:
+                _knock(scheduler)
                 self._client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
             except (OSError, ValueError) as error:
                 raise BackendError(
-                    f"No Dask scheduler answers at {scheduler} ({error}); check --scheduler."
+                    f"No Dask scheduler answers at {scheduler} ({str(error) or 'timed out'}); "
+                    "check --scheduler, which is not the dashboard's address."
                 ) from None
         self._gone_since: float | None = None
         if not self._ask(self._client.nthreads):
@@ -77,6 +81,18 @@ class DaskWorkers(Remote):
         raise BackendError(
             "The Dask scheduler is gone. Start it and run again; finished slides are kept."
         )
+
+
+def _knock(scheduler: Any) -> None:
+    """A `Client` waits for ever at a port that is open and no scheduler's, like the dashboard."""
+
+    async def greet() -> None:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            await (await connect(scheduler, _CONNECT_SECONDS)).close()
+
+    if isinstance(scheduler, str) and parse_address(scheduler)[0] == "tcp":
+        with ThreadPoolExecutor(1) as own:  # a notebook's thread has an event loop already
+            own.submit(asyncio.run, greet()).result()
 
 
 def one_worker_per_gpu(threads_each: int) -> Any:

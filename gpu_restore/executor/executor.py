@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import multiprocessing
 import operator
 import threading
 from collections import deque
@@ -163,7 +164,8 @@ class Executor:
         Python's overhead for each slide holds its global lock, so threads would take turns.
         """
         fewest = FEWEST_SLIDES if self.workers > _FEW_CORES else FEWEST_ON_FEW_CORES
-        if count < fewest or self.remote or self.workers == 1:
+        in_a_pool = multiprocessing.current_process().daemon  # which may start no others
+        if count < fewest or self.remote or self.workers == 1 or in_a_pool:
             return self
         if not self._on_processes:
             workers = min(self.workers, _fitting(_PROCESS_BYTES))

@@ -1,6 +1,7 @@
 """Choose where a command's tasks run: on threads, on every GPU of this machine, or on a cluster."""
 
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from numbers import Integral
@@ -17,6 +18,7 @@ from gpu_restore.io.images.image import Image
 
 _OPENING_SECONDS = 2.5  # CuPy's import, the device's context and its self-check
 _SAVED_PER_PIXEL, _SAVED_PER_BYTE = 100e-9, 1.5e-9  # CPU seconds of segmenting, and of decoding
+_lock, _limits, _commands = threading.Lock(), ExitStack(), list[int]()
 
 
 @contextmanager
@@ -39,10 +41,7 @@ def open_executor(
     if backend == "auto" and scheduler is None and not _gains_from_gpu(images, threads):
         backend = "numpy"
     with ExitStack() as stack:
-        # Our threads use every core already, and those of BLAS would spin against them.
-        stack.enter_context(threadpool_limits(1, "blas"))
-        stack.callback(pa.set_cpu_count, pa.cpu_count())
-        pa.set_cpu_count(threads)  # the image readers give TensorStore the same number
+        stack.enter_context(_libraries_limited(threads))
         gpus = 1 if local or scheduler is not None else get_backend(backend).device.count()
         if scheduler is None and gpus < 2:
             executor = Executor(get_backend(backend), threads)
@@ -54,6 +53,24 @@ def open_executor(
             cluster = DaskWorkers(scheduler, backend)
             executor = Executor(cluster.backend, cluster.count(), cluster)
         yield stack.enter_context(closing(executor))
+
+
+@contextmanager
+def _libraries_limited(threads: int) -> Iterator[None]:
+    """The limits are the whole process's, so of commands that overlap, the last one lifts them."""
+    with _lock:
+        _commands.append(threads)
+        # Our threads use every core already, and those of BLAS would spin against them.
+        _limits.enter_context(threadpool_limits(1, "blas"))
+        _limits.callback(pa.set_cpu_count, pa.cpu_count())
+        pa.set_cpu_count(threads)  # the image readers give TensorStore the same number
+    try:
+        yield
+    finally:
+        with _lock:
+            _commands.remove(threads)
+            if not _commands:
+                _limits.close()
 
 
 def _gains_from_gpu(images: Sequence[Image], threads: int) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,6 +19,8 @@ def local_path(given: str | os.PathLike) -> Path:
     text = os.fspath(given)
     if "://" in text:
         raise InputError(f"{public(text)}: only OME-Zarr images may be URLs; use a path on disk.")
+    if re.match(r"(https?|s3|gs):/", text):  # not shown, since it may hold a token
+        raise InputError("A URL was made into a Path, which drops a slash; give it as text.")
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises at Excel's `~$a.csv`)
 
 
@@ -31,7 +34,15 @@ def as_utf8(path: str | Path) -> str:
 def public(source: str) -> str:
     """Where an input is, fit to be stored and shared: a URL loses its password and token."""
     if "://" in source:
-        url = urlsplit(source)
+        try:
+            url = urlsplit(source)
+            _ = url.port  # a password that is cut short at its "/" or "#" is taken for one
+        except ValueError:
+            raise InputError(
+                "A URL is malformed; in a password, write /, #, ?, [ and ] in percent-encoding."
+            ) from None
+        if url.scheme == "file":  # the checks that guard inputs on disk would not see it
+            raise InputError(f"Give {url.path} as a path, without file://.")
         return url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="").geturl()
     path = local_path(source)
     return str(path.absolute()) if path.exists() else source

@@ -1,6 +1,8 @@
 """Compare groups of patients or samples. A cell is never a unit: its neighbours are no evidence."""
 
+import math
 from collections.abc import Iterator
+from functools import cache
 from itertools import combinations
 
 import numpy as np
@@ -10,6 +12,7 @@ from scipy import special, stats
 ABOUT = ["measure", "zone", "cell_type", "marker"]
 _NUMBERS = ["n_a", "n_b", "median_a", "median_b", "difference", "lower", "upper", "p"]
 FEWEST = 3  # units in a group
+_MOST_ORDERS = 13_000  # that are all tried; two groups of eight have fewer
 
 
 def compare_groups(values: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -61,8 +64,23 @@ def _rows(first: np.ndarray, second: np.ndarray, is_paired: bool) -> Iterator[tu
             if is_paired and len(changes := (b - a)[a != b]):
                 p = _signed_rank_p(changes)
             elif not is_paired and np.ptp(np.r_[a, b]):  # ranks say nothing of equal values
-                p = stats.mannwhitneyu(a, b).pvalue
+                p = _rank_sum_p(a, b)
+            reach = reach or np.nan  # tied values do not show that the error is none
         yield len(a), len(b), *medians, difference, difference - reach, difference + reach, p
+
+
+def _rank_sum_p(a: np.ndarray, b: np.ndarray) -> float:
+    """With ties SciPy uses the normal curve, whose p is too low for few units."""
+    ranks = stats.rankdata(np.r_[a, b])
+    if len(set(ranks)) == len(ranks) or math.comb(len(ranks), len(a)) > _MOST_ORDERS:
+        return stats.mannwhitneyu(a, b).pvalue
+    sums, ours = ranks[_choices(len(ranks), len(a))].sum(axis=1), ranks[: len(a)].sum()
+    return min(1.0, 2 * min(np.mean(sums <= ours), np.mean(sums >= ours)))
+
+
+@cache
+def _choices(units: int, chosen: int) -> np.ndarray:
+    return np.array(list(combinations(range(units), chosen)))
 
 
 def _signed_rank_p(changes: np.ndarray) -> float:

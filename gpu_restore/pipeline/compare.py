@@ -8,7 +8,7 @@ from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.io.atomic import atomic, write_json
 from gpu_restore.io.results.folder import claim
 from gpu_restore.io.results.layout import COMPARED, COMPARISON, REPORT
-from gpu_restore.io.results.summary import Summary
+from gpu_restore.io.results.summary import Summary, by_sample_and_marker
 from gpu_restore.io.sheets.sheet import write_sheet
 from gpu_restore.markers.names import some
 from gpu_restore.phenotype.comparison import ABOUT, compare_groups
@@ -49,6 +49,13 @@ def compared(results: Summary, by: str, unit: str) -> tuple[pd.DataFrame, list[s
     table, notes = compare_groups(values)
     if is_blank.any():
         notes.append(f"Left out, for a blank {by} or {unit}: {some([*groups.index[is_blank]])}.")
+    is_gated = by_sample_and_marker(results, "threshold").loc[groups.index[~is_blank]].notna()
+    rules = results.cell_type_rules.ne("").any()
+    if uneven := [m for m in is_gated if rules.get(m) and is_gated[m].nunique() > 1]:
+        notes.append(
+            f"Some samples have no calls for {some(uneven)}, so their cells get other types, which "
+            "can pass for a difference between groups; leave those markers out with --exclude."
+        )
     for column, texts in groups.items():  # perhaps a slip, but `Aa` and `aa` are two genotypes
         names = texts.drop_duplicates()
         if alike := sorted(names[names.str.casefold().duplicated(keep=False)]):

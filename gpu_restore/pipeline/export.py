@@ -20,9 +20,7 @@ from gpu_restore.io.exports.text import csv_notes, write_cells, write_gates
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.results.folder import file_name
 from gpu_restore.io.results.reader import ResultsFolder
-from gpu_restore.markers.names import some
-from gpu_restore.pipeline.folder.corrections import waiting_areas, waiting_gates
-from gpu_restore.steps.gates import named
+from gpu_restore.pipeline.folder.corrections import warn_of_waiting
 
 # Each format's suffixes, its usual one first. They mean one file, not a folder with one a slide.
 _SUFFIXES = {
@@ -78,22 +76,12 @@ def export_results(
                 _write_slides(results, to, paths, executor, shown)
         if results.is_replaced():
             raise InputError(f"The results in {results.path} have been replaced; export again.")
-    if results.is_normalized and (waiting := _waiting(results)):
-        message = (
-            f"{out} lacks the corrections for {waiting}, which are saved but not applied; "
-            "press Apply in the viewer, or give the run's command again."
-        )
-        warnings.warn(message, InputWarning, stacklevel=2)
+    if results.is_normalized:
+        warn_of_waiting(results, out)
     if results.failed:
         message = f"{out} lacks the slides that failed: {', '.join(results.failed)}."
         warnings.warn(message, InputWarning, stacklevel=2)
     return local_path(out)
-
-
-def _waiting(results: ResultsFolder) -> str:
-    gates, slides = waiting_gates(results), waiting_areas(results)
-    parts = gates and named(gates), slides and f"the areas drawn on {some(slides)}"
-    return " and ".join(part for part in parts if part)
 
 
 def _with_pixels(results: ResultsFolder, to: str) -> list[str]:

@@ -24,12 +24,13 @@ def comparison_section(
             for i, (group, own) in enumerate(values[tuple(map(row.get, ABOUT))].groupby(level=0))
         ]
         where = "" if row["zone"] == "all" else f" in {row['zone']}"
+        of_marker = f"{short(row['marker'], 16)} on " if row["marker"] else ""
         tested = f"p = {row['p']:.2g}, q = {row['q']:.2g}" if row["p"] >= 0 else "not tested"
         below = f"{short(row['group_a'], 16)} and {short(row['group_b'], 16)}: {tested}"
-        side = _AXES.get(row["measure"], f"Share positive for {short(row['marker'], 16)}")
+        side = _AXES.get(row["measure"], "Positive share")
         axes = {"xaxis": {"title": {"text": below}, "type": "category"}}
         axes["yaxis"] = {"title": {"text": side}, "rangemode": "tozero"}
-        title = {"text": short(row["cell_type"]) + where}
+        title = {"text": of_marker + short(row["cell_type"]) + where}
         plots.append(figure(traces, 280, title=title, showlegend=False, **axes))
     guide = (
         f"Groups by {by}, with a point for each {unit}. These have the lowest p of the "

@@ -89,7 +89,7 @@ def _stacked(counts: pd.DataFrame) -> Html:
 def _compared(counts: pd.DataFrame, groups: pd.Series) -> Html:
     traces: list[dict[str, Any]] = []
     names = list(counts.columns)
-    for i, (group, own) in enumerate(counts[groups != ""].groupby(groups, sort=False)):
+    for i, (group, own) in enumerate(counts[groups != ""].groupby(groups)):
         pooled = own.sum() / own.notna().mul(own.sum(axis=1), axis=0).sum()
         both = {"name": short(f"{group} (n = {len(own)})"), "offsetgroup": i, "legendgroup": i}
         bars = {"type": "bar", "x": names, "y": pooled.to_numpy(float).round(4)}

@@ -51,6 +51,8 @@ def _disagreeing(cores: pd.DataFrame, samples: Iterable[str]) -> list[Html]:
         [r.group, r.sample_a, r.sample_b, r.r, f"{r.marker}: {r.share_a:.0%} and {r.share_b:.0%}"]
         for r in disagreeing(cores).itertuples()
     ]
+    if not compared:
+        return [tag("h3", "No replicates could be compared")]
     if not rows:
         return [tag("h3", f"With normalization, the {len(compared)} compared samples agree"), *rest]
     header = ["Group", "Sample", "Its replicate", "r", "Positive shares that differ most"]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 # Okabe and Ito's colours, then Tol's: distinct under the common kinds of colour blindness.
+UNREAD = "Its image could not be read as it was measured. It may have been moved or changed."
 COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#ddcc77"),
     *("#882255", "#44aa99", "#999933", "#aa4499", "#117733", "#88ccee", "#661100", "#555555"),
@@ -123,6 +124,7 @@ def _json(content: Any, **attributes: str) -> Html:
     return tag("script", Html(text.replace("<", "\\u003c")), type="application/json", **attributes)
 
 
-def is_whole_page(path: Path) -> bool:
+def is_whole_page(path: Path, with_pictures: bool = False) -> bool:
     """False for a page that is missing, or that a copy cut short."""
-    return path.is_file() and path.read_bytes().rstrip().endswith(b"</html>")
+    text = path.read_bytes() if path.is_file() else b""
+    return text.rstrip().endswith(b"</html>") and not (with_pictures and UNREAD.encode() in text)

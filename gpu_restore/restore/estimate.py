@@ -180,6 +180,8 @@ def _estimates(looked: Looked, splits: list[list[float]], own: np.ndarray, rule:
             absent[name] = [*(seen.names[j] for j in chosen.exclusive), *chosen.absent]
         if rule != "background":
             own["published"][i] = _published(looked, i, found, own["threshold"][i], rule)
+    if looked.around is None:  # without positions, nothing shows a rim
+        own["scores"][..., network.Scores._fields.index("rim")] = 0
     numbers = no_estimates(len(markers))
     numbers["cells"], numbers["highest"] = looked.every.cells[:, 0], looked.every.values[:, -1]
     numbers[seen.places] = own

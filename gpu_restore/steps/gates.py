@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_restore.calls import AUTOMATIC, REMOVED
+from gpu_restore.calls import AUTOMATIC, BACKGROUND, REMOVED
 from gpu_restore.errors import InputError
 from gpu_restore.inputs.sampling import may_belong, require_distinct
 from gpu_restore.io.results.records import Outcomes, finished, panels_of
@@ -23,7 +23,7 @@ class Gate(NamedTuple):
     sample: str  # empty for every sample
     marker: str
     threshold: Any  # a number, AUTOMATIC, or REMOVED in a correction that takes a gate away
-    carry: bool  # to the marker's other samples
+    carry: bool | str  # to the marker's other samples; BACKGROUND in a gate for every sample
 
     @property
     def place(self) -> Place:
@@ -140,14 +140,23 @@ class Gates:
         """
         book = GateBook.of(self.rows)
         carried = self._carried(book, rows)
+        lost = {g.marker: g.sample for g in book.values() if g.carry and g.place in rows}
         for (sample, marker), row in rows.items():
             gate = book.get((sample, marker)) or book.get(("", marker))
-            if gate and gate.threshold != AUTOMATIC:
+            if gate and gate.carry == BACKGROUND:
+                level, status = gate.threshold * row["unit"], "carried"
+                notes = [f"{gate.threshold:.4g} times the background, as in every sample"]
+            elif gate and gate.threshold != AUTOMATIC:
                 level, status, notes = gate.threshold, "manual", []
-            elif not gate and marker in carried and not np.isnan(row["unit"]):
+            elif not gate and marker in carried:
                 level = np.exp(np.mean(list(carried[marker].values()))) * row["unit"]
                 status, notes = "carried", [f"carried from {', '.join(carried[marker])}"]
             else:
+                if not gate and marker in lost and not np.isnan(row["threshold"]):
+                    note = f"the gate of {lost[marker]} is not carried: that has no background now"
+                    row.update(note=note, uncertain=True, doubt=1.0)
+                continue
+            if np.isnan(level):  # the sample has no background
                 continue
             if not np.isnan(row["threshold"]):
                 notes.append(f"the automatic threshold was {row['threshold']:.4g}")

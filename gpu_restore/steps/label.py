@@ -23,7 +23,7 @@ from gpu_restore.executor.progress import Advance, ignore
 from gpu_restore.host import wait_for
 from gpu_restore.inputs.images import Slide
 from gpu_restore.inputs.options import Segmenting
-from gpu_restore.inputs.segmenter import load_segmenter
+from gpu_restore.inputs.segmenter import load_segmenter, version_of
 from gpu_restore.io.atomic import remove
 from gpu_restore.io.images.despiked import for_segmenting
 from gpu_restore.io.images.image import Image
@@ -57,7 +57,8 @@ class LabelPass:
             found = executor.distribute(self._segment_tile, self.tiling.tiles(), advance)
         else:
             blocks = list(tiles(self.image.shape, custom.block_shape(self.recipe)))
-            executor.distribute(partial(self._segment_block, how), blocks, advance)
+            version = version_of(how.segmenter) if executor.is_cluster else ""
+            executor.distribute(partial(self._segment_block, how, version), blocks, advance)
             found = executor.distribute(self._join_blocks, self.tiling.tiles())
         by_window = defaultdict(list)
         for window, part in (pair for tile in found for pair in tile.parts):
@@ -72,12 +73,12 @@ class LabelPass:
         pixels = self.image.plane_for(self.backend, self.channels[0], window)
         return self._save(tile, segment_tile(pixels, window, tile, self.recipe, self.backend))
 
-    def _segment_block(self, how: Segmenting, block: Window) -> None:
+    def _segment_block(self, how: Segmenting, version: str, block: Window) -> None:
         assert how.segmenter is not None
         window = block.grow(custom.overlap(self.recipe), self.image.shape)
         stack = self.image.read(self.channels, window)
         pixels = stack[0] if how.segmenter_channels is None else stack
-        model, is_pair = load_segmenter(how.segmenter), how.segmenter_finds == "both"
+        model, is_pair = load_segmenter(how.segmenter, version), how.segmenter_finds == "both"
         offers = custom.find_nuclei(model, pixels, window, block, self.recipe, is_pair)
         self.workspace.save_codes(("offers", *block), offers.codes)
         self.workspace.save(("offered", *block), offers.objects)

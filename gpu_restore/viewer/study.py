@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpu_restore.calls import AUTOMATIC, REMOVED
+from gpu_restore.calls import AUTOMATIC, BACKGROUND, REMOVED
 from gpu_restore.errors import InputError
 from gpu_restore.io.atomic import read_json, write_json
 from gpu_restore.io.results.called import Called, type_names, zone_names
@@ -110,7 +110,8 @@ class Study:
             if level in (None, REMOVED, AUTOMATIC):
                 gates.append(Gate(str(sample), str(marker), level or REMOVED, False))
             elif (sample, marker) in self._places and 0 < level < float("inf"):
-                gates.append(Gate(sample, marker, float(level), bool(carry and sample)))
+                how = bool(carry) and (bool(sample) or BACKGROUND)
+                gates.append(Gate(sample, marker, float(level), how))
             else:
                 raise InputError(f"{level} is no gate for {marker} in {sample}.")
         Corrections.correct(self.results.path, gates, self.results.panels)

@@ -33,8 +33,8 @@ class Handler(SimpleHTTPRequestHandler):
             file.read_bytes(),
             server.once.pop() if server.once and "/c/" in self.path else None,
         )
-        if fault == "busy":
-            return self.send_error(503)
+        if fault in ("busy", "denied"):
+            return self.send_error(503 if fault == "busy" else 401)
         if server.ranges and "Range" in self.headers:
             first, last = self.headers["Range"].removeprefix("bytes=").split("-")
             size = len(data)
@@ -65,7 +65,7 @@ class Server(ThreadingHTTPServer):
 
 @contextmanager
 def serving(folder, retries=3):
-    """`once` lists faults that each spoil one chunk's answer: busy, cut or stalled.
+    """`once` lists faults that each spoil one chunk's answer: busy, denied, cut or stalled.
 
     `refused` has the status for the paths that match each pattern. Few `retries` keep tests of
     lasting faults short.

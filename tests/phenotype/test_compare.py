@@ -140,3 +140,21 @@ def test_tied_changes_get_scipys_p(changes):
     before = np.less(changes, 0).astype(float)
     table, _ = compare_groups(pd.DataFrame(np.r_[before, before + changes], index, columns))
     assert table["p"].item() == pytest.approx(stats.wilcoxon(changes).pvalue)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [([0] * 3, [1] * 3), ([0, 0, 0, 0.2], [0, 0.5, 1, 1, 1]), ([0, 1, 1], [1, 0, 1])]
+)
+def test_few_tied_units_get_the_exact_p(a, b):
+    index = pd.MultiIndex.from_arrays([["a"] * len(a) + ["b"] * len(b), range(len(a + b))])
+    columns = pd.MultiIndex.from_tuples([("positive_fraction", "all", "NK", "Ki67")], names=ABOUT)
+    row = compare_groups(pd.DataFrame(a + b, index, columns))[0].iloc[0]
+    exact = stats.mannwhitneyu(a, b, method=stats.PermutationMethod()).pvalue
+    assert row["p"] == pytest.approx(exact) and row["lower"] != row["upper"]
+
+
+def test_a_marker_that_one_group_lacks_is_named():
+    tables = {"s0": TABLES["s0"], "s8": TABLES["s8"].drop(columns="CD8")}
+    results = gpu_restore.normalize(tables, report=False, **OPTIONS)
+    with pytest.warns(gpu_restore.InputWarning, match="no calls for CD8, so their cells get other"):
+        gpu_restore.compare(results, "sample")

@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -153,3 +154,16 @@ def test_a_second_file_or_column_does_not_replace_the_first(capsys, line):
 def test_artefacts_add_up():
     line = "simulate -o out --artefacts fold shading --artefacts shift"
     assert make_parser().parse_args(line.split()).artefacts == ["fold", "shading", "shift"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        *(f"http://me:sec{sign}ret@127.0.0.1/a.zarr" for sign in ("/", "#", "?", "[x]")),
+        Path("http://127.0.0.1/a.zarr?token=secret"),
+    ],
+)
+def test_a_malformed_url_is_refused_without_its_secrets(url):
+    with pytest.raises(gpu_restore.InputError, match="URL") as refusal:
+        gpu_restore.quantify(url)
+    assert "sec" not in str(refusal.value)

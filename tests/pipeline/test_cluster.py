@@ -1,5 +1,7 @@
+import importlib
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -18,7 +20,7 @@ from gpu_restore.executor import dask_cluster as cluster_module
 from gpu_restore.executor.opening import open_executor
 from gpu_restore.pipeline.quantify import slide as slide_module
 from gpu_restore.steps import measure, tiling
-from tests.pipeline.helpers import assert_same_results
+from tests.pipeline.helpers import assert_same_results, small_table
 
 LOOPBACK = {"host": "127.0.0.1", "worker_dashboard_address": "127.0.0.1:0"}
 
@@ -155,3 +157,39 @@ def test_a_cluster_that_dies_is_told_of(slides, tmp_path, monkeypatch, dying, me
         )
         with pytest.raises(BackendError, match=message):
             gpu_restore.quantify(slides[0], tmp_path, scheduler=cluster.scheduler_address)
+
+
+def test_tables_by_relative_paths_reach_workers_that_started_elsewhere(
+    client, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    small_table(0, 300).to_csv("a.csv", index=False)
+    results = gpu_restore.normalize("a.csv", scheduler=client, report=False, clusters=0)
+    assert len(results.cells()) == 300
+
+
+def test_workers_never_run_an_earlier_version_of_a_model(client, slides, tmp_path, monkeypatch):
+    model = tmp_path / "edited_model.py"
+    code = "from scipy import ndimage\ndef find(x): return ndimage.label(x > {} * x.max())[0]\n"
+    model.write_text(code.format(0.5))
+    monkeypatch.syspath_prepend(tmp_path)
+    client.run(lambda: sys.path.append(str(model.parent)))
+
+    def quantify():
+        return gpu_restore.quantify(slides[0], scheduler=client, segmenter="edited_model:find")
+
+    first = len(quantify().cells())
+    model.write_text(code.format(0.85))
+    with pytest.warns(gpu_restore.InputWarning, match="another version of edited_model:find"):
+        assert quantify().failed
+    client.run(lambda: importlib.reload(importlib.import_module("edited_model")) and None)
+    assert 0 < len(quantify().cells()) != first
+
+
+def test_a_port_that_is_open_and_no_schedulers_is_given_up(monkeypatch):
+    monkeypatch.setattr(cluster_module, "_CONNECT_SECONDS", 0.3)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(BackendError, match="dash"),
+    ):
+        cluster_module.DaskWorkers(f"127.0.0.1:{silent.getsockname()[1]}", "numpy")

@@ -302,3 +302,35 @@ def test_a_rules_file_still_serves_without_the_slide_that_has_one_of_its_markers
     with pytest.warns(InputWarning, match="rules name CD3, which this run lacks"):
         fewer = gpu_restore.normalize({"b": tables["b"]}, out, cell_types=rules, **QUICK)
     assert set(fewer.normalized()["CellType"]) == {"Immune", "Unknown"}
+
+
+def without_cd3_in_a(out):
+    tables = {name: small_table(ord(name), 300) for name in "ab"}
+    results = gpu_restore.normalize(tables | {"a": tables["a"].assign(CD3=5.0)}, out, **QUICK)
+    return results.thresholds.set_index(["sample", "marker"]).loc["b", "CD3"]
+
+
+def test_the_line_for_all_samples_hangs_on_none_of_them(run, out, tmp_path):
+    run()
+    in_viewer(out, ["", "CD3", 2.5, "background"], apply=True)
+    assert Results(out).gates == [["", "CD3", 2.5, "background"]]
+    for given in (out / "viewer-gates.csv", Results(out).gates):
+        elsewhere = gpu_restore.normalize(small_table(0, 300), gates=given, **QUICK)
+        assert elsewhere.gates == Results(out).gates
+    row = without_cd3_in_a(out)
+    assert row["threshold"] == pytest.approx(2.5 * row["background"])
+
+
+def test_a_gate_that_can_no_longer_be_carried_is_flagged(run, out):
+    run(gates=[("a", "CD3", 400, True)])
+    row = without_cd3_in_a(out)
+    assert row["uncertain"] and "gate of a is not carried" in row["note"]
+
+
+def test_tests_and_evaluations_say_that_corrections_wait(run, out):
+    run(metadata=(groups := pd.DataFrame({"sample": ["a", "b"], "group": "x", "arm": [1, 2]})))
+    in_viewer(out, ["b", "CD45", 600])
+    with pytest.warns(InputWarning, match="comparison lacks the corrections for CD45 in b"):
+        gpu_restore.compare(out, "arm")
+    with pytest.warns(InputWarning, match="evaluation lacks the corrections for CD45 in b"):
+        gpu_restore.evaluate(out, groups[["sample", "group"]])

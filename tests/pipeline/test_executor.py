@@ -1,16 +1,18 @@
 """The executor's threads: how many work, on what, and what they hold on to."""
 
+import multiprocessing
 import subprocess
 import sys
 import threading
 import time
 import weakref
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from gpu_restore.executor.executor import Executor
@@ -184,3 +186,18 @@ def test_a_run_without_a_cluster_does_not_load_dask(slides):
     assert "tensorstore" in done.stdout.split() and not {"dask", "distributed"} & {
         *done.stdout.split()
     }
+
+
+def test_a_pools_process_uses_threads_for_small_slides(monkeypatch):
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+    with open_executor("numpy", workers=4) as executor:
+        assert executor.for_small_slides(1000) is executor
+
+
+def test_commands_that_overlap_leave_the_libraries_threads_as_they_were():
+    before, first = pa.cpu_count(), ExitStack()
+    first.enter_context(open_executor("numpy", workers=before + 1))
+    with open_executor("numpy", workers=before + 2):
+        first.close()
+        assert pa.cpu_count() == before + 2
+    assert pa.cpu_count() == before

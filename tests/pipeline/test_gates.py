@@ -88,3 +88,12 @@ def test_one_sample_can_stay_automatic_beside_a_shared_gate():
         found = gated(shared, ("b", "CD45", "Automatic", "")).loc["CD45"]
         assert found["threshold"]["b"] == automatic["b"] and found["status"]["b"] == "paired"
         assert found["status"]["c"] in ("manual", "carried")
+
+
+def test_a_multiple_of_the_background_holds_in_all_but_samples_with_their_own_gate():
+    found = gated(("", "CD45", 2.5, "Background"), ("b", "CD45", 42, "")).loc["CD45"]
+    assert list(found["status"]) == ["carried", "manual", "carried"]
+    expected = np.where(found.index == "b", 42, 2.5 * found["background"])
+    np.testing.assert_allclose(found["threshold"], expected)
+    with pytest.raises(InputError, match="carry is 'background'"):
+        gated(("a", "CD45", 2.5, "background"))

@@ -66,6 +66,7 @@ def test_a_failed_slide_comes_first_and_keeps_its_gates(browser, tmp_path):
         results = gpu_restore.run(paths, tmp_path / "out", markers=slide.names, gates=gates)
     with report(results, browser) as page:
         assert page.locator("#findings td").all_text_contents()[:2] == ["failed slide", "=bad"]
+        assert str(tmp_path) not in page.content()
     kept = read_gates(results.path / "viewer-gates.csv", ["CD45"])
     pd.testing.assert_frame_equal(kept, gates.assign(carry=False))
 

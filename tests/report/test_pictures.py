@@ -14,8 +14,10 @@ from gpu_restore.io.images.image import Image
 from gpu_restore.pipeline.report import cut_crops
 from gpu_restore.pipeline.report import write as pipeline
 from gpu_restore.report.crops import Zoom, choose_cells, choose_tiles
+from gpu_restore.report.page import UNREAD
 from gpu_restore.simulation.cohort import cohort_slide
 from gpu_restore.window import Window
+from tests.images.server import serving
 from tests.report.browser import draw_everything
 from tests.report.helpers import choose, grid, page_data, report, rewrite_report, unpack
 
@@ -147,12 +149,14 @@ def test_a_moved_image_costs_only_the_pictures(tiled, browser):
     source = tiled.info["slides"]["s"]["source"]
     shutil.move(source, source + ".away")
     try:
-        rewrite_report(gpu_restore.Results(tiled.path))
+        with pytest.warns(gpu_restore.InputWarning, match="no pictures of s: .*s.tif"):
+            rewrite_report(gpu_restore.Results(tiled.path))
     finally:
         shutil.move(source + ".away", source)
+    assert source not in (tiled.path / "report.html").read_text(encoding="utf-8")
     with report(tiled, browser) as page:
-        assert "s.tif" in page.text_content("#findings")
-        assert "s.tif" in page.text_content("#crops")
+        assert "moved or changed" in page.text_content("#findings")
+        assert "moved or changed" in page.text_content("#crops")
         assert page.is_visible("#handle")
 
 
@@ -179,3 +183,15 @@ def test_large_cells_are_shrunk_and_a_small_slide_is_padded():
     assert window == Window(0, 100, 0, 160)
     crop = zoom.cut(np.full(window.shape, 60_000, np.uint16), zoom.side)
     np.testing.assert_array_equal(crop[:, 0], [60_000] * 25 + [0] * 15)
+
+
+def test_the_command_with_its_token_brings_the_pictures_back(tmp_path):
+    gpu_restore.simulate(tmp_path / "slides", slides=1, size=256, channels=4)
+    with serving(tmp_path / "slides") as server:
+        server.ranges, server.query, out = True, "?token=secret", tmp_path / "out"
+        url = f"{server.url}/slide1.ome.zarr{server.query}"
+        gpu_restore.run(url, out, clusters=0)
+        with pytest.warns(gpu_restore.InputWarning, match="no pictures of slide1"):
+            gpu_restore.normalize(out, out, clusters=0, gates={"CD45": 500})
+        gpu_restore.run(url, out, clusters=0)
+    assert UNREAD not in (out / "report.html").read_text(encoding="utf-8")

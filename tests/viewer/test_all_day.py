@@ -261,3 +261,32 @@ def test_one_drag_replaces_no_samples_own_gate(browser):
         page.press("#across-handle", "ArrowRight")
         assert page.is_disabled("#apply")
         assert "Every sample has its own gate" in page.text_content("#told")
+
+
+def test_keys_after_a_correction_leave_the_gates_alone(results, browser):
+    with viewer(results, browser) as page:
+        page.fill("#threshold", "777")
+        for key in ("Enter", "b", "Escape", "n"):
+            page.keyboard.press(key)
+        settle(page)
+        x, y = press(page, "#handle")
+        page.mouse.move(x + 20, y, steps=2)
+        page.mouse.up()
+        before = page.evaluate("GATES.rows")
+        for key in ("n", "ArrowRight"):
+            page.keyboard.press(key)
+            settle(page)
+        assert page.evaluate("GATES.rows") == before and len(before) == 2 and before[0][2] == 777
+
+
+def test_after_the_line_for_all_any_sample_can_be_set_alone(results, browser):
+    with viewer(results, browser) as page:
+        page.keyboard.press("m")
+        page.wait_for_selector("#near[aria-busy=false]")
+        x, y = press(page, "#across-handle")
+        page.mouse.move(x + 60, y, steps=3)
+        page.mouse.up()
+        (shared,) = page.evaluate("GATES.rows")
+        assert (shared[0], shared[3]) == ("", "background")
+        page.click("#reset")
+        assert [row[2] for row in page.evaluate("GATES.rows")] == [shared[2], "automatic"]

@@ -99,9 +99,10 @@ class Node:
         if not self.remote:
             return InputError(f"{self.name} cannot be read: {cause_of(error)}.")
         status = _status(error)
+        advice = "Give the address that it redirects to" if status and status // 100 == 3 else ""
         return InputError(
             f"{self.name} cannot be fetched: {f'HTTP {status}' if status else cause_of(error)}. "
-            "Check the address, or copy the image here."
+            f"{advice or 'Check the address'}, or copy the image here."
         )
 
 

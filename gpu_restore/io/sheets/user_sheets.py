@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpu_restore.calls import AUTOMATIC, REMOVED
+from gpu_restore.calls import AUTOMATIC, BACKGROUND, REMOVED
 from gpu_restore.errors import InputError
 from gpu_restore.io.paths import local_path
 from gpu_restore.io.sheets.numerals import is_missing
@@ -85,13 +85,14 @@ def read_gates(source: Any, markers: Sequence[str] | None) -> pd.DataFrame:
                 f"the threshold of {name} is {threshold:g}; "
                 "write a finite number above 0, or leave it blank."
             )
-        if (carry := line.flag("carry")) and not sample:
+        is_multiple = not sample and line.text("carry").lower() == BACKGROUND
+        if (carry := BACKGROUND if is_multiple else line.flag("carry")) is True and not sample:
             raise line.refusal("a gate is carried from a sample; name that sample.")
         marker = name if markers is None else lookup(name, markers, line.at)
-        rows.append((line, (sample, marker), (threshold, carry and not isinstance(threshold, str))))
+        rows.append((line, (sample, marker), (threshold, not isinstance(threshold, str) and carry)))
     gates = _agreeing(rows)
-    for line, (_, marker), (_, carried) in rows:
-        if carried and ("", marker) in gates:
+    for line, (sample, marker), (_, carried) in rows:
+        if sample and carried and ("", marker) in gates:
             raise line.refusal(f"{marker} is carried and set for every sample; keep one.")
     frame = pd.DataFrame(
         [(*which, *how) for which, how in gates.items()], columns=["sample", *required, "carry"]
@@ -179,7 +180,7 @@ def write_gates(rows: Iterable[Sequence], path: Path) -> None:
     table = pd.DataFrame(list(rows), columns=["sample", "marker", "threshold", "carry"])
     # In some locales 1.234 is over a thousand; 1.2340 can be read in only one way.
     texts = table["threshold"].map(lambda x: re.sub(r"^\d{1,3}\.\d{3}$", r"\g<0>0", str(x)))
-    carried = table["carry"].map({True: "yes", False: ""})
+    carried = table["carry"].map({True: "yes", False: "", BACKGROUND: BACKGROUND})
     write_sheet(table.assign(threshold=texts, carry=carried), path)
 
 

@@ -228,7 +228,8 @@ def open_table(
 
 
 def _open(source: Any, layer: str | None) -> Source:
-    path = local_path(source) if isinstance(source, str | PathLike) else None
+    # Absolute, since a cluster's workers may have started in another folder.
+    path = local_path(source).absolute() if isinstance(source, str | PathLike) else None
     suffix = path.suffix.lower() if path else ""
     if suffix in (".tif", ".tiff", ".qptiff", ".btf", ".mcd", ".zarr", ".czi", ".lif", ".nd2"):
         raise InputError(f"{path} is an image, not a cell table; give it to `run`.")

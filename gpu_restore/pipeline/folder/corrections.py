@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import json
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from shapely.geometry import mapping, shape
 
-from gpu_restore.errors import InputError
+from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.inputs.naming import is_path
 from gpu_restore.inputs.sampling import Sampling
 from gpu_restore.io.atomic import read_json, write_json
@@ -228,6 +229,18 @@ def waiting_areas(results: ResultsFolder) -> list[str]:
     """The slides whose drawn areas are not those that these results have used."""
     saved, used = read_drawn(results.path), results.normalization.drawn
     return [slide for slide in results.slides if saved.get(slide) != used.get(slide)]
+
+
+def warn_of_waiting(results: ResultsFolder, made: object) -> None:
+    """For what is `made` from results that lack some of their folder's corrections."""
+    gates, slides = waiting_gates(results), waiting_areas(results)
+    parts = gates and named(gates), slides and f"the areas drawn on {some(slides)}"
+    if waiting := " and ".join(part for part in parts if part):
+        message = (
+            f"{made} lacks the corrections for {waiting}, which are saved but not applied; "
+            "press Apply in the viewer, or give the run's command again."
+        )
+        warnings.warn(message, InputWarning, stacklevel=3)
 
 
 def _nothing() -> Json:

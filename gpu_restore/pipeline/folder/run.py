@@ -101,12 +101,12 @@ class Run:
         images = {s.name: s.held_image for s in self.slides if s.held_image is not None}
         if store.swap:
             store.swap.drop(store.out / REPORT)
-        if report and (store.swap or not is_whole_page(store.out / REPORT)):
+        is_checked = self.command != "normalize"  # the images were opened, and are as measured
+        if report and (store.swap or not is_whole_page(store.out / REPORT, is_checked)):
             from gpu_restore.pipeline.report.write import write_report
 
             store.swap.put(REPORT)
             with timed(self.timings, "report"):
-                is_checked = self.command != "normalize"
                 write_report(NextResults(store.swap, info, images, is_checked), self.executor)
         self.corrections.save(store.out, outcomes.keys() - {r.name for r in finished(outcomes)})
         self.timings["total"] = round(time.perf_counter() - self.started, 4)

@@ -88,11 +88,15 @@ def _update(
     slide: Slide, how: Segmenting, store: Store, executor: Executor, advance: Advance
 ) -> SlideRecord:
     """Redo only what has changed."""
+    if not all(slide.fingerprints):  # a request failed when it was opened
+        slide = replace(slide, fingerprints=[each.fingerprint() for each in slide.inputs])
     source, key = public(slide.image.source), measure_key(slide, how)
 
     def holds(record: SlideRecord) -> bool:
         image, labels = record.image, store.path(record, "labels")
         if not (image and image.measure_key == key and size_of(labels) >= image.label_bytes):
+            return False
+        if image.absent_channels and "://" in source:  # a URL's fingerprint misses their arrival
             return False
         if slide.keep_artefacts or record.channels == slide.channels:
             return True

@@ -1,17 +1,20 @@
 """Share out the page's room for pictures, the squares that need attention first."""
 
 import math
+import warnings
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpu_restore.errors import InputError
+from gpu_restore.errors import InputError, InputWarning
 from gpu_restore.executor.executor import Executor
 from gpu_restore.io.results.reader import ResultsFolder
+from gpu_restore.markers.names import some
 from gpu_restore.pipeline.report.cut_crops import Pictures, SlideCrops, Square
 from gpu_restore.report.attention import Finding, about_slides
+from gpu_restore.report.page import UNREAD
 
 _MOST_BYTES = 8e6
 _STRIP_BYTES = 13_000  # typically, with their share of the fields
@@ -43,10 +46,13 @@ def add_pictures(
     outcomes = dict(zip(by_slide, executor.distribute(cut, list(by_slide.items())), strict=True))
     pictures = {key: own[key] for own, _ in outcomes.values() for key in own}
     troubles = {slide: why for slide, (_, why) in outcomes.items() if why}
+    for slide in list(troubles)[:1]:  # not in the page, which is sent to others: it holds a path
+        message = f"The report has no pictures of {some(list(troubles))}: {troubles[slide]}"
+        warnings.warn(message, InputWarning, stacklevel=1)
     row_of = {row["name"]: row for row in rows}
     for sample, slide in slide_of.items():
         if slide in troubles:
-            row_of[sample]["noPictures"] = troubles[slide]
+            row_of[sample]["noPictures"] = UNREAD
         else:
             row_of[sample]["strips"] = {}
     for key in [*slide_of, *squares]:
@@ -55,7 +61,7 @@ def add_pictures(
                 row_of[key.sample]["strips"][results.markers.index(key.markers[0])] = pictures[key]
             else:
                 row_of[key]["field"] = pictures[key]
-    return about_slides("no pictures", troubles.items())
+    return about_slides("no pictures", ((slide, UNREAD) for slide in troubles))
 
 
 def _by_urgency(table: pd.DataFrame, flagged: pd.DataFrame, pairs: pd.DataFrame) -> list[Square]:

@@ -129,7 +129,11 @@ def _gather(
 
 
 def _slide_findings(results: ResultsFolder) -> list[Finding]:
-    failed = [Finding("failed slide", slide, why) for slide, why in results.failed.items()]
+    # The page is sent to others, and a path can hold a patient's name.
+    failed = [
+        Finding("failed slide", slide, why.replace(results.outcomes[slide].source, slide))
+        for slide, why in results.failed.items()
+    ]
     notes = [(slide, note) for slide in results.slides for note in results.record(slide).notes]
     return failed + attention.about_slides("note", notes)
 

@@ -16,7 +16,7 @@ function gatesFile() {
   const rows = [...byGate([...DATA.gates, ...GATES.corrections]).values()].map((row) => {
     const [sample, marker, level, carry] = row;
     const [inForce, edit] = corrected.has(gateKey(row)) ? ["", EDITS.get(gateKey(row))] : [clear(level), ""];
-    return [name(sample), name(marker), clear(level), carry ? "yes" : "", inForce, edit].join();
+    return [name(sample), name(marker), clear(level), carry === true ? "yes" : carry || "", inForce, edit].join();
   });
   return ["sample,marker,threshold,carry,in_force,edit", ...rows, ""].join("\r\n");
 }

@@ -110,7 +110,10 @@ function watchHandle(handle, { l, r }, current, correct) {
     const [{ left, width }, { low, high }] = [handle.parentNode.getBoundingClientRect(), current().axis];
     moveTo(low + ((clientX - grip.off - left - l) / (width - l - r)) * (high - low));
   };
-  handle.onlostpointercapture = release;
+  handle.onlostpointercapture = () => {
+    if (UNDO.gesture) handle.blur(); // or the arrow keys, pressed to pan, would move a gate
+    release();
+  };
   handle.onkeydown = (event) => {
     if (event.key === "Escape" && grip) {
       if (UNDO.gesture) UNDO.back();

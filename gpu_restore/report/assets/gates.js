@@ -1,9 +1,10 @@
 // The gates: those that the run used, and the corrections since. A gate is a row of sample ("" for
 // every sample), marker, threshold and carry. In place of a threshold, AUTOMATIC keeps one sample
-// from a gate that its marker shares, and REMOVED in a correction takes a gate away.
+// from a gate that its marker shares, and REMOVED in a correction takes a gate away. With BACKGROUND
+// in place of carry, a gate for every sample is a multiple of each one's background.
 "use strict";
 
-const [AUTOMATIC, REMOVED] = ["automatic", "removed"];
+const [AUTOMATIC, REMOVED, BACKGROUND] = ["automatic", "removed", "background"];
 const gateKey = ([sample, marker]) => JSON.stringify([sample, marker]);
 const byGate = (rows) => new Map(rows.map((row) => [gateKey(row), row]));
 
@@ -50,7 +51,7 @@ class Gates extends EventTarget {
 
   correct(rows, canBeUndone = true) {
     // A marker that is carried can no longer have one gate for every sample.
-    const all = [...rows, ...rows.filter((row) => row[3]).map((row) => ["", row[1], REMOVED, false])];
+    const all = [...rows, ...rows.filter((row) => row[0] && row[3]).map((row) => ["", row[1], REMOVED, false])];
     const before = (row) => this.now.get(gateKey(row)) ?? [row[0], row[1], REMOVED, false];
     if (canBeUndone) UNDO.add("gates", all.map(before));
     this.restore([...this.corrections, ...all]);
@@ -74,8 +75,8 @@ class Gates extends EventTarget {
   decide(square) {
     const gate = this.own(square) ?? this.now.get(gateKey(["", square.marker]));
     if (gate?.[2] === AUTOMATIC) return [square.automatic, "automatic"];
-    if (gate) return [gate[2], "manual"];
-    const carried = this.#multiple(square) * square.unit;
+    if (gate && gate[3] !== BACKGROUND) return [gate[2], "manual"];
+    const carried = (gate?.[2] ?? this.#multiple(square)) * square.unit;
     return carried ? [carried, "carried"] : [square.automatic, "automatic"];
   }
 

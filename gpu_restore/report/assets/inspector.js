@@ -116,9 +116,8 @@ class Inspector {
       UNDO.gesture = false;
     };
     field.onkeydown = ({ key }) => {
-      if (key !== "Escape") return;
-      if (UNDO.gesture) UNDO.back();
-      field.blur();
+      if (key === "Escape" && UNDO.gesture) UNDO.back();
+      if (key === "Escape" || key === "Enter") field.blur();
     };
     // The browser's own undo reaches here from any field, and would set an old text as a new gate.
     field.onbeforeinput = (event) => {

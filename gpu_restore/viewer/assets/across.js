@@ -129,14 +129,12 @@ class Across {
     this.#pictures.abort();
   }
 
-  // One sample carries the gate to the others. It is the one least likely to need its own.
+  // Samples that carried their gate to the others keep it for themselves.
   #setAll(multiple) {
-    const carriers = this.#rows.filter((square) => GATES.own(square)?.[3]);
-    const free = this.#rows.filter((square) => !GATES.own(square));
-    const source = carriers[0] ?? free.findLast((square) => !square.kind) ?? free.at(-1);
-    if (!source) return tell("Every sample has its own gate. Click a row to change that one, or tick Carry there.");
-    const others = carriers.slice(1).map(({ sample, marker }) => [sample.name, marker, REMOVED, false]);
-    GATES.correct([...others, [source.sample.name, source.marker, Number((multiple * source.unit).toPrecision(6)), true]]);
+    if (this.#rows.every((square) => GATES.own(square))) return tell("Every sample has its own gate. Click a row to change that one.");
+    const { marker } = this.inspector.chosen;
+    const carriers = GATES.rows.filter((row) => row[0] && row[1] === marker && row[3]);
+    GATES.correct([...carriers.map((row) => row.with(3, false)), ["", marker, multiple, BACKGROUND]]);
   }
 
   async #showPictures() {
