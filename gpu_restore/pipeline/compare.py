@@ -50,6 +50,7 @@ def compared(results: Summary, by: str, unit: str) -> tuple[pd.DataFrame, list[s
     if is_blank.any():
         notes.append(f"Left out, for a blank {by} or {unit}: {some([*groups.index[is_blank]])}.")
     is_gated = by_sample_and_marker(results, "threshold").loc[groups.index[~is_blank]].notna()
+    is_gated = is_gated[is_gated.any(axis=1)]  # a sample with no calls at all has no types either
     rules = results.cell_type_rules.ne("").any()
     if uneven := [m for m in is_gated if rules.get(m) and is_gated[m].nunique() > 1]:
         notes.append(

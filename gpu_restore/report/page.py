@@ -13,8 +13,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-# Okabe and Ito's colours, then Tol's: distinct under the common kinds of colour blindness.
 UNREAD = "Its image could not be read as it was measured. It may have been moved or changed."
+# Okabe and Ito's colours, then Tol's: distinct under the common kinds of colour blindness.
 COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#ddcc77"),
     *("#882255", "#44aa99", "#999933", "#aa4499", "#117733", "#88ccee", "#661100", "#555555"),

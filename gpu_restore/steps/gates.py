@@ -154,6 +154,7 @@ class Gates:
             else:
                 if not gate and marker in lost and not np.isnan(row["threshold"]):
                     note = f"the gate of {lost[marker]} is not carried: that has no background now"
+                    note = "; ".join(filter(None, [row["note"], note]))
                     row.update(note=note, uncertain=True, doubt=1.0)
                 continue
             if np.isnan(level):  # the sample has no background

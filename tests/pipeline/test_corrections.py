@@ -327,6 +327,12 @@ def test_a_gate_that_can_no_longer_be_carried_is_flagged(run, out):
     assert row["uncertain"] and "gate of a is not carried" in row["note"]
 
 
+def test_a_reports_file_may_carry_a_gate_in_place_of_the_line(run, tmp_path):
+    run(gates=[("", "CD3", 2.5, "background")])
+    saved = write(tmp_path / "g.csv", ",CD3,removed,", "a,CD3,400,yes")
+    assert run(gates=saved).gates == [["a", "CD3", 400, True]]
+
+
 def test_tests_and_evaluations_say_that_corrections_wait(run, out):
     run(metadata=(groups := pd.DataFrame({"sample": ["a", "b"], "group": "x", "arm": [1, 2]})))
     in_viewer(out, ["b", "CD45", 600])

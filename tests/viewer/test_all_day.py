@@ -290,3 +290,5 @@ def test_after_the_line_for_all_any_sample_can_be_set_alone(results, browser):
         assert (shared[0], shared[3]) == ("", "background")
         page.click("#reset")
         assert [row[2] for row in page.evaluate("GATES.rows")] == [shared[2], "automatic"]
+        line = float(page.get_attribute("#across-handle", "aria-valuenow"))
+        assert line == pytest.approx(shared[2])

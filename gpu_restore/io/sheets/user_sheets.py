@@ -92,7 +92,7 @@ def read_gates(source: Any, markers: Sequence[str] | None) -> pd.DataFrame:
         rows.append((line, (sample, marker), (threshold, not isinstance(threshold, str) and carry)))
     gates = _agreeing(rows)
     for line, (sample, marker), (_, carried) in rows:
-        if sample and carried and ("", marker) in gates:
+        if sample and carried and not isinstance(gates.get(("", marker), [REMOVED])[0], str):
             raise line.refusal(f"{marker} is carried and set for every sample; keep one.")
     frame = pd.DataFrame(
         [(*which, *how) for which, how in gates.items()], columns=["sample", *required, "carry"]

@@ -1,6 +1,7 @@
 """Write `report.html` from a results folder, a few slides in memory at a time."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -129,11 +130,13 @@ def _gather(
 
 
 def _slide_findings(results: ResultsFolder) -> list[Finding]:
-    # The page is sent to others, and a path can hold a patient's name.
-    failed = [
-        Finding("failed slide", slide, why.replace(results.outcomes[slide].source, slide))
-        for slide, why in results.failed.items()
-    ]
+    failed = []
+    for slide, why in results.failed.items():
+        # The page is sent to others, and a path can hold a patient's name.
+        why = why.replace(results.outcomes[slide].source, slide)
+        if re.search(r"(^|[\s'\"(])(/|[A-Z]:\\)\S", why):
+            why = "One of its files could not be used. The reason is in run.json."
+        failed.append(Finding("failed slide", slide, why))
     notes = [(slide, note) for slide in results.slides for note in results.record(slide).notes]
     return failed + attention.about_slides("note", notes)
 

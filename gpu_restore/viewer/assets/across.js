@@ -38,9 +38,11 @@ class Across {
     return this.#choose(this.queue.at((this.queue.indexOf(column) + by) % this.queue.length));
   }
 
-  // The gate that most samples have, in backgrounds.
+  // The usual gate, in backgrounds, of the samples that the line moves.
   get level() {
-    return middle(this.#rows.filter((square) => square.level).map((square) => square.level / square.unit)) ?? null;
+    const gated = this.#rows.filter((square) => square.level);
+    const free = gated.filter((square) => !GATES.own(square));
+    return middle((free.length ? free : gated).map((square) => square.level / square.unit)) ?? null;
   }
 
   async show({ column, marker, inColumn }) {
