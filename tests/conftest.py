@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from gpu_restore.backends import get_backend, select
 from tests import emulator
@@ -19,6 +20,14 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if "cuda" in item.fixturenames:
         item.add_marker("gpu")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread_of_blas():
+    """The tests run on every core already, and these libraries' threads would spin against them."""
+    os.environ["OMP_NUM_THREADS"] = "1"  # for scikit-learn, which is loaded later
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Thresholds against planted truth, and against a lab's gates."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -198,13 +199,18 @@ def test_gated_slides(data, given, floor):
     assert np.mean(found) >= floor
 
 
+@cache
+def with_few_and_many(data, given):
+    cases = drift_cases(read_slides(data), seeds=5)
+    return [
+        [on_slide(slide, x, given).loc[marker] for x in draws] for slide, marker, draws in cases
+    ]
+
+
 @pytest.mark.parametrize("given", [True, False])
 @pytest.mark.parametrize("number", ["background", "threshold"])
 def test_drift_with_the_mix_of_cells(data, given, number):
-    drifts = []
-    for slide, marker, draws in drift_cases(read_slides(data), seeds=5):
-        few, many = (on_slide(slide, values, given)[number][marker] for values in draws)
-        drifts.append(abs(np.log2(few / many)))
+    drifts = [abs(np.log2(a[number] / b[number])) for a, b in with_few_and_many(data, given)]
     assert np.median(drifts) <= 0.15
     assert np.quantile(drifts, 0.9) <= 0.5
 

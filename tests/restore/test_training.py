@@ -17,9 +17,9 @@ def test_one_seed_gives_the_same_examples():
         np.testing.assert_array_equal(one.scores, other.scores)
 
 
-@pytest.mark.parametrize("least", [0.81, 0.84, 0.85])
-def test_the_shipped_network_finds_the_best_thresholds_of_new_studies(least):
-    """It fails if the features or the simulation change and the weights are not trained again."""
+@pytest.fixture(scope="module")
+def reached():
+    """The shipped network's share of the best F1, for each marker of some new studies."""
     rng, reached = np.random.default_rng(2**40), []
     for _ in range(60):
         _, (sample,) = examples.cohort(rng, 1)
@@ -27,6 +27,12 @@ def test_the_shipped_network_finds_the_best_thresholds_of_new_studies(least):
         assert ((sample.scores >= 0) & (sample.scores <= 1)).all()
         chosen = network.score("own", sample.features.astype(np.float32))[..., 0].argmax(axis=1)
         reached += sample.scores[range(len(chosen)), chosen, 0][sample.is_wanted].tolist()
+    return reached
+
+
+@pytest.mark.parametrize("least", [0.81, 0.84, 0.85])
+def test_the_shipped_network_finds_the_best_thresholds_of_new_studies(reached, least):
+    """It fails if the features or the simulation change and the weights are not trained again."""
     assert np.mean(reached) > least
 
 

@@ -88,7 +88,8 @@ def _update(
     slide: Slide, how: Segmenting, store: Store, executor: Executor, advance: Advance
 ) -> SlideRecord:
     """Redo only what has changed."""
-    if not all(slide.fingerprints):  # a request failed when it was opened
+    if any("://" in each.source for each in slide.inputs) and not all(slide.fingerprints):
+        # A request failed when it was opened, which says nothing of whether it has changed.
         slide = replace(slide, fingerprints=[each.fingerprint() for each in slide.inputs])
     source, key = public(slide.image.source), measure_key(slide, how)
 
