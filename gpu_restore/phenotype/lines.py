@@ -109,7 +109,7 @@ def _support(
     doubt = np.nan_to_num(doubts[list(rule.signs)]).min(initial=1)
     leeway = np.nan_to_num(_LEEWAY + doubts[list(rule.signs)]).max(initial=0)
     if rule.signs and below and line not in known:
-        known[line] = _agreements(total, doubt, below)
+        known[line] = _agreements(total, doubt, below, is_given=not leeway)
     if not rule.signs:
         total, leeway = theirs, max(child.leeway for child in below)
         doubt = min(child.doubt for child in below)
@@ -127,10 +127,13 @@ def _support(
     return _Support(total, upward, leeway, doubt)
 
 
-def _agreements(parent: np.ndarray, doubt: float, below: list[_Support]) -> np.ndarray | None:
+def _agreements(
+    parent: np.ndarray, doubt: float, below: list[_Support], is_given: bool
+) -> np.ndarray | None:
     """From 0 to 1: whether each subtype's cells have more of the parent's marker than others have.
 
-    None if that marker's stain has not worked, so that the subtypes must do without it.
+    None if that marker's stain has not worked, so that the subtypes must do without it. A gate that
+    `is_given` by the user is never overruled.
     """
     members = np.array([child.upward > 0 for child in below])
     positives = np.count_nonzero(parent > 0)
@@ -146,5 +149,5 @@ def _agreements(parent: np.ndarray, doubt: float, below: list[_Support]) -> np.n
     is_absent = positives < np.clip(len(parent) / 50, 3, _FEW)
     surest = np.min([child.doubt for child in below], where=sizes >= _FEW, initial=1)
     # One subtype whose cells mostly have the marker proves that it works, whatever else is wrong.
-    is_proven = (positive > sizes / 2 + 1).any()
+    is_proven = is_given or (positive > sizes / 2 + 1).any()
     return agreements if is_proven or not (is_weak or is_absent or doubt > surest + 0.2) else None

@@ -61,7 +61,7 @@ def dna_by_cycle(channels: Sequence[Channel]) -> list[int]:
     numbers = {i: [w for w in own if w.isdecimal() and int(w) < 100] for i, own in dna.items()}
     stains = {tuple(w for w in own if w not in numbers[i]) for i, own in dna.items()}
     order, unused = sorted(dna, key=lambda i: channels[i].cycle or 0), _left_out(channels)
-    if len(stains) == 1 and all(numbers.values()):
+    if len(stains) == 1 and sum(not own for own in numbers.values()) <= 1:  # DAPI, then DAPI_2
         order = sorted(dna, key=lambda i: [*map(int, numbers[i])])
     return order[:1] + [i for i in order[1:] if i not in unused]
 
@@ -129,4 +129,11 @@ def _fallen(later: np.ndarray, first: np.ndarray, ratio: float) -> np.ndarray:
         return judged & (later < _FALL * ratio * first)
     usual, spread, promise = min(measures, key=lambda measure: measure[1])
     judged &= later < _FALL * np.exp(measures[0][0]) * first  # or it was a dim nucleus all along
-    return judged & (later < np.exp(usual + min(np.log(_FALL), -_FALL_SCORE * spread)) * promise)
+    fallen = judged & (later < np.exp(usual + min(np.log(_FALL), -_FALL_SCORE * spread)) * promise)
+    # If most cells fell, and still have the DNA of the others, those were dim in the first cycle.
+    most = fallen & seen
+    if 2 * most.sum() > seen.sum() and np.median(later[most]) > _FALL * np.median(
+        later[seen & ~most]
+    ):
+        fallen[fallen] = _fallen(later[fallen], first[fallen], np.median(later[most] / first[most]))
+    return fallen

@@ -110,3 +110,9 @@ def test_positivity_leaves_out_spill_over_and_keeps_what_cells_have():
     true = truth.iloc[:, 2:].groupby(truth["Type"].replace(OURS)).mean()
     for pair in (("B cell", "CD20"), ("CD4 T", "CD3"), ("Epithelial", "Ki67")):
         assert shares[pair] == pytest.approx(true.loc[pair], abs=0.08)
+
+
+@pytest.mark.parametrize("above", [0, 0.02, 0.1])
+def test_no_t_cell_lies_under_the_users_own_gate(above):
+    values = NORMALIZED.assign(CD3=NORMALIZED["CD3"] / NORMALIZED["CD3"].quantile(1 - above))
+    assert (values["CD3"][np.isin(named(values, doubt=np.nan), T_CELLS)] > 1).all()

@@ -173,3 +173,14 @@ def test_cells_are_lost_only_in_a_cycle_that_has_a_marker(name, is_marker, left)
     first = [Channel("DNA_1", marker=False, dna=True, cycle=1), Channel("CD3", cycle=1)]
     later = [replace(first[0], name="DNA_2", cycle=2), Channel(name, marker=is_marker, cycle=2)]
     np.testing.assert_array_equal(lost_cells(values, first + later), gone & is_marker)
+
+
+@pytest.mark.parametrize("dimmer", [3, 6])
+def test_a_first_cycle_that_is_dim_in_places_loses_no_other_cell(dimmer):
+    rng = np.random.default_rng(0)
+    dna = rng.lognormal(8, 0.4, (5000, 1)) * rng.lognormal(0, 0.08, (5000, 3))
+    dna[:1400, 0] /= dimmer
+    lost = np.arange(5000) >= 4900
+    dna[lost, 2] *= 0.05
+    channels = [Channel(name, marker=False, dna=True) for name in ("DAPI_3", "DAPI_2", "DAPI")]
+    assert np.array_equal(lost_cells(dna[:, ::-1], channels), lost)
