@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # package before any of its modules, so it holds there too.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-__version__ = "0.9.0"
+__version__ = "0.9.1"
 __all__ = [
     "BackendError",
     "GpuRestoreError",

@@ -1,10 +1,13 @@
 """What the user is told where a threshold is missing, or not to be trusted."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from benchmarks.labelled_cells import read_set
+from benchmarks.platforms import ours
 from benchmarks.threshold_models import MARKERS, Model
 from gpu_restore.errors import InputError
 from gpu_restore.qc.linear import scale_warning
@@ -134,3 +137,9 @@ def test_many_cells_below_the_background_are_pointed_out():
     found = first(values)
     assert np.mean(values[:, 0] > found["threshold"]) < 0.01
     assert found["uncertain"]
+
+
+def test_without_positions_no_rim_is_blamed(data):
+    samples = read_set(data / "labelled-cohorts/imc-spleen").samples()
+    notes = ours([replace(sample, xy=None) for sample in samples])["note"]
+    assert not notes.str.contains("rim").any()
