@@ -87,9 +87,9 @@ class Naming:
         list(each(above_floor, range(len(columns))))
         # A threshold below the background is passed by negative cells, so that says little.
         trusts = (1 - np.nan_to_num(doubts) / 2) / np.fmax(backgrounds / thresholds, 1)
-        codes = self._codes(
-            lines, Seen(signals, own[:, columns], doubts[columns], trusts[columns]), each
-        )
+        is_given = np.isnan(doubts) & np.isfinite(backgrounds)  # a bare number has neither
+        of_markers = (column[columns] for column in (doubts, trusts, is_given))
+        codes = self._codes(lines, Seen(signals, own[:, columns], *of_markers), each)
 
         # A marker that the cell's type rules out is spill-over wherever a touching cell has more.
         least = np.zeros((len(self.names), len(markers)), np.uint8)

@@ -62,8 +62,9 @@ class Seen(NamedTuple):
 
     signals: np.ndarray  # 0 at the background, and 1 at the threshold
     own: np.ndarray  # from `own_percent`
-    doubts: np.ndarray  # this and the next: by marker. NaN for a user's gate
+    doubts: np.ndarray  # this and the rest: by marker. NaN for a user's gate, or if it is unknown
     trusts: np.ndarray
+    is_given: np.ndarray  # whether the threshold is a user's gate
 
     def strength(self, column: int) -> np.ndarray:
         """0 for negative, NaN for no call, and about 1 for the brightest."""

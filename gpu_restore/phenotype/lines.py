@@ -42,7 +42,7 @@ def name_by_lines(lines: list[Line], names: list[str], seen: Seen, each: Map) ->
         found = dict[Line, _Support]()
         for line in lines[::-1]:
             below = [found[child] for child in children[line]]
-            found[line] = _support(line, below, by_marker, seen.doubts, agreements)
+            found[line] = _support(line, below, by_marker, seen, agreements)
         return found
 
     def fill(rows: slice) -> None:
@@ -95,7 +95,7 @@ def _support(
     line: Line,
     below: list[_Support],
     by_marker: list[np.ndarray],
-    doubts: np.ndarray,
+    seen: Seen,
     known: _Agreements,
 ) -> _Support:
     def any_of(columns: frozenset[int]) -> np.ndarray:
@@ -104,12 +104,14 @@ def _support(
             best, second = np.maximum(best, each), np.maximum(second, np.minimum(best, each))
         return best + second.clip(0) / 2
 
-    rule, total = line[-1], any_of(line[-1].signs)
+    rule, total, doubts = line[-1], any_of(line[-1].signs), seen.doubts
     theirs = np.maximum.reduce([any_of(frozenset()), *(child.upward for child in below)])
     doubt = np.nan_to_num(doubts[list(rule.signs)]).min(initial=1)
     leeway = np.nan_to_num(_LEEWAY + doubts[list(rule.signs)]).max(initial=0)
     if rule.signs and below and line not in known:
-        known[line] = _agreements(total, doubt, below, is_given=not leeway)
+        # CD45 may be too dim to see on whole lineages, wherever its gate is.
+        is_given = len(line) > 1 and bool(seen.is_given[list(rule.signs)].all())
+        known[line] = _agreements(total, doubt, below, is_given)
     if not rule.signs:
         total, leeway = theirs, max(child.leeway for child in below)
         doubt = min(child.doubt for child in below)

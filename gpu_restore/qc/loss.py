@@ -41,7 +41,7 @@ def lost_cells(
         # Two DNA channels side by side may be two isotopes of one stain, which differ by chance
         # in a sliver of a cell. Then only a deep fall, in many cells, shows a cycle.
         is_cycle = is_cyclic or _are_many(column < ratio / (_GLASS / 2) * first)
-        return is_cycle and _fallen(column, first, ratio)
+        return is_cycle and _fallen(column, first, live[1][0], ratio)
 
     for found in each(fallen, live[1:]):
         lost |= found
@@ -61,7 +61,9 @@ def dna_by_cycle(channels: Sequence[Channel]) -> list[int]:
     numbers = {i: [w for w in own if w.isdecimal() and int(w) < 100] for i, own in dna.items()}
     stains = {tuple(w for w in own if w not in numbers[i]) for i, own in dna.items()}
     order, unused = sorted(dna, key=lambda i: channels[i].cycle or 0), _left_out(channels)
-    if len(stains) == 1 and sum(not own for own in numbers.values()) <= 1:  # DAPI, then DAPI_2
+    # A bare DAPI comes before DAPI_2. Beside DAPI_1 it may be the first or the last.
+    has_first = any(int(own[0]) <= 1 for own in numbers.values() if own)
+    if len(stains) == 1 and sum(not own for own in numbers.values()) <= (not has_first):
         order = sorted(dna, key=lambda i: [*map(int, numbers[i])])
     return order[:1] + [i for i in order[1:] if i not in unused]
 
@@ -118,7 +120,7 @@ def _usual(logs: np.ndarray) -> tuple[float, float]:
     return usual, float(kept[int(0.841 * len(kept))]) - usual
 
 
-def _fallen(later: np.ndarray, first: np.ndarray, ratio: float) -> np.ndarray:
+def _fallen(later: np.ndarray, first: np.ndarray, second: np.ndarray, ratio: float) -> np.ndarray:
     judged = np.isfinite(later) & np.isfinite(first) & (first > 0)
     seen = judged & (later > 0)
     if seen.sum() < MIN_GROUP:
@@ -130,10 +132,15 @@ def _fallen(later: np.ndarray, first: np.ndarray, ratio: float) -> np.ndarray:
     usual, spread, promise = min(measures, key=lambda measure: measure[1])
     judged &= later < _FALL * np.exp(measures[0][0]) * first  # or it was a dim nucleus all along
     fallen = judged & (later < np.exp(usual + min(np.log(_FALL), -_FALL_SCORE * spread)) * promise)
-    # If most cells fell, and still have the DNA of the others, those were dim in the first cycle.
-    most = fallen & seen
-    if 2 * most.sum() > seen.sum() and np.median(later[most]) > _FALL * np.median(
-        later[seen & ~most]
-    ):
-        fallen[fallen] = _fallen(later[fallen], first[fallen], np.median(later[most] / first[most]))
+    most, rest = fallen & seen, ~fallen & seen
+    if most.sum() <= rest.sum():
+        return fallen
+
+    def against_the_rest(values: np.ndarray) -> float:
+        return np.median(values[most]) / np.maximum(np.median(values[rest]), 1e-30)
+
+    # They have the others' DNA here, and had fallen by the second cycle: the first was uneven.
+    if against_the_rest(later) > _FALL > against_the_rest(second) / against_the_rest(first):
+        own = np.median(later[most] / first[most])
+        fallen[fallen] = _fallen(later[fallen], first[fallen], second[fallen], own)
     return fallen

@@ -116,3 +116,13 @@ def test_positivity_leaves_out_spill_over_and_keeps_what_cells_have():
 def test_no_t_cell_lies_under_the_users_own_gate(above):
     values = NORMALIZED.assign(CD3=NORMALIZED["CD3"] / NORMALIZED["CD3"].quantile(1 - above))
     assert (values["CD3"][np.isin(named(values, doubt=np.nan), T_CELLS)] > 1).all()
+
+
+def test_a_gate_on_a_failed_cd45_takes_no_lineage_away():
+    found = named(NORMALIZED.assign(CD45=0.25), doubt=np.nan)
+    assert (found[TRUTH == "CD8 T"] == "CD8 T").mean() > 0.85
+
+
+def test_bare_numbers_are_not_taken_for_the_users_gates():
+    found = np.asarray(gpu_restore.name_cells(NORMALIZED.assign(CD3=0.25)))
+    assert (found[TRUTH == "CD8 T"] == "CD8 T").mean() > 0.7

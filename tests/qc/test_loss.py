@@ -184,3 +184,13 @@ def test_a_first_cycle_that_is_dim_in_places_loses_no_other_cell(dimmer):
     dna[lost, 2] *= 0.05
     channels = [Channel(name, marker=False, dna=True) for name in ("DAPI_3", "DAPI_2", "DAPI")]
     assert np.array_equal(lost_cells(dna[:, ::-1], channels), lost)
+
+
+@pytest.mark.parametrize("last", ["DAPI_4", "DAPI"])
+def test_most_cells_can_be_lost_though_they_were_the_brighter_ones(last):
+    rng, lost = np.random.default_rng(0), some(5000, 0.7)
+    dna = rng.lognormal(8, 0.4, (5000, 1)) * rng.lognormal(0, 0.05, (5000, 4))
+    dna[lost] *= [3, 3, 0.6, 0.6]
+    names = ["DAPI_1", "DAPI_2", "DAPI_3", last]
+    channels = [Channel(name, marker=False, dna=True) for name in names]
+    assert np.array_equal(lost_cells(dna, channels), lost)

@@ -134,7 +134,7 @@ def _slide_findings(results: ResultsFolder) -> list[Finding]:
     for slide, why in results.failed.items():
         # The page is sent to others, and a path can hold a patient's name.
         why = why.replace(results.outcomes[slide].source, slide)
-        if re.search(r"(^|[\s'\"(])(/|[A-Z]:\\)\S", why):
+        if re.search(r"(^|[\s'\"(])(/|[A-Z]:\\)\S|://", why):
             why = "One of its files could not be used. The reason is in run.json."
         failed.append(Finding("failed slide", slide, why))
     notes = [(slide, note) for slide in results.slides for note in results.record(slide).notes]
