@@ -2,12 +2,13 @@
 
 import pkgutil
 import sys
-from functools import cache
 from pathlib import Path
 
 from gpu_restore.errors import InputError
 from gpu_restore.inputs.types import Segmenter
 from gpu_restore.io.paths import checksum
+
+_loaded: dict[str, tuple[object, str]] = {}  # by name: its module's spec, and the version then
 
 
 def load_segmenter(given: Segmenter | str, version: str = "") -> Segmenter:
@@ -26,7 +27,7 @@ def load_segmenter(given: Segmenter | str, version: str = "") -> Segmenter:
             f"--segmenter {given} does not load ({error}). Write MODULE:FUNCTION, such as "
             "my_model:find for a function in my_model.py of the current folder."
         ) from error
-    if version and version != _as_loaded(given, id(_spec_of(given))):
+    if version and version != _as_loaded(given):
         raise InputError(
             f"The cluster's workers hold another version of {given}; give them this one, and "
             "restart them."
@@ -40,10 +41,12 @@ def version_of(given: Segmenter | str) -> str:
     return checksum(file) if file and file.is_file() else ""
 
 
-@cache
-def _as_loaded(name: str, loading: int) -> str:
-    """`loading` differs once a module is reloaded, as by Dask's `upload_file`."""
-    return version_of(name)
+def _as_loaded(name: str) -> str:
+    """A module has a new spec once it is reloaded, as by Dask's `upload_file`."""
+    spec = _spec_of(name)
+    if name not in _loaded or _loaded[name][0] is not spec:
+        _loaded[name] = spec, version_of(name)
+    return _loaded[name][1]
 
 
 def _spec_of(name: str) -> object:

@@ -63,7 +63,8 @@ def dna_by_cycle(channels: Sequence[Channel]) -> list[int]:
     order, unused = sorted(dna, key=lambda i: channels[i].cycle or 0), _left_out(channels)
     # A bare DAPI comes before DAPI_2. Beside DAPI_1 it may be the first or the last.
     has_first = any(int(own[0]) <= 1 for own in numbers.values() if own)
-    if len(stains) == 1 and sum(not own for own in numbers.values()) <= (not has_first):
+    bare = sum(not own for own in numbers.values())
+    if len(stains) == 1 and (bare == 0 or (bare == 1 and not has_first)):
         order = sorted(dna, key=lambda i: [*map(int, numbers[i])])
     return order[:1] + [i for i in order[1:] if i not in unused]
 

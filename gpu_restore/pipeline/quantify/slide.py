@@ -13,6 +13,7 @@ from gpu_restore.executor.executor import Executor
 from gpu_restore.executor.heap import hand_back_memory
 from gpu_restore.executor.progress import Advance, bar, ignore, timed
 from gpu_restore.inputs.images import Slide
+from gpu_restore.inputs.naming import is_local
 from gpu_restore.inputs.options import Segmenting
 from gpu_restore.inputs.sampling import Written, write_cells
 from gpu_restore.io.atomic import remove
@@ -88,7 +89,7 @@ def _update(
     slide: Slide, how: Segmenting, store: Store, executor: Executor, advance: Advance
 ) -> SlideRecord:
     """Redo only what has changed."""
-    if any("://" in each.source for each in slide.inputs) and not all(slide.fingerprints):
+    if not all(slide.fingerprints) and not all(is_local(each.source) for each in slide.inputs):
         # A request failed when it was opened, which says nothing of whether it has changed.
         slide = replace(slide, fingerprints=[each.fingerprint() for each in slide.inputs])
     source, key = public(slide.image.source), measure_key(slide, how)
@@ -97,7 +98,7 @@ def _update(
         image, labels = record.image, store.path(record, "labels")
         if not (image and image.measure_key == key and size_of(labels) >= image.label_bytes):
             return False
-        if image.absent_channels and "://" in source:  # a URL's fingerprint misses their arrival
+        if image.absent_channels and not is_local(source):  # a URL's fingerprint may miss them
             return False
         if slide.keep_artefacts or record.channels == slide.channels:
             return True

@@ -46,8 +46,9 @@ def add_pictures(
     outcomes = dict(zip(by_slide, executor.distribute(cut, list(by_slide.items())), strict=True))
     pictures = {key: own[key] for own, _ in outcomes.values() for key in own}
     troubles = {slide: why for slide, (_, why) in outcomes.items() if why}
-    for slide in list(troubles)[:1]:  # not in the page, which is sent to others: it holds a path
-        message = f"The report has no pictures of {some(list(troubles))}: {troubles[slide]}"
+    if troubles:  # a reason holds a path, so it stays out of the page, which is sent to others
+        first = next(iter(troubles.values()))
+        message = f"The report has no pictures of {some(list(troubles))}: {first}"
         warnings.warn(message, InputWarning, stacklevel=1)
     row_of = {row["name"]: row for row in rows}
     for sample, slide in slide_of.items():
